@@ -88,6 +88,27 @@ def test_the_token_headers_path_and_parameters_reach_the_server(server, tmp_path
     assert sent == {("/prometheus/api/v1/query?namespace=ml", f"Bearer {SECRET}", "a|b")}
 
 
+def test_a_netrc_login_is_used_only_where_no_other_is_given(server, tmp_path, monkeypatch):
+    (tmp_path / "netrc").write_text("machine 127.0.0.1 login a password b\n")
+    (tmp_path / "token").write_text(SECRET)
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    for flags, sent in (
+        ([], "Basic YTpi"),
+        (["--prometheus-token-file", tmp_path / "token"], f"Bearer {SECRET}"),
+    ):
+        with front(server) as (url, requests):
+            report("--prometheus-url", url, *flags)
+        assert {each.headers["Authorization"] for each in requests} == {sent}
+
+
+def test_a_server_is_reached_through_the_environments_proxy(server, monkeypatch):
+    with front(server) as (url, requests):
+        monkeypatch.setenv("HTTP_PROXY", url)
+        monkeypatch.setenv("NO_PROXY", "other.invalid")
+        assert report("--prometheus-url", "http://prometheus.invalid")["gpus"]
+    assert {each.path for each in requests} == {"http://prometheus.invalid/api/v1/query"}
+
+
 def test_a_certificate_is_checked_against_the_ca_given(tmp_path):
     certificate, key, config = tmp_path / "ca.pem", tmp_path / "key.pem", tmp_path / "web.json"
     write_loopback_certificate(certificate, key)

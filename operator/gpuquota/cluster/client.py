@@ -65,9 +65,7 @@ class Client:
         self.credentials = await load_credentials(*self._source)
         self._tls = self.credentials.tls()
         self._loaded_at = time.monotonic()
-        self._session = aiohttp.ClientSession(
-            headers={"User-Agent": f"gpuquota/{__version__}"}, trust_env=True
-        )
+        self._session = aiohttp.ClientSession(headers={"User-Agent": f"gpuquota/{__version__}"})
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -264,6 +262,14 @@ async def _rest(response: aiohttp.ClientResponse, seconds: float) -> None:
 def _cause(error: Exception) -> str:
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         return f"its certificate is not trusted ({error.certificate_error})"
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"the proxy answered {error.status}; check HTTPS_PROXY and NO_PROXY, or the kubeconfig's proxy-url"
+    if isinstance(error, aiohttp.ClientProxyConnectionError):
+        return (
+            f"the proxy at {error.host}:{error.port} does not answer; check it, or add the server to NO_PROXY"
+        )
+    if isinstance(error, aiohttp.ClientPayloadError):
+        return "the connection broke off"
     reason = getattr(error, "os_error", error)
     if isinstance(reason, ConnectionError) and reason.errno:
         return os.strerror(reason.errno).lower()

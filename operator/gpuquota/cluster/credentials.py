@@ -4,10 +4,12 @@ import os
 import ssl
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from kubernetes.aio import client, config
 
 from gpuquota.model.errors import GpuquotaError
+from gpuquota.model.proxies import checked_proxy, proxy_for
 
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
@@ -56,11 +58,13 @@ async def load_credentials(kubeconfig: str | None, context: str | None) -> Crede
         else:
             await config.load_kube_config(paths, context, settings, persist_config=False)
             namespace = None
+        urlsplit(settings.host).port  # noqa: B018 - raises if the address is malformed
     except Exception as error:  # the loader lets YAML, key, type and file errors through alike
         source = "the pod's service account" if in_pod else f"the kubeconfig {paths}"
         misshapen = isinstance(error, TypeError | AttributeError)
         cause = "it lacks a cluster, a user or a context" if misshapen else " ".join(str(error).split())
         raise GpuquotaError(f"cannot use {source}: {cause}. Check it with `kubectl config view`.") from None
+    proxy = settings.proxy and checked_proxy(settings.proxy, "the kubeconfig's proxy-url")
     return Credentials(
         settings.host,
         (settings.api_key.get("BearerToken") or "").strip() or None,
@@ -69,6 +73,6 @@ async def load_credentials(kubeconfig: str | None, context: str | None) -> Crede
         settings.key_file,
         settings.verify_ssl,
         settings.tls_server_name,
-        settings.proxy,
+        proxy or proxy_for(settings.host, os.environ),
         namespace,
     )

@@ -1,8 +1,11 @@
 """A client for the query API of Prometheus, Thanos and Mimir."""
 
 import asyncio
+import netrc
+import os
 import re
 import ssl
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -13,11 +16,11 @@ import msgspec
 from yarl import URL
 
 from gpuquota.model.errors import GpuquotaError, InputError
+from gpuquota.model.proxies import proxy_for
 from gpuquota.usage.server import Server
 
 LARGEST_ANSWER = 64 * 2**20
 _BUSY = (429, 502, 503)
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _ASK_FOR_LESS = "Use a shorter --window, a longer --step or a --prometheus-filter"
 
 
@@ -58,6 +61,7 @@ class Prometheus:
         self._url = (url.with_user(None) / "api/v1/query").with_query(url.query)
         self._headers = self._credentials(url)
         self._tls = self._trust()
+        self._proxy = proxy_for(str(self._url), os.environ)
         self._runner = asyncio.Runner()
         self._session = self._runner.run(self._open())
         return self
@@ -84,7 +88,7 @@ class Prometheus:
         return aiohttp.ClientSession(
             headers=self._headers,
             timeout=aiohttp.ClientTimeout(total=self.server.timeout, sock_connect=10),
-            trust_env=self._url.host not in _LOOPBACK,
+            proxy=self._proxy,
         )
 
     async def _ask(self, expression: str, at: float) -> tuple[int, bytearray]:
@@ -159,6 +163,10 @@ class Prometheus:
             if not re.fullmatch(r"[!-~]+", token):
                 raise InputError(f"--prometheus-token-file: {path} must hold the token alone, on one line")
             headers["Authorization"] = f"Bearer {token}"
+        if "authorization" not in map(str.lower, headers):
+            with suppress(OSError, UnicodeError, netrc.NetrcParseError):
+                if login := netrc.netrc(os.environ.get("NETRC")).authenticators(url.host or ""):
+                    headers["Authorization"] = aiohttp.encode_basic_auth(login[0], login[2])
         return headers
 
     def _trust(self) -> ssl.SSLContext | bool:
