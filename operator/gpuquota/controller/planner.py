@@ -24,7 +24,7 @@ _RETIREMENT_CHECK = 60.0
 
 
 def _revision(policy: Document | None) -> object:
-    return policy and (policy.meta.uid, policy.generation, policy.meta.deleted_at)
+    return policy and (policy.revision, policy.meta.deleted_at)
 
 
 def _rendering_inputs(inventory: Inventory) -> object:

@@ -24,7 +24,7 @@ _GUARD_KINDS = (kinds.GUARD, kinds.GUARD_BINDING)
 class Proof:
     def __init__(self, term: Term) -> None:
         self._term = term
-        self._proved: dict[str, tuple[str, int]] = {}  # policy -> uid and generation; oldest first
+        self._proved: dict[str, tuple[str, int]] = {}  # policy -> revision; oldest first
         self._failing: dict[str, tuple[float, Verdict]] = {}
         self._queue: WorkQueue[str] = WorkQueue(self._probe)
         self._check = check_guards(term.store.snapshot(()).guards)
@@ -54,7 +54,7 @@ class Proof:
         since, verdict = self._failing.get(state.name, (time.monotonic(), PROBING))
         if time.monotonic() - since >= _PATIENCE:
             return verdict
-        if self._proved.get(state.name) == (state.document.meta.uid, state.document.generation):
+        if self._proved.get(state.name) == state.document.revision:
             return None
         if state.name not in self._failing:
             self._queue.add(state.name)
@@ -114,7 +114,7 @@ class Proof:
             if isinstance(parse_refusal(str(error)), BudgetRefusal):
                 self._failing.pop(policy, None)
                 self._proved.pop(policy, None)
-                self._proved[policy] = (document.meta.uid, document.generation)
+                self._proved[policy] = document.revision
                 term.touch_status(policy)
                 return
             verdict = Verdict(

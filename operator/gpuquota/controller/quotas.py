@@ -6,14 +6,13 @@ import time
 from gpuquota.cluster import kinds, writes
 from gpuquota.cluster.client import ApiError
 from gpuquota.controller.metrics import RECONCILE_SECONDS
-from gpuquota.controller.state import PolicyState, Term
+from gpuquota.controller.state import WRITES_AT_ONCE, PolicyState, Term
 from gpuquota.controller.tasks import WorkQueue
 from gpuquota.model.records import Document, Namespace, Quota
 from gpuquota.policy.ledger import is_current, observe
 
 log = logging.getLogger(__name__)
 
-_WORKERS = 16
 _CONFLICT_TRIES = 5
 
 
@@ -22,10 +21,10 @@ class QuotaWriter:
         self._term = term
         self._queue: WorkQueue[tuple[str, str]] = WorkQueue(self._reconcile)
         term.touch_quota = lambda policy, namespace: self._queue.add((policy, namespace))
-        term.has_backlog = lambda: self._queue.waiting > _WORKERS
+        term.quotas_waiting = lambda: self._queue.waiting
 
     async def run(self) -> None:
-        await self._queue.run(_WORKERS)
+        await self._queue.run(WRITES_AT_ONCE)
 
     async def _reconcile(self, key: tuple[str, str]) -> None:
         policy, namespace = key
@@ -84,8 +83,7 @@ class QuotaWriter:
         # The caches are not in step with each other, and a wrong delete lifts a limit: ask the server.
         document: Document | None = await writes.reread(term.client, term.store[kinds.POLICY], policy)
         now: Namespace | None = await writes.reread(term.client, term.store[kinds.NAMESPACE], name)
-        known = state and (state.document.meta.uid, state.document.generation)
-        if (document and (document.meta.uid, document.generation)) != known or now != namespace:
+        if (document and document.revision) != (state and state.document.revision) or now != namespace:
             self._queue.add_after((policy, name), 0.2)
             return
         await writes.delete(term.client, term.store[kinds.QUOTA], quota)

@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 # No quota is written unless the caches of all of these are in step with the cluster.
 ESSENTIAL = (*kinds.FLEET, kinds.NAMESPACE)
+WRITES_AT_ONCE = 16
 
 
 @dataclass
@@ -56,16 +57,21 @@ class Term:
     inventory: Inventory = field(default_factory=Inventory)
     board: Board = field(default_factory=Board)
     policies: dict[str, PolicyState] = field(default_factory=dict)
+    team_writes_waiting: int = 0
     # Set by the tasks that serve them.
     touch_quota: Callable[[str, str], None] = lambda _policy, _namespace: None
     touch_team: Callable[[str], None] = lambda _policy: None
     touch_status: Callable[[str], None] = lambda _policy: None
-    has_backlog: Callable[[], bool] = lambda: False
+    quotas_waiting: Callable[[], int] = lambda: 0
     touch_report: Callable[[], None] = lambda: None
 
     @property
     def unreadable(self) -> str:
         return next(self.store.problems(ESSENTIAL), "")
+
+    def has_backlog(self) -> bool:
+        """Whether quotas wait their turn to be written. Reports can then wait too."""
+        return self.quotas_waiting() + self.team_writes_waiting > WRITES_AT_ONCE
 
     def quota(self, policy: str, namespace: str) -> Quota | None:
         """Whichever quota has the policy's name; it may be a stranger's."""

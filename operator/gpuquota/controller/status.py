@@ -58,11 +58,7 @@ class StatusWriter:
         if self._unreadable_since and time.monotonic() - self._unreadable_since < _UNREADABLE_PATIENCE:
             self._queue.add_after(policy, 0.5)
             return
-        is_rendered = (stored.meta.uid, stored.generation) == (
-            state.document.meta.uid,
-            state.document.generation,
-        )
-        if not is_rendered and not term.unreadable:
+        if stored.revision != state.document.revision and not term.unreadable:
             return  # the planner is about to render it
         status = self.latest[policy] = policy_status(self._facts(state, stored), time.time())
         if syncing := state.ledger.by_state[State.SYNCING]:

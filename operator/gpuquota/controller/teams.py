@@ -9,7 +9,7 @@ from gpuquota.cluster import kinds, writes
 from gpuquota.cluster.client import ApiError
 from gpuquota.cluster.live import list_kind
 from gpuquota.controller.demand import Demands
-from gpuquota.controller.state import PolicyState, Term
+from gpuquota.controller.state import WRITES_AT_ONCE, PolicyState, Term
 from gpuquota.controller.tasks import WorkQueue
 from gpuquota.model.names import POLICY_LABEL, TEAM_ANNOTATION, TERM_ANNOTATION
 from gpuquota.model.records import Quota
@@ -23,8 +23,8 @@ from gpuquota.policy.transfers import Holding, Move, Steward, parse_term
 
 log = logging.getLogger(__name__)
 
-_WRITES_AT_ONCE = 16
 _RETRY_STUCK = 2.0
+_LONGEST_REST = 1.0
 # A team that hovers at its budget would otherwise rewrite every quota's notice with every pod.
 _NOTICE_DELAY = 1.0
 
@@ -103,16 +103,28 @@ class Teams:
                 Move("fence", name, holding.allowance)
                 for name, (quota, holding) in team.holdings.items()
                 if quota.annotations.get(TEAM_ANNOTATION) != notices[name] and name not in team.stuck_until
-            ][:_WRITES_AT_ONCE]  # a few at a time, so that a real move never waits for long
-        limit = asyncio.Semaphore(_WRITES_AT_ONCE)
+            ][:WRITES_AT_ONCE]  # a few at a time, so that a real move never waits for long
+        if moves:
+            await self._write_all(state, rendered, team, moves, notices)
+            self._queue.add(policy)
+        elif any(each.use is None for each in holdings):
+            # Nothing can be given yet, and each count that arrives would cost a pass over the whole team.
+            await asyncio.sleep(min(4 * (time.monotonic() - now), _LONGEST_REST))
 
-        async def write(move: Move) -> None:
-            async with limit:
+    async def _write_all(
+        self, state: PolicyState, rendered: Rendered, team: _Team, moves: list[Move], notices: dict[str, str]
+    ) -> None:
+        waiting = iter(moves)
+
+        async def work() -> None:
+            for move in waiting:
                 await self._write(state, rendered, team, move, notices[move.namespace])
 
-        if moves:
-            await asyncio.gather(*map(write, moves))
-            self._queue.add(policy)
+        self._term.team_writes_waiting += len(moves)
+        try:
+            await asyncio.gather(*(work() for _ in moves[:WRITES_AT_ONCE]))
+        finally:
+            self._term.team_writes_waiting -= len(moves)
 
     def _read_holdings(self, state: PolicyState, rendered: Rendered, team: _Team) -> list[str]:
         """Returns the namespaces that have no quota yet."""

@@ -92,6 +92,7 @@ class Event:
     first_seen: float | None = None
     last_seen: float | None = None
     count: int = 1
+    about_group: str = ""  # Volcano, for one, has a Job of its own
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,6 +106,11 @@ class Document:
     generation: int = 0
     spec: Mapping[str, Any] = field(default_factory=dict)
     status: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def revision(self) -> tuple[str, int]:
+        """Changes with the spec, and when the object is deleted and created again."""
+        return self.meta.uid, self.generation
 
 
 @dataclass(frozen=True, slots=True)

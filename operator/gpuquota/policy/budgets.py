@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from math import ceil, floor, lcm
 
 from gpuquota.model.names import BUDGETS_ANNOTATION, WEIGHTS_ANNOTATION
@@ -21,7 +21,7 @@ _LINE = re.compile(r"(compute|memory) ([0-9]{1,19}|-) ([1-9][0-9]{0,18}) (\S+)")
 _WEIGHT = re.compile(r"([^=]+)=([1-9][0-9]{0,18})")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Weights:
     units: Pair  # in one GPU
     lines: tuple[tuple[int, tuple[tuple[str, int], ...]], ...]  # (index of the dimension, weight by key)
@@ -61,24 +61,27 @@ class Weights:
         """Rounded down: a part of a unit admits nothing."""
         return floor(share.compute * self.units[0]), floor(share.memory * self.units[1])
 
-    @property
-    def keys(self) -> set[str]:
-        return {key for _, weights in self.lines for key, _ in weights}
+    @cached_property
+    def keys(self) -> frozenset[str]:
+        return frozenset(key for _, weights in self.lines for key, _ in weights)
+
+    @cached_property
+    def _terms(self) -> list[str]:
+        return [",".join(f"{key}={weight}" for key, weight in weights) for _, weights in self.lines]
 
     def text(self, limit: Pair | None) -> str:
         return "\n".join(
-            f"{DIMENSIONS[index]} {limit[index] if limit else '-'} {self.units[index]} "
-            + ",".join(f"{key}={weight}" for key, weight in weights)
-            for index, weights in self.lines
+            f"{DIMENSIONS[index]} {limit[index] if limit else '-'} {self.units[index]} {terms}"
+            for (index, _), terms in zip(self.lines, self._terms, strict=True)
         )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Budget:
     weights: Weights
     limit: Pair | None  # None: the policy has no budget, and the weights only measure use
 
-    @property
+    @cached_property
     def gpus(self) -> Share | None:
         return self.weights.in_gpus(self.limit) if self.limit else None
 
