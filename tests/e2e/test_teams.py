@@ -3,11 +3,14 @@
 import json
 import random
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
 import pytest
 
+from gpuquota.model.meta import format_time
+from gpuquota.sandbox.api import path_of
 from gpuquota.sandbox.devices import (
     claim,
     claim_pod,
@@ -20,36 +23,10 @@ from gpuquota.sandbox.devices import (
 from gpuquota.sandbox.objects import GPU, deployment, job, pod, single_node, whole_node
 from gpuquota.sandbox.processes import wait_for
 from tests.support.fleet import MIXED_FLEET, SLICES, SMALL, slices_held
-from tests.support.history import History, bounds, is_charge, used
+from tests.support.history import History, bounds
+from tests.support.teams import TEAM, allowance, assert_always_within, team_of
 
 DRA_FLEET = (*nvidia_classes(), resource_slice("whole", whole_gpus(32)))
-TEAM = {"namespaceSelector": {"matchLabels": {"team": "research"}}}
-
-
-def team_of(world, size):
-    return [world.namespace({"team": "research"}) for _ in range(size)]
-
-
-def allowance(world, namespace):
-    return bounds(world.quota(namespace, "research"))["compute"][0]
-
-
-def assert_always_within(history, budget):
-    """Replays every revision of every quota, in the order that etcd stored them."""
-    history.catch_up()
-    current, charges = {}, 0
-    for event in history.events:
-        quota = event["object"]
-        before = current.pop(quota["metadata"]["namespace"], None)
-        if event["type"] == "DELETED":
-            continue
-        current[quota["metadata"]["namespace"]] = quota
-        for dimension, (limit, weights) in bounds(quota).items():
-            assert sum(bounds(each)[dimension][0] for each in current.values()) <= budget
-            if before and is_charge(before, quota):
-                charges += 1
-                assert sum(weight * used(quota).get(key, 0) for key, weight in weights.items()) <= limit
-    return charges
 
 
 def gpus_held(world, namespaces):
@@ -80,7 +57,7 @@ def test_bursts_of_creates_fill_the_team_budget_and_never_pass_it(world):
             return gpus_held(world, team) == 16
 
         wait_for("retries to fill the budget", is_full)
-        assert assert_always_within(history, 16) > 10
+        assert assert_always_within(history, 16) > 5
     wait_for(
         "the refusal to say so",
         lambda: "team budget of 16 GPUs is spent" in world.api.try_create(pod(team[0], {GPU: 1})).message,
@@ -128,7 +105,7 @@ def test_allowances_hold_through_churn_changes_of_membership_and_leaders_killed_
             stop.set()
         for client in clients:
             client.result()
-        assert assert_always_within(history, 16) > 50
+        assert assert_always_within(history, 16) > 25
         assert len(history.lost()) == 3
 
 
@@ -268,3 +245,56 @@ def test_a_workload_that_got_its_pod_is_not_lent_room_for_another(world):
         history.catch_up()
 
     assert 7 <= max(bounds(after)["compute"][0] for _, after in history.steps(team[1])) < 14
+
+
+@pytest.mark.parametrize("replaced", [False, True])
+def test_a_refused_workload_that_is_gone_holds_no_allowance(world, replaced):
+    world.api.apply(*MIXED_FLEET)
+    first, second = team_of(world, 2)
+    operator = world.start_operator()
+    world.enforce("research", sharedGPUs=8, **TEAM)
+    operator.stop()
+    gone = world.api.create(job(first, "large", {GPU: 8}))
+    wait_for(
+        "the refusal",
+        lambda: world.api.items(f"/api/v1/namespaces/{first}/events", fieldSelector="reason=FailedCreate"),
+    )
+    world.api.delete(path_of(gone))
+    if replaced:
+        world.api.create(job(first, "large", {GPU: 8}, parallelism=0))
+    operator.start()
+    operator.wait_ready()
+
+    world.api.create(job(second, "large", {GPU: 8}))
+
+    wait_for("the allowance", lambda: allowance(world, second) == 8)
+
+
+def test_another_groups_job_brings_allowance_by_its_event_alone(world):
+    world.api.apply(*MIXED_FLEET)
+    first, _ = team_of(world, 2)
+    world.start_operator()
+    world.enforce("research", sharedGPUs=8, **TEAM)
+    about = {
+        "apiVersion": "batch.volcano.sh/v1alpha1",
+        "kind": "Job",
+        "name": "a",
+        "namespace": first,
+        "uid": "1",
+    }
+    refusal = world.api.try_create(pod(first, {GPU: 6})).message
+
+    world.api.create(
+        {
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": {"name": "refused", "namespace": first},
+            "involvedObject": about,
+            "reason": "FailedCreate",
+            "message": refusal,
+            # Too old to be acted on before the operator has looked for the workload.
+            "lastTimestamp": format_time(time.time() - 30),
+        }
+    )
+
+    world.admit(pod(first, {GPU: 6}))

@@ -73,16 +73,17 @@ def parse_quota(meta: Meta, raw: Raw) -> Quota:
 
 def parse_event(meta: Meta, raw: Raw) -> Event:
     """Either of Kubernetes' two Event APIs."""
-    series = section(raw, "series")
+    series, about = section(raw, "series"), section(raw, "involvedObject") or section(raw, "regarding")
     first = parse_time(raw.get("firstTimestamp") or raw.get("eventTime")) or meta.created
     return Event(
         meta,
-        parse_owner(section(raw, "involvedObject") or section(raw, "regarding")),
+        parse_owner(about),
         str(raw.get("reason", "")),
         str(raw.get("message") or raw.get("note") or ""),
         first,
         parse_time(series.get("lastObservedTime") or raw.get("lastTimestamp")) or first,
         int(series.get("count") or raw.get("count") or 1),
+        str(about.get("apiVersion") or "").rpartition("/")[0],
     )
 
 

@@ -20,7 +20,9 @@ from gpuquota.policy.budgets import Weights, stored_budget, stored_use
 from gpuquota.policy.lending import ZERO, Demand, how_many
 from gpuquota.policy.refusals import BudgetRefusal, parse_refusal
 
-_READABLE = {kind.name: kind for kind in kinds.WORKLOADS if kind.name not in ("Deployment", "CronJob")}
+_READABLE = {
+    (kind.group, kind.name): kind for kind in kinds.WORKLOADS if kind.name not in ("Deployment", "CronJob")
+}
 _REMEMBERED = 1200.0  # a ReplicaSet retries at least every 1000 s
 _REMEMBERED_UNREAD = 120.0
 _POLL = 2.0
@@ -39,6 +41,7 @@ class Wait:
     asked: Share  # from the refusal
     refused_at: float
     queued_at: float
+    group: str = ""  # of the workload's kind
     served_at: float = 0.0
     template: PodSpec | None = None
     pods: int = 0
@@ -87,7 +90,9 @@ class Demands:
             elif wait or len(self._waits) < _MOST_WAITS:
                 # A fresh refusal is acted on at once; an old one only if the workload bears it out.
                 pods = int(now - at < _FRESH)
-                self._waits[key] = Wait(refusal.policy, event.meta.namespace, asked, at, now, pods=pods)
+                self._waits[key] = Wait(
+                    refusal.policy, event.meta.namespace, asked, at, now, event.about_group, pods=pods
+                )
                 self._term.touch_team(refusal.policy)
             self._queue.add(key)
         elif wait and QUOTA_PREFIX not in event.message:
@@ -148,20 +153,19 @@ class Demands:
             return pod.meta.uid == about.uid
         if about.kind == "Pod" and not term.store[kinds.POD].problem:
             return time.time() - wait.refused_at < 2 * _POLL  # the Event may be ahead of the pod
-        if kind := _READABLE.get(about.kind):
+        if kind := _READABLE.get((wait.group, about.kind)):
             try:
                 raw = await term.client.find(kind.path(wait.namespace, about.name))
             except ApiError as error:
                 if error.status != 403:
                     raise
             else:
-                workload = kind.parse(raw) if raw else None
-                if isinstance(workload, Workload) and workload.meta.uid == about.uid:
+                if raw is None or about.uid not in ("", raw["metadata"]["uid"]):
+                    return False
+                # If its template shows no GPUs, a webhook adds them, and only the Event tells how many.
+                if isinstance(workload := kind.parse(raw), Workload):
                     wait.template, wait.pods = workload.templates[0][1], workload.missing_pods or 0
                     wait.unread = False
                     return True
-                # Another API group may have a kind of this name, and a webhook may add the GPUs.
-                if raw is None and wait.template:
-                    return False
         wait.pods, wait.unread = 1, True
         return True
