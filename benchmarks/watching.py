@@ -3,11 +3,9 @@
 import http.client
 import json
 import socket
-import ssl
 import threading
 import time
 from contextlib import suppress
-from urllib.parse import urlencode, urlsplit
 
 from gpuquota.sandbox.api import Api, Json
 from gpuquota.sandbox.processes import wait_for
@@ -17,11 +15,7 @@ class Watch:
     def __init__(self, api: Api, path: str, **params: str) -> None:
         self.events: list[tuple[float, str, Json]] = []
         version = api.get(path, limit="1", **params)["metadata"]["resourceVersion"]
-        tls = ssl.create_default_context(cafile=api.ca_file)
-        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        self._connection = http.client.HTTPSConnection(urlsplit(api.server).netloc, context=tls)
-        query = urlencode({"watch": "true", "resourceVersion": version, **params})
-        self._connection.request("GET", f"{path}?{query}", headers={"Authorization": f"Bearer {api.token}"})
+        self._connection = api.open_watch(path, resourceVersion=version, **params)
         self._thread = threading.Thread(
             target=self._follow, args=[self._connection.getresponse()], daemon=True
         )

@@ -3,12 +3,10 @@
 import http.client
 import json
 import socket
-import ssl
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 from fractions import Fraction
 from itertools import pairwise
-from urllib.parse import urlencode, urlsplit
 
 from gpuquota.model.names import BUDGETS_ANNOTATION, POLICY_LABEL, RECOUNT_KEY
 from gpuquota.sandbox.processes import wait_for
@@ -39,24 +37,19 @@ class History:
         self._thread.join(15)
 
     def _follow(self):
-        tls = ssl.create_default_context(cafile=self._api.ca_file)
-        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
         while not self._done.wait(0.1):
-            query = {"watch": "true", "labelSelector": POLICY_LABEL, "resourceVersion": self._version}
-            connection = http.client.HTTPSConnection(urlsplit(self._api.server).netloc, context=tls)
-            with suppress(OSError, http.client.HTTPException, json.JSONDecodeError):
-                connection.request(
-                    "GET",
-                    f"{QUOTAS}?{urlencode(query)}",
-                    headers={"Authorization": f"Bearer {self._api.token}"},
-                )
+            with (
+                suppress(OSError, http.client.HTTPException, json.JSONDecodeError),
+                closing(
+                    self._api.open_watch(QUOTAS, labelSelector=POLICY_LABEL, resourceVersion=self._version)
+                ) as connection,
+            ):
                 self._socket = connection.sock
                 response = connection.getresponse()
                 for event in map(json.loads, response if response.status == 200 else ()):
                     if event["type"] != "ERROR":
                         self._version = event["object"]["metadata"]["resourceVersion"]
                         self.events.append(event)
-            connection.close()
 
     def catch_up(self):
         """A watch that had expired would never get here, so a history with a gap fails."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import ssl
 import threading
 import time
 from contextlib import suppress
@@ -16,6 +15,7 @@ from gpuquota.sandbox.processes import free_port
 # What a fault may return in place of a response.
 HANG = "neither passed on nor answered"
 LOSE_ANSWER = "passed on, but never answered"
+FAIL_AFTERWARDS = "passed on, and then answered with a 502"
 
 EXPIRED = {
     "type": "ERROR",
@@ -37,12 +37,17 @@ def refusal(status, retry_after=None):
     )
 
 
+class Hold(threading.Event):
+    """A fault: the request is passed on once this is set."""
+
+
 @dataclass
 class Request:
     at: float
     method: str
     path: str
     query: dict
+    body: bytes
     status: int | None = None  # the API server's, or the injected one
     spoiled: bool = False
 
@@ -70,7 +75,7 @@ class _Watch:
 
 
 class Proxy:
-    """`fault(request)` returns None, a refusal(), HANG or LOSE_ANSWER. It speaks plain HTTP to the operator."""
+    """`fault(request)` returns None, a refusal(), a Hold or a fault from above. It speaks plain HTTP."""
 
     def __init__(self, api):
         self._api = api
@@ -124,11 +129,9 @@ class Proxy:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result(60)
 
     async def _start(self):
-        tls = ssl.create_default_context(cafile=self._api.ca_file)
-        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
         self._upstream = aiohttp.ClientSession(
             self._api.server,
-            connector=aiohttp.TCPConnector(ssl=tls, limit=0),
+            connector=aiohttp.TCPConnector(ssl=self._api.tls, limit=0),
             timeout=aiohttp.ClientTimeout(),
             read_bufsize=2**22,
         )
@@ -144,7 +147,7 @@ class Proxy:
 
     async def _handle(self, incoming):
         body = await incoming.read()
-        request = Request(time.monotonic(), incoming.method, incoming.path, dict(incoming.query))
+        request = Request(time.monotonic(), incoming.method, incoming.path, dict(incoming.query), body)
         self.requests.append(request)
         fault = self.fault
         action = fault(request) if fault else None
@@ -154,6 +157,8 @@ class Proxy:
             return action
         if action is HANG:
             await asyncio.Future()
+        while isinstance(action, Hold) and not action.is_set():
+            await asyncio.sleep(0.01)
         wanted = ("Authorization", "Accept", "Content-Type", "User-Agent")
         headers = {name: incoming.headers[name] for name in wanted if name in incoming.headers}
         try:
@@ -163,6 +168,8 @@ class Proxy:
                 request.status = answer.status
                 if action is LOSE_ANSWER:
                     await asyncio.Future()
+                if action is FAIL_AFTERWARDS:
+                    return refusal(502)
                 kept = {
                     name: answer.headers[name]
                     for name in ("Content-Type", "Retry-After")

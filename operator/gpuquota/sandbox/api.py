@@ -49,8 +49,8 @@ class Api:
 
     def __init__(self, server: str, ca_file: Path, token: str) -> None:
         self.server, self.ca_file, self.token = server, ca_file, token
-        self._tls = ssl.create_default_context(cafile=ca_file)
-        self._tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        self.tls = ssl.create_default_context(cafile=ca_file)
+        self.tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
         self._local = threading.local()
 
     def request(
@@ -66,7 +66,7 @@ class Api:
         while True:
             reused = getattr(self._local, "connection", None)
             connection = self._local.connection = reused or http.client.HTTPSConnection(
-                urlsplit(self.server).netloc, context=self._tls, timeout=60
+                urlsplit(self.server).netloc, context=self.tls, timeout=60
             )
             try:
                 connection.request(
@@ -82,6 +82,13 @@ class Api:
                 return Answer(0, {"message": str(error)})
             is_json = "json" in response.getheader("Content-Type", "")
             return Answer(response.status, json.loads(text) if is_json else {"message": text.decode()})
+
+    def open_watch(self, path: str, **params: str) -> http.client.HTTPSConnection:
+        """A connection of its own, whose response has an event a line."""
+        connection = http.client.HTTPSConnection(urlsplit(self.server).netloc, context=self.tls)
+        target = f"{path}?{urlencode({'watch': 'true', **params})}"
+        connection.request("GET", target, headers={"Authorization": f"Bearer {self.token}"})
+        return connection
 
     def get(self, path: str, **params: str) -> Json:
         return self.request("GET", path, **params).expect_ok()
