@@ -8,19 +8,14 @@ Heartbeats come at a kubelet's rate: each node's status once in five minutes.
 
 import json
 import re
-import subprocess
-import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import psutil
-
-from benchmarks import large_cluster
+from benchmarks import large_cluster, rollout
 from benchmarks.result import Result
-from benchmarks.stage import bare_cluster, enforce, operating
-from gpuquota.model.meta import format_time, parse_time
-from gpuquota.model.names import API_VERSION, POLICY_LABEL
+from benchmarks.stage import bare_cluster, operating, run_bare_client, wait_until_idle
+from gpuquota.model.meta import format_time
+from gpuquota.model.names import API_VERSION
 from gpuquota.sandbox import devices, objects
 from gpuquota.sandbox.api import path_of
 from gpuquota.sandbox.processes import wait_for
@@ -30,6 +25,11 @@ CHANGES = 40
 HEARTBEAT_SECONDS = 45
 REPORT = f"/apis/{API_VERSION}/gpuclusterreports/cluster"
 POLICY = objects.policy("everyone", gpus=64, namespaceSelector={"matchLabels": large_cluster.LABELS})
+# The last one stays in force for the other figures.
+POLICIES = {
+    "team rollout": POLICY | {"spec": POLICY["spec"] | {"sharedGPUs": 64 * NAMESPACES}},
+    "rollout": POLICY,
+}
 LISTED = ["/api/v1/" + each for each in ("nodes", "namespaces", "pods", "resourcequotas")] + [
     "/apis/resource.k8s.io/v1/" + each for each in ("resourceclaims", "resourceslices", "deviceclasses")
 ]
@@ -47,6 +47,7 @@ def run():
     yield Result("peak resident memory", whole["memory"], "MiB", at_most=200)
     yield Result("first sync, CPU", whole["sync"], "s", whole["bare sync"], 3)
     yield Result("one policy's quotas written", whole["rollout"], "s", whole["bare rollout"], 2)
+    yield Result("a team's quotas written", whole["team rollout"], "s", whole["bare team rollout"], 2)
     for change in ("pod", "namespace"):
         # Ten times the cluster; anything that grew with it would show as a ratio near 10.
         yield Result(f"one {change} changes, CPU, whole against tenth", whole[change], "ms", tenth[change], 2)
@@ -59,18 +60,12 @@ def run():
         )
     yield Result("heartbeats only, CPU", whole["idle"], "% of a core", at_most=2)
     yield Result("heartbeats only, writes", whole["idle writes"], at_most=0)
-    for what, unit in (("sync", "s of CPU"), ("rollout", "s"), ("memory", "MiB")):
+    for what, unit in (("sync", "s of CPU"), ("rollout", "s"), ("team rollout", "s"), ("memory", "MiB")):
         yield Result(f"{what}, whole against tenth", whole[what], unit, tenth[what], 10)
+    yield Result("bare rollout, whole against tenth", whole["bare rollout"], "s", tenth["bare rollout"])
+    yield Result(f"findings in the report {whole['findings']}", sum(whole["findings"].values()), at_most=0)
     yield Result("policy with its status", whole["status size"], "KiB", at_most=256)
     yield Result("cluster report", whole["report size"], "KiB", at_most=256)
-
-
-def _bare(cluster, **job):
-    job |= {"server": cluster.api.server, "ca": str(cluster.api.ca_file), "token": cluster.api.token}
-    program = [sys.executable, Path(__file__).with_name("bare_client.py")]
-    return json.loads(
-        subprocess.run(program, input=json.dumps(job), stdout=subprocess.PIPE, text=True, check=True).stdout
-    )
 
 
 def _cpu(pid):
@@ -85,29 +80,16 @@ def _writes(operator):
     return sum(map(float, re.findall(pattern, operator.fetch("/metrics")[1])))
 
 
-def _wait_until_idle(*processes):
-    def is_idle():
-        before = sum(sum(psutil.Process(each.pid).cpu_times()[:2]) for each in processes)
-        time.sleep(2)
-        return sum(sum(psutil.Process(each.pid).cpu_times()[:2]) for each in processes) - before < 0.12 * len(
-            processes
-        )
-
-    # Three times in a row, because the audit rests for up to five seconds between passes.
-    wait_for("everything to be idle", lambda: all(is_idle() for _ in range(3)), 600, every=0)
-
-
 def _kib(obj):
     return len(json.dumps(obj, separators=(",", ":"))) / 1024
 
 
 def _measure(cluster, size):
-    api, figures = cluster.api, {}
-    servers = [cluster.processes[name] for name in ("kube-apiserver", "kube-controller-manager")]
+    api, figures, quotas = cluster.api, {}, {}
     figures["pod size"] = _kib(api.get("/api/v1/namespaces/team-0/pods/trainer-0"))
     figures["node size"] = _kib(api.get("/api/v1/nodes/node-1"))
-    _wait_until_idle(*servers)
-    figures["bare sync"] = _bare(cluster, list=LISTED)["cpu"]
+    wait_until_idle(cluster)
+    figures["bare sync"] = run_bare_client(cluster, list=LISTED)["cpu"]
     with operating(cluster) as operator:
 
         def reported():
@@ -116,58 +98,26 @@ def _measure(cluster, size):
 
         wait_for("the first report", reported, 600, every=0.2)
         figures["sync"] = _cpu(operator.pid)
-        _wait_until_idle(operator, *servers)
-        figures["rollout"] = _roll_out(cluster, operator, size)
-        enforce(cluster, POLICY)
+        for name, policy in POLICIES.items():
+            figures[name] = rollout.roll_out(cluster, operator, policy, size)
+            quotas[name] = rollout.copy_quotas(cluster)
         for name, change in (("pod", _change_pod), ("namespace", _change_namespace)):
-            _wait_until_idle(operator, *servers)
+            wait_until_idle(cluster, operator)
             cpu, writes = _cost(
                 operator, lambda change=change: [change(api, index) for index in range(CHANGES)]
             )
             figures[name], figures[f"{name} writes"] = 1000 * cpu / CHANGES, writes / CHANGES
-        _wait_until_idle(operator, *servers)
+        wait_until_idle(cluster, operator)
         cpu, figures["idle writes"] = _cost(operator, lambda: _beat(api, size * large_cluster.NODES))
         figures["idle"] = 100 * cpu / HEARTBEAT_SECONDS
         figures["status size"], figures["report size"] = _kib(api.get(path_of(POLICY))), _kib(api.get(REPORT))
+        figures["findings"] = api.get(REPORT)["status"]["totals"].get("byCode", {})
         peak = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{operator.pid}/status").read_text())
         figures["memory"] = int(peak[1]) / 1024
-    figures["bare rollout"] = _write_the_same_quotas(cluster, servers)
-    api.delete(path_of(POLICY))
+    for name, policy in POLICIES.items():
+        figures[f"bare {name}"] = rollout.write_bare(cluster, policy, quotas[name])
     api.delete(REPORT)
     return figures
-
-
-def _roll_out(cluster, operator, size):
-    """Timed by the operator's own log, because polling would take CPU from it."""
-    began = time.time()
-    cluster.api.apply(POLICY)
-
-    def created():
-        lines = [line for line in operator.log.read_text().splitlines() if "created a quota" in line]
-        return lines if len(lines) >= size else None
-
-    return parse_time(json.loads(wait_for("the quotas", created, 600, every=0.5)[-1])["time"]) - began
-
-
-def _write_the_same_quotas(cluster, servers):
-    def remove_all():
-        stored = cluster.api.items("/api/v1/resourcequotas", labelSelector=POLICY_LABEL)
-        with ThreadPoolExecutor(8) as pool:
-            list(pool.map(cluster.api.delete, (path_of(each | kind) for each in stored)))
-        return stored
-
-    kind, kept = (
-        {"apiVersion": "v1", "kind": "ResourceQuota"},
-        ("name", "namespace", "labels", "annotations", "ownerReferences"),
-    )
-    copies = [
-        kind | {"metadata": {key: each["metadata"][key] for key in kept}, "spec": each["spec"]}
-        for each in remove_all()
-    ]
-    _wait_until_idle(*servers)
-    seconds = _bare(cluster, create=[(path_of(each, named=False), each) for each in copies])["seconds"]
-    remove_all()
-    return seconds
 
 
 def _cost(operator, work):

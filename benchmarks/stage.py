@@ -1,14 +1,21 @@
 """What several benchmarks set up."""
 
+import json
+import subprocess
+import sys
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
 
 from gpuquota.sandbox import objects
 from gpuquota.sandbox.api import Json, path_of
 from gpuquota.sandbox.cluster import Cluster
 from gpuquota.sandbox.control_plane import control_plane
 from gpuquota.sandbox.operator import Operator, install
-from gpuquota.sandbox.processes import wait_for
+from gpuquota.sandbox.processes import Process, wait_for
 
 PROFILES = ("1g.10gb", "1g.10gb.me", "1g.20gb", "2g.20gb", "3g.40gb", "4g.40gb")
 
@@ -53,3 +60,25 @@ def plain_quota(cluster: Cluster, namespace: str, hard: dict[str, int]) -> str:
     path = path_of(cluster.api.create(objects.quota(namespace, "plain", hard)))
     wait_for("the quota to sync", lambda: cluster.api.get(path)["status"].get("used"))
     return path
+
+
+def run_bare_client(cluster: Cluster, **job: object) -> Json:
+    job |= {"server": cluster.api.server, "ca": str(cluster.api.ca_file), "token": cluster.api.token}
+    program = [sys.executable, Path(__file__).with_name("bare_client.py")]
+    done = subprocess.run(program, input=json.dumps(job), stdout=subprocess.PIPE, text=True, check=True)
+    return json.loads(done.stdout)
+
+
+def wait_until_idle(cluster: Cluster, *others: Process) -> None:
+    processes = [cluster.processes["kube-apiserver"], cluster.processes["kube-controller-manager"], *others]
+
+    def cpu() -> float:
+        return sum(sum(psutil.Process(each.pid).cpu_times()[:2]) for each in processes)
+
+    def is_idle() -> bool:
+        before = cpu()
+        time.sleep(2)
+        return cpu() - before < 0.12 * len(processes)
+
+    # Three times in a row, because the audit rests for up to five seconds between passes.
+    wait_for("everything to be idle", lambda: all(is_idle() for _ in range(3)), 600, every=0)
