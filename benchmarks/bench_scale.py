@@ -63,7 +63,7 @@ def run():
     for what, unit in (("sync", "s of CPU"), ("rollout", "s"), ("team rollout", "s"), ("memory", "MiB")):
         yield Result(f"{what}, whole against tenth", whole[what], unit, tenth[what], 10)
     yield Result("bare rollout, whole against tenth", whole["bare rollout"], "s", tenth["bare rollout"])
-    yield Result(f"findings in the report {whole['findings']}", sum(whole["findings"].values()), at_most=0)
+    yield Result("findings", sum(whole["findings"].values()), " ".join(whole["findings"]), at_most=0)
     yield Result("policy with its status", whole["status size"], "KiB", at_most=256)
     yield Result("cluster report", whole["report size"], "KiB", at_most=256)
 

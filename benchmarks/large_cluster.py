@@ -50,14 +50,16 @@ def fill(api, numbers):
         for index in range(NODES):
             api.create(node(number * NODES + index))
         api.create(devices.resource_slice(host, devices.whole_gpus(CLAIMS + 2, host)))
+        uids = [
+            api.create(pod(namespace, index, f"node-{number * NODES + index % NODES}"))["metadata"]["uid"]
+            for index in range(PODS)
+        ]
         for index in range(CLAIMS):
             claim = api.create(devices.claim(namespace, f"claim-{index}"))
             result = {"request": "r0", "driver": devices.NVIDIA, "pool": host, "device": f"gpu-{index}"}
-            holder = {"resource": "pods", "name": f"trainer-{index}", "uid": claim["metadata"]["uid"]}
+            holder = {"resource": "pods", "name": f"trainer-{index}", "uid": uids[index]}
             status = {"allocation": {"devices": {"results": [result]}}, "reservedFor": [holder]}
             api.patch(path_of(claim) + "/status", {"status": status})
-        for index in range(PODS):
-            api.create(pod(namespace, index, f"node-{number * NODES + index % NODES}"))
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(one, numbers))
