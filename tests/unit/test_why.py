@@ -234,6 +234,27 @@ def test_a_pod_waits_for_what_its_claim_waits_for():
     assert reasons("pod/whole", *partitioned(), pod) == ["CountersExhausted"]
 
 
+@pytest.mark.parametrize("tainted", [True, False])
+def test_a_pod_whose_claim_fits_is_warned_of_the_schedulers_defect_where_it_applies(tainted):
+    takes = {"card": {"memory": "6Gi"}}
+    halves = [
+        devices.device("a", consumes=takes, taints=[devices.taint()] * tainted),
+        devices.device("b", consumes=takes),
+    ]
+    (cause,) = causes(
+        "pod/waits",
+        devices.device_class(devices.EXAMPLE),
+        devices.resource_slice("dra", halves, {"card": {"memory": "8Gi"}}, driver=devices.EXAMPLE),
+        stored(devices.claim("ml", "half", devices.request(devices.EXAMPLE))),
+        pending(
+            {},
+            "0/1 nodes are available: 1 cannot allocate all claims.",
+            manifest=devices.claim_pod("ml", "waits", "half"),
+        ),
+    )
+    assert (cause["reason"], "may still refuse" in cause["fix"]) == ("NotTheGPUs", tainted)
+
+
 def test_a_claim_that_no_pod_uses_is_told_so():
     free = [each for each in partitioned() if each["metadata"]["name"] != "small"]
     assert reasons("claim/whole", *free, *HOLDERS) == ["NoPodUsesIt"]

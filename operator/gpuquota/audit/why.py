@@ -8,7 +8,7 @@ from math import ceil
 from gpuquota.audit.holders import Charge, Holders
 from gpuquota.audit.sight import exists, sight_of
 from gpuquota.audit.why_causes import Blockage, Cause, Explanation, Reason
-from gpuquota.audit.why_devices import allocation_causes
+from gpuquota.audit.why_devices import allocation_causes, scheduler_caveat
 from gpuquota.audit.why_family import Kin, family_of, is_about, latest
 from gpuquota.audit.why_nodes import Nodes, placement_cause
 from gpuquota.audit.why_quotas import Admission, reported_cause
@@ -229,10 +229,17 @@ class _Inquiry:
             wanted = self._by_name(pod.spec)
             have_room = self._nodes is not None and self._knows_pods if wanted else self._sight.slices
             causes = [placement_cause(scheduler, wanted, self._nodes, have_room)]
+            if causes[0].reason == Reason.NOT_THE_GPUS and (caveat := self._caveat(pod)):
+                causes = [replace(causes[0], fix=caveat)]
         reported = creation.message if creation else scheduler
         return Blockage(
             tuple(each.meta for each in pods), "pending", pod.meta.created, tuple(causes), reported
         )
+
+    def _caveat(self, pod: Pod) -> str:
+        names = (_claim_name(pod, each) for each in pod.spec.claims)
+        claims = filter(None, (_named(self._snapshot.claims, pod.meta.namespace, name) for name in names))
+        return next(filter(None, (scheduler_caveat(each, self._devices) for each in claims)), "")
 
     def _device_causes(self, pod: Pod) -> list[Cause]:
         causes = [cause for each in pod.spec.claims for cause in self._claim_causes(pod, each)]

@@ -20,6 +20,12 @@ def allocation_causes(claim: Claim, snapshot: Snapshot) -> list[Cause]:
     return [Cause(verdict.outcome, verdict.message, verdict.fix, holders)]
 
 
+def scheduler_caveat(claim: Claim, snapshot: Snapshot) -> str:
+    """Why the scheduler may refuse a claim that fits; empty if no reason is known."""
+    verdict = explain_claim(claim, snapshot)
+    return verdict.fix if verdict.outcome is Outcome.FITS else ""
+
+
 def _holders(claim: Claim, snapshot: Snapshot) -> tuple[Holder, ...]:
     """Of the pools that could serve it: any device there may draw on the counters that it needs."""
     pools = _pools(claim, snapshot)
