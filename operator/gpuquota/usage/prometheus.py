@@ -164,7 +164,7 @@ class Prometheus:
                 raise InputError(f"--prometheus-token-file: {path} must hold the token alone, on one line")
             headers["Authorization"] = f"Bearer {token}"
         if "authorization" not in map(str.lower, headers):
-            with suppress(OSError, UnicodeError, netrc.NetrcParseError):
+            with suppress(OSError, ValueError, netrc.NetrcParseError):
                 if login := netrc.netrc(os.environ.get("NETRC")).authenticators(url.host or ""):
                     headers["Authorization"] = aiohttp.encode_basic_auth(login[0], login[2])
         return headers
