@@ -22,6 +22,7 @@ from gpuquota.audit.tenant import Tenant
 from gpuquota.cluster import kinds
 from gpuquota.controller.board import FIRST_PASS_DONE
 from gpuquota.controller.context import Context
+from gpuquota.controller.tasks import rest_after
 from gpuquota.fleet.inventory import Inventory
 from gpuquota.model.devices import Claim
 from gpuquota.model.findings import Finding
@@ -32,7 +33,6 @@ from gpuquota.model.share import NOTHING, Share
 from gpuquota.model.snapshot import Record
 
 _DEBOUNCE = 0.5
-_LONGEST_REST = 5.0
 # The inventory has no listener. Seeing that it is the same object costs next to nothing.
 _GLANCE = 2.0
 
@@ -85,8 +85,7 @@ class FindingsJob:
             with suppress(TimeoutError):
                 async with asyncio.timeout(min([now + _GLANCE, *self._due.values()]) - now):
                     await self._wake.wait()
-            # A large namespace that never stops changing gets a fifth of the time, not all of it.
-            await asyncio.sleep(min(max(_DEBOUNCE, 4 * (now - start)), _LONGEST_REST))
+            await asyncio.sleep(max(_DEBOUNCE, rest_after(now - start)))
 
     async def catch_up(self) -> None:
         self._wake.clear()

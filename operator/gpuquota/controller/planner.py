@@ -7,7 +7,7 @@ from typing import Any
 
 from gpuquota.cluster import kinds
 from gpuquota.controller.state import PolicyState, Term
-from gpuquota.controller.tasks import woken
+from gpuquota.controller.tasks import rest_after, woken
 from gpuquota.fleet.classes import ClassWeight
 from gpuquota.fleet.inventory import Inventory, take_inventory
 from gpuquota.model.errors import InputError
@@ -19,7 +19,6 @@ from gpuquota.policy.render import render
 log = logging.getLogger(__name__)
 
 _DEBOUNCE = 0.02
-_LONGEST_REST = 5.0
 _RETIREMENT_CHECK = 60.0
 
 
@@ -71,8 +70,7 @@ class Planner:
             if self._was_unreadable:
                 self._was_unreadable = False
                 self._touch_every_quota()
-            # A fleet that never stops changing gets at most a fifth of the time.
-            await asyncio.sleep(min(4 * (time.monotonic() - began), _LONGEST_REST))
+            await asyncio.sleep(rest_after(time.monotonic() - began))
 
     def _health_changed(self) -> None:
         self._was_unreadable |= bool(self._term.unreadable)

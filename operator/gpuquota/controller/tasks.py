@@ -20,6 +20,11 @@ def backoff(failures: int) -> float:
     return float(min(0.05 * 2 ** min(failures, 16), _LONGEST_BACKOFF))
 
 
+def rest_after(worked: float, longest: float = 5.0) -> float:
+    """Seconds to pause, so that work which never runs out gets a fifth of the time."""
+    return min(4 * worked, longest)
+
+
 async def woken(event: asyncio.Event, timeout: float | None = None) -> None:
     """Waits for the event or the timeout, and clears the event."""
     with contextlib.suppress(TimeoutError):

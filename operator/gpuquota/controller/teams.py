@@ -10,7 +10,7 @@ from gpuquota.cluster.client import ApiError
 from gpuquota.cluster.live import list_kind
 from gpuquota.controller.demand import Demands
 from gpuquota.controller.state import WRITES_AT_ONCE, PolicyState, Term
-from gpuquota.controller.tasks import WorkQueue
+from gpuquota.controller.tasks import WorkQueue, rest_after
 from gpuquota.model.names import POLICY_LABEL, TEAM_ANNOTATION, TERM_ANNOTATION
 from gpuquota.model.records import Quota
 from gpuquota.model.share import Share
@@ -109,7 +109,7 @@ class Teams:
             self._queue.add(policy)
         elif any(each.use is None for each in holdings):
             # Nothing can be given yet, and each count that arrives would cost a pass over the whole team.
-            await asyncio.sleep(min(4 * (time.monotonic() - now), _LONGEST_REST))
+            await asyncio.sleep(rest_after(time.monotonic() - now, _LONGEST_REST))
 
     async def _write_all(
         self, state: PolicyState, rendered: Rendered, team: _Team, moves: list[Move], notices: dict[str, str]
