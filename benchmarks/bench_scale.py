@@ -110,8 +110,9 @@ def _measure(cluster, size):
         wait_until_idle(cluster, operator)
         cpu, figures["idle writes"] = _cost(operator, lambda: _beat(api, size * large_cluster.NODES))
         figures["idle"] = 100 * cpu / HEARTBEAT_SECONDS
-        figures["status size"], figures["report size"] = _kib(api.get(path_of(POLICY))), _kib(api.get(REPORT))
-        figures["findings"] = api.get(REPORT)["status"]["totals"].get("byCode", {})
+        report = api.get(REPORT)
+        figures["status size"], figures["report size"] = _kib(api.get(path_of(POLICY))), _kib(report)
+        figures["findings"] = report["status"]["totals"].get("byCode", {})
         peak = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{operator.pid}/status").read_text())
         figures["memory"] = int(peak[1]) / 1024
     for name, policy in POLICIES.items():

@@ -1,6 +1,6 @@
 """One policy over every namespace, until all its quotas are written, and a bare client that writes the same.
 
-Each figure is a median: one garbage collection in the API server can add half to a single run.
+Each figure is a median, because single runs differ by half.
 """
 
 import json

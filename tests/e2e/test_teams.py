@@ -38,6 +38,11 @@ def gpus_held(world, namespaces):
     return max(Fraction(compute, 7), Fraction(memory, 8)) + claims
 
 
+def wait_for_refusal(world, namespace):
+    events = f"/api/v1/namespaces/{namespace}/events"
+    wait_for("the refusal", lambda: world.api.items(events, fieldSelector="reason=FailedCreate"))
+
+
 def anything(chance, namespace):
     return claim(namespace, "") if chance.random() < 0.2 else pod(namespace, {chance.choice(list(SLICES)): 1})
 
@@ -162,10 +167,7 @@ def test_a_large_request_is_not_starved_by_small_ones(world):
         world.admit(pod(small, {GPU: 1}))
 
     world.api.create(deployment(large, "large", {GPU: 4}, 1))
-    wait_for(
-        "the refusal",
-        lambda: world.api.items(f"/api/v1/namespaces/{large}/events", fieldSelector="reason=FailedCreate"),
-    )
+    wait_for_refusal(world, large)
     for left in (7, 6, 5, 4):
         world.api.delete(f"/api/v1/namespaces/{small}/pods/{world.pods(small)[0]['metadata']['name']}")
         wait_for("the freed GPU to be held back", lambda left=left: allowance(world, small) == left)
@@ -255,10 +257,7 @@ def test_a_refused_workload_that_is_gone_holds_no_allowance(world, replaced):
     world.enforce("research", sharedGPUs=8, **TEAM)
     operator.stop()
     gone = world.api.create(job(first, "large", {GPU: 8}))
-    wait_for(
-        "the refusal",
-        lambda: world.api.items(f"/api/v1/namespaces/{first}/events", fieldSelector="reason=FailedCreate"),
-    )
+    wait_for_refusal(world, first)
     world.api.delete(path_of(gone))
     if replaced:
         world.api.create(job(first, "large", {GPU: 8}, parallelism=0))
