@@ -30,8 +30,8 @@ from pathlib import Path
 import yaml
 
 from benchmarks.result import Result
+from gpuquota.model.meta import Json
 from gpuquota.sandbox import objects
-from gpuquota.sandbox.api import Json
 from gpuquota.sandbox.binaries import fetch
 from gpuquota.sandbox.cluster import Cluster
 from gpuquota.sandbox.control_plane import control_plane

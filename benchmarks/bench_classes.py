@@ -14,9 +14,9 @@ import time
 from collections.abc import Callable, Iterator
 
 from benchmarks.result import Result
-from gpuquota.cluster.files import snapshot_of
-from gpuquota.controller.pools_ledger import Ledger
-from gpuquota.fleet import classes, profiles, selectors
+from gpuquota.controller.jobs.pools_ledger import PoolTracker
+from gpuquota.files.read import snapshot_of
+from gpuquota.fleet.dra import classes, profiles, selectors
 from gpuquota.fleet.vendors import GPU_DRIVERS
 from gpuquota.model.snapshot import Snapshot
 from gpuquota.sandbox import devices
@@ -80,7 +80,7 @@ def one_claim(pools: int) -> float:
         for n in range(2 * pools)
     ]
     state = snapshot_of((each, None) for each in manifests)
-    ledger = Ledger(GPU_DRIVERS, 600, lambda _source, _findings: None)
+    ledger = PoolTracker(GPU_DRIVERS, 600, lambda _source, _findings: None)
     for record in (*state.slices, *state.claims):
         ledger.note(None, record)
     while not ledger.settle(0):

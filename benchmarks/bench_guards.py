@@ -13,7 +13,7 @@ from collections import defaultdict
 
 from benchmarks.result import Result
 from benchmarks.stage import PROFILES, bare_cluster, enforce, operating, plain_quota
-from gpuquota.install.guards import guards
+from gpuquota.guards.policies import guards
 from gpuquota.sandbox.api import path_of
 from gpuquota.sandbox.objects import GPU, mig, pod, policy
 

@@ -11,8 +11,8 @@ import time
 from benchmarks.result import Result
 from benchmarks.stage import bare_cluster, enforce, operating, plain_quota
 from benchmarks.watching import Watch
+from gpuquota.budget.weights import parse_budget
 from gpuquota.model.names import BUDGETS_ANNOTATION
-from gpuquota.policy.budgets import parse_budget
 from gpuquota.sandbox.api import path_of
 from gpuquota.sandbox.objects import GPU, deployment, policy
 from gpuquota.sandbox.processes import wait_for

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import psutil
 
+from gpuquota.model.meta import Json
 from gpuquota.sandbox import objects
-from gpuquota.sandbox.api import Json, path_of
+from gpuquota.sandbox.api import path_of
 from gpuquota.sandbox.cluster import Cluster
 from gpuquota.sandbox.control_plane import control_plane
 from gpuquota.sandbox.operator import Operator, install

@@ -9,7 +9,7 @@ import threading
 import time
 from contextlib import contextmanager
 
-from gpuquota.install.admission import guard, named, on, refuse_unless
+from gpuquota.guards.admission import guard, named, on, refuse_unless
 from gpuquota.model.meta import parse_time
 from gpuquota.model.names import POLICY_LABEL, RECOUNT_KEY
 

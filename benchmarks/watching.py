@@ -7,7 +7,8 @@ import threading
 import time
 from contextlib import suppress
 
-from gpuquota.sandbox.api import Api, Json
+from gpuquota.model.meta import Json
+from gpuquota.sandbox.api import Api
 from gpuquota.sandbox.processes import wait_for
 
 

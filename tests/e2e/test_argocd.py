@@ -5,7 +5,7 @@ import json
 import yaml
 from lupa import lua51  # the version that Argo CD's interpreter implements
 
-from gpuquota.install.admission import guard, on
+from gpuquota.guards.admission import guard, on
 from gpuquota.model.names import GROUP
 from gpuquota.sandbox import objects
 from gpuquota.sandbox.api import path_of

@@ -5,8 +5,8 @@ from collections import Counter
 
 import pytest
 
-from gpuquota.fleet.fit import Outcome, explain_claim
-from gpuquota.fleet.pools import compute_pools
+from gpuquota.fleet.dra.fit import Outcome, explain_claim
+from gpuquota.fleet.dra.pools import compute_pools
 from gpuquota.sandbox import devices
 from gpuquota.sandbox.devices import EXAMPLE, NVIDIA, claim, device, device_class, request, resource_slice
 from tests.support.dra import Dra, counts

@@ -3,7 +3,7 @@ import json
 import pytest
 import yaml
 
-from gpuquota.cluster.files import read_files
+from gpuquota.files.read import read_files
 from gpuquota.model.names import class_key
 from gpuquota.sandbox import devices, objects
 from gpuquota.sandbox.api import path_of

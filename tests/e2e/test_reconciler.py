@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from gpuquota.install.guards import guards
+from gpuquota.guards.policies import guards
 from gpuquota.sandbox.api import path_of
 from gpuquota.sandbox.binaries import SandboxError
 from gpuquota.sandbox.objects import GPU, mig, mig_node, pod, policy, quota, whole_node

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from gpuquota.cluster.files import snapshot_of
+from gpuquota.files.read import snapshot_of
 from gpuquota.policy.recall import inventory_of
 from gpuquota.policy.render import render
 

@@ -3,7 +3,7 @@
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 
-from gpuquota.install.guards import guards
+from gpuquota.guards.policies import guards
 from gpuquota.install.rbac import rbac
 from gpuquota.model.names import API_VERSION
 from gpuquota.sandbox import objects

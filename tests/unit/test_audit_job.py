@@ -3,10 +3,10 @@
 import asyncio
 from collections import defaultdict
 
-from gpuquota.audit.lasting import Probation, seen_twice
+from gpuquota.audit.debounce import Debounce, seen_twice
 from gpuquota.cluster.kinds import kind_of
 from gpuquota.controller.board import Board
-from gpuquota.controller.findings import FindingsJob
+from gpuquota.controller.jobs.findings import FindingsJob
 from gpuquota.sandbox.objects import GPU, mig, mig_node, policy, whole_node
 from tests.support.audit import in_cluster, managed, quota, running, seen, with_metadata
 from tests.support.snapshots import inventory
@@ -146,7 +146,7 @@ def _codes(findings):
 
 
 def test_a_drift_counts_only_once_the_same_one_has_lasted():
-    probation = Probation(settle=10)
+    probation = Debounce(settle=10)
     looks = [(0, 1), (20, 2), (40, 2), (50, 2), (51, 0), (52, 2)]
     results = [probation.admit(_drift(used), now) for now, used in looks]
     assert [due for _, due in results] == [30, 50, 50, None, None, 82]

@@ -8,10 +8,10 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuquota.fleet import selectors
-from gpuquota.fleet.classes import weigh_classes
-from gpuquota.fleet.mig_classes import mig_classes
-from gpuquota.fleet.selectors import Failure, matches
+from gpuquota.fleet.dra import selectors
+from gpuquota.fleet.dra.classes import weigh_classes
+from gpuquota.fleet.dra.mig_classes import mig_classes
+from gpuquota.fleet.dra.selectors import Failure, matches
 from gpuquota.fleet.vendors import GPU_DRIVERS
 from gpuquota.model.errors import InputError
 from gpuquota.model.share import WHOLE, Share, largest

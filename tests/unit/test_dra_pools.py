@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuquota.audit.dra import dra_findings
+from gpuquota.audit.checks.dra import dra_findings
 from gpuquota.cluster.pool_status import parse_answer
-from gpuquota.controller.pools_ledger import Ledger
-from gpuquota.fleet.fit import Outcome, explain_claim
-from gpuquota.fleet.pool_answers import Reported, difference
-from gpuquota.fleet.pool_reports import for_the_report, format_amount
-from gpuquota.fleet.pools import Counts, compute_pools
-from gpuquota.fleet.stock import consumption
+from gpuquota.controller.jobs.pools_ledger import PoolTracker
+from gpuquota.fleet.dra.fit import Outcome, explain_claim
+from gpuquota.fleet.dra.pool_answers import Reported, difference
+from gpuquota.fleet.dra.pool_reports import for_the_report, format_amount
+from gpuquota.fleet.dra.pools import Counts, compute_pools
+from gpuquota.fleet.dra.stock import consumption
 from gpuquota.fleet.vendors import GPU_DRIVERS
 from gpuquota.model.devices import Capacity
 from gpuquota.model.meta import format_time
@@ -224,7 +224,7 @@ SLICES = st.builds(
 @given(st.lists(st.tuples(CLAIMS | RULES | SLICES, st.integers(0, 3)), max_size=14))
 def test_the_operator_s_running_account_equals_a_fresh_one(changes):
     posted, manifests, records = {}, {}, {}
-    ledger = Ledger(GPU_DRIVERS, 600, posted.__setitem__)
+    ledger = PoolTracker(GPU_DRIVERS, 600, posted.__setitem__)
     for manifest, keep in changes:
         key, state = (manifest["kind"], manifest["metadata"]["name"]), snapshot(manifest)
         before, _ = records.pop(key, None), manifests.pop(key, None)
@@ -244,7 +244,7 @@ def test_the_operator_s_running_account_equals_a_fresh_one(changes):
 
 def test_one_claim_recounts_one_pool_and_time_alone_raises_its_finding():
     posted = {}
-    ledger = Ledger(GPU_DRIVERS, 600, posted.__setitem__)
+    ledger = PoolTracker(GPU_DRIVERS, 600, posted.__setitem__)
     state = snapshot(FOUR, resource_slice("m", devices.whole_gpus(4)), aged(holds("gpu-0", pods=[]), 0))
     for each in state.slices:
         ledger.note(None, each)

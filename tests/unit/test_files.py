@@ -8,8 +8,8 @@ from fractions import Fraction
 import pytest
 import yaml
 
-from gpuquota.cluster import file_text
-from gpuquota.cluster.files import read_files
+from gpuquota.files import text as file_text
+from gpuquota.files.read import read_files
 from gpuquota.model.errors import InputError
 from gpuquota.sandbox import objects
 from gpuquota.sandbox.objects import GPU

@@ -5,8 +5,8 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuquota.cluster.file_json import documents
-from gpuquota.cluster.files import read_files
+from gpuquota.files.json_objects import documents
+from gpuquota.files.read import read_files
 from tests.unit.test_files import JSON, OBJECTS, YAML
 
 # Without what kubectl and PyYAML read differently when it is unquoted: y, n, and numbers such as 1e3 or 08.

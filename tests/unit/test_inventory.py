@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from gpuquota.fleet.cards import CARDS, find_card
 from gpuquota.fleet.inventory import MOST_NAMES, FleetSettings, Inventory, take_inventory
-from gpuquota.fleet.memory import describe, remembered
+from gpuquota.fleet.remembered import describe, remembered
 from gpuquota.fleet.vendors import GPU_NAMES, is_gpu_name
 from gpuquota.model.meta import format_time
 from gpuquota.model.share import WHOLE, Share

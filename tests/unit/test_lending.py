@@ -3,7 +3,7 @@ from dataclasses import replace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuquota.policy.lending import ZERO, Demand, Member, Terms, fits, higher, lay_out, lower
+from gpuquota.teams.lending import ZERO, Demand, Member, Terms, fits, higher, lay_out, lower
 
 
 def gpus(count):

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpuquota.cluster.proxies import proxy_for
 from gpuquota.model.errors import InputError
-from gpuquota.model.proxies import proxy_for
 
 PROXY = "http://proxy.example:3128"
 

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpuquota.budget.refusals import parse_refusal
 from gpuquota.model.errors import InputError
 from gpuquota.model.quantity import format_gpus, parse_duration, parse_gpus, parse_quantity
-from gpuquota.policy.refusals import parse_refusal
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpuquota.budget.weights import parse_budget
 from gpuquota.fleet.cards import CARDS
 from gpuquota.model.errors import InputError
 from gpuquota.model.share import Share
-from gpuquota.policy.budgets import parse_budget
-from gpuquota.policy.ledger import is_current
+from gpuquota.policy.namespaces import is_current
 from gpuquota.sandbox.devices import device_class, resource_slice, whole_gpus
 from gpuquota.sandbox.objects import GPU, mig, mig_node, node, policy, sliced_node, whole_node
 from tests.support.snapshots import rendered, snapshot

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import pytest
 
-from gpuquota.policy.lending import ZERO, Demand, Terms, fits, lay_out, plus
-from gpuquota.policy.transfers import NO_TERM, Holding, Steward, gives
+from gpuquota.teams.lending import ZERO, Demand, Terms, fits, lay_out, plus
+from gpuquota.teams.transfers import NO_EPOCH, AllowanceMover, Holding, gives
 
 TERMS = Terms(budget=(112, 128), ceiling=(112, 128), guarantee=(7, 8), gpu=(7, 8))
 NAMES = "abcde"
@@ -138,7 +138,7 @@ class Simulation:
                 leader.unanswered -= 1
                 write[0] = None
                 if write[1].kind in ("give", "create"):
-                    leader.steward.doubt()
+                    leader.steward.start_new_epoch()
 
     def charge(self):
         """As the budget guard does."""
@@ -170,7 +170,7 @@ class Simulation:
         self.weights = self.random.randrange(len(WEIGHTS))
 
 
-class GivesFirst(Steward):
+class GivesFirst(AllowanceMover):
     def decide(self, budget, holdings, missing, aim):
         targets = {}
         moves = super().decide(
@@ -183,7 +183,7 @@ class GivesFirst(Steward):
         return gives(budget, hoped, targets) or moves
 
 
-class NeverFences(Steward):
+class NeverFences(AllowanceMover):
     def decide(self, budget, holdings, missing, aim):
         self.term = (1, "anyone")
         return super().decide(budget, [replace(each, term=self.term) for each in holdings], missing, aim)
@@ -191,7 +191,7 @@ class NeverFences(Steward):
 
 @pytest.mark.parametrize("weights_change", [0, 1])
 def test_allowances_never_add_up_to_more_than_the_budget(weights_change):
-    runs = [Simulation(seed, Steward, weights_change).run() for seed in range(150)]
+    runs = [Simulation(seed, AllowanceMover, weights_change).run() for seed in range(150)]
     assert sum(run.given for run in runs) > 1000
 
 
@@ -203,7 +203,7 @@ def test_the_same_runs_catch_a_broken_rule(broken):
 
 
 def settled(*holdings):
-    steward = Steward("me")
+    steward = AllowanceMover("me")
     steward.decide(TERMS.budget, [], [], lambda _: {})
     steward.listed([])
     return steward, [replace(each, term=steward.term) for each in holdings]
@@ -212,20 +212,22 @@ def settled(*holdings):
 @pytest.mark.parametrize(
     ("other", "kinds"),
     [
-        (Holding("b", ZERO, ZERO, NO_TERM), ["give"]),
-        (Holding("b", ZERO, ZERO, NO_TERM, current=False), ["fence"]),
-        (Holding("b", ZERO, None, NO_TERM), []),
-        (Holding("b", ZERO, (113, 0), NO_TERM), []),
+        (Holding("b", ZERO, ZERO, NO_EPOCH), ["give"]),
+        (Holding("b", ZERO, ZERO, NO_EPOCH, current=False), ["fence"]),
+        (Holding("b", ZERO, None, NO_EPOCH), []),
+        (Holding("b", ZERO, (113, 0), NO_EPOCH), []),
     ],
     ids=["all is well", "old weights", "use unknown", "over budget"],
 )
 def test_nothing_is_given_while_any_quota_is_in_doubt(other, kinds):
-    steward, holdings = settled(Holding("a", ZERO, ZERO, NO_TERM), other)
+    steward, holdings = settled(Holding("a", ZERO, ZERO, NO_EPOCH), other)
     moves = steward.decide(TERMS.budget, holdings, [], lambda _: {"a": (7, 8), "b": ZERO})
     assert [move.kind for move in moves] == kinds
 
 
 def test_use_above_an_allowance_is_not_given_away():
-    steward, holdings = settled(Holding("a", ZERO, ZERO, NO_TERM), Holding("b", (7, 8), (105, 120), NO_TERM))
+    steward, holdings = settled(
+        Holding("a", ZERO, ZERO, NO_EPOCH), Holding("b", (7, 8), (105, 120), NO_EPOCH)
+    )
     (move,) = steward.decide(TERMS.budget, holdings, [], lambda _: {"a": TERMS.budget, "b": (7, 8)})
     assert move.allowance == (7, 8)

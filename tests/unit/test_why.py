@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from gpuquota.audit.why_causes import Reason
-from gpuquota.fleet.fit import Outcome
+from gpuquota.explain.causes import CauseReason
+from gpuquota.fleet.dra.fit import Outcome
 from gpuquota.model.meta import format_time
 from gpuquota.sandbox import devices, objects
 from gpuquota.sandbox.objects import GPU, mig, policy
@@ -288,4 +288,4 @@ def test_an_event_cannot_drive_the_terminal():
 
 def test_the_manual_has_every_reason():
     manual = (GOLDEN.parents[1] / "docs" / "plan-import-why.md").read_text()
-    assert [each for each in (*Reason, *Outcome) if f"`{each}`" not in manual] == [Outcome.FITS]
+    assert [each for each in (*CauseReason, *Outcome) if f"`{each}`" not in manual] == [Outcome.FITS]

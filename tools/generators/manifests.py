@@ -3,10 +3,10 @@
 import re
 
 from gpuquota import __version__
+from gpuquota.guards.policies import guards
 from gpuquota.install.bundle import rights
 from gpuquota.install.coverage import coverage
 from gpuquota.install.crds import crds
-from gpuquota.install.guards import guards
 from gpuquota.install.rbac import namespace
 from gpuquota.install.text import as_yaml
 from gpuquota.install.workload import workload

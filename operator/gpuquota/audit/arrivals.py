@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from gpuquota.audit.tenant import claim_cost, pod_cost
+from gpuquota.budget.charges import claim_cost, pod_cost
 from gpuquota.model.devices import Claim
 from gpuquota.model.pods import Pod
 

@@ -6,12 +6,12 @@ from fractions import Fraction
 
 from gpuquota.audit.keys import IMPLICIT_KEYS_SINCE, Fault, Key
 from gpuquota.audit.offers import Offers
+from gpuquota.budget.weights import Weights, stored_budget
 from gpuquota.model import names
 from gpuquota.model.meta import Meta
 from gpuquota.model.records import Quota, Scope
-from gpuquota.policy.budgets import Weights, stored_budget
 from gpuquota.policy.render import Rendered
-from gpuquota.policy.team import stored_notice
+from gpuquota.teams.totals import stored_notice
 
 _CLAIM_COUNT = "count/resourceclaims.resource.k8s.io"
 _POD_COUNTS = ("pods", "count/pods")

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from gpuquota.audit.keys import Key, classify
+from gpuquota.audit.listed_kinds import ListedKinds
 from gpuquota.audit.names import USUAL_RESOURCES, Known
-from gpuquota.audit.sight import Sight
 from gpuquota.fleet.inventory import Inventory
 from gpuquota.fleet.nodes import node_offers
 from gpuquota.fleet.vendors import is_gpu_name
@@ -20,7 +20,7 @@ _CLASSES_SERVE_NAMES_SINCE = (1, 34)
 class Offers:
     """It holds no counts, so it stays equal while nodes like the others come and go. Keys are quota keys."""
 
-    sight: Sight
+    listed: ListedKinds
     kubernetes: tuple[int, int] | None
     known: Known
     shares: Mapping[str, Share]  # only of what has been seen on offer
@@ -42,21 +42,21 @@ class Offers:
         if key.counts in self.existing:
             return False
         if key.is_class:
-            return self.sight.classes
-        if self.sight.classes or (self.kubernetes and self.kubernetes < _CLASSES_SERVE_NAMES_SINCE):
-            return self.sight.nodes
+            return self.listed.classes
+        if self.listed.classes or (self.kubernetes and self.kubernetes < _CLASSES_SERVE_NAMES_SINCE):
+            return self.listed.nodes
         # A class that was not seen may serve the name: likely if no node offers GPUs, or it is a usual name.
-        hidden = self.sight.live and key.subject in USUAL_RESOURCES
-        return self.sight.nodes and (key.misspelt or (bool(self.on_offer) and not hidden))
+        hidden = self.listed.live and key.subject in USUAL_RESOURCES
+        return self.listed.nodes and (key.misspelt or (bool(self.on_offer) and not hidden))
 
 
-def offers_of(snapshot: Snapshot, inventory: Inventory, sight: Sight) -> Offers:
+def offers_of(snapshot: Snapshot, inventory: Inventory, listed: ListedKinds) -> Offers:
     hardware = {node.hardware for node in snapshot.nodes}
-    listed = {pair for each in hardware for pair in each.allocatable + each.capacity}
+    counts = {pair for each in hardware for pair in each.allocatable + each.capacity}
     # Capacity outlasts a restart of the device plugin, so a name that still has some is still on offer.
     offered = {offer.name for each in hardware for offer in node_offers(each)}
-    others = {name for name, count in listed if count > 0} - offered
-    lingering = {name for name, _ in listed if is_gpu_name(name)}
+    others = {name for name, count in counts if count > 0} - offered
+    lingering = {name for name, _ in counts if is_gpu_name(name)}
 
     classes = {each.meta.name: each.extended_resource for each in snapshot.classes}
     gpu_classes = {name for name in classes if inventory.device_class(name)}
@@ -66,7 +66,7 @@ def offers_of(snapshot: Snapshot, inventory: Inventory, sight: Sight) -> Offers:
     seen = {key: each for key, each in inventory.resources.items() if each.sources}
     existing = {*map(resource_key, {*offered, *others, *served.values()}), *map(class_key, classes)}
     return Offers(
-        sight,
+        listed,
         snapshot.kubernetes,
         Known(
             frozenset(

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from gpuquota.audit.arrivals import Arrivals
-from gpuquota.audit.check_counts import (
+from gpuquota.audit.checks.counts import (
     TeamPart,
     over_budget,
     team_over_budget,
@@ -13,15 +13,15 @@ from gpuquota.audit.check_counts import (
     unsynced_quotas,
     usage_drift,
 )
-from gpuquota.audit.check_coverage import abandoned_keys, no_quota, scope_gaps, uncapped_resources
-from gpuquota.audit.check_fleet import fleet_findings
-from gpuquota.audit.check_keys import check_keys
-from gpuquota.audit.check_workloads import check_workloads
-from gpuquota.audit.dra import dra_findings
+from gpuquota.audit.checks.coverage import abandoned_keys, no_quota, scope_gaps, uncapped_resources
+from gpuquota.audit.checks.dra import dra_findings
+from gpuquota.audit.checks.fleet import fleet_findings
+from gpuquota.audit.checks.keys import check_keys
+from gpuquota.audit.checks.workloads import check_workloads
 from gpuquota.audit.keys import Fault
+from gpuquota.audit.listed_kinds import listed_kinds, unchecked
 from gpuquota.audit.offers import offers_of
 from gpuquota.audit.policies import StandIns
-from gpuquota.audit.sight import sight_of, unchecked
 from gpuquota.audit.tenant import Tenant, tenants
 from gpuquota.fleet.inventory import FleetSettings
 from gpuquota.model.findings import Finding
@@ -46,11 +46,11 @@ def audit(
     """`partial`: the snapshot is from some of a set of files, so nothing follows from what is not in it."""
     settings = settings or FleetSettings()
     inventory = inventory_of(snapshot, now, settings)
-    sight = sight_of(snapshot, partial)
-    offers = offers_of(snapshot, inventory, sight)
+    listed = listed_kinds(snapshot, partial)
+    offers = offers_of(snapshot, inventory, listed)
     findings = [*fleet_findings(snapshot, inventory, offers), *dra_findings(snapshot, settings.drivers, now)]
-    gaps = dict.fromkeys(unchecked(snapshot, sight, partial))
-    stand_ins = StandIns(snapshot, inventory, offers) if snapshot.policies and not sight.live else None
+    gaps = dict.fromkeys(unchecked(snapshot, listed, partial))
+    stand_ins = StandIns(snapshot, inventory, offers) if snapshot.policies and not listed.live else None
 
     teams: dict[str, list[TeamPart]] = defaultdict(list)
     for tenant in tenants(snapshot, offers, now):
@@ -60,7 +60,7 @@ def audit(
         findings += check_workloads(tenant)
         for name, part in team_parts(tenant).items():
             teams[name].append(part)
-        if not sight.live:
+        if not listed.live:
             gaps |= dict.fromkeys(_doubts(tenant))
     findings += _team_findings(snapshot, teams)
     problems = [*snapshot.problems, *(stand_ins.problems if stand_ins else ())]
@@ -98,7 +98,7 @@ def _doubts(tenant: Tenant) -> Iterator[str]:
         yield "policies with a namespaceSelector: the files lack some Namespace's labels"
     if offers.kubernetes is None and offers.served and tenant.limits:
         yield "whether a key for a class's extended resource limits claims: pass --kubernetes-version"
-    if not offers.sight.nodes and any(
+    if not offers.listed.nodes and any(
         offers.key(key).fault is Fault.HAMI for each in tenant.quotas for key in each.hard
     ):
         yield "whether HAMi runs, which alone enforces its limits. keys: the files hold no Node from a cluster"

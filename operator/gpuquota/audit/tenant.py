@@ -1,24 +1,21 @@
 """One namespace's objects: what most checks look at."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from fractions import Fraction
 from functools import cached_property
 from pathlib import PurePath
 
 from gpuquota.audit.limits import Limit, forbids, limit_of_quota
+from gpuquota.audit.listed_kinds import exists
 from gpuquota.audit.offers import Offers
-from gpuquota.audit.scopes import matches_scopes
-from gpuquota.audit.sight import exists
+from gpuquota.budget.charges import KeyAmounts, claim_cost, pod_cost, total
+from gpuquota.budget.scopes import matches_scopes
 from gpuquota.model.devices import Claim
 from gpuquota.model.meta import Meta
-from gpuquota.model.names import CLASS_RESOURCE_PREFIX, class_key, resource_key
-from gpuquota.model.pods import Pod, PodSpec, Workload
+from gpuquota.model.pods import Pod, Workload
 from gpuquota.model.records import Namespace, Quota, Scope
 from gpuquota.model.snapshot import Snapshot
-
-Amounts = dict[str, Fraction]  # by quota key
 
 
 @dataclass
@@ -50,7 +47,7 @@ class Tenant:
 
     @property
     def has_all_limits(self) -> bool:
-        return self.offers.sight.quotas and not self.in_doubt
+        return self.offers.listed.quotas and not self.in_doubt
 
     def covering(self, key: str) -> list[Limit]:
         return [limit for limit in self.limits if limit.covers(key, self.offers)]
@@ -59,12 +56,12 @@ class Tenant:
         return not self.covering(key) and not any(forbids(quota, key) for quota in self.quotas)
 
     @cached_property
-    def charged(self) -> list[tuple[Pod, Amounts]]:
+    def charged(self) -> list[tuple[Pod, KeyAmounts]]:
         return [(pod, pod_cost(pod.spec)) for pod in self.pods if exists(pod) and pod.is_charged(self.now)]
 
     @cached_property
-    def claimed(self) -> list[tuple[Claim, Amounts]]:
-        real = self.offers.sight.live
+    def claimed(self) -> list[tuple[Claim, KeyAmounts]]:
+        real = self.offers.listed.live
         return [(each, claim_cost(each)) for each in self.claims if real or each.meta.uid or each.allocations]
 
     @cached_property
@@ -72,18 +69,18 @@ class Tenant:
         """By the claim's name."""
         return {claim.meta.name: list(claim_cost(claim)) for claim in self.claims}
 
-    def recount(self, scopes: Sequence[Scope] = ()) -> Amounts:
+    def recount(self, scopes: Sequence[Scope] = ()) -> KeyAmounts:
         """What Kubernetes should have in `status.used` of a quota with these scopes."""
         if not scopes:
             return self._recount
         return total(cost for pod, cost in self.charged if matches_scopes(pod.spec, scopes))
 
     @cached_property
-    def _recount(self) -> Amounts:
+    def _recount(self) -> KeyAmounts:
         return total(cost for _, cost in (*self.charged, *self.claimed))
 
     @cached_property
-    def held(self) -> Amounts:
+    def held(self) -> KeyAmounts:
         """GPUs that pods on nodes and allocated claims have, which proves that those names exist."""
         costs = [cost for pod, cost in self.charged if pod.node or pod.phase == "Running"]
         claimed = total(cost for claim, cost in self.claimed if claim.allocations)
@@ -94,27 +91,6 @@ class Tenant:
             for key, amount in total([*costs, claimed]).items()
             if key not in twice and self.offers.key(key).is_counted
         }
-
-
-def pod_cost(spec: PodSpec) -> Amounts:
-    """A class's implicit name is left out: the claim that the scheduler makes for it is charged."""
-    return {
-        resource_key(name): amount
-        for name, amount in spec.cost.items()
-        if not name.startswith(CLASS_RESOURCE_PREFIX)
-    }
-
-
-def claim_cost(claim: Claim) -> Amounts:
-    return {class_key(name): Fraction(count) for name, count in claim.cost.items()}
-
-
-def total(costs: Iterable[Mapping[str, Fraction]]) -> Amounts:
-    sums: Amounts = {}
-    for cost in costs:
-        for key, amount in cost.items():
-            sums[key] = sums[key] + amount if key in sums else amount
-    return sums
 
 
 def tenants(snapshot: Snapshot, offers: Offers, now: float) -> Iterator[Tenant]:

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 import click
 
-from gpuquota.audit.lasting import may_pass, seen_twice
+from gpuquota.audit.debounce import may_pass, seen_twice
 from gpuquota.audit.run import Audit, audit
 from gpuquota.cli.audit_sarif import sarif
 from gpuquota.cli.audit_text import print_findings, print_rows, summary
 from gpuquota.cli.main import EXIT_FAILED, EXIT_FOUND
 from gpuquota.cli.options import Duration, driver_option, output_option
 from gpuquota.cli.output import print_data, warn
-from gpuquota.cli.source import Source, source_options
+from gpuquota.cli.source import Input, source_options
 from gpuquota.cluster import kinds
 from gpuquota.cluster.custom_workloads import CUSTOM_WORKLOADS
 from gpuquota.fleet.inventory import FleetSettings
@@ -68,7 +68,7 @@ def _version(_context: click.Context, _option: click.Parameter, text: str | None
 )
 @driver_option
 def command(
-    source: Source,
+    source: Input,
     paths: tuple[str, ...],
     output: str,
     fail_on: str,
@@ -103,7 +103,7 @@ def command(
         raise SystemExit(EXIT_FOUND)
 
 
-def _audit_cluster(source: Source, snapshot: Snapshot, settings: FleetSettings, settle: float) -> Audit:
+def _audit_cluster(source: Input, snapshot: Snapshot, settings: FleetSettings, settle: float) -> Audit:
     if all(kind.name in snapshot.unread for kind in (kinds.QUOTA, kinds.POD)):
         hint = "" if source.namespace else ", or pass -n with a namespace that you can read"
         raise GpuquotaError(

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from gpuquota import __version__
 from gpuquota.audit.catalog import CATALOG
 from gpuquota.audit.run import Audit
-from gpuquota.cluster.file_text import STDIN
+from gpuquota.files.text import STDIN
 from gpuquota.model.findings import Code, Finding, Severity
 from gpuquota.model.names import SILENCE_ANNOTATION
 

@@ -9,14 +9,14 @@ import yaml
 from gpuquota.cli.main import EXIT_FAILED
 from gpuquota.cli.options import driver_option
 from gpuquota.cli.output import print_data, warn
-from gpuquota.cli.source import Source, report_gaps, source_options
+from gpuquota.cli.source import Input, report_gaps, source_options
 from gpuquota.cluster import kinds
-from gpuquota.fleet.classes import weigh_classes
-from gpuquota.fleet.mig_classes import mig_classes
+from gpuquota.fleet.dra.classes import weigh_classes
+from gpuquota.fleet.dra.mig_classes import mig_classes
 from gpuquota.model.devices import DeviceClass
 
 
-class _Dumper(yaml.SafeDumper):
+class _ClassDumper(yaml.SafeDumper):
     def represent_scalar(self, tag: str, value: str, style: str | None = None) -> yaml.ScalarNode:
         return super().represent_scalar(tag, value, "|" if "\n" in value else style)
 
@@ -30,7 +30,7 @@ class _Dumper(yaml.SafeDumper):
     help="Of resource.k8s.io. Default: the cluster's, or v1 with -f.",
 )
 @click.option("-o", "--output", type=click.Choice(["yaml", "json"]), default="yaml", help="Output format.")
-def command(source: Source, drivers: tuple[str, ...], api_version: str | None, output: str) -> None:
+def command(source: Input, drivers: tuple[str, ...], api_version: str | None, output: str) -> None:
     """Print a DeviceClass for each MIG profile on offer, so that a small claim is charged as small.
 
     \b
@@ -44,7 +44,7 @@ def command(source: Source, drivers: tuple[str, ...], api_version: str | None, o
     if output == "json":
         print_data({"apiVersion": "v1", "kind": "List", "items": manifests}, output)
     else:
-        click.echo(yaml.dump_all(manifests, Dumper=_Dumper, sort_keys=False), nl=False)
+        click.echo(yaml.dump_all(manifests, Dumper=_ClassDumper, sort_keys=False), nl=False)
     if not classes:
         warn("no ResourceSlice of a GPU driver offers a MIG profile.")
     for weight in weigh_classes(classes, snapshot.slices, drivers, ()):
@@ -65,7 +65,7 @@ def _manifest(device_class: DeviceClass, version: str) -> dict[str, Any]:
     }
 
 
-def _served_version(source: Source) -> str | None:
+def _served_version(source: Input) -> str | None:
     # Imported here: the Kubernetes client is slow to load, and files don't need it.
     import asyncio
 

@@ -9,16 +9,16 @@ from collections.abc import Iterator
 import click
 import yaml
 
-from gpuquota.audit.importing import Imported, import_quotas
+from gpuquota.audit.listed_kinds import listed_kinds
 from gpuquota.audit.offers import offers_of
-from gpuquota.audit.sight import sight_of
 from gpuquota.cli.main import EXIT_FAILED
 from gpuquota.cli.options import driver_option
 from gpuquota.cli.output import print_data, printable, warn
 from gpuquota.cli.prose import some
-from gpuquota.cli.source import Source, report_gaps, source_options
+from gpuquota.cli.source import Input, report_gaps, source_options
 from gpuquota.cluster import kinds
 from gpuquota.fleet.inventory import FleetSettings
+from gpuquota.importer.policies import Imported, import_quotas
 from gpuquota.model.names import API_VERSION
 from gpuquota.policy.recall import inventory_of
 
@@ -32,7 +32,7 @@ _PLAIN = re.compile(r"(?!(y|n|yes|no|on|off|true|false|null)$)[a-z][-a-z0-9_./]*
 @source_options
 @driver_option
 @click.option("-o", "--output", type=click.Choice(["yaml", "json"]), default="yaml", help="Output format.")
-def command(source: Source, drivers: tuple[str, ...], output: str) -> None:
+def command(source: Input, drivers: tuple[str, ...], output: str) -> None:
     """Print existing GPU quotas as equivalent policies, ready to commit. Changes nothing.
 
     A dead key becomes the limit that its author meant, and names with no limit stay allowed.
@@ -40,7 +40,7 @@ def command(source: Source, drivers: tuple[str, ...], output: str) -> None:
     snapshot = source.read((*kinds.FLEET, kinds.POD, kinds.CLAIM), needs=[kinds.QUOTA])
     now = time.time()
     inventory = inventory_of(snapshot, now, FleetSettings(drivers))
-    result = import_quotas(snapshot, offers_of(snapshot, inventory, sight_of(snapshot)), now)
+    result = import_quotas(snapshot, offers_of(snapshot, inventory, listed_kinds(snapshot)), now)
     if output == "json":
         items = [each.manifest() for each in result.policies]
         print_data({"apiVersion": "v1", "kind": "List", "items": items}, output)

@@ -8,10 +8,10 @@ import click
 from gpuquota.cli.main import EXIT_FAILED
 from gpuquota.cli.options import driver_option, output_option
 from gpuquota.cli.output import print_data, print_table, warn
-from gpuquota.cli.source import Source, report_gaps, source_options
+from gpuquota.cli.source import Input, report_gaps, source_options
 from gpuquota.cluster import kinds
 from gpuquota.fleet.inventory import FleetSettings, Resource
-from gpuquota.fleet.memory import describe
+from gpuquota.fleet.remembered import describe
 from gpuquota.policy.recall import inventory_of
 
 
@@ -19,7 +19,7 @@ from gpuquota.policy.recall import inventory_of
 @source_options
 @driver_option
 @output_option()
-def command(source: Source, drivers: tuple[str, ...], output: str) -> None:
+def command(source: Input, drivers: tuple[str, ...], output: str) -> None:
     """Show what each GPU name and class is worth, in physical GPUs, and why."""
     snapshot = replace(source, namespace=None).read(kinds.FLEET, needs=[kinds.NODE])
     inventory = inventory_of(snapshot, time.time(), FleetSettings(drivers))

@@ -5,18 +5,18 @@ from dataclasses import replace
 
 import click
 
-from gpuquota.audit.holders import Holders
-from gpuquota.audit.impact import impacts
+from gpuquota.budget.charges import Holders
 from gpuquota.cli.main import EXIT_FAILED, EXIT_FOUND
 from gpuquota.cli.options import driver_option, output_option
 from gpuquota.cli.output import print_data, warn
 from gpuquota.cli.plan_output import Planned, plan_json, print_plans
-from gpuquota.cli.source import Source, report_gaps, source_options
+from gpuquota.cli.source import Input, report_gaps, source_options
 from gpuquota.cluster import kinds
 from gpuquota.fleet.inventory import FleetSettings
 from gpuquota.model.errors import GpuquotaError, InputError
 from gpuquota.model.records import Document
 from gpuquota.model.snapshot import Snapshot
+from gpuquota.policy.impact import impacts
 from gpuquota.policy.plan import plan_policy, split_policies, with_policies
 from gpuquota.policy.recall import inventory_of, named_classes
 from gpuquota.policy.render import render
@@ -35,7 +35,7 @@ _KINDS = (*kinds.FLEET, kinds.NAMESPACE, kinds.POD, kinds.CLAIM)
 )
 @driver_option
 @output_option()
-def command(source: Source, against: str | None, drivers: tuple[str, ...], output: str) -> None:
+def command(source: Input, against: str | None, drivers: tuple[str, ...], output: str) -> None:
     """Show what the policies in -f would change, and who would be over budget. Changes nothing.
 
     Exits 1 if there is a difference.

@@ -8,11 +8,11 @@ from typing import Any
 
 import click
 
-from gpuquota.audit.impact import Impact, Use, team_use
 from gpuquota.cli.output import print_table, printable, styled
 from gpuquota.cli.prose import say, share_json, some
 from gpuquota.model.names import key_subject, quota_name
 from gpuquota.model.quantity import format_gpus
+from gpuquota.policy.impact import Impact, Use, team_use
 from gpuquota.policy.plan import Change, PolicyPlan
 
 _MOST_NAMESPACES = 20

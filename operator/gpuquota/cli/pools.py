@@ -12,16 +12,11 @@ from gpuquota.api.pools import PoolReport, ReportedCounts, RequestReport, Reques
 from gpuquota.cli.main import EXIT_FAILED
 from gpuquota.cli.options import Duration, driver_option, output_option
 from gpuquota.cli.output import print_data, print_table, printable, warn
-from gpuquota.cli.source import Source, report_gaps, source_options
+from gpuquota.cli.source import Input, report_gaps, source_options
 from gpuquota.cluster import kinds
-from gpuquota.fleet.pool_reports import (
-    describe_answer,
-    describe_pool,
-    describe_reported,
-    format_amount,
-)
-from gpuquota.fleet.pools import Counts, Pool, Remainder, compute_pools
-from gpuquota.fleet.profiles import WHOLE_CARD, counter_families
+from gpuquota.fleet.dra.pool_reports import describe_answer, describe_pool, describe_reported, format_amount
+from gpuquota.fleet.dra.pools import Counts, Pool, Remainder, compute_pools
+from gpuquota.fleet.dra.profiles import WHOLE_CARD, counter_families
 from gpuquota.model.devices import PoolKey
 from gpuquota.model.snapshot import Snapshot
 
@@ -43,7 +38,7 @@ class _Said:
 @output_option()
 @click.option("--request", "ask", is_flag=True, help="Make a ResourcePoolStatusRequest for each driver now.")
 @click.option("--timeout", type=Duration(), default="30s", show_default=True, help="For each request.")
-def command(source: Source, drivers: tuple[str, ...], output: str, ask: bool, timeout: float) -> None:
+def command(source: Input, drivers: tuple[str, ...], output: str, ask: bool, timeout: float) -> None:
     """Show what is free in each DRA pool: devices, profiles, shared counters and capacity.
 
     Figures are computed from slices and from the claims of every namespace. Where the cluster serves
@@ -69,7 +64,7 @@ def command(source: Source, drivers: tuple[str, ...], output: str, ask: bool, ti
         raise SystemExit(EXIT_FAILED)
 
 
-def _hear_cluster(source: Source, drivers: Collection[str], timeout: float | None) -> _Said:
+def _hear_cluster(source: Input, drivers: Collection[str], timeout: float | None) -> _Said:
     """With a timeout, from new requests; without, from the operator's report."""
     # Imported here: the Kubernetes client is slow to load, and files don't need it.
     import asyncio

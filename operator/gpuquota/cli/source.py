@@ -11,14 +11,14 @@ import click
 
 from gpuquota.cli.options import cluster_options
 from gpuquota.cli.output import warn
-from gpuquota.cluster.files import read_contents
 from gpuquota.cluster.kinds import Kind
+from gpuquota.files.read import read_contents
 from gpuquota.model.errors import GpuquotaError
 from gpuquota.model.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
-class Source:
+class Input:
     files: tuple[str, ...] = ()
     kubeconfig: str | None = None
     context: str | None = None
@@ -108,6 +108,6 @@ def source_options(command: Callable[..., None]) -> Callable[..., None]:
         **rest: Any,
     ) -> None:
         namespace = None if all_namespaces else namespace
-        command(source=Source(files, kubeconfig, context, namespace, all_namespaces), **rest)
+        command(source=Input(files, kubeconfig, context, namespace, all_namespaces), **rest)
 
     return with_source

@@ -8,18 +8,18 @@ import click
 from gpuquota.cli.main import EXIT_FAILED
 from gpuquota.cli.options import output_option
 from gpuquota.cli.output import print_data, print_table, warn
-from gpuquota.cli.source import Source, report_gaps, source_options
+from gpuquota.cli.source import Input, report_gaps, source_options
 from gpuquota.cluster import kinds
 from gpuquota.model.quantity import format_gpus
 from gpuquota.model.share import gpus_of
 from gpuquota.policy.standing import Standing, policy_problems, standings
-from gpuquota.policy.team import TeamTotal, team_totals
+from gpuquota.teams.totals import TeamTotal, team_totals
 
 
 @click.command()
 @source_options
 @output_option()
-def command(source: Source, output: str) -> None:
+def command(source: Input, output: str) -> None:
     """Show each namespace's budget, use and room, in GPUs.
 
     It needs only the right to list quotas, so a team can run it with -n.

@@ -11,7 +11,7 @@ import click
 from gpuquota.cli.main import EXIT_FAILED, EXIT_FOUND
 from gpuquota.cli.options import driver_option, output_option
 from gpuquota.cli.output import print_data, warn
-from gpuquota.cli.source import Source, report_gaps, source_options
+from gpuquota.cli.source import Input, report_gaps, source_options
 from gpuquota.cli.usage_files import Inputs, read_inputs
 from gpuquota.cli.usage_options import Parsed, Span, server_of, settings_of, shared_options
 from gpuquota.cli.usage_tables import LEVELS, print_report
@@ -19,13 +19,14 @@ from gpuquota.cluster import kinds
 from gpuquota.fleet.inventory import FleetSettings
 from gpuquota.model.errors import GpuquotaError, InputError
 from gpuquota.model.findings import Severity
+from gpuquota.model.meta import Json
 from gpuquota.model.snapshot import Snapshot
 from gpuquota.policy.recall import inventory_of
 from gpuquota.usage.compare import compare, summarise
 from gpuquota.usage.estate import Estate, estate_of
 from gpuquota.usage.prices import Price
 from gpuquota.usage.replay import replay_telemetry
-from gpuquota.usage.report import Json, as_json, assess, rounded, shown_findings
+from gpuquota.usage.report import as_json, assess, rounded, shown_findings
 from gpuquota.usage.rollup import roll_up
 from gpuquota.usage.server import Server
 from gpuquota.usage.settings import UsageSettings
@@ -57,7 +58,7 @@ _KINDS = (*kinds.FLEET, kinds.NAMESPACE, kinds.POD, kinds.CLAIM, *kinds.WORKLOAD
 @driver_option
 @output_option("csv", "html")
 def command(
-    source: Source,
+    source: Input,
     prices: tuple[Price, ...],
     shift: float | None,
     level: str | None,
@@ -124,7 +125,7 @@ def _telemetry(
         return [query_telemetry(prometheus, settings, now - each, bool(offsets[1:])) for each in offsets]
 
 
-def _objects(source: Source, inputs: Inputs, telemetry: Telemetry) -> Snapshot:
+def _objects(source: Input, inputs: Inputs, telemetry: Telemetry) -> Snapshot:
     if source.files:
         return inputs.snapshot or Snapshot()
     try:

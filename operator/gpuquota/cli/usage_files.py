@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpuquota.cluster.file_text import STDIN, SUFFIXES, read_text
-from gpuquota.cluster.files import read_files
+from gpuquota.files.read import read_files
+from gpuquota.files.text import STDIN, SUFFIXES, read_text
 from gpuquota.model.errors import InputError
 from gpuquota.model.snapshot import Snapshot
 from gpuquota.usage.scrapes import Scrapes

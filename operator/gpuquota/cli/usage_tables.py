@@ -6,9 +6,9 @@ import click
 
 from gpuquota.cli.output import print_table, printable
 from gpuquota.cli.prose import say
+from gpuquota.model.meta import Json
 from gpuquota.usage import wording
 from gpuquota.usage.compare import FIGURES
-from gpuquota.usage.report import Json
 from gpuquota.usage.wording import money, number, percent, whole_percent
 
 # By the value of --by: the section of the report, and the fields that name a row.

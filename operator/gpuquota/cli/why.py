@@ -7,14 +7,14 @@ from dataclasses import replace
 import click
 
 from gpuquota.audit.spelling import nearest
-from gpuquota.audit.why import SHARED_KINDS, Subject, explain, is_stored
 from gpuquota.cli.main import EXIT_FAILED, EXIT_FOUND
 from gpuquota.cli.options import driver_option, output_option
 from gpuquota.cli.output import print_data, printable, warn
-from gpuquota.cli.source import Source, report_gaps, source_options
+from gpuquota.cli.source import Input, report_gaps, source_options
 from gpuquota.cli.why_output import explanation_json, print_explanation
 from gpuquota.cluster import kinds
 from gpuquota.cluster.custom_workloads import CUSTOM_WORKLOADS
+from gpuquota.explain.why import SHARED_KINDS, Subject, explain, is_stored
 from gpuquota.fleet.inventory import FleetSettings
 from gpuquota.model.errors import InputError
 from gpuquota.model.snapshot import Snapshot
@@ -54,7 +54,7 @@ _EVENTS = (*kinds.CREATE_FAILURES, kinds.SCHEDULING_FAILURES)
 @driver_option
 @output_option()
 def command(
-    words: tuple[str, ...], source: Source, against: str, drivers: tuple[str, ...], output: str
+    words: tuple[str, ...], source: Input, against: str, drivers: tuple[str, ...], output: str
 ) -> None:
     """Explain why a pod, workload or claim is refused or pending. Exits 1 if it is.
 
@@ -98,7 +98,7 @@ def _parse(words: tuple[str, ...]) -> tuple[str, str]:
     return known.name if known else _SHORT_NAMES.get(kind.lower(), kind), name
 
 
-def _from_cluster(source: Source, kind: str, name: str) -> tuple[Subject, Snapshot, bool]:
+def _from_cluster(source: Input, kind: str, name: str) -> tuple[Subject, Snapshot, bool]:
     if not source.files and kind.lower() not in _KINDS:
         raise InputError(
             f"cannot look up a {printable(kind)} in a cluster; name one of its pods, or one of: "
@@ -130,7 +130,7 @@ def _from_cluster(source: Source, kind: str, name: str) -> tuple[Subject, Snapsh
     return subject, snapshot, report_gaps(replace(snapshot, unread=rest)) or failed
 
 
-def _widen(snapshot: Snapshot, source: Source) -> tuple[Snapshot, frozenset[str]]:
+def _widen(snapshot: Snapshot, source: Input) -> tuple[Snapshot, frozenset[str]]:
     """With other namespaces' pods, claims and quotas, as far as the user may list them."""
     shared = (kinds.POD, kinds.CLAIM, kinds.QUOTA)
     wide = replace(source, files=(), namespace=None).read(shared)

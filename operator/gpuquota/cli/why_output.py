@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from gpuquota.audit.why_causes import Blockage, Cause, Explanation, Holder, Team
 from gpuquota.cli.prose import say, share_json, some
+from gpuquota.explain.causes import Blockage, Cause, Explanation, Holder, Team
 from gpuquota.model.meta import format_time
 from gpuquota.model.quantity import format_duration, format_gpus
 from gpuquota.model.share import Share

@@ -15,8 +15,7 @@ from gpuquota import __version__
 from gpuquota.cluster.credentials import Credentials, load_credentials
 from gpuquota.cluster.kinds import Kind
 from gpuquota.model.errors import GpuquotaError
-
-Json = dict[str, Any]
+from gpuquota.model.meta import Json
 
 PAGE = 500
 MERGE = "application/merge-patch+json"

@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 
 from kubernetes.aio import client, config
 
+from gpuquota.cluster.proxies import checked_proxy, proxy_for
 from gpuquota.model.errors import GpuquotaError
-from gpuquota.model.proxies import checked_proxy, proxy_for
 
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 

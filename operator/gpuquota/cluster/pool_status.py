@@ -8,8 +8,8 @@ from contextlib import suppress
 from gpuquota.cluster.client import ApiError, Client
 from gpuquota.cluster.fields import Raw, entries, section
 from gpuquota.cluster.kinds import Kind
-from gpuquota.fleet.pool_answers import Answer, Reported
-from gpuquota.fleet.pools import Counts
+from gpuquota.fleet.dra.pool_answers import PoolAnswer, Reported
+from gpuquota.fleet.dra.pools import Counts
 from gpuquota.model.meta import parse_time
 from gpuquota.model.names import GROUP
 from gpuquota.model.quantity import format_duration
@@ -49,16 +49,16 @@ class PoolAsker:
             await self._delete(each["metadata"]["name"])
         self._unsure = False
 
-    async def ask(self, driver: str, pool: str | None = None) -> Answer:
+    async def ask(self, driver: str, pool: str | None = None) -> PoolAnswer:
         """About one pool, or all of a driver's. A refusal by the API server is an answer too."""
         try:
             if self._unsure:
                 await self.sweep()
             return await self._ask(driver, pool)
         except ApiError as error:
-            return Answer("Error", time.time(), str(error)[:_LONGEST_MESSAGE])
+            return PoolAnswer("Error", time.time(), str(error)[:_LONGEST_MESSAGE])
 
-    async def _ask(self, driver: str, pool: str | None) -> Answer:
+    async def _ask(self, driver: str, pool: str | None) -> PoolAnswer:
         # Named here, so that it can be deleted even if the reply to its creation is lost.
         name = f"gpuquota-{secrets.token_hex(5)}"
         request = {
@@ -77,14 +77,14 @@ class PoolAsker:
                 await asyncio.wait_for(self._delete(name), _PARTING_DELETE)
                 self._unsure = False
 
-    async def _wait(self, name: str) -> Answer:
+    async def _wait(self, name: str) -> PoolAnswer:
         deadline, pause = time.monotonic() + self._timeout, _FIRST_POLL
         while (left := deadline - time.monotonic()) > 0:
             await asyncio.sleep(min(pause, left))
             pause = min(2 * pause, _SLOWEST_POLL)
             if answer := parse_answer(await self._client.get(REQUEST.path(name=name)), time.time()):
                 return answer
-        return Answer(
+        return PoolAnswer(
             "NoAnswer",
             time.time(),
             f"No answer came in {format_duration(self._timeout)}. Kubernetes gives none while a pool is "
@@ -99,7 +99,7 @@ class PoolAsker:
                 raise
 
 
-def parse_answer(raw: Raw, now: float) -> Answer | None:
+def parse_answer(raw: Raw, now: float) -> PoolAnswer | None:
     """None while the request is unanswered."""
     try:
         status = section(raw, "status")
@@ -111,16 +111,18 @@ def parse_answer(raw: Raw, now: float) -> Answer | None:
             return None
         at = parse_time(condition.get("lastTransitionTime")) or now
         if "Failed" in ended:
-            return Answer(
+            return PoolAnswer(
                 "Failed", at, str(condition.get("message") or condition.get("reason"))[:_LONGEST_MESSAGE]
             )
         pools = {str(each["poolName"]): _reported(each, at) for each in entries(status, "pools")}
         count = _count(status.get("poolCount")) or len(pools)
     except (KeyError, ValueError) as error:
-        return Answer("Error", now, f"The answer could not be read: {error}"[:_LONGEST_MESSAGE])
+        return PoolAnswer("Error", now, f"The answer could not be read: {error}"[:_LONGEST_MESSAGE])
     if count > len(pools):
-        return Answer("Truncated", at, f"The answer holds the first {len(pools)} of {count} pools.", pools)
-    return Answer("Complete", at, f"The answer holds {count} of {count} pools.", pools)
+        return PoolAnswer(
+            "Truncated", at, f"The answer holds the first {len(pools)} of {count} pools.", pools
+        )
+    return PoolAnswer("Complete", at, f"The answer holds {count} of {count} pools.", pools)
 
 
 def _reported(raw: Raw, at: float) -> Reported:

@@ -5,11 +5,12 @@ import logging
 import random
 import time
 
-from gpuquota.cluster.client import ApiError, Client, Json
+from gpuquota.cluster.client import ApiError, Client
 from gpuquota.cluster.kinds import NODE
 from gpuquota.cluster.live import list_kind
 from gpuquota.cluster.store import Cache, Store
 from gpuquota.model.errors import InputError
+from gpuquota.model.meta import Json
 from gpuquota.model.names import GROUP
 
 log = logging.getLogger(__name__)

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from gpuquota.cluster.client import MERGE, ApiError, Client, Json
+from gpuquota.cluster.client import MERGE, ApiError, Client
 from gpuquota.cluster.kinds import QUOTA
 from gpuquota.cluster.store import Cache
+from gpuquota.model.meta import Json
 from gpuquota.model.names import RECOUNT_KEY
 from gpuquota.model.records import Document, Quota, Scope
 from gpuquota.model.snapshot import Record

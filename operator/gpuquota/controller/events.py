@@ -5,8 +5,8 @@ import hashlib
 import logging
 import time
 
-from gpuquota.cluster.client import ApiError, Client, Json
-from gpuquota.model.meta import Meta, format_time
+from gpuquota.cluster.client import ApiError, Client
+from gpuquota.model.meta import Json, Meta, format_time
 from gpuquota.model.names import API_VERSION
 
 log = logging.getLogger(__name__)

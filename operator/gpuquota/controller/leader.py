@@ -15,18 +15,18 @@ from gpuquota.cluster.client import Client
 from gpuquota.cluster.kinds import Kind
 from gpuquota.cluster.live import list_kind
 from gpuquota.cluster.store import Listener, Store
-from gpuquota.controller.context import Job
 from gpuquota.controller.events import Events
-from gpuquota.controller.marks import Marker
+from gpuquota.controller.jobs.context import Job
 from gpuquota.controller.metrics import leader_metrics
-from gpuquota.controller.planner import Planner
-from gpuquota.controller.proof import Proof
-from gpuquota.controller.quotas import QuotaWriter
-from gpuquota.controller.report import ReportWriter
-from gpuquota.controller.state import ESSENTIAL, Term, subscribe
-from gpuquota.controller.status import StatusWriter
+from gpuquota.controller.reconcilers.marks import Marker
+from gpuquota.controller.reconcilers.planner import Planner
+from gpuquota.controller.reconcilers.probe import GuardProbe
+from gpuquota.controller.reconcilers.quotas import QuotaWriter
+from gpuquota.controller.reconcilers.report import ReportWriter
+from gpuquota.controller.reconcilers.status import StatusWriter
+from gpuquota.controller.reconcilers.teams import Teams
+from gpuquota.controller.state import ESSENTIAL, LeaderState, subscribe
 from gpuquota.controller.tasks import supervised, woken
-from gpuquota.controller.teams import Teams
 from gpuquota.fleet.inventory import FleetSettings, Inventory
 from gpuquota.model.findings import Finding, Severity
 from gpuquota.model.snapshot import Snapshot
@@ -45,7 +45,7 @@ class Leader:
             identity,
             jobs,
         )
-        self._running: tuple[Term, StatusWriter] | None = None
+        self._running: tuple[LeaderState, StatusWriter] | None = None
         self._registries: list[CollectorRegistry] = []
 
     def metrics(self) -> Iterator[Metric]:
@@ -57,11 +57,11 @@ class Leader:
     async def lead(self) -> None:
         with ExitStack() as cleanup:
             await self._catch_up(cleanup)
-            term = Term(
+            term = LeaderState(
                 self._client, self._store, self._settings, self._identity, Events(self._client), cleanup
             )
             term.board.on_findings = partial(_findings_changed, term)
-            proof = Proof(term)
+            proof = GuardProbe(term)
             status = StatusWriter(term, proof)
             # The planner comes last, because it hands the others their first work.
             parts = (
@@ -92,18 +92,18 @@ class Leader:
             for record in (await list_kind(self._client, kind, kind.path())).records:
                 self._store[kind].learn(record)
 
-    async def _run_job(self, term: Term, job: Job) -> None:
+    async def _run_job(self, term: LeaderState, job: Job) -> None:
         with ExitStack() as cleanup:
             context = _JobContext(term, cleanup)
             subscribe(self._registries, context.registry, cleanup)
             await job(context)
 
 
-def _findings_changed(term: Term, new: list[Finding], namespaces: set[str]) -> None:
-    term.touch_report()
+def _findings_changed(term: LeaderState, new: list[Finding], namespaces: set[str]) -> None:
+    term.enqueue_report()
     for state in term.policies.values():
         if not namespaces.isdisjoint(state.members):
-            term.touch_status(state.name)
+            term.enqueue_status(state.name)
     for finding in new:
         if finding.about.kind == kinds.QUOTA.name and finding.severity != Severity.INFO:
             term.events.emit(
@@ -114,7 +114,7 @@ def _findings_changed(term: Term, new: list[Finding], namespaces: set[str]) -> N
 class _JobContext:
     """See context.py."""
 
-    def __init__(self, term: Term, cleanup: ExitStack) -> None:
+    def __init__(self, term: LeaderState, cleanup: ExitStack) -> None:
         self._term, self._cleanup = term, cleanup
         self.client, self.settings = term.client, term.settings
         self.registry = CollectorRegistry()
@@ -140,18 +140,18 @@ class _JobContext:
         audited = term.board.audited
         term.board.post(source, findings)
         if term.board.audited != audited:
-            term.touch_report()
+            term.enqueue_report()
             for policy in term.policies:
-                term.touch_status(policy)
+                term.enqueue_status(policy)
 
     def post_pools(self, dra: DraReport | None, pools: list[PoolReport]) -> None:
         board = self._term.board
         if (dra, pools) != (board.dra, board.pools):
             board.dra, board.pools = dra, list(pools)
-            self._term.touch_report()
+            self._term.enqueue_report()
 
     def post_usage(self, by_policy: Mapping[str, PolicyUsage]) -> None:
         before, self._term.board.usage = self._term.board.usage, dict(by_policy)
         for policy in before.keys() | by_policy.keys():
             if before.get(policy) != by_policy.get(policy):
-                self._term.touch_status(policy)
+                self._term.enqueue_status(policy)

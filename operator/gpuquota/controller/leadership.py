@@ -10,8 +10,9 @@ from collections.abc import Callable, Coroutine
 from datetime import UTC, datetime
 from typing import Any
 
-from gpuquota.cluster.client import ApiError, Client, Json
+from gpuquota.cluster.client import ApiError, Client
 from gpuquota.cluster.kinds import NAMESPACE
+from gpuquota.model.meta import Json
 from gpuquota.model.names import SYSTEM_NAMESPACE
 
 log = logging.getLogger(__name__)

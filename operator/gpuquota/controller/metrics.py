@@ -7,7 +7,7 @@ from prometheus_client import Counter, Histogram
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from gpuquota.api.status import PolicyStatus
-from gpuquota.controller.state import Term
+from gpuquota.controller.state import LeaderState
 from gpuquota.model.findings import Code
 from gpuquota.model.share import DIMENSIONS, Share, gpus_of
 
@@ -35,11 +35,11 @@ def replica_metrics(ready: bool, leading: bool) -> Iterator[Metric]:
     yield from RECONCILE_SECONDS.collect()
 
 
-def leader_metrics(term: Term, statuses: Mapping[str, PolicyStatus]) -> Iterator[Metric]:
+def leader_metrics(leader: LeaderState, statuses: Mapping[str, PolicyStatus]) -> Iterator[Metric]:
     yield from _conditions(statuses)
-    yield from _budgets(term)
-    yield from _inventory(term)
-    yield from _findings(term)
+    yield from _budgets(leader)
+    yield from _inventory(leader)
+    yield from _findings(leader)
 
 
 def _conditions(statuses: Mapping[str, PolicyStatus]) -> Iterator[Metric]:
@@ -57,7 +57,7 @@ def _conditions(statuses: Mapping[str, PolicyStatus]) -> Iterator[Metric]:
     yield from (enforced, conditions)
 
 
-def _budgets(term: Term) -> Iterator[Metric]:
+def _budgets(leader: LeaderState) -> Iterator[Metric]:
     place = ("policy", "namespace")
     budget = _gauge("budget_gpus", "The most GPUs that a namespace may hold.", *place)
     used = _gauge("used_gpus", "GPUs that a namespace holds; absent if unknown.", *place, "dimension")
@@ -66,47 +66,47 @@ def _budgets(term: Term) -> Iterator[Metric]:
     )
     team_budget = _gauge("team_budget_gpus", "A team's budget.", "policy")
     team_used = _gauge("team_used_gpus", "GPUs that a team holds; absent if unknown.", "policy", "dimension")
-    for name, state in term.policies.items():
+    for name, state in leader.policies.items():
         spec = state.rendered.spec if state.rendered else None
         for row in state.ledger.rows.values():
             # An invalid policy's last good limit still stands.
             ceiling = spec.ceiling if spec else gpus_of(row.limit)
             if ceiling is not None:
                 budget.add_metric([name, row.namespace], float(ceiling))
-            _add_share(used, [name, row.namespace], None if term.unreadable else row.used)
+            _add_share(used, [name, row.namespace], None if leader.unreadable else row.used)
             _add_share(allowance, [name, row.namespace], row.limit if state.shared else None)
         if spec and spec.shared_gpus is not None:
             team_budget.add_metric([name], float(spec.shared_gpus))
-            _add_share(team_used, [name], None if term.unreadable else state.ledger.total)
+            _add_share(team_used, [name], None if leader.unreadable else state.ledger.total)
     yield from (budget, used, allowance, team_budget, team_used)
 
 
-def _inventory(term: Term) -> Iterator[Metric]:
+def _inventory(leader: LeaderState) -> Iterator[Metric]:
     share = _gauge(
         "resource_share", "The share of a GPU that a name is charged.", "resource", "kind", "dimension"
     )
     offered = _gauge("resource_offered", "How many of a name or class are on offer.", "resource", "kind")
-    for each in term.inventory.resources.values():
+    for each in leader.inventory.resources.values():
         labels = [each.name, "class" if each.is_class else "resource"]
         _add_share(share, labels, each.share)
         offered.add_metric(labels, each.offered)
     yield from (share, offered)
 
 
-def _findings(term: Term) -> Iterator[Metric]:
+def _findings(leader: LeaderState) -> Iterator[Metric]:
     by_code = _gauge("findings", "Findings in the cluster; absent until it has been audited.", "code")
     by_namespace = _gauge(
         "namespace_findings", "Findings by namespace, where there are any.", "namespace", "code", "severity"
     )
-    for code in Code if term.board.audited else ():
-        by_code.add_metric([code.value], term.board.by_code[code])
+    for code in Code if leader.board.audited else ():
+        by_code.add_metric([code.value], leader.board.by_code[code])
     tally = Tally(
         (
             each.about.name if each.about.kind == "Namespace" else each.about.namespace,
             each.code.value,
             each.severity.value,
         )
-        for each in term.board.findings()
+        for each in leader.board.findings()
     )
     for labels, count in tally.items():
         by_namespace.add_metric(labels, count)

@@ -19,8 +19,8 @@ from gpuquota.cluster import kinds
 from gpuquota.cluster.client import ApiError, Client
 from gpuquota.cluster.store import Store
 from gpuquota.cluster.watch import keep_current
-from gpuquota.controller.context import Job
 from gpuquota.controller.handlers import start_kopf
+from gpuquota.controller.jobs.context import Job
 from gpuquota.controller.leader import Leader
 from gpuquota.controller.leadership import Leadership
 from gpuquota.controller.metrics import WRITES, replica_metrics

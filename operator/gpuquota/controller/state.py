@@ -14,7 +14,7 @@ from gpuquota.controller.events import Events
 from gpuquota.fleet.inventory import FleetSettings, Inventory
 from gpuquota.model.names import quota_name
 from gpuquota.model.records import Document, Quota
-from gpuquota.policy.ledger import Ledger
+from gpuquota.policy.namespaces import NamespaceTable
 from gpuquota.policy.render import Rendered
 
 T = TypeVar("T")
@@ -29,7 +29,7 @@ class PolicyState:
     document: Document
     rendered: Rendered | None = None
     invalid: str = ""
-    ledger: Ledger = field(default_factory=Ledger)
+    ledger: NamespaceTable = field(default_factory=NamespaceTable)
     members: set[str] = field(default_factory=set)  # the namespaces that it selects
     missing: dict[str, None] = field(default_factory=dict)  # listed, and not there
     unvisited: set[str] = field(default_factory=set)  # not looked at since `rendered` changed
@@ -47,7 +47,7 @@ class PolicyState:
 
 
 @dataclass
-class Term:
+class LeaderState:
     client: Client
     store: Store
     settings: FleetSettings
@@ -59,11 +59,11 @@ class Term:
     policies: dict[str, PolicyState] = field(default_factory=dict)
     team_writes_waiting: int = 0
     # Set by the tasks that serve them.
-    touch_quota: Callable[[str, str], None] = lambda _policy, _namespace: None
-    touch_team: Callable[[str], None] = lambda _policy: None
-    touch_status: Callable[[str], None] = lambda _policy: None
+    enqueue_quota: Callable[[str, str], None] = lambda _policy, _namespace: None
+    enqueue_team: Callable[[str], None] = lambda _policy: None
+    enqueue_status: Callable[[str], None] = lambda _policy: None
     quotas_waiting: Callable[[], int] = lambda: 0
-    touch_report: Callable[[], None] = lambda: None
+    enqueue_report: Callable[[], None] = lambda: None
 
     @property
     def unreadable(self) -> str:

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from gpuquota.fleet.classes import ClassWeight
-from gpuquota.fleet.nodes import Reading, is_reconfiguring, node_offers, read_share
+from gpuquota.fleet.dra.classes import ClassWeight
+from gpuquota.fleet.nodes import NodeShare, is_reconfiguring, node_offers, read_share
 from gpuquota.fleet.vendors import DEFAULT_RESOURCE, GPU_DRIVERS
 from gpuquota.model.names import class_key, resource_key
 from gpuquota.model.records import Hardware, Node
@@ -91,8 +91,8 @@ class Inventory:
 class _Sighting:
     """Everything that offers one name right now."""
 
-    settled: dict[Reading, list[str]] = field(default_factory=lambda: defaultdict(list))
-    unsettled: dict[Reading, list[str]] = field(default_factory=lambda: defaultdict(list))
+    settled: dict[NodeShare, list[str]] = field(default_factory=lambda: defaultdict(list))
+    unsettled: dict[NodeShare, list[str]] = field(default_factory=lambda: defaultdict(list))
     offered: int = 0
 
     @property
@@ -123,7 +123,7 @@ def take_inventory(
         current[key] = Resource(weight.name, is_class=True, extended_resource=weight.extended_resource)
         sighting = by_key[key] = _Sighting(offered=sum(match.devices for match in weight.matches))
         for match in weight.matches:
-            sighting.settled[Reading(match.share, match.why, match.known)].extend(match.pools)
+            sighting.settled[NodeShare(match.share, match.why, match.known)].extend(match.pools)
             settled.update(match.pools)
 
     resources = {}

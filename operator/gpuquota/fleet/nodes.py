@@ -17,7 +17,7 @@ _FITS_IN_A_KEY = re.compile(r"[a-z.]+/[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class NodeShare:
     share: Share
     why: str
     known: bool = True
@@ -28,11 +28,11 @@ class Reading:
 class Offer:
     name: str
     count: int  # allocatable; 0 while the device plugin is down
-    reading: Reading
+    reading: NodeShare
 
 
-def _unknown(why: str) -> Reading:
-    return Reading(WHOLE, why, known=False)
+def _unknown(why: str) -> NodeShare:
+    return NodeShare(WHOLE, why, known=False)
 
 
 @lru_cache(maxsize=1024)
@@ -52,12 +52,12 @@ def is_reconfiguring(hardware: Hardware) -> bool:
     return dict(hardware.labels).get(vendors.MIG_STATE) in ("pending", "rebooting")
 
 
-def read_share(name: str, hardware: Hardware) -> Reading:
+def read_share(name: str, hardware: Hardware) -> NodeShare:
     rule = vendors.find_rule(name)
     if rule is None or rule.share is None:
         return _unknown(f"{rule.meaning if rule else 'a device'} of unknown size")
     if isinstance(rule.share, Share):
-        return Reading(rule.share, rule.meaning)
+        return NodeShare(rule.share, rule.meaning)
     if rule.share == "vgpu":
         return _read_vgpu(name)
     if hardware.hami:
@@ -75,31 +75,31 @@ def read_share(name: str, hardware: Hardware) -> Reading:
     return replace(reading, labelled=bool(product) or vendors.GKE_PARTITION in labels)
 
 
-def _read_vgpu(name: str) -> Reading:
+def _read_vgpu(name: str) -> NodeShare:
     match = re.search(r"_([A-Z0-9]+)-([1-9]\d{0,2})[A-Z]$", name)
     if not match or int(match[2]) > VGPU_CARD_GIGABYTES.get(match[1], 0):
         return _unknown("a vGPU of a card that is not in the table")
     total = VGPU_CARD_GIGABYTES[match[1]]
-    return Reading(Share.of(Fraction(int(match[2]), total)), f"vGPU with {match[2]} of {total} GB")
+    return NodeShare(Share.of(Fraction(int(match[2]), total)), f"vGPU with {match[2]} of {total} GB")
 
 
-def _read_device(base: str, product: str, labels: Mapping[str, str]) -> Reading:
+def _read_device(base: str, product: str, labels: Mapping[str, str]) -> NodeShare:
     model, _, profile = product.removesuffix("-SHARED").partition("-MIG-")
     if base != vendors.DEFAULT_RESOURCE:
         profile = base.partition("/mig-")[2]
     profile = profile or labels.get(vendors.GKE_PARTITION, "")
     if not profile:
-        return Reading(WHOLE, "whole card")
+        return NodeShare(WHOLE, "whole card")
     share = profile_share(profile, model, _count(labels.get(f"{base}.slices.ci")))
     if share is None:
         return _unknown(f"MIG profile {profile} is not in the table of cards")
     card = find_card(model)
-    return Reading(share, f"MIG {profile} on {card.model if card else 'an unidentified card'}")
+    return NodeShare(share, f"MIG {profile} on {card.model if card else 'an unidentified card'}")
 
 
 def _read_replicas(
-    name: str, device: Reading, labels: Mapping[str, str], offered: Mapping[str, int]
-) -> Reading:
+    name: str, device: NodeShare, labels: Mapping[str, str], offered: Mapping[str, int]
+) -> NodeShare:
     base = name.removesuffix(".shared")
     if name == base and offered.get(f"{base}.shared"):
         return device  # only the renamed devices are replicas
@@ -114,7 +114,7 @@ def _read_replicas(
     if replicas == 1 or strategy == "none":
         return device
     why = f"1 of {replicas} {'MPS' if strategy == 'mps' else 'time-sliced'} replicas of a {device.why}"
-    return Reading(device.share * Fraction(1, replicas), why)
+    return NodeShare(device.share * Fraction(1, replicas), why)
 
 
 def _count(text: str | None) -> int | None:

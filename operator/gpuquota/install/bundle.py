@@ -1,16 +1,14 @@
 """Everything that an install holds, in an order in which it can be applied."""
 
 from collections.abc import Sequence
-from typing import Any
 
+from gpuquota.guards.policies import guards
 from gpuquota.install.crds import crds
-from gpuquota.install.guards import guards
 from gpuquota.install.rbac import namespace, rbac
 from gpuquota.install.teams import team_roles
 from gpuquota.install.workload import IMAGE, workload
+from gpuquota.model.meta import Json
 from gpuquota.model.names import SYSTEM_NAMESPACE
-
-Json = dict[str, Any]
 
 
 def rights(home: str = SYSTEM_NAMESPACE) -> list[Json]:

@@ -9,11 +9,10 @@ import json
 from collections.abc import Sequence
 
 from gpuquota.fleet.vendors import GPU_NAMES, NOT_GPU_NAMES
-from gpuquota.install.admission import (
+from gpuquota.guards.admission import (
     ALTERNATIVES,
     CLAIM_REQUESTS,
     CONTAINERS,
-    Json,
     guard,
     named,
     on,
@@ -21,6 +20,7 @@ from gpuquota.install.admission import (
 )
 from gpuquota.install.rbac import RBAC_GROUP, granted, role, rule
 from gpuquota.model import names
+from gpuquota.model.meta import Json
 
 EXEMPT_NAMESPACES = ("kube-system", "gpu-operator", "nvidia-gpu-operator")
 FREE_CLASSES = ("compute-domain-daemon.nvidia.com", "compute-domain-default-channel.nvidia.com")

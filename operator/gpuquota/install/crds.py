@@ -1,15 +1,12 @@
 """The CustomResourceDefinitions, from the pydantic models."""
 
-from typing import Any
-
 from pydantic import BaseModel
 
 from gpuquota.api.policy import LONGEST_POLICY_NAME, PolicySpec
 from gpuquota.api.report import ReportStatus
 from gpuquota.api.status import PolicyStatus
+from gpuquota.model.meta import Json
 from gpuquota.model.names import API_VERSION, GROUP, REPORT_NAME
-
-Json = dict[str, Any]
 
 
 def structural_schema(model: type[BaseModel]) -> Json:

@@ -1,10 +1,7 @@
 """The operator's identity and rights."""
 
-from typing import Any
-
+from gpuquota.model.meta import Json
 from gpuquota.model.names import GROUP, SYSTEM_NAMESPACE
-
-Json = dict[str, Any]
 
 ACCOUNT = "gpuquota"
 RBAC_GROUP = "rbac.authorization.k8s.io"

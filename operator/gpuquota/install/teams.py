@@ -1,10 +1,7 @@
 """Roles for the people who use gpuquota. Nothing is bound to them until an administrator does so."""
 
-from typing import Any
-
 from gpuquota.install.rbac import role, rule
-
-Json = dict[str, Any]
+from gpuquota.model.meta import Json
 
 BUDGET_READER = "gpuquota-budget-reader"
 

@@ -1,12 +1,10 @@
 """The operator's Deployment, the Service for its metrics, and its disruption budget."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from gpuquota import __version__
 from gpuquota.install.rbac import ACCOUNT
-
-Json = dict[str, Any]
+from gpuquota.model.meta import Json
 
 NAME = "gpuquota"
 # A local name: the project is on no registry, so users build the image and push it to their own.

@@ -8,15 +8,15 @@ from fractions import Fraction
 from typing import Literal
 
 from gpuquota.api.policy import PolicySpec, parse_spec
+from gpuquota.budget.weights import Budget, stored_budget
 from gpuquota.model import names
 from gpuquota.model.errors import InputError
 from gpuquota.model.meta import Meta
 from gpuquota.model.records import Document, Namespace, Quota, Scope
 from gpuquota.model.share import Share
 from gpuquota.model.snapshot import Snapshot
-from gpuquota.policy.budgets import Budget, stored_budget
 from gpuquota.policy.render import Rendered
-from gpuquota.policy.team import stored_notice
+from gpuquota.teams.totals import stored_notice
 
 Action = Literal["create", "update", "delete", "conflict", "none"]
 _Facts = dict[tuple[str, str], str]  # by field and key

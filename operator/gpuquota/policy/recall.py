@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gpuquota.fleet.classes import ClassWeight, weigh_classes
+from gpuquota.budget.weights import stored_budget
+from gpuquota.fleet.dra.classes import ClassWeight, weigh_classes
 from gpuquota.fleet.inventory import FleetSettings, Inventory, Resource, Source, take_inventory
-from gpuquota.fleet.memory import remembered
+from gpuquota.fleet.remembered import remembered
 from gpuquota.fleet.vendors import is_gpu_name
 from gpuquota.model.names import CLASS_KEY_SUFFIX, REPORT_NAME, key_subject
 from gpuquota.model.records import Document
 from gpuquota.model.share import WHOLE, largest
 from gpuquota.model.snapshot import Snapshot
-from gpuquota.policy.budgets import stored_budget
 
 
 def inventory_of(snapshot: Snapshot, now: float, settings: FleetSettings | None = None) -> Inventory:

@@ -8,6 +8,7 @@ from math import ceil
 from typing import Any
 
 from gpuquota.api.policy import LONGEST_POLICY_NAME, PolicySpec, parse_spec
+from gpuquota.budget.weights import Budget, Pair, Weights
 from gpuquota.fleet.inventory import Inventory, Resource
 from gpuquota.fleet.vendors import GPU_NAMES, NOT_GPU_NAMES
 from gpuquota.model import names
@@ -15,7 +16,6 @@ from gpuquota.model.errors import InputError
 from gpuquota.model.meta import Owner
 from gpuquota.model.records import Document, Namespace, Quota, Scope
 from gpuquota.model.share import Share, largest
-from gpuquota.policy.budgets import Budget, Pair, Weights
 
 _LONGEST_ANNOTATION = 200_000  # Kubernetes allows an object 256 KiB of them
 _FINEST_UNITS = 2**6 * 3**2 * 5**2 * 7 * 11 * 13  # every usual share is a whole number of these

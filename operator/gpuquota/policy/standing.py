@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 
+from gpuquota.budget.weights import Budget, stored_budget, stored_use
 from gpuquota.model.names import RECOUNT_KEY, key_subject
 from gpuquota.model.records import Document, Quota
 from gpuquota.model.share import Share, gpus_of
 from gpuquota.model.snapshot import Snapshot
-from gpuquota.policy.budgets import Budget, stored_budget, stored_use
 from gpuquota.policy.status import stored_conditions
-from gpuquota.policy.team import stored_notice
+from gpuquota.teams.totals import stored_notice
 
 
 @dataclass(frozen=True, slots=True)

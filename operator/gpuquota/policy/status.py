@@ -13,7 +13,7 @@ from gpuquota.model.meta import format_time
 from gpuquota.model.names import quota_name
 from gpuquota.model.quantity import format_gpus
 from gpuquota.model.records import Document
-from gpuquota.policy.ledger import Ledger, Row, State
+from gpuquota.policy.namespaces import NamespaceRow, NamespaceTable, State
 from gpuquota.policy.render import Rendered
 
 Truth = Literal["True", "False", "Unknown"]
@@ -41,7 +41,7 @@ _IN_PROGRESS = (Reason.SYNCING, Reason.PROBING)
 class Facts:
     policy: Document
     rendered: Rendered | None
-    ledger: Ledger
+    ledger: NamespaceTable
     invalid: str = ""  # why there is no `rendered`
     unreadable: str = ""  # why the operator's view of the cluster is out of date
     guards: Verdict | None = None  # what stands in the way of trusting the guards
@@ -72,7 +72,7 @@ def policy_status(facts: Facts, now: float) -> PolicyStatus:
     )
 
 
-def _describe(row: Row, shared: bool) -> NamespaceStatus:
+def _describe(row: NamespaceRow, shared: bool) -> NamespaceStatus:
     return NamespaceStatus(
         name=row.namespace,
         state=row.state.value,

@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
+from gpuquota.model.meta import Json
 from gpuquota.sandbox.binaries import SandboxError
-
-Json = dict[str, Any]
 
 
 @dataclass(frozen=True)

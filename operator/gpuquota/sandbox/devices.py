@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from gpuquota.fleet.cards import profile_share
-from gpuquota.sandbox.api import Json
+from gpuquota.model.meta import Json
 from gpuquota.sandbox.objects import container, pod
 
 V1 = "resource.k8s.io/v1"

@@ -12,7 +12,7 @@ from gpuquota.usage import dcgm
 A100 = "NVIDIA A100-SXM4-80GB"
 _WHOLE_CARD_MIB = 81_000
 
-Value = float | Callable[[float], float | None] | None  # fixed, or by the time; None: not reported
+SampleValue = float | Callable[[float], float | None] | None  # fixed, or by the time; None: not reported
 Sample = tuple[str, dict[str, str], float]  # metric, labels, value
 
 
@@ -22,7 +22,7 @@ class SimulatedDevice:
 
     node: str
     card: int
-    activity: Value
+    activity: SampleValue
     pod: str = ""  # namespace/name
     profile: str = ""
     instance: int = 0
@@ -32,7 +32,7 @@ class SimulatedDevice:
     since: float = float("-inf")
     until: float = float("inf")
     labels: Mapping[str, str] = field(default_factory=dict)
-    metrics: Mapping[str, Value] = field(default_factory=dict)  # further ones, or in place of the usual
+    metrics: Mapping[str, SampleValue] = field(default_factory=dict)  # further ones, or in place of the usual
 
     @property
     def uuid(self) -> str:
@@ -48,7 +48,7 @@ class SimulatedDevice:
             namespace, _, pod = self.pod.partition("/")
             labels |= {"container": "main", "namespace": namespace, "pod": pod}
         activity = self.activity(moment) if callable(self.activity) else self.activity
-        values: dict[str, Value] = {dcgm.ENGINE.name: activity}
+        values: dict[str, SampleValue] = {dcgm.ENGINE.name: activity}
         if activity is not None and not self.profile:
             values[dcgm.UTIL.name] = round(activity * 100, 3)
         if self.memory_used is not None:

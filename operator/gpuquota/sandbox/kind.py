@@ -12,7 +12,8 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuquota.sandbox.api import Api, Json
+from gpuquota.model.meta import Json
+from gpuquota.sandbox.api import Api
 from gpuquota.sandbox.binaries import KUBERNETES, NEWEST, SandboxError, fetch, kubernetes_binaries
 from gpuquota.sandbox.cluster import Cluster
 from gpuquota.sandbox.control_plane import DRA, control_plane

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from gpuquota.model.meta import Json
 from gpuquota.model.names import API_VERSION
-from gpuquota.sandbox.api import Json
 
 A100 = "NVIDIA-A100-SXM4-80GB"
 GPU = "nvidia.com/gpu"

@@ -13,7 +13,7 @@ from typing import Any
 from urllib.error import HTTPError
 from urllib.parse import urlencode
 
-from gpuquota.sandbox.api import Json
+from gpuquota.model.meta import Json
 from gpuquota.sandbox.binaries import SandboxError, fetch
 from gpuquota.sandbox.exporter import Sample
 from gpuquota.sandbox.processes import Process, free_port

@@ -8,7 +8,7 @@ from functools import lru_cache
 from sys import intern
 
 from gpuquota.fleet.cards import CARDS, find_card
-from gpuquota.usage.telemetry import DeviceId, DraDevice, Holder, Telemetry
+from gpuquota.usage.telemetry import DeviceId, DraDevice, PodName, Telemetry
 
 Labels = Mapping[str, str]
 
@@ -83,16 +83,16 @@ def identify(telemetry: Telemetry, labels: Labels) -> DeviceId | None:
     return device
 
 
-def holder_of(labels: Labels) -> Holder | None:
+def holder_of(labels: Labels) -> PodName | None:
     for namespace, pod in HOLDER_LABELS:
         if labels.get(pod):
-            return Holder(intern(labels.get(namespace, "")), intern(labels[pod]))
+            return PodName(intern(labels.get(namespace, "")), intern(labels[pod]))
     return None
 
 
-def exporter_of(labels: Labels) -> Holder | None:
+def exporter_of(labels: Labels) -> PodName | None:
     """Where other labels name the workload, the plain ones give the exporter away, whatever it is called."""
-    if labels.get("pod") and (plain := Holder(labels.get("namespace", ""), labels["pod"])) != holder_of(
+    if labels.get("pod") and (plain := PodName(labels.get("namespace", ""), labels["pod"])) != holder_of(
         labels
     ):
         return plain

@@ -7,10 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from gpuquota.api.policy import PolicySpec, parse_spec
-from gpuquota.fleet import stock
+from gpuquota.budget.weights import stored_budget
+from gpuquota.fleet.dra import stock
+from gpuquota.fleet.dra.profiles import draws, mig_profile, read_device
 from gpuquota.fleet.inventory import Inventory, Resource
 from gpuquota.fleet.nodes import Offer, node_offers
-from gpuquota.fleet.profiles import draws, mig_profile, read_device
 from gpuquota.fleet.vendors import DEFAULT_RESOURCE, is_gpu_name
 from gpuquota.model.devices import Claim
 from gpuquota.model.errors import InputError
@@ -18,8 +19,7 @@ from gpuquota.model.findings import Code
 from gpuquota.model.meta import Meta
 from gpuquota.model.pods import Pod
 from gpuquota.model.snapshot import Snapshot
-from gpuquota.policy.budgets import stored_budget
-from gpuquota.usage.telemetry import DraDevice, Holder
+from gpuquota.usage.telemetry import DraDevice, PodName
 
 _LONGEST_OWNER_CHAIN = 5
 
@@ -48,7 +48,7 @@ class PolicyFacts:
 class Estate:
     """Empty where there is only telemetry. Small enough to hand to another process."""
 
-    pods: Mapping[Holder, PodFacts] = field(default_factory=dict)
+    pods: Mapping[PodName, PodFacts] = field(default_factory=dict)
     nodes: Mapping[str, Meta] = field(default_factory=dict)
     silenced: Mapping[str, frozenset[str]] = field(default_factory=dict)  # by namespace
     policies: Mapping[str, PolicyFacts] = field(default_factory=dict)
@@ -58,17 +58,17 @@ class Estate:
     dra_devices: Mapping[str, list[DraDevice]] = field(default_factory=dict)  # by the card's UUID
     taint_api: str = "resource.k8s.io/v1alpha3"
 
-    def meta(self, holder: Holder) -> Meta:
+    def meta(self, holder: PodName) -> Meta:
         return self.pods[holder].meta if holder in self.pods else Meta("Pod", holder.pod, holder.namespace)
 
-    def owner(self, holder: Holder) -> str:
+    def owner(self, holder: PodName) -> str:
         return self.pods[holder].owner if holder in self.pods else ""
 
-    def most(self, holder: Holder) -> float:
+    def most(self, holder: PodName) -> float:
         """A pod holds its time slice only, though by default the exporter gives it the whole card."""
         return self.pods[holder].gpus if holder in self.pods and self.pods[holder].replica else math.inf
 
-    def silences(self, holder: Holder, code: Code) -> bool:
+    def silences(self, holder: PodName, code: Code) -> bool:
         by_pod = holder in self.pods and code in self.pods[holder].silenced
         return by_pod or code in self.silenced.get(holder.namespace, ())
 
@@ -92,11 +92,11 @@ class _Survey:
                 if uuid := device.attribute("parentUUID") or device.attribute("uuid"):
                     self.by_card[str(uuid)].append(name)
                 self.profiles.update(filter(None, [mig_profile(device.shape)]))
-        self.claims: dict[Holder, list[Claim]] = defaultdict(list)
+        self.claims: dict[PodName, list[Claim]] = defaultdict(list)
         for claim in snapshot.claims:
             if any(inventory.device_class(name) for name in claim.cost) or not snapshot.classes:
                 for consumer in claim.consumers:
-                    self.claims[Holder(claim.meta.namespace, consumer.name)].append(claim)
+                    self.claims[PodName(claim.meta.namespace, consumer.name)].append(claim)
 
     def owners(self, meta: Meta) -> tuple[str, frozenset[str]]:
         top, silenced, owner = "", meta.silenced, meta.owner
@@ -108,7 +108,7 @@ class _Survey:
             silenced, owner = (silenced | above.silenced, above.owner) if above else (silenced, None)
         return top, silenced
 
-    def pod(self, pod: Pod, holder: Holder) -> PodFacts | None:
+    def pod(self, pod: Pod, holder: PodName) -> PodFacts | None:
         hardware = self.nodes.get(pod.node)
         offers: dict[str, Offer] = {each.name: each for each in node_offers(hardware)} if hardware else {}
         gpus, replica, memory = 0.0, False, None
@@ -180,7 +180,7 @@ def _limits(snapshot: Snapshot) -> tuple[dict[str, PolicyFacts], dict[str, float
 
 def estate_of(snapshot: Snapshot, inventory: Inventory) -> Estate:
     survey = _Survey(snapshot, inventory)
-    placed = {Holder(each.meta.namespace, each.meta.name): each for each in snapshot.pods if each.node}
+    placed = {PodName(each.meta.namespace, each.meta.name): each for each in snapshot.pods if each.node}
     release = snapshot.kubernetes or (1, 0)
     version = "v1" if release >= (1, 37) else "v1beta2" if release >= (1, 36) else "v1alpha3"
     return Estate(

@@ -17,7 +17,7 @@ from gpuquota.usage.estate import Estate
 from gpuquota.usage.rollup import CardUse, DeviceUse, Group, Usage
 from gpuquota.usage.settings import UsageSettings
 from gpuquota.usage.symptoms import HARDWARE_XIDS, SYMPTOMS
-from gpuquota.usage.telemetry import DraDevice, Holder, Holding
+from gpuquota.usage.telemetry import DraDevice, PodName, PodReading
 
 LEAST_COVERAGE = 0.9  # of the idle window
 OVERSIZED_BELOW = 0.5  # of the memory claimed
@@ -28,12 +28,12 @@ _MOST_RULES = 8
 
 @dataclass(frozen=True, slots=True)
 class IdlePod:
-    holder: Holder
+    holder: PodName
     devices: tuple[DeviceUse, ...]
     gpus: float
 
 
-def _is_idle(holding: Holding, below: float) -> bool:
+def _is_idle(holding: PodReading, below: float) -> bool:
     known = holding.current and holding.recent_from_start and holding.recent_measured >= LEAST_COVERAGE
     return known and holding.recent_peak is not None and holding.recent_peak < below
 
@@ -60,7 +60,7 @@ def _size(device: DeviceUse) -> str:
     return device.id.profile or "whole card"
 
 
-def _whose(holder: Holder, estate: Estate) -> str:
+def _whose(holder: PodName, estate: Estate) -> str:
     owner = estate.owner(holder)
     return f"This pod of {owner}" if owner else "This pod"
 
@@ -91,7 +91,7 @@ def _profiles_on_offer(usage: Usage, estate: Estate) -> dict[str, float]:
     return offered
 
 
-def _claimed(device: DeviceUse, holder: Holder, estate: Estate, model: str) -> float | None:
+def _claimed(device: DeviceUse, holder: PodName, estate: Estate, model: str) -> float | None:
     pod = estate.pods.get(holder)
     if pod and pod.claimed_memory:
         return pod.claimed_memory
@@ -103,7 +103,7 @@ def _claimed(device: DeviceUse, holder: Holder, estate: Estate, model: str) -> f
 
 
 def _oversized_claim(
-    holder: Holder,
+    holder: PodName,
     group: Group,
     usage: Usage,
     estate: Estate,

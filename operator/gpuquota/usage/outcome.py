@@ -32,7 +32,7 @@ class Figures:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class UsageSummary:
     policies: Mapping[str, Figures] = field(default_factory=dict)
     namespaces: Mapping[str, Figures] = field(default_factory=dict)
     findings: Sequence[Finding] = ()

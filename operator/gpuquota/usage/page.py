@@ -4,10 +4,10 @@ from itertools import groupby
 
 import jinja2
 
+from gpuquota.model.meta import Json
 from gpuquota.model.quantity import format_duration
 from gpuquota.usage import wording
 from gpuquota.usage.compare import FIGURES
-from gpuquota.usage.report import Json
 
 MOST_CARDS = 2000  # a browser draws no more with ease; JSON and CSV have them all
 

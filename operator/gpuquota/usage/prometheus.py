@@ -15,8 +15,8 @@ import aiohttp
 import msgspec
 from yarl import URL
 
+from gpuquota.cluster.proxies import proxy_for
 from gpuquota.model.errors import GpuquotaError, InputError
-from gpuquota.model.proxies import proxy_for
 from gpuquota.usage.server import Server
 
 LARGEST_ANSWER = 64 * 2**20
@@ -32,13 +32,13 @@ class QueryError(PrometheusError):
     """The server could not answer this query, and may answer others."""
 
 
-class Row(msgspec.Struct, gc=False):
+class ResultRow(msgspec.Struct, gc=False):
     metric: dict[str, str]
     value: tuple[float, str] = (0.0, "NaN")  # absent for a native histogram
 
 
 class _Data(msgspec.Struct):
-    result: list[Row] | None = None
+    result: list[ResultRow] | None = None
 
 
 class _Answer(msgspec.Struct):
@@ -70,7 +70,7 @@ class Prometheus:
         self._runner.run(self._session.close())
         self._runner.close()
 
-    def query(self, expression: str, at: float) -> list[Row]:
+    def query(self, expression: str, at: float) -> list[ResultRow]:
         self.queries += 1
         status, body = self._runner.run(self._ask(expression, at))
         try:

@@ -14,7 +14,7 @@ from gpuquota.usage.prometheus import Prometheus, QueryError
 from gpuquota.usage.promql import Grid, duration, either, selector
 from gpuquota.usage.settings import DEFAULT_WINDOW, Matcher, UsageSettings
 from gpuquota.usage.symptoms import SYMPTOMS, Symptom
-from gpuquota.usage.telemetry import Holder, Period, Reading, Telemetry
+from gpuquota.usage.telemetry import Period, PodName, Reading, Telemetry
 from gpuquota.usage.throughput import throughput_queries
 
 _WHOLE_CARD = Matcher("GPU_I_ID", "=", "")  # under MIG, GPU_UTIL is a false 0
@@ -116,7 +116,7 @@ class _Reader:
         self.telemetry = Telemetry(Period(end, self.seconds))
         self.devices = _Scope(_DEVICE, settings.filters, Grid.of(end, self.seconds, settings.step))
         self.cards = replace(self.devices, by=_CARD)
-        self.exporters: set[Holder] = set()
+        self.exporters: set[PodName] = set()
 
     def rows(self, expression: str) -> list[tuple[Labels, float]]:
         return [(row.metric, float(row.value[1])) for row in self.prometheus.query(expression, self.end)]

@@ -12,10 +12,10 @@ from gpuquota.usage.dcgm import Metric
 from gpuquota.usage.scrapes import METRICS, UNTIMED, Series
 from gpuquota.usage.settings import UsageSettings
 from gpuquota.usage.symptoms import SYMPTOMS, Symptom
-from gpuquota.usage.telemetry import DeviceId, Holder, Holding, Period, Reading, Telemetry
+from gpuquota.usage.telemetry import DeviceId, Period, PodName, PodReading, Reading, Telemetry
 from gpuquota.usage.throughput import throughput_of
 
-Weights = Mapping[float, float]  # for each scrape of a card, the part of the period that it stands for
+SampleWeights = Mapping[float, float]  # for each scrape of a card, the part of the period that it stands for
 
 
 class _Clock:
@@ -34,7 +34,7 @@ class _Clock:
             span = self.last - min(each[0] for each in timed) + self.interval
             self.period = Period(self.last - offset, settings.window or span)
 
-    def weights(self, uuid: str, seconds: float) -> Weights:
+    def weights(self, uuid: str, seconds: float) -> SampleWeights:
         """Over the last `seconds` of the period."""
         times, end = self.times.get(uuid, []), self.period.end
         if end is None or not self.period.seconds:
@@ -54,7 +54,7 @@ class _Clock:
         return max((each for each in self.times[uuid] if end - self.longest <= each <= end), default=None)
 
 
-def _samples(series: Iterable[Series], metric: Metric, weights: Weights) -> dict[float, list[float]]:
+def _samples(series: Iterable[Series], metric: Metric, weights: SampleWeights) -> dict[float, list[float]]:
     """Valid values by time. One time has several where a card is shared, or scraped twice."""
     found = defaultdict(list)
     for each in series:
@@ -65,7 +65,7 @@ def _samples(series: Iterable[Series], metric: Metric, weights: Weights) -> dict
     return found
 
 
-def _activity(series: list[Series], device: DeviceId, weights: Weights) -> dict[float, list[float]]:
+def _activity(series: list[Series], device: DeviceId, weights: SampleWeights) -> dict[float, list[float]]:
     found: dict[float, list[float]] = {}
     if not device.instance:  # under MIG, GPU_UTIL is a false 0
         # Beside each pod's own GPU_UTIL on a time-sliced card there is one for the card, which wins.
@@ -81,11 +81,11 @@ def _moments(series: Iterable[Series]) -> set[float]:
     return {moment for each in series if each.name in names for moment in each.times}
 
 
-def _time(moments: Iterable[float], weights: Weights) -> float:
+def _time(moments: Iterable[float], weights: SampleWeights) -> float:
     return min(1.0, sum(weights.get(moment, 0.0) for moment in moments))
 
 
-def _mean(samples: Mapping[float, list[float]], weights: Weights) -> float | None:
+def _mean(samples: Mapping[float, list[float]], weights: SampleWeights) -> float | None:
     total = sum(weights[moment] for moment in samples)
     return (
         sum(fmean(values) * weights[moment] for moment, values in samples.items()) / total if total else None
@@ -96,7 +96,7 @@ def _values(samples: Mapping[float, list[float]]) -> Iterator[float]:
     return (value for values in samples.values() for value in values)
 
 
-def _shows(symptom: Symptom, series: Series, weights: Weights, seconds: float) -> bool:
+def _shows(symptom: Symptom, series: Series, weights: SampleWeights, seconds: float) -> bool:
     samples = _samples([series], symptom.metric, weights)
     values = [max(samples[moment]) for moment in sorted(samples)]
     if symptom.measure == "peak":
@@ -129,7 +129,7 @@ class _Replay:
                 f"{format_duration(self.clock.longest)}; the rest is unknown. --step makes each count for longer."
             )
 
-    def holder(self, series: Series) -> Holder | None:
+    def holder(self, series: Series) -> PodName | None:
         holder = dcgm.holder_of(series.labels)
         own = (
             holder is None
@@ -154,7 +154,9 @@ class _Replay:
         for device in devices:
             self.read_device(device, weights, recent, self.clock.current(uuid))
 
-    def read_device(self, device: DeviceId, weights: Weights, recent: Weights, last: float | None) -> None:
+    def read_device(
+        self, device: DeviceId, weights: SampleWeights, recent: SampleWeights, last: float | None
+    ) -> None:
         series, reading = self.by_device[device], self.telemetry.devices[device]
         self.fill(reading, device, series, weights, last)
         reading.memory_free = min(_values(_samples(series, dcgm.MEMORY_FREE, weights)), default=None)
@@ -169,7 +171,12 @@ class _Replay:
             self.fill_recent(holding, device, own, recent)
 
     def fill(
-        self, reading: Reading, device: DeviceId, series: list[Series], weights: Weights, last: float | None
+        self,
+        reading: Reading,
+        device: DeviceId,
+        series: list[Series],
+        weights: SampleWeights,
+        last: float | None,
     ) -> None:
         moments, activity = _moments(series), _activity(series, device, weights)
         reading.seen, reading.current = _time(moments, weights), last in moments
@@ -178,7 +185,9 @@ class _Replay:
         reading.sm = _mean(_samples(series, dcgm.SM, weights), weights)
         reading.memory_peak = max(_values(_samples(series, dcgm.MEMORY_USED, weights)), default=None)
 
-    def fill_recent(self, holding: Holding, device: DeviceId, series: list[Series], recent: Weights) -> None:
+    def fill_recent(
+        self, holding: PodReading, device: DeviceId, series: list[Series], recent: SampleWeights
+    ) -> None:
         activity, idle = _activity(series, device, recent), self.settings.idle_after
         holding.recent_peak = max(_values(activity), default=None)
         holding.recent_measured = _time(activity, recent)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuquota.model.findings import Finding
-from gpuquota.model.meta import format_time
+from gpuquota.model.meta import Json, format_time
 from gpuquota.model.quantity import format_duration
 from gpuquota.usage import dcgm
 from gpuquota.usage.estate import Estate
@@ -14,9 +14,7 @@ from gpuquota.usage.findings import IdlePod, usage_findings
 from gpuquota.usage.prices import Price, price_of
 from gpuquota.usage.rollup import CardUse, DeviceUse, Group, Tally, Usage, roll_up
 from gpuquota.usage.settings import UsageSettings
-from gpuquota.usage.telemetry import DeviceId, Holder, Period, Telemetry
-
-Json = dict[str, Any]
+from gpuquota.usage.telemetry import DeviceId, Period, PodName, Telemetry
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,7 @@ def rounded(value: Any) -> Any:
     return round(value, 6) + 0.0 if isinstance(value, float) else value
 
 
-def _activity(tally: Tally, devices: Iterable[DeviceUse], holder: Holder | None = None) -> Json:
+def _activity(tally: Tally, devices: Iterable[DeviceUse], holder: PodName | None = None) -> Json:
     peaks, sizes = [], []
     for device in devices:
         peak = (device.holdings[holder] if holder else device.reading).memory_peak
@@ -82,7 +80,7 @@ def _activity(tally: Tally, devices: Iterable[DeviceUse], holder: Holder | None 
     }
 
 
-def _account(group: Group, report: Report, holder: Holder | None = None) -> Json:
+def _account(group: Group, report: Report, holder: PodName | None = None) -> Json:
     """What was allocated is used, idle or unknown."""
     tally, hours = group.tally, report.usage.period.hours
     known = tally.measured > 0 or not tally.gpus

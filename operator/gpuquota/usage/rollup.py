@@ -11,7 +11,16 @@ from functools import cache, cached_property
 from gpuquota.usage import dcgm
 from gpuquota.usage.estate import Estate, PodFacts
 from gpuquota.usage.prices import Price, price_of
-from gpuquota.usage.telemetry import Card, Device, DeviceId, Holder, Holding, Period, Reading, Telemetry
+from gpuquota.usage.telemetry import (
+    CardFacts,
+    DeviceId,
+    DeviceReading,
+    Period,
+    PodName,
+    PodReading,
+    Reading,
+    Telemetry,
+)
 
 
 @dataclass(slots=True)
@@ -78,10 +87,10 @@ class Tally:
 @dataclass(slots=True)
 class DeviceUse:
     id: DeviceId
-    reading: Device
+    reading: DeviceReading
     share: float
     tally: Tally
-    holdings: dict[Holder, Holding] = field(default_factory=dict)
+    holdings: dict[PodName, PodReading] = field(default_factory=dict)
 
     @property
     def shared(self) -> bool:
@@ -92,7 +101,7 @@ class DeviceUse:
 @dataclass(slots=True)
 class CardUse:
     uuid: str
-    card: Card
+    card: CardFacts
     tally: Tally
     devices: list[DeviceUse]
 
@@ -118,7 +127,7 @@ class Usage:
     failed: list[CardUse]  # cards that report their health and nothing else, as one that fell off the bus may
     nodes: dict[str, Group]
     fleet: Group
-    pods: dict[Holder, Group]
+    pods: dict[PodName, Group]
     namespaces: dict[str, Group]
     policies: dict[str, Group]
     allocated: Group
@@ -138,7 +147,7 @@ def _total(groups: Iterable[Group]) -> Group:
     return total
 
 
-def _card_use(uuid: str, card: Card, devices: list[DeviceUse]) -> CardUse:
+def _card_use(uuid: str, card: CardFacts, devices: list[DeviceUse]) -> CardUse:
     instances = [each for each in devices if each.id.instance]
     if instances:
         # A partitioned card can be reported as a whole too. It is one only for the rest of the period.
@@ -212,7 +221,7 @@ def roll_up(telemetry: Telemetry, estate: Estate, prices: tuple[Price, ...] = ()
     price = cache(lambda model: price_of(model, prices))
     cards = _cards(telemetry, notes)
     nodes: dict[str, Group] = defaultdict(Group)
-    pods: dict[Holder, Group] = defaultdict(Group)
+    pods: dict[PodName, Group] = defaultdict(Group)
     unattributed, held = 0.0, Counter(holder for _, holder in telemetry.holdings)
     for card in cards:
         rate = price(card.card.model)

@@ -4,7 +4,7 @@ import csv
 import io
 from collections.abc import Iterator
 
-from gpuquota.usage.report import Json
+from gpuquota.model.meta import Json
 
 COLUMNS = (
     *("level", "policy", "namespace", "pod", "owner", "node", "uuid", "model", "budget", "allowance"),

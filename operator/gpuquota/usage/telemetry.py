@@ -17,7 +17,7 @@ class DeviceId(NamedTuple):
     profile: str = ""
 
 
-class Holder(NamedTuple):
+class PodName(NamedTuple):
     namespace: str
     pod: str
 
@@ -54,7 +54,7 @@ class Reading:
 
 
 @dataclass(slots=True)
-class Device(Reading):
+class DeviceReading(Reading):
     held: float = 0.0  # by at least one pod
     memory_free: float | None = None  # the least
     dra: DraDevice | None = None
@@ -67,7 +67,7 @@ class Device(Reading):
 
 
 @dataclass(slots=True)
-class Holding(Reading):
+class PodReading(Reading):
     """One pod on one device. The `recent` fields cover the idle window instead of the period."""
 
     recent_peak: float | None = None
@@ -76,7 +76,7 @@ class Holding(Reading):
 
 
 @dataclass(slots=True)
-class Card:
+class CardFacts:
     node: str = ""
     node_rank: int = 0  # of the label that gave the node's name; lower is surer
     model: str = ""
@@ -99,9 +99,11 @@ class Throughput:
 class Telemetry:
     period: Period
     seen: float = 0.0  # any card at all
-    cards: dict[str, Card] = field(default_factory=lambda: defaultdict(Card))
-    devices: dict[DeviceId, Device] = field(default_factory=lambda: defaultdict(Device))
-    holdings: dict[tuple[DeviceId, Holder], Holding] = field(default_factory=lambda: defaultdict(Holding))
+    cards: dict[str, CardFacts] = field(default_factory=lambda: defaultdict(CardFacts))
+    devices: dict[DeviceId, DeviceReading] = field(default_factory=lambda: defaultdict(DeviceReading))
+    holdings: dict[tuple[DeviceId, PodName], PodReading] = field(
+        default_factory=lambda: defaultdict(PodReading)
+    )
     throughput: Throughput = field(default_factory=Throughput)
     partial: bool = False  # some data is known to be missing, so work may have gone unseen
     simulated: bool = False

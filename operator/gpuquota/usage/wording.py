@@ -1,8 +1,8 @@
 """Figures as people read them. What is not known says so."""
 
+from gpuquota.model.meta import Json
 from gpuquota.model.quantity import format_duration
 from gpuquota.usage.compare import Figure
-from gpuquota.usage.report import Json
 
 UNKNOWN = "unknown"
 

@@ -11,19 +11,19 @@ import time
 from collections import defaultdict
 
 from gpuquota.model.errors import GpuquotaError
-from gpuquota.usage.outcome import Figures, Outcome, Task
+from gpuquota.usage.outcome import Figures, Task, UsageSummary
 from gpuquota.usage.prometheus import Prometheus
 from gpuquota.usage.queries import query_telemetry
 from gpuquota.usage.report import assess
 from gpuquota.usage.rollup import Group
 
 
-def work(task: Task, now: float) -> Outcome:
+def work(task: Task, now: float) -> UsageSummary:
     try:
         with Prometheus(task.server) as prometheus:
             telemetry = query_telemetry(prometheus, task.settings, now)
     except GpuquotaError as error:
-        return Outcome(error=str(error))
+        return UsageSummary(error=str(error))
     report = assess(telemetry, task.estate, task.settings)
     idle: dict[str, float] = defaultdict(float)
     for pod in report.idle:
@@ -41,7 +41,7 @@ def work(task: Task, now: float) -> Outcome:
         )
 
     usage = report.usage
-    return Outcome(
+    return UsageSummary(
         {
             name: figures(group, task.estate.policies[name].namespaces)
             for name, group in usage.policies.items()

@@ -7,8 +7,8 @@ import click
 
 from gpuquota.audit.run import FLAT_AFTER
 from gpuquota.cli.options import Duration
-from gpuquota.controller.context import Context, Job
-from gpuquota.controller.findings import FindingsJob
+from gpuquota.controller.jobs.context import Context, Job
+from gpuquota.controller.jobs.findings import FindingsJob
 from gpuquota.model.quantity import format_duration
 
 OPTIONS: list[click.Option] = [

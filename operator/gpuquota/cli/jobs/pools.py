@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from gpuquota.audit.dra import CLAIM_PATIENCE
+from gpuquota.audit.checks.dra import CLAIM_PATIENCE
 from gpuquota.cli.options import Duration
-from gpuquota.controller.context import Job
-from gpuquota.controller.pools import PoolSettings, PoolsJob
+from gpuquota.controller.jobs.context import Job
+from gpuquota.controller.jobs.pools import PoolSettings, PoolsJob
 from gpuquota.model.errors import InputError
 from gpuquota.model.quantity import format_duration
 

@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from gpuquota.cli.usage_options import Span, server_of, settings_of, shared_options
-from gpuquota.controller.context import Job
-from gpuquota.controller.usage import UsageJob
+from gpuquota.controller.jobs.context import Job
+from gpuquota.controller.jobs.usage import UsageJob
 
 OPTIONS: list[click.Option] = [
     *shared_options(),

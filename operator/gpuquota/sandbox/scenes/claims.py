@@ -1,8 +1,9 @@
 """A DRA claim walks past a plain quota, then stops at the budget."""
 
+from gpuquota.model.meta import Json
 from gpuquota.model.names import class_key, quota_name, resource_key
 from gpuquota.sandbox import devices, objects
-from gpuquota.sandbox.api import Json, path_of
+from gpuquota.sandbox.api import path_of
 from gpuquota.sandbox.binaries import SandboxError
 from gpuquota.sandbox.narrator import Stage
 from gpuquota.sandbox.processes import wait_for

@@ -1,0 +1,1 @@
+"""Pure: the one owner of "does this fit?"."""

@@ -1,0 +1,1 @@
+"""Work that runs beside the reconcilers, and never holds them up."""

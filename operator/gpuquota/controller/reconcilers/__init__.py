@@ -1,0 +1,1 @@
+"""What a leader keeps up to date, a file each."""

@@ -1,0 +1,126 @@
+"""Evidence that the guards work: they are the ones that were shipped, and the budget guard refuses."""
+
+import asyncio
+import time
+
+from gpuquota.api.status import Reason
+from gpuquota.budget.refusals import BudgetRefusal, parse_refusal
+from gpuquota.budget.weights import stored_budget
+from gpuquota.cluster import kinds
+from gpuquota.cluster.client import MERGE, ApiError
+from gpuquota.controller.state import LeaderState, PolicyState
+from gpuquota.controller.tasks import WorkQueue
+from gpuquota.guards.verify import check_guards
+from gpuquota.model.names import quota_name
+from gpuquota.policy.namespaces import State
+from gpuquota.policy.status import PROBING, Verdict
+
+_INTERVAL = 20.0
+# The API server takes a second or so to load a guard that has just been applied.
+_PATIENCE = 5.0
+_GUARD_KINDS = (kinds.GUARD, kinds.GUARD_BINDING)
+
+
+class GuardProbe:
+    def __init__(self, leader: LeaderState) -> None:
+        self._leader = leader
+        self._proved: dict[str, tuple[str, int]] = {}  # policy -> revision; oldest first
+        self._failing: dict[str, tuple[float, Verdict]] = {}
+        self._queue: WorkQueue[str] = WorkQueue(self._probe)
+        self._check = check_guards(leader.store.snapshot(()).guards)
+        for kind in _GUARD_KINDS:
+            leader.listen(kind, lambda _old, _new: self._guards_changed())
+
+    async def run(self) -> None:
+        await asyncio.gather(self._queue.run(4), self._take_turns())
+
+    def obstacle(self, state: PolicyState) -> Verdict | None:
+        """Why the policy's guards cannot be trusted, if there is a reason."""
+        if problem := next(self._leader.store.problems(_GUARD_KINDS), None):
+            return Verdict("Unknown", Reason.CLUSTER_UNREADABLE, f"The guards cannot be checked: {problem}")
+        if self._check.problem:
+            return self._check.problem
+        namespaces = self._leader.store[kinds.NAMESPACE]
+        for ref, selector in self._check.selectors:
+            present = filter(None, map(namespaces.get, sorted(state.members)))
+            if name := next((each.meta.name for each in present if not selector.matches(each.labels)), ""):
+                return Verdict(
+                    "False",
+                    Reason.GUARD_MODIFIED,
+                    f"The namespaceSelector of {ref} leaves out {name}. Remove it.",
+                )
+        if state.rendered is None or state.rendered.spec.ceiling is None:
+            return None
+        since, verdict = self._failing.get(state.name, (time.monotonic(), PROBING))
+        if time.monotonic() - since >= _PATIENCE:
+            return verdict
+        if self._proved.get(state.name) == state.document.revision:
+            return None
+        if state.name not in self._failing:
+            self._queue.add(state.name)
+        return PROBING
+
+    def _guards_changed(self) -> None:
+        check = check_guards(self._leader.store.snapshot(()).guards)
+        if check != self._check:
+            self._check = check
+            self._failing.clear()
+            self._distrust()
+
+    def _distrust(self) -> None:
+        self._proved.clear()
+        for name in self._leader.policies:
+            self._leader.enqueue_status(name)
+
+    async def _take_turns(self) -> None:
+        """One guard serves every policy, so one probe an interval is enough to see it stop."""
+        while True:
+            await asyncio.sleep(_INTERVAL)
+            usable = (name for name in self._proved if self._subject(name))
+            if name := next(usable, None):
+                self._queue.add(name)
+
+    def _subject(self, policy: str) -> str | None:
+        """A namespace whose quota can be probed."""
+        state = self._leader.policies.get(policy)
+        if state is None or state.rendered is None or state.rendered.spec.ceiling is None:
+            return None
+        return next(
+            (name for name in state.ledger.by_state[State.SYNCED] if name not in state.unvisited), None
+        )
+
+    async def _probe(self, policy: str) -> None:
+        leader, namespace = self._leader, self._subject(policy)
+        quota = leader.quota(policy, namespace) if namespace else None
+        budget = stored_budget(quota) if quota else None
+        if quota is None or budget is None or budget.limit is None or self._check.problem:
+            self._failing.pop(policy, None)
+            return
+        document = leader.policies[policy].document
+        # More than the budget, and more than is in use: the guard lets use fall.
+        dimension, weights = budget.weights.lines[0]
+        key, weight = max(weights, key=lambda pair: pair[1])
+        count = (max(budget.limit[dimension], budget.weights.total(quota.used)[dimension]) * 2) // weight + 1
+        path = kinds.QUOTA.path(namespace, quota_name(policy)) + "/status"
+        try:
+            await leader.client.write(
+                "PATCH", path, {"status": {"used": {key: str(count)}}}, MERGE, dryRun="All"
+            )
+            message = "The API server accepted a test charge over the budget. Check that it runs admission policies."
+            verdict = Verdict("False", Reason.GUARD_NOT_ENFORCING, message)
+            if policy in self._proved:
+                self._distrust()
+        except ApiError as error:
+            if isinstance(parse_refusal(str(error)), BudgetRefusal):
+                self._failing.pop(policy, None)
+                self._proved.pop(policy, None)
+                self._proved[policy] = document.revision
+                leader.enqueue_status(policy)
+                return
+            verdict = Verdict(
+                "Unknown", Reason.PROBE_FAILED, f"The budget guard could not be tested: {error}"
+            )
+        since = self._failing.get(policy, (time.monotonic(),))[0]
+        self._failing[policy] = (since, verdict)
+        leader.enqueue_status(policy)
+        self._queue.add_after(policy, 0.25 if time.monotonic() - since < _PATIENCE else 3.0)

@@ -1,0 +1,127 @@
+"""Writes each policy's status when it changes, and an Event when a condition does."""
+
+import logging
+import time
+
+from gpuquota.api.status import PolicyStatus, Reason
+from gpuquota.cluster import kinds, writes
+from gpuquota.controller.reconcilers.probe import GuardProbe
+from gpuquota.controller.state import LeaderState, PolicyState
+from gpuquota.controller.tasks import WorkQueue
+from gpuquota.model.records import Document
+from gpuquota.policy.namespaces import State
+from gpuquota.policy.status import SYNC_PATIENCE, Facts, policy_status, stored_conditions
+
+log = logging.getLogger(__name__)
+
+_DEBOUNCE = 0.1
+_BUSY_DEBOUNCE = 1.0  # while many quotas wait to be written
+_FIGURES_INTERVAL = 2.0  # how often use alone may rewrite a status
+# A watch that is opened again within this long is not worth a change of status.
+_UNREADABLE_PATIENCE = 3.0
+_PASSING = (Reason.SYNCING, Reason.PROBING, Reason.NOT_CHECKED, Reason.GUARANTEE_PENDING)
+_PASSING_PATIENCE = 3.0
+_ECHOES = ("Ready", "Reconciling", "Stalled")
+
+
+class StatusWriter:
+    def __init__(self, leader: LeaderState, proof: GuardProbe) -> None:
+        self._leader, self._proof = leader, proof
+        self._queue: WorkQueue[str] = WorkQueue(self._publish)
+        self._written_at: dict[str, float] = {}
+        self._passing_since: dict[str, float] = {}
+        self._unreadable_since: float | None = None
+        self._announced: dict[str, dict[str, str]] = {}
+        self.latest: dict[str, PolicyStatus] = {}
+        leader.enqueue_status = lambda policy: self._queue.add_after(
+            policy, _BUSY_DEBOUNCE if leader.has_backlog() else _DEBOUNCE
+        )
+        leader.listen(kinds.POLICY, lambda old, new: leader.enqueue_status((new or old).meta.name))
+        leader.on_health(self._health_changed)
+
+    async def run(self) -> None:
+        await self._queue.run(4)
+
+    def _health_changed(self) -> None:
+        failing = any(self._leader.store.problems())
+        self._unreadable_since = (self._unreadable_since or time.monotonic()) if failing else None
+        for policy in self._leader.policies:
+            self._leader.enqueue_status(policy)
+
+    async def _publish(self, policy: str) -> None:
+        leader, state = self._leader, self._leader.policies.get(policy)
+        stored: Document | None = leader.store[kinds.POLICY].get(policy)
+        if state is None or stored is None:
+            for memory in (self.latest, self._written_at, self._passing_since, self._announced):
+                memory.pop(policy, None)
+            return
+        if self._unreadable_since and time.monotonic() - self._unreadable_since < _UNREADABLE_PATIENCE:
+            self._queue.add_after(policy, 0.5)
+            return
+        if stored.revision != state.document.revision and not leader.unreadable:
+            return  # the planner is about to render it
+        status = self.latest[policy] = policy_status(self._facts(state, stored), time.time())
+        if syncing := state.ledger.by_state[State.SYNCING]:
+            left = next(iter(syncing.values())) + SYNC_PATIENCE - time.time()
+            if left > 0:
+                self._queue.add_after(policy, left)
+        wanted = status.as_json()
+        if wanted == stored.status:
+            self._passing_since.pop(policy, None)
+            return
+        if self._is_a_blip(stored, status):
+            self._queue.add_after(policy, _DEBOUNCE)
+            return
+        wait = self._written_at.get(policy, -_FIGURES_INTERVAL) + _FIGURES_INTERVAL - time.monotonic()
+        if wait > 0 and wanted["conditions"] == stored.status.get("conditions"):
+            self._queue.add_after(policy, wait)
+            return
+        await writes.write_status(leader.client, leader.store[kinds.POLICY], stored, wanted)
+        self._written_at[policy] = time.monotonic()
+        self._announce(stored, status)
+
+    def _is_a_blip(self, stored: Document, status: PolicyStatus) -> bool:
+        """A new leader, key or namespace takes a moment to check. That alone should not show as a change."""
+        before, name = stored_conditions(stored.status), stored.meta.name
+        passing = stored.status.get("observedGeneration") == stored.generation and any(
+            each.reason in _PASSING and before.get(each.type, {}).get("reason") not in _PASSING
+            for each in status.conditions or ()
+        )
+        if not passing:
+            self._passing_since.pop(name, None)
+            return False
+        return time.monotonic() - self._passing_since.setdefault(name, time.monotonic()) < _PASSING_PATIENCE
+
+    def _facts(self, state: PolicyState, stored: Document) -> Facts:
+        leader = self._leader
+        return Facts(
+            stored,
+            state.rendered,
+            state.ledger,
+            invalid=state.invalid,
+            unreadable=leader.unreadable,
+            guards=self._proof.obstacle(state),
+            missing=state.missing,
+            pending=bool(state.unvisited)
+            or (state.shared and bool(state.members) and not state.team_settled),
+            unguaranteed=state.unguaranteed,
+            audited=leader.board.audited,
+            worst_finding=leader.board.worst_in(state.members),
+            usage=leader.board.usage.get(state.name),
+        )
+
+    def _announce(self, before: Document, status: PolicyStatus) -> None:
+        stored = {name: str(each.get("reason")) for name, each in stored_conditions(before.status).items()}
+        announced = self._announced.setdefault(
+            before.meta.name, {name: reason for name, reason in stored.items() if reason not in _PASSING}
+        )
+        for condition in status.conditions or ():
+            last = announced.get(condition.type)
+            if condition.type in _ECHOES or condition.reason in (*_PASSING, last):
+                continue
+            announced[condition.type] = condition.reason
+            fine = condition.status == "True" or condition.reason == Reason.NO_NAMESPACES
+            if last or not fine or condition.type == "Enforced":
+                self._leader.events.emit(before.meta, condition.reason, condition.message, warning=not fine)
+                facts = {"policy": before.meta.name, "condition": condition.type, "reason": condition.reason}
+                log.log(logging.INFO if fine else logging.WARNING, "%s", condition.message, extra=facts)

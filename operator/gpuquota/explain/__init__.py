@@ -1,0 +1,1 @@
+"""Pure: why a pod, workload or claim is refused or pending."""

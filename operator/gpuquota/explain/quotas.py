@@ -1,0 +1,254 @@
+"""Whether a namespace's quotas and guards would refuse a pod or claim now, and why."""
+
+from collections.abc import Collection, Iterator, Mapping
+from fractions import Fraction
+from math import ceil, floor
+
+from gpuquota.budget.charges import Charge, Holders, KeyAmounts, total
+from gpuquota.budget.refusals import BudgetRefusal, KeyRefusal, NameRefusal, parse_refusal
+from gpuquota.budget.weights import Budget, stored_budget, stored_use
+from gpuquota.explain.causes import Cause, CauseReason, Holder, Team, TeamNamespace
+from gpuquota.fleet.vendors import is_gpu_name
+from gpuquota.model import names
+from gpuquota.model.quantity import format_gpus
+from gpuquota.model.records import Quota
+from gpuquota.model.share import DIMENSIONS, Share
+from gpuquota.model.snapshot import Snapshot
+from gpuquota.teams.totals import Notice, stored_notice, team_totals
+
+_NO_KEY_FIX = (
+    "If it is on offer, retry in a few seconds. If not, check its spelling, or list it in the policy."
+)
+
+
+class Admission:
+    def __init__(
+        self, snapshot: Snapshot, holders: Holders, on_offer: Collection[str] | None, whole: bool
+    ) -> None:
+        """`on_offer` are keys, or None if unknown. `whole`: every namespace's quotas are in the snapshot."""
+        self._quotas, self._holders, self._on_offer, self._whole = snapshot.quotas, holders, on_offer, whole
+
+    def causes(self, charge: Charge) -> list[Cause]:
+        found: list[Cause] = []
+        for quota in self._holders.quotas(charge.meta.namespace):
+            found += _missing_keys(quota, charge)
+            if charge.is_in(quota.all_scopes):
+                found += self._over(quota, charge)
+        return found
+
+    def _used(self, quota: Quota) -> KeyAmounts:
+        return {**self._holders.use(quota.meta.namespace, quota.all_scopes, _limits(quota)), **quota.used}
+
+    def _over(self, quota: Quota, charge: Charge) -> Iterator[Cause]:
+        used, budget = self._used(quota), stored_budget(quota) if quota.policy else None
+        after, notice = total([used, charge.amounts]), stored_notice(quota)
+        ceiling = Share.of(notice.ceiling) if notice else budget.gpus if budget else None
+        over = _dimension_over(budget, used, after) if budget else None
+        if budget and over is not None:
+            yield self._over_budget(quota, charge, budget, over, notice)
+        for key, limit in _limits(quota).items():
+            if key not in charge.amounts or after[key] <= limit:
+                continue
+            # Most keys of a policy only restate its budget.
+            if over is None or (budget and ceiling and budget.weights.cost({key: limit + 1}).fits(ceiling)):
+                yield self._over_limit(quota, charge, key, used.get(key))
+
+    def _over_limit(self, quota: Quota, charge: Charge, key: str, used: Fraction | None) -> Cause:
+        limit, wanted, name = _limits(quota)[key], charge.amounts[key], names.key_subject(key)
+        owner = f"policy {quota.policy}" if quota.policy else quota.meta.ref
+        if wanted > limit:
+            message = (
+                f"It asks for {wanted} {name}, and {owner} allows {limit or 'none'}, so it can never fit."
+            )
+            fix = "Ask for less or for something else, or have the limit raised."
+            return Cause(CauseReason.OVER_LIMIT, message, fix, would_fit=self._would_fit(charge))
+        message = f"It asks for {wanted} {name}; {owner} allows {limit}, and {used} of those are in use."
+        fix = "Free some, or have the limit raised."
+        return Cause(CauseReason.OVER_LIMIT, message, fix, self._held(quota, [key]), self._would_fit(charge))
+
+    def _over_budget(
+        self, quota: Quota, charge: Charge, budget: Budget, over: int, notice: Notice | None
+    ) -> Cause:
+        weights, used = budget.weights, self._used(quota)
+        assert budget.gpus is not None
+        before, after = weights.cost(used), weights.cost(total([used, charge.amounts]))
+        ceiling = Share.of(notice.ceiling) if notice else budget.gpus
+        wanted, held, limit = (
+            format_gpus(getattr(each, DIMENSIONS[over])) for each in (after - before, before, budget.gpus)
+        )
+        by = "" if after.compute == after.memory else f" (by {DIMENSIONS[over]})"
+        asks = f"It asks for {wanted} GPU{'' if wanted == '1' else 's'}{by}"
+        team = self._team(quota, notice) if notice else None
+        if not weights.cost(charge.amounts).fits(ceiling):
+            size = format_gpus(weights.cost(charge.amounts).gpus)
+            message = (
+                f"It asks for {size} GPU{'' if size == '1' else 's'}, and policy {quota.policy} allows a namespace "
+                f"{format_gpus(ceiling.gpus)}, so it can never fit."
+            )
+            fix = "Ask for less, or for a larger budget."
+            return Cause(
+                CauseReason.EXCEEDS_BUDGET, message, fix, would_fit=self._would_fit(charge), team=team
+            )
+        if notice is None or team is None:
+            reason, fix = CauseReason.OVER_BUDGET, "Free some GPUs, or ask for a larger budget."
+            message = f"{asks}; the budget of policy {quota.policy} is {limit}, with {held} in use."
+        else:
+            reason, verdict, fix = _team_verdict(notice, team, before, after)
+            message = (
+                f"{asks}; its allowance under policy {quota.policy} is {limit}, with {held} in use. {verdict}"
+            )
+        holders = self._held(quota, weights.keys, budget)
+        return Cause(reason, message, fix, holders, self._would_fit(charge), team=team)
+
+    def _team(self, quota: Quota, notice: Notice) -> Team:
+        quotas = [each for each in self._quotas if each.policy == quota.policy and stored_notice(each)]
+        members = tuple(
+            TeamNamespace(
+                each.meta.namespace,
+                stored_use(each),
+                budget.gpus if (budget := stored_budget(each)) else None,
+            )
+            for each in sorted(quotas, key=lambda each: each.meta.namespace)
+        )
+        whole = team_totals(quotas).get(quota.policy or "") if self._whole else None
+        return Team(notice.budget, whole.used if whole else None, members)
+
+    def _held(self, quota: Quota, keys: Collection[str], budget: Budget | None = None) -> tuple[Holder, ...]:
+        found = []
+        for each in self._holders.charges(quota.meta.namespace, quota.all_scopes):
+            amounts = {key: amount for key, amount in sorted(each.amounts.items()) if key in keys}
+            if amounts:
+                named = tuple((names.key_subject(key), amount) for key, amount in amounts.items())
+                found.append(Holder(each.meta.ref, named, budget.weights.cost(amounts) if budget else None))
+        return tuple(
+            sorted(
+                found, key=lambda each: (-(each.gpus.gpus if each.gpus else each.amounts[0][1]), each.name)
+            )
+        )
+
+    def _would_fit(self, charge: Charge) -> tuple[tuple[str, int], ...] | None:
+        """For each limited GPU name, how many more every quota that counts this charge would admit."""
+        room: dict[str, int] = {}
+        for quota in self._holders.quotas(charge.meta.namespace):
+            if not charge.is_in(quota.all_scopes):
+                continue
+            used, budget = self._used(quota), stored_budget(quota) if quota.policy else None
+            for key, limit in _limits(quota).items():
+                if self._on_offer is not None and key not in self._on_offer:
+                    continue
+                if key in charge.amounts or (budget and key != names.RECOUNT_KEY) or self._on_offer:
+                    if key not in used:
+                        return None
+                    most = [floor(limit - used[key]), *(_budget_room(budget, used, key) if budget else ())]
+                    room[key] = min(room.get(key, most[0]), *most)
+        return tuple((names.key_subject(key), count) for key, count in sorted(room.items()) if count > 0)
+
+
+def _limits(quota: Quota) -> Mapping[str, Fraction]:
+    """Admission reads the status. A manifest has none yet, and is taken as applied."""
+    return quota.enforced or ({} if quota.meta.uid else quota.hard)
+
+
+def _dimension_over(budget: Budget, before: KeyAmounts, after: KeyAmounts) -> int | None:
+    """The budget guard's own rule: a line refuses a charge that raises its sum above the limit."""
+    for dimension, line in budget.weights.lines if budget.limit else ():
+        was, now = (sum(weight * ceil(each.get(key, 0)) for key, weight in line) for each in (before, after))
+        if budget.limit and now > max(was, budget.limit[dimension]):
+            return dimension
+    return None
+
+
+def _budget_room(budget: Budget, used: KeyAmounts, key: str) -> Iterator[int]:
+    for dimension, line in budget.weights.lines:
+        if budget.limit and (weight := dict(line).get(key)):
+            yield (
+                budget.limit[dimension] - sum(each * ceil(used.get(name, 0)) for name, each in line)
+            ) // weight
+
+
+def _team_verdict(notice: Notice, team: Team, before: Share, after: Share) -> tuple[CauseReason, str, str]:
+    budget = format_gpus(notice.budget)
+    if notice.ceiling < notice.budget and after.gpus > notice.ceiling:
+        verdict = f"One namespace may hold at most {format_gpus(notice.ceiling)}."
+        return (
+            CauseReason.OVER_BUDGET,
+            verdict,
+            "Free some GPUs in this namespace, or ask for a higher ceiling.",
+        )
+    fix = "Free some GPUs in any of the team's namespaces, or ask for a larger budget."
+    if ((team.used or before) + after - before).gpus > notice.budget:
+        return CauseReason.TEAM_BUDGET_SPENT, f"The team budget of {budget} is spent.", fix
+    if notice.spent:
+        idle = " What is not in use is guaranteed to other namespaces, or kept for them." if team.used else ""
+        return CauseReason.TEAM_BUDGET_SPENT, f"The team budget of {budget} is spent.{idle}", fix
+    verdict = f"The team budget of {budget} has room, so allowance may be on its way."
+    return (
+        CauseReason.AWAITING_ALLOWANCE,
+        verdict,
+        "Retry. If it lasts, check the operator with `gpuquota status`.",
+    )
+
+
+def _missing_keys(quota: Quota, charge: Charge) -> Iterator[Cause]:
+    """The name guards' rule. For pods it holds whatever the quota's scopes are."""
+    if not quota.policy or (charge.spec is None and quota.all_scopes):
+        return
+    free = quota.annotations.get(names.FREE_CLASSES_ANNOTATION)
+    for key in charge.amounts.keys() - _limits(quota).keys():
+        name = names.key_subject(key)
+        if charge.spec is None:
+            needs_one = free is not None and name not in free.split(",")
+        else:
+            needs_one = names.GOVERNS_ANNOTATION in quota.annotations and is_gpu_name(name)
+        if needs_one or key in quota.hard:
+            yield _no_key(name, quota.policy)
+
+
+def _no_key(name: str, policy: str) -> Cause:
+    return Cause(
+        CauseReason.NO_KEY,
+        f"{name} has no key in the quota of policy {policy}, so it is refused.",
+        _NO_KEY_FIX,
+    )
+
+
+def reported_cause(message: str, has_room: bool) -> Cause | None:
+    """The GPU refusal that an event tells of, if any. `has_room`: the quotas were read, and would admit it."""
+    match parse_refusal(message):
+        case BudgetRefusal() as refusal:
+            cause = _reported_budget(refusal, message)
+        case NameRefusal(policy, subject):
+            cause = _no_key(subject, policy)
+        case KeyRefusal(quota, requested, used, limited) if keys := [
+            key for key in requested if _is_device(key)
+        ]:
+            text = (
+                f"It asked for {requested[keys[0]]} {names.key_subject(keys[0])}; ResourceQuota/{quota} allowed "
+                f"{limited.get(keys[0], 'fewer')}, with {used.get(keys[0], 'some')} in use."
+            )
+            cause = Cause(CauseReason.OVER_LIMIT, text, "Free some, or have the limit raised.")
+        case _:
+            return None
+    if not has_room:
+        return cause
+    fix = "Wait: a controller retries less often each time that it is refused."
+    return Cause(CauseReason.AWAITING_RETRY, "It was refused, but the quotas would admit it now.", fix)
+
+
+def _reported_budget(refusal: BudgetRefusal, message: str) -> Cause:
+    reason, fix = CauseReason.OVER_BUDGET, "Free some GPUs, or ask for a larger budget."
+    if "may be on its way" in message:
+        reason, fix = CauseReason.AWAITING_ALLOWANCE, "Retry: the team budget had room."
+    elif "is spent" in message:
+        reason, fix = (
+            CauseReason.TEAM_BUDGET_SPENT,
+            "Free some of the team's GPUs, or ask for a larger budget.",
+        )
+    requested, used, limit = map(format_gpus, (refusal.requested, refusal.used, refusal.limit))
+    what = "allowance" if refusal.shared else "budget"
+    text = f"In GPUs, it asked for {requested}; the {what} of policy {refusal.policy} was {limit}, with {used} in use."
+    return Cause(reason, text, fix)
+
+
+def _is_device(key: str) -> bool:
+    return key.endswith(names.CLASS_KEY_SUFFIX) or (key.startswith(names.RESOURCE_KEY_PREFIX) and "/" in key)

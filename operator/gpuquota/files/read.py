@@ -1,0 +1,166 @@
+"""A snapshot from manifests and `kubectl get` output."""
+
+import unicodedata
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from functools import lru_cache
+
+from gpuquota.cluster import kinds
+from gpuquota.cluster.fields import Raw
+from gpuquota.cluster.kinds import Kind, build_snapshot, kind_of
+from gpuquota.files.json_objects import documents
+from gpuquota.files.text import STDIN, Found, Problem, find_files, read_text
+from gpuquota.files.yaml_objects import TOO_DEEP, UNRENDERED
+from gpuquota.model import names
+from gpuquota.model.errors import InputError
+from gpuquota.model.meta import Origin
+from gpuquota.model.snapshot import Record, Snapshot
+
+# Kinds that matter too much to be skipped for a slip in their kind or apiVersion.
+_API_VERSIONS = {"ResourceQuota": "v1", "GPUQuotaPolicy": names.API_VERSION}
+# Their objects hold patterns for pods, such as `nvidia.com/gpu: "<=2"`, and never make one.
+_PATTERN_GROUPS = ("kyverno.io", "gatekeeper.sh")
+
+
+@dataclass(frozen=True)
+class Contents:
+    snapshot: Snapshot
+    objects: int  # of any kind, whether or not they have to do with GPUs
+
+
+def read_files(paths: Iterable[str], namespace: str | None = None) -> Snapshot:
+    return read_contents(paths, namespace).snapshot
+
+
+def read_contents(paths: Iterable[str], namespace: str | None = None, keep_others: bool = False) -> Contents:
+    """What cannot be read goes to the snapshot's `problems`. Only a missing path raises.
+
+    With a namespace, objects in none are put in it, and objects in others are left out unless kept.
+    """
+    records: dict[Hashable, tuple[Kind, Record]] = {}
+    problems: list[str] = []
+    objects = 0
+    for found in _objects(paths):
+        if isinstance(found, Problem):
+            problems.append(str(found))
+            continue
+        objects += 1
+        raw, origin = found
+        kind = kind_of(raw["apiVersion"], raw["kind"])
+        try:
+            record = _parse(kind, raw, origin, namespace, keep_others)
+        except InputError as error:
+            problems.append(str(error))
+        except RecursionError:
+            problems.append(str(Problem(origin, TOO_DEEP)))
+        else:
+            if record is not None:
+                records[_identity(kind, record, raw, records)] = kind, record
+    return Contents(build_snapshot(records.values(), problems=tuple(problems)), objects)
+
+
+def snapshot_of(objects: Iterable[tuple[Raw, Origin | None]]) -> Snapshot:
+    """From objects already in memory. Raises InputError for a malformed one."""
+    typed = ((kind_of(raw["apiVersion"], raw["kind"]), raw, origin) for raw, origin in objects)
+    parsed = ((kind, kind.parse(raw, origin)) for kind, raw, origin in typed)
+    return build_snapshot((kind, record) for kind, record in parsed if record is not None)
+
+
+def _objects(paths: Iterable[str]) -> Iterator[tuple[Raw, Origin] | Problem]:
+    for path in find_files(paths):
+        if isinstance(path, Problem):
+            yield path
+            continue
+        name = STDIN if path == "-" else path
+        try:
+            for found in documents(read_text(path), name):
+                yield from (found,) if isinstance(found, Problem) else _unpack(found)
+        except InputError as error:
+            yield Problem(Origin(name), str(error))
+        except RecursionError:
+            yield Problem(Origin(name), TOO_DEEP)
+
+
+def _unpack(found: Found) -> Iterator[tuple[Raw, Origin] | Problem]:
+    """The Kubernetes objects in a value. Anything else, such as a chart's values, is passed over."""
+    raw, (list_version, list_kind) = found.value, found.list_type
+    if not isinstance(raw, dict):
+        return
+    # The API server leaves the type out of a typed list's items.
+    if isinstance(list_kind, str) and list_kind != "List" and not (raw.get("kind") and raw.get("apiVersion")):
+        raw = {**raw, "kind": raw.get("kind") or list_kind.removesuffix("List"), "apiVersion": list_version}
+    version, kind = raw.get("apiVersion"), raw.get("kind")
+    if not isinstance(kind, str) or not kind:
+        if version and "metadata" in raw and "spec" in raw:
+            yield Problem(found.origin, "this object has no kind; add one")
+    elif kind.endswith("List") and "items" in raw:
+        items = raw["items"] or []
+        if not isinstance(items, list):
+            yield Problem(
+                found.origin, f"the items of this {kind:.64} are not a list; start each with a dash"
+            )
+        for item in items if isinstance(items, list) else ():
+            yield from _unpack(Found(item, found.origin, (version, kind)))
+    elif meant := _slip(str(version)[:317], kind[:64]):
+        right = f"`apiVersion: {_API_VERSIONS[meant]}` and `kind: {meant}`"
+        yield Problem(found.origin, f"no cluster serves this kind and apiVersion; write {right}")
+    elif isinstance(version, str) and version:
+        yield raw, found.origin
+    elif "metadata" in raw and "spec" in raw:
+        yield Problem(found.origin, f"this {kind:.64} has no apiVersion; add one")
+
+
+@lru_cache(maxsize=1024)
+def _slip(version: str, kind: str) -> str | None:
+    """The kind that was meant, if this is nearly a quota's or a policy's type."""
+    group = version.rpartition("/")[0]
+    # Another project may have a kind of the same name.
+    if _API_VERSIONS.get(kind) == version or ("." in group and not group.startswith("gpuquota")):
+        return None
+    spellings = {name.lower(): name for name in _API_VERSIONS}
+    close = get_close_matches(unicodedata.normalize("NFKC", kind).lower(), spellings, 1, 0.9)
+    return spellings[close[0]] if close else None
+
+
+def _parse(kind: Kind, raw: Raw, origin: Origin, namespace: str | None, keep_others: bool) -> Record | None:
+    # Of the kinds that gpuquota does not know, only those that make pods are its business.
+    custom = kind.field == "workloads" and kind not in kinds.WORKLOADS
+    metadata = raw.get("metadata")
+    metadata = metadata if isinstance(metadata, dict) else {}
+    name = metadata.get("name") or metadata.get("generateName")
+    if custom and (not name or kind.group.endswith(_PATTERN_GROUPS)):
+        return None
+    home = name if kind is kinds.NAMESPACE else metadata.get("namespace") if kind.namespaced else None
+    if not custom and "{{" in f"{name}{home}":
+        raise InputError(str(Problem(origin, UNRENDERED)))
+    if namespace and home and str(home) != namespace and not keep_others:
+        return None
+    if namespace and kind.namespaced and not home:
+        raw = {**raw, "metadata": {**metadata, "namespace": namespace}}
+    try:
+        return kind.parse(raw, origin)
+    except InputError as error:
+        if "{{" not in str(error):
+            raise
+        # Workflow engines fill in such values themselves, in the cluster.
+        if custom:
+            return None
+        raise InputError(str(Problem(origin, UNRENDERED))) from None
+
+
+def _identity(kind: Kind, record: Record, raw: Raw, earlier: dict[Hashable, tuple[Kind, Record]]) -> Hashable:
+    """Equal for two sightings of one object, as in dumps that overlap, so that it is not counted twice.
+
+    Manifests that share a name and differ, as in two overlays, are both kept: each needs checking.
+    """
+    meta = record.meta
+    if kind in (kinds.NODE, kinds.NAMESPACE, kinds.DEVICE_CLASS, kinds.SLICE):
+        return kind.name, meta.name
+    identity = (kind.group, kind.name, meta.namespace, meta.name, meta.uid)
+    # A policy that was edited after `kubectl get` keeps its uid.
+    if (meta.uid and kind is not kinds.POLICY) or identity not in earlier:
+        return identity
+    twin = earlier[identity][1]
+    is_placed = raw["metadata"].get("name") and (meta.namespace or not kind.namespaced)
+    return identity if is_placed and replace(record, meta=twin.meta) == twin else len(earlier)

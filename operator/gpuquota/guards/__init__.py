@@ -1,0 +1,1 @@
+"""The budget's rules in CEL, the admission policies that hold them, and their verification."""

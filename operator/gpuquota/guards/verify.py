@@ -1,0 +1,50 @@
+"""Whether the guards in a cluster are the ones that this version ships."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from gpuquota.api.policy import LabelSelector
+from gpuquota.api.status import Reason
+from gpuquota.guards.policies import budget_guard, claim_guard, name_guard
+from gpuquota.model.records import Document
+from gpuquota.policy.status import Verdict
+
+_REINSTALL = "Run `kubectl apply -k config/guards`, or sync the install."
+# Wording and the API server's defaults change nothing about what is refused.
+_HARMLESS = ("messageExpression", "message", "auditAnnotations", "namespaceSelector")
+_DEFAULTS = {"matchPolicy": "Equivalent", "scope": "*"}
+
+
+@dataclass(frozen=True, slots=True)
+class GuardCheck:
+    problem: Verdict | None
+    # Some platforms keep admission policies out of their own namespaces by adding a selector.
+    selectors: tuple[tuple[str, LabelSelector], ...] = ()
+
+
+def check_guards(found: Iterable[Document]) -> GuardCheck:
+    by_ref = {each.meta.ref: each for each in found}
+    selectors = []
+    for wanted in (*budget_guard(), *name_guard(), *claim_guard()):
+        ref = f"{wanted['kind']}/{wanted['metadata']['name']}"
+        if ref not in by_ref:
+            return GuardCheck(Verdict("False", Reason.GUARD_MISSING, f"{ref} is missing. {_REINSTALL}"))
+        spec = by_ref[ref].spec
+        if _essence(spec) != _essence(wanted["spec"]):
+            message = f"{ref} differs from the one that this version ships. {_REINSTALL}"
+            return GuardCheck(Verdict("False", Reason.GUARD_MODIFIED, message))
+        if selector := (spec.get("matchConstraints") or spec.get("matchResources") or {}).get(
+            "namespaceSelector"
+        ):
+            selectors.append((ref, LabelSelector.model_validate(selector)))
+    return GuardCheck(None, tuple(selectors))
+
+
+def _essence(value: Any) -> Any:
+    if isinstance(value, dict):
+        kept = {key: _essence(each) for key, each in value.items() if key not in _HARMLESS}
+        return {key: each for key, each in kept.items() if each not in ({}, [], _DEFAULTS.get(key))}
+    if isinstance(value, list):
+        return [_essence(each) for each in value if each not in ("Audit", "Warn")]
+    return " ".join(value.split()) if isinstance(value, str) else value

@@ -1,0 +1,1 @@
+"""Pure: existing quotas in, policies out."""

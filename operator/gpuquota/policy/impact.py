@@ -1,0 +1,76 @@
+"""What a planned policy would mean for the pods and claims that are there now."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fractions import Fraction
+
+from gpuquota.budget.charges import Holders
+from gpuquota.budget.weights import stored_budget
+from gpuquota.fleet.vendors import is_gpu_name
+from gpuquota.model import names
+from gpuquota.model.share import NOTHING, Share
+from gpuquota.policy.plan import PolicyPlan, QuotaPlan
+from gpuquota.policy.render import Rendered
+
+
+@dataclass(frozen=True, slots=True)
+class Use:
+    """GPUs, at the policy's new weights."""
+
+    at_least: Share
+    exact: bool
+
+    def exceeds(self, budget: Fraction | None) -> bool | None:
+        """None: what is known is within the budget, and not everything is known."""
+        if budget is not None and self.at_least.gpus > budget:
+            return True
+        return False if self.exact or budget is None else None
+
+
+@dataclass(frozen=True, slots=True)
+class Excess:
+    """A name of which more is in use than the policy would allow."""
+
+    name: str
+    used: Fraction
+    limit: int
+
+
+@dataclass(frozen=True, slots=True)
+class Impact:
+    namespace: str
+    use: Use
+    over_budget: bool | None
+    allowance: Share | None  # in a team: what the operator has lent it for now
+    excesses: tuple[Excess, ...]
+
+
+def impacts(plan: PolicyPlan, holders: Holders) -> list[Impact]:
+    covered = (each for each in plan.quotas if each.action not in ("delete", "conflict"))
+    return [_impact(plan.rendered, each, holders) for each in covered]
+
+
+def team_use(members: Iterable[Impact]) -> Use:
+    uses = [each.use for each in members]
+    return Use(sum((each.at_least for each in uses), NOTHING), all(each.exact for each in uses))
+
+
+def _impact(rendered: Rendered, plan: QuotaPlan, holders: Holders) -> Impact:
+    used = holders.use(plan.namespace, rendered.selector, rendered.hard)
+    use = Use(rendered.budget.weights.cost(used), rendered.hard.keys() <= used.keys())
+    limits = dict(rendered.hard)
+    if names.GOVERNS_ANNOTATION in rendered.annotations:
+        # The name guard refuses a GPU name that has no key, which comes to a limit of 0.
+        limits |= {key: 0 for key in used.keys() - limits.keys() if is_gpu_name(names.key_subject(key))}
+    caps = {rule.name or rule.device_class: rule.max for rule in rendered.spec.resources or ()}
+    excesses = tuple(
+        Excess(names.key_subject(key), used[key], limit)
+        for key, limit in sorted(limits.items())
+        # Any other limit only restates the budget.
+        if used.get(key, 0) > limit and limit in (0, caps.get(names.key_subject(key)))
+    )
+    in_team = plan.stored is not None and names.TEAM_ANNOTATION in plan.stored.annotations
+    stored = stored_budget(plan.stored) if plan.stored and in_team else None
+    return Impact(
+        plan.namespace, use, use.exceeds(rendered.spec.ceiling), stored.gpus if stored else None, excesses
+    )

@@ -1,0 +1,117 @@
+"""The rules that keep a team's allowances within its budget. docs/teams.md has the argument.
+
+Every write is conditional on the resourceVersion of the holding that it was decided from.
+"""
+
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from gpuquota.budget.weights import Pair
+from gpuquota.teams.lending import ZERO, Member, beyond, fits, higher, lower, plus
+
+Epoch = tuple[int, str]  # ordered; the text tells two writers with the same number apart
+NO_EPOCH: Epoch = (0, "")
+
+
+def parse_epoch(text: str) -> Epoch:
+    match = re.fullmatch(r"([0-9]{1,18}) (\S+)", text)
+    return (int(match[1]), match[2]) if match else NO_EPOCH
+
+
+@dataclass(frozen=True, slots=True)
+class Holding:
+    """One namespace's quota, as last read, in the units of today's weights."""
+
+    namespace: str
+    allowance: Pair
+    use: Pair | None  # None until Kubernetes has counted every key
+    term: Epoch
+    current: bool = True  # it has today's keys and weights
+    leaving: bool = False
+
+    @property
+    def held(self) -> Pair:
+        return higher(self.allowance, self.use or ZERO)
+
+
+@dataclass(frozen=True, slots=True)
+class Move:
+    """Write this allowance, with today's weights and the steward's term."""
+
+    kind: Literal["create", "fence", "take", "give"]
+    namespace: str
+    allowance: Pair
+
+
+class AllowanceMover:
+    """One leader's stewardship of one team. It starts from nothing but what the quotas say."""
+
+    def __init__(self, identity: str) -> None:
+        self._identity = identity
+        self.term = NO_EPOCH
+        self._listed = False
+        self.needs_listing = False
+
+    def start_new_epoch(self) -> None:
+        """A write got no answer and may yet land. A new term's fence makes sure that it cannot."""
+        self.term = (self.term[0] + 1, self._identity)
+        self._listed = False
+
+    def listed(self, terms: Collection[Epoch]) -> None:
+        """The terms of all the team's quotas, from a consistent list that began after the last write."""
+        self._listed = all(term == self.term for term in terms)
+
+    def decide(
+        self,
+        budget: Pair,
+        holdings: Sequence[Holding],
+        missing: Collection[str],
+        aim: Callable[[list[Member]], Mapping[str, Pair]],
+        stuck: Collection[str] = (),
+    ) -> list[Move]:
+        """The next moves, which may be written in any order. `stuck` quotas cannot be written for now."""
+        newest = max((each.term for each in holdings), default=NO_EPOCH)
+        if self.term == NO_EPOCH or newest > self.term:
+            self.term = newest
+            self.start_new_epoch()
+        # What cannot be counted or written is taken to need all that it holds.
+        fixed = {each.namespace for each in holdings if each.use is None or each.namespace in stuck}
+        targets = aim(
+            [
+                Member(each.namespace, each.allowance, each.held, True)
+                if each.namespace in fixed or each.use is None
+                else Member(each.namespace, each.allowance, each.use, each.leaving)
+                for each in holdings
+            ]
+        )
+        moves = [Move("create", namespace, ZERO) for namespace in missing]
+        for each in holdings:
+            kept = lower(each.allowance, targets[each.namespace])
+            if each.term != self.term or not each.current:
+                moves.append(Move("fence", each.namespace, kept))
+            elif kept != each.allowance:
+                moves.append(Move("take", each.namespace, kept))
+        fenced = all(move.kind == "take" for move in moves)
+        self._listed &= fenced
+        self.needs_listing = fenced and not self._listed
+        moves = [move for move in moves if move.namespace not in stuck]
+        if moves or not self._listed or any(each.use is None for each in holdings):
+            return moves
+        return gives(budget, holdings, targets)
+
+
+def gives(budget: Pair, holdings: Sequence[Holding], targets: Mapping[str, Pair]) -> list[Move]:
+    """Raises that are safe whatever the targets are: only what no quota holds is given."""
+    held = (sum(each.held[0] for each in holdings), sum(each.held[1] for each in holdings))
+    if not fits(held, budget):
+        return []
+    free = beyond(budget, held)
+    moves = []
+    for each in holdings:
+        raised = higher(each.allowance, lower(targets[each.namespace], plus(each.held, free)))
+        if raised != each.allowance:
+            free = beyond(free, beyond(raised, each.held))
+            moves.append(Move("give", each.namespace, raised))
+    return moves
