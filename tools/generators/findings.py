@@ -7,8 +7,9 @@ HEADER = """\
 <!-- Generated from operator/gpuquota/audit/catalog.py by `make generate`. Do not edit. -->
 # Findings
 
-Every code that `gpuquota audit`, `gpuquota usage` and the operator report. Codes are stable.
-[Audit](audit.md) says how to run the checks, and how to silence one.
+Look up the code of a finding here to see its cause and its fix. For example, `gpuquota audit` reports
+[`DeadKey`](#deadkey) for `limits.nvidia.com/gpu`, a quota key that limits nothing. `gpuquota usage` and the operator use
+the same codes, and codes never change. [Audit](audit.md) says how to run the checks, and how to silence one.
 
 | Code | Area | Meaning |
 | --- | --- | --- |

@@ -134,6 +134,8 @@ def commands() -> str:
     return _page(
         "Commands",
         "operator/gpuquota/cli",
+        "This page lists every command and flag. `gpuquota COMMAND --help` prints the same text.",
+        "```sh\ngpuquota audit -n research\ngpuquota status -o json\n```",
         "`gpuquota` is also installed as `kubectl-gpuquota`, so `kubectl gpuquota` works too. "
         "Data goes to stdout and everything else to stderr; `NO_COLOR` turns colour off.",
         _help(cli),
@@ -164,9 +166,10 @@ def gpus() -> str:
     return _page(
         "GPUs and their shares",
         "operator/gpuquota/fleet",
-        "Each GPU name is charged a share of one physical card's compute and of its memory, and a budget bounds "
-        "both sums. Two fractions below are compute, then memory; one stands for both. `gpuquota inventory` shows "
-        "what the names in your cluster are worth, and a policy's `weight` overrides any of them.",
+        "Look up here how much of a budget each GPU name uses. A name is charged a share of one physical card's "
+        "compute and a share of its memory. For example, `nvidia.com/mig-3g.40gb` on an 80 GB A100 costs 3/7 of the "
+        "compute and 1/2 of the memory, written `3/7, 1/2` below. A single fraction stands for both.",
+        "`gpuquota inventory` shows the shares in your cluster, and a policy's `weight` overrides any of them.",
         "## Resource names",
         _table(
             ["Pattern", "What it is", "Share"],
