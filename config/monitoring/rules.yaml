@@ -29,15 +29,17 @@ groups:
       or
       gpuquota:device_activity:ratio{GPU_I_PROFILE=~"(.c[.])?7g[.].+"} * 0 + 7
       ) / (
-      gpuquota:device_activity:ratio{modelName=~"(?i)(.*[-_ ])?(RTX[-_ ]PRO[-_ ]5000)([-_ ].*)?"} * 0 + 2
+      gpuquota:device_activity:ratio{modelName=~"(?i)(.*[-_ ])?(RTX[-_ ]PRO[-_ ]5000[-_ ](.*[-_ ])?72GB|RTX[-_ ]PRO[-_ ]5000|RTX[-_ ]PRO[-_ ]4500)([-_ ].*)?"} * 0 + 2
       or
       gpuquota:device_activity:ratio{modelName=~"(?i)(.*[-_ ])?(A30|RTX[-_ ]PRO[-_ ]6000)([-_ ].*)?"} * 0 + 4
       or
-      gpuquota:device_activity:ratio{modelName=~"(?i)(.*[-_ ])?(A100[-_ ](.*[-_ ])?40GB|TESLA[-_ ]A100|A100[-_ ](.*[-_ ])?80GB|H100[-_ ](.*[-_ ])?(80GB|PCIE)|H100[-_ ]NVL|GH200[-_ ]480GB|GH200[-_ ]144GB?|H200|B200|GB200)([-_ ].*)?"} * 0 + 7
+      gpuquota:device_activity:ratio{modelName=~"(?i)(.*[-_ ])?(A100[-_ ](.*[-_ ])?40GB|TESLA[-_ ]A100|A100[-_ ](.*[-_ ])?80GB|A800[-_ ](.*[-_ ])?40GB|A800[-_ ](.*[-_ ])?80GB|H100[-_ ](.*[-_ ])?(80GB|PCIE)|H100[-_ ]NVL|H100[-_ ](.*[-_ ])?96GB|PG506[-_ ]96GB|H800[-_ ]NVL|H800|H20|GH200[-_ ](96|480)GB|GH200[-_ ]144GB?|H200|B200|GB200|B300|GB300)([-_ ].*)?"} * 0 + 7
+      or
+      gpuquota:device_activity:ratio{GPU_I_PROFILE=~"(1g[.]16gb|2g[.]32gb|2g[.]72gb).*"} * 0 + 2
       or
       gpuquota:device_activity:ratio{GPU_I_PROFILE=~"(1g[.]6gb|2g[.]12gb|4g[.]24gb|4g[.]96gb).*"} * 0 + 4
       or
-      gpuquota:device_activity:ratio{GPU_I_PROFILE=~"(1g[.]10gb|1g[.]12gb|1g[.]18gb|1g[.]20gb|1g[.]23gb|1g[.]35gb|1g[.]36gb|1g[.]45gb|1g[.]47gb|1g[.]5gb|2g[.]10gb|2g[.]20gb|2g[.]24gb|2g[.]35gb|2g[.]36gb|2g[.]45gb|2g[.]47gb|3g[.]20gb|3g[.]40gb|3g[.]47gb|3g[.]48gb|3g[.]71gb|3g[.]72gb|3g[.]90gb|3g[.]93gb|4g[.]20gb|4g[.]40gb|4g[.]47gb|4g[.]48gb|4g[.]71gb|4g[.]72gb|4g[.]90gb|4g[.]93gb|7g[.]141gb|7g[.]144gb|7g[.]180gb|7g[.]186gb|7g[.]40gb|7g[.]80gb|7g[.]94gb|7g[.]96gb).*"} * 0 + 7
+      gpuquota:device_activity:ratio{GPU_I_PROFILE=~"(1g[.]10gb|1g[.]12gb|1g[.]18gb|1g[.]20gb|1g[.]23gb|1g[.]34gb|1g[.]35gb|1g[.]45gb|1g[.]47gb|1g[.]5gb|1g[.]67gb|1g[.]70gb|2g[.]10gb|2g[.]20gb|2g[.]24gb|2g[.]35gb|2g[.]36gb|2g[.]45gb|2g[.]47gb|2g[.]67gb|2g[.]70gb|3g[.]135gb|3g[.]139gb|3g[.]20gb|3g[.]40gb|3g[.]47gb|3g[.]48gb|3g[.]71gb|3g[.]72gb|3g[.]90gb|3g[.]93gb|4g[.]135gb|4g[.]139gb|4g[.]20gb|4g[.]40gb|4g[.]47gb|4g[.]48gb|4g[.]71gb|4g[.]72gb|4g[.]90gb|4g[.]93gb|7g[.]141gb|7g[.]144gb|7g[.]180gb|7g[.]186gb|7g[.]269gb|7g[.]278gb|7g[.]40gb|7g[.]80gb|7g[.]94gb|7g[.]96gb).*"} * 0 + 7
       or
       gpuquota:device_activity:ratio{GPU_I_ID!=""} * 0 + 7
       ), 1)
