@@ -1,5 +1,6 @@
 """JSON documents, one after another. A list's items are decoded one at a time."""
 
+import json
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -11,7 +12,15 @@ from gpuquota.files.yaml_objects import TOO_DEEP, UNRENDERED, yaml_documents
 from gpuquota.model.meta import Origin
 
 _SOMETHING = re.compile(rb"[^\s\x1a]")
-_AT_BYTE = re.compile(r"(?:JSON is malformed: )?(.*) \(byte (\d+)\)")
+_LAST_TOKEN = re.compile(rb'("(\\.|[^"\\\n])*+\\?|[\w.+-]*+\s*+)\Z')
+# Keeps nothing: it finds where a document ends or breaks, which msgspec does not tell.
+_SCANNER = json.JSONDecoder(object_pairs_hook=len, parse_int=len)
+
+
+class _Characters(str):
+    def count(self, *_: Any) -> int:
+        """Or each JSONDecodeError would count the lines from the top."""
+        return 0
 
 
 class _Head(msgspec.Struct, rename="camel"):
@@ -25,15 +34,20 @@ _HEAD: msgspec.json.Decoder[_Head | list[msgspec.Raw]] = msgspec.json.Decoder(_H
 
 def documents(text: bytes, file: str) -> Iterator[Found | Problem]:
     """Like kubectl, this goes by what a file holds and not by its name: the rest is read as YAML."""
-    lines, position = LineCounter(text), 0
+    lines, position, characters = LineCounter(text), 0, ""
     while something := _SOMETHING.search(text, position):
         start = something.start()
         if not is_json(text, start):
             yield from yaml_documents(text, file, position)
             return
         try:
-            head, position = _first_document(text, start)
-        except (msgspec.DecodeError, RecursionError) as error:
+            try:
+                head, position = _HEAD.decode(memoryview(text)[start:]), len(text)
+            except msgspec.DecodeError:
+                characters = characters or _Characters(text, "latin-1")  # one to a byte, so offsets agree
+                position = _SCANNER.raw_decode(characters, start)[1]
+                head = _HEAD.decode(memoryview(text)[start:position])
+        except (ValueError, RecursionError) as error:
             offset, message = _describe(error, text, start)
             yield Problem(Origin(file, lines.at(offset)), message)
             # Pretty or one to a line, the next document starts in the first column.
@@ -52,37 +66,20 @@ def documents(text: bytes, file: str) -> Iterator[Found | Problem]:
         for part in parts:
             source = bytes(part)
             start = text.find(source, start)
-            yield _decode(source, Origin(file, lines.at(start)), list_type)
+            origin = Origin(file, lines.at(start))
             start += len(source)
-
-
-def _first_document(text: bytes, start: int) -> tuple[_Head | list[msgspec.Raw], int]:
-    """The document at `start`, and where it ends. Only msgspec's complaint tells where that is."""
-    view = memoryview(text)
-    try:
-        return _HEAD.decode(view[start:]), len(text)
-    except msgspec.DecodeError as error:
-        match = _AT_BYTE.fullmatch(str(error))
-        if not match or match[1] != "trailing characters":
-            raise
-        end = start + int(match[2]) - 1
-    return _HEAD.decode(view[start:end]), end
-
-
-def _decode(source: bytes, origin: Origin, list_type: tuple[object, object]) -> Found | Problem:
-    try:
-        return Found(msgspec.json.decode(source), origin, list_type)
-    except (msgspec.DecodeError, RecursionError) as error:
-        return Problem(origin, _describe(error, source, 0)[1])
+            try:
+                yield Found(msgspec.json.decode(source), origin, list_type)
+            except (ValueError, RecursionError) as error:
+                yield Problem(origin, _describe(error, source, 0)[1])
 
 
 def _describe(error: Exception, text: bytes, start: int) -> tuple[int, str]:
-    if isinstance(error, RecursionError):
-        return start, TOO_DEEP
-    if "truncated" in str(error):
+    if not isinstance(error, json.JSONDecodeError):
+        return start, TOO_DEEP if isinstance(error, RecursionError) else f"not valid JSON: {error}"
+    if _LAST_TOKEN.match(text, error.pos):
         return len(text) - 1, "the JSON stops in the middle; save it again, whole"
-    match = _AT_BYTE.fullmatch(str(error))
-    cause, offset = (match[1], start + int(match[2])) if match else (str(error), start)
-    if b"{{" in text[max(start, offset - 2) : offset + 2]:
-        return offset, UNRENDERED
-    return offset, f"not valid JSON: {cause}; fix the syntax here"
+    if b"{{" in text[max(start, error.pos - 2) : error.pos + 2]:
+        return error.pos, UNRENDERED
+    trailing = text[error.pos] in b"]}" and text[start : error.pos].rstrip().endswith(b",")
+    return error.pos, f"not valid JSON: {'trailing comma' if trailing else error.msg}; fix the syntax here"

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import json
 import os
 import re
 import sys
@@ -20,13 +21,6 @@ LARGEST_YAML = 512 << 20
 
 _CHUNK = 1 << 20
 _JSON_START = re.compile(rb'\s*(\[\s*)?(\{\s*["}]|\])')
-# Longest first: UTF-32's little-endian mark starts with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,7 +103,7 @@ def _transcode(stream: BinaryIO, size: int) -> bytes:
     """In chunks, so that a file is in memory once and an endless stream is refused."""
     chunk = stream.read(_CHUNK)
     # What is not UTF-8 can only be in comments and free text: names and quantities are ASCII.
-    decoder = codecs.getincrementaldecoder(_encoding(chunk))("replace")
+    decoder = codecs.getincrementaldecoder(json.detect_encoding(chunk))("replace")
     text = io.BytesIO()
     limit = read = 0
     while chunk:
@@ -128,15 +122,6 @@ def _transcode(stream: BinaryIO, size: int) -> bytes:
         chunk = stream.read(_CHUNK)
     whole = text.getvalue()
     return whole if b"\n" in whole else whole.replace(b"\r", b"\n")
-
-
-def _encoding(head: bytes) -> str:
-    for mark, name in _MARKS:
-        if head.startswith(mark):
-            return name
-    return {(False, True): "utf-16-le", (True, False): "utf-16-be"}.get(
-        (head[:1] == b"\0", head[1:2] == b"\0"), "utf-8"
-    )
 
 
 class LineCounter:

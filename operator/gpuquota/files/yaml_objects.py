@@ -1,13 +1,10 @@
-"""YAML documents, built from libyaml's events.
+"""YAML documents, read as kubectl reads them, each with its line."""
 
-PyYAML's own loader will not do: it holds a whole list in memory twice, gives no lines, stops at the
-first broken document, overflows the C stack on deep nesting, and reads some scalars unlike kubectl.
-"""
-
+import io
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 import yaml
@@ -23,15 +20,16 @@ EXPANSION_FACTOR = 20
 TOO_DEEP = "nested too deeply to be a Kubernetes object; leave this file out"
 UNRENDERED = "this is an unrendered template; render it first: helm template CHART | gpuquota COMMAND -f -"
 
-_Parser = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
 # In the first column this starts a document wherever it stands, so each can be parsed alone.
 _START = re.compile(rb"\n---(?=\s|\Z)")
 _DIRECTIVE = re.compile(rb"\n%(?:YAML|TAG) ")
-_TEMPLATE = re.compile(rb"^[^#\n]*?(?:\{\{|\{%)", re.MULTILINE)
 _USUAL_SLIPS = (
+    # Braces inside a quoted text, as in an alerting rule, break nothing.
+    (re.compile(rb"""\n(?:[^#\n"'{]|"[^"\n]*"|'[^'\n]*'|\{(?![{%]))*+\{[{%]"""), UNRENDERED),
     (re.compile(rb"\n```"), "this is a Markdown fence; remove the lines of backticks"),
     (re.compile(rb"\A\s*/[/*]"), "JSON and YAML have no such comments; remove it"),
     (re.compile(rb"\n\t+[^\s#]"), "this line is indented with a tab; use spaces"),
+    (re.compile(rb"(?:\[\s*){%d}" % DEEPEST), TOO_DEEP),  # libyaml may meet its own limit first
 )
 _LIST_KIND = re.compile(rb"""\nkind: +["']?(\w*List)\b""")
 _LIST_VERSION = re.compile(rb"""\napiVersion: +["']?([\w./-]+)""")
@@ -44,12 +42,11 @@ _WORDS: dict[str, object] = {
 }
 _INTEGER = re.compile(r"[-+]?(?:0[xX][0-9a-fA-F]+|0[oO][0-7]+|0[bB][01]+|(0[0-7]+)|0|[1-9][0-9]*)")
 _FLOAT = re.compile(r"[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]{1,2})?")
-_MERGE, _NO_KEY = object(), object()
+_NOT_TEXT = ("plain", ":int", ":float", ":bool", ":null")  # tags
 
 
 class _RefusedError(Exception):
-    def __init__(self, line: int, message: str, syntax: bool = False) -> None:
-        self.line, self.message, self.syntax = line, message, syntax  # the line counts from 0
+    """With the event or node at fault, and a message."""
 
 
 def yaml_documents(text: bytes, file: str, start: int = 0) -> Iterator[Found | Problem]:
@@ -58,40 +55,32 @@ def yaml_documents(text: bytes, file: str, start: int = 0) -> Iterator[Found | P
         marker = _START.search(text, start)
         end = marker.start() + 1 if marker else len(text)
         # The newline lets patterns find the first column. Directives belong to the next document.
-        source = b"\n" + memoryview(text)[start:end]
-        source = _DIRECTIVE.sub(b"\n#", source).rstrip(b"\x1a")
+        source = _DIRECTIVE.sub(b"\n#", b"\n" + memoryview(text)[start:end]).rstrip(b"\x1a")
         first_line = lines.at(start) - 1
         try:
-            yield from _Builder(source, file, first_line).documents()
-        except (yaml.YAMLError, _RefusedError) as error:
+            for value, node, list_type in _DocumentLoader(source).values():
+                yield Found(value, Origin(file, first_line + node.start_mark.line), list_type)
+        except _RefusedError as error:
+            yield Problem(Origin(file, first_line + error.args[0].start_mark.line), error.args[1])
+        except yaml.YAMLError as error:
             line, message = _describe(error, source)
             yield Problem(Origin(file, first_line + line), message)
         start = end
 
 
-def _describe(error: yaml.YAMLError | _RefusedError, source: bytes) -> tuple[int, str]:
-    if isinstance(error, _RefusedError) and not error.syntax:
-        return error.line, error.message
-    if isinstance(error, _RefusedError):
-        line, cause = error.line, error.message
-    elif isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
-        mark, cause = error.problem_mark, ", ".join(filter(None, (error.problem, error.context)))
-        # An unclosed quote or bracket is noticed far from where it can be fixed.
-        if error.context_mark and re.search("quoted|flow|simple key", error.context or ""):
+def _describe(error: yaml.YAMLError, source: bytes) -> tuple[int, str]:
+    def at(mark: Any) -> str:
+        return next(islice(io.BytesIO(source), mark.line, None), b"").decode()[mark.column :][:1]
+
+    if isinstance(error, yaml.MarkedYAMLError) and (mark := error.problem_mark):
+        # An unfinished token or bracket is noticed far from where it can be fixed.
+        in_token = isinstance(error, yaml.scanner.ScannerError) and at(mark) != "\t"
+        if error.context_mark and (in_token or at(error.context_mark) in ("[", "{")):
             mark = error.context_mark
-        line = mark.line
+        line, cause = mark.line, ", ".join(filter(None, (error.problem, error.context)))
     else:
         line, cause = source.count(b"\n", 0, getattr(error, "position", 1)), "it has a control character"
     line = min(line, source.count(b"\n", 0, len(source) - 1))
-    if "nesting depth" in cause:  # libyaml's own limit, where it has one
-        return line, TOO_DEEP
-    for match in _TEMPLATE.finditer(source) if b"{{" in source or b"{%" in source else ():
-        # Braces inside a quoted text, as in an alerting rule, break nothing.
-        if not any(match[0].count(quote) % 2 for quote in (b'"', b"'")):
-            found = source.count(b"\n", 0, match.end())
-            if found <= line:
-                return found, UNRENDERED
-            break
     for pattern, message in _USUAL_SLIPS:
         if (slip := pattern.search(source)) and (found := source.count(b"\n", 0, slip.end())) <= line:
             return found, message
@@ -101,147 +90,114 @@ def _describe(error: yaml.YAMLError | _RefusedError, source: bytes) -> tuple[int
 @lru_cache(maxsize=8192)
 def _plain(text: str) -> object:
     """An unquoted scalar as kubectl reads it: YAML 1.1, but times and base 60 stay text."""
-    if text in _WORDS:
-        return _WORDS[text]
-    if text[0] not in "+-.0123456789":
-        return text
-    digits = text.replace("_", "")
+    digits = text if text.startswith("_") else text.replace("_", "")
     if match := _INTEGER.fullmatch(digits):
         return int(digits, 8 if match[1] else 0)
-    return float(digits) if _FLOAT.fullmatch(digits) else text
+    return float(digits) if _FLOAT.fullmatch(digits) else _WORDS.get(text, text)
 
 
-@dataclass(slots=True)
-class _Open:
-    """A mapping or a sequence whose end has not come yet."""
+class _DocumentLoader(yaml.CBaseLoader, yaml.composer.Composer):
+    """Composes in Python, where nesting and aliases can be bounded and a list is taken an item at a time."""
 
-    value: Any
-    line: int
-    anchor: str | None
-    size_before: int
-    key: object = _NO_KEY
-    height: int = 1
-    item_lines: list[int] | None = None  # where this may be the items of a list
-
-
-class _Builder:
-    def __init__(self, source: bytes, file: str, first_line: int) -> None:
-        self._source, self._file, self._first_line = source, file, first_line
-        self._anchors: dict[str, tuple[object, int, int]] = {}  # value, size, height
-        self._item_lines: list[int] = []
+    def __init__(self, source: bytes) -> None:
+        super().__init__(source)
+        self.anchors = {}
+        self._extents: dict[str, tuple[int, int]] = {}  # the size and height of each finished anchor
+        self._written = self._size = self._depth = self._deepest = 0
         # kubectl prints `kind` after `items`. Looking ahead lets each item go as soon as it is whole.
         kind = _LIST_KIND.search(source)
         version = _LIST_VERSION.search(source) if kind else None
         self._list_type = (version[1].decode(), kind[1].decode()) if kind and version else None
 
-    def documents(self) -> Iterator[Found]:
-        """One loop and no recursion: it runs once for every scalar of a dump."""
-        next_event: Any = _Parser(self._source).get_event
-        stack: list[_Open] = []
-        size = written = 0
-        while (event := next_event()) is not None:
-            kind, height = type(event), 0
-            if kind is yaml.ScalarEvent:
-                text, line = event.value, event.start_mark.line
-                is_key = bool(stack) and stack[-1].key is _NO_KEY and type(stack[-1].value) is dict
-                value = self._scalar(event, is_key) if not event.style or event.tag else text
-                weight = 1 + (len(text) >> 8)
-                size += weight
-                written += weight
-                if event.anchor:
-                    self._anchors[event.anchor] = (value, weight, 0)
-            elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
-                stack.append(self._open(event, stack, size))
-                size += 1
-                written += 1
+    def values(self: Any) -> Iterator[tuple[object, Any, tuple[object, object]]]:
+        """Each document or item of a list, with its node and the list's type."""
+        while (event := self.get_event()) is not None:
+            if not isinstance(event, yaml.DocumentStartEvent):
                 continue
-            elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
-                closed = stack.pop()
-                value, line, height = closed.value, closed.line, closed.height
-                if closed.anchor:
-                    self._anchors[closed.anchor] = (value, size - closed.size_before, height)
-            elif kind is yaml.AliasEvent:
-                line = event.start_mark.line
-                value, weight, height = self._alias(event.anchor, line, len(stack))
-                size += weight
-                if size > FREE_EXPANSION + EXPANSION_FACTOR * written:
-                    raise _RefusedError(line, "its aliases expand to too many values; use fewer of them")
+            if self._list_type and self.check_event(yaml.MappingStartEvent):
+                root = yaml.MappingNode("", [], self.get_event().start_mark)
+                while not self.check_event(yaml.MappingEndEvent):
+                    key = self.compose_node(root, None)
+                    if key.value != "items" or not self.check_event(yaml.SequenceStartEvent):
+                        root.value.append((key, self.compose_node(root, key)))
+                        continue
+                    root.value.append((key, yaml.SequenceNode("", [], self.get_event().start_mark)))
+                    while not self.check_event(yaml.SequenceEndEvent):
+                        item = self.compose_node(None, None)
+                        yield self.construct_document(item), item, self._list_type
+                    self.get_event()
             else:
-                continue
+                root = self.compose_node(None, None)
+            yield from self._unlisted(root)
 
-            if not stack:
-                yield from self._whole(value, line)
-                continue
-            parent = stack[-1]
-            if height >= parent.height:
-                parent.height = height + 1
-            if type(parent.value) is dict:
-                self._put(parent, value, line, len(stack) == 1)
-            elif parent.item_lines is None:
-                parent.value.append(value)
-            elif self._list_type:
-                yield Found(value, self._origin(line), self._list_type)
-            else:
-                parent.value.append(value)
-                parent.item_lines.append(line)
-
-    def _origin(self, line: int) -> Origin:
-        return Origin(self._file, self._first_line + line)
-
-    def _scalar(self, event: Any, is_key: bool) -> object:
-        text: str = event.value
-        if "\xa0" in text and (text[0] == "\xa0" or ":\xa0" in text):
-            raise _RefusedError(
-                event.start_mark.line, "this line has a no-break space; replace it with an ordinary space"
-            )
-        if is_key:
-            return _MERGE if text == "<<" else text
-        if len(text) > 64 or (event.tag and not event.tag.endswith((":int", ":float", ":bool", ":null"))):
-            return text
-        return _plain(text)
-
-    def _open(self, event: Any, stack: list[_Open], size: int) -> _Open:
-        line = event.start_mark.line
-        if len(stack) >= DEEPEST:
-            raise _RefusedError(line, TOO_DEEP)
-        if type(event) is yaml.MappingStartEvent:
-            return _Open({}, line, event.anchor, size)
-        opened = _Open([], line, event.anchor, size)
-        if not stack or (len(stack) == 1 and stack[0].key == "items"):
-            opened.item_lines = self._item_lines = []
-        return opened
-
-    def _alias(self, anchor: str, line: int, depth: int) -> tuple[object, int, int]:
-        if anchor not in self._anchors:
-            raise _RefusedError(line, f"*{anchor:.64} has no anchor; define it above, in the same document")
-        if depth + self._anchors[anchor][2] > DEEPEST:
-            raise _RefusedError(line, TOO_DEEP)
-        return self._anchors[anchor]
-
-    def _put(self, mapping: _Open, value: object, line: int, is_top: bool) -> None:
-        key, mapping.key = mapping.key, _NO_KEY
-        if key is _NO_KEY:
-            if isinstance(value, dict | list):
-                raise _RefusedError(line, "a key must be text", syntax=True)
+    def _unlisted(self: Any, root: Any) -> Iterator[tuple[object, Any, tuple[object, object]]]:
+        value, items, list_type = self.construct_document(root), root, (None, None)
+        if isinstance(value, dict):
             # kubectl would quietly keep the second object only.
-            if is_top and value in ("kind", "apiVersion") and value in mapping.value:
-                raise _RefusedError(line, f"{value} is given twice; put a line of --- between two objects")
-            mapping.key = value if value is _MERGE else str(value)
-        elif key is _MERGE:
+            types = [key for key, _ in root.value if key.value in ("kind", "apiVersion")]
+            for index, key in enumerate(types):
+                if any(each.value == key.value for each in types[:index]):
+                    raise _RefusedError(
+                        key, f"{key.value} is given twice; put a line of --- between two objects"
+                    )
+            if str(value.get("kind") or "List").endswith("List"):
+                items = next((node for key, node in reversed(root.value) if key.value == "items"), root)
+                list_type = value.get("apiVersion"), value.get("kind")
+        if isinstance(items, yaml.SequenceNode):
+            yield from ((self.construct_document(item), item, list_type) for item in items.value)
+        elif value is not None:
+            yield value, root, (None, None)
+
+    def compose_node(self: Any, parent: Any, index: Any) -> Any:
+        event = self.peek_event()
+        if type(event) is yaml.AliasEvent:
+            if event.anchor not in self._extents:
+                raise _RefusedError(
+                    event, f"*{event.anchor:.64} has no anchor; define it above, in the same document"
+                )
+            size, height = self._extents[event.anchor]
+        else:
+            size, height = (1 + (len(event.value) >> 8), 0) if type(event) is yaml.ScalarEvent else (1, 1)
+            self._written += size
+            if not height and not event.anchor:  # most of a dump
+                self._size += size
+                return self.compose_scalar_node(None)
+            self.anchors.pop(event.anchor, None)  # a later anchor replaces an earlier one
+        size_before, depth, deepest = self._size, self._depth, self._deepest
+        self._size += size
+        self._depth = self._deepest = depth + height
+        if self._depth > DEEPEST:
+            raise _RefusedError(event, TOO_DEEP)
+        if self._size > FREE_EXPANSION + EXPANSION_FACTOR * self._written:
+            raise _RefusedError(event, "its aliases expand to too many values; use fewer of them")
+        node = super().compose_node(parent, index)
+        if event.anchor:
+            self._extents[event.anchor] = self._size - size_before, self._deepest - depth
+        self._depth, self._deepest = depth, max(deepest, self._deepest)
+        return node
+
+    def construct_scalar(self, node: Any) -> Any:
+        text: str = node.value
+        if not node.style and "\xa0" in text and (text[0] == "\xa0" or ":\xa0" in text):
+            raise _RefusedError(node, "this line has a no-break space; replace it with an ordinary space")
+        return _plain(text) if len(text) <= 64 and node.tag.endswith(_NOT_TEXT) else text
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
+        return "plain" if value is not None and implicit[0] else ""
+
+    def construct_mapping(self: Any, node: Any, deep: bool = False) -> dict[Any, Any]:
+        mapping = {}
+        for key, child in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise yaml.MarkedYAMLError(problem="a key must be text", problem_mark=key.start_mark)
+            self.construct_scalar(key)
+            value = self.construct_scalar(child) if child.id == "scalar" else self.construct_object(child)
+            if key.value != "<<" or key.style:
+                mapping[key.value] = value
+                continue
             # As in kubectl: a merge replaces keys written before it, and of several the first wins.
             for each in reversed(value if isinstance(value, list) else [value]):
                 if not isinstance(each, dict):
-                    raise _RefusedError(line, "<< merges only mappings; point it at a mapping's anchor")
-                mapping.value.update(each)
-        else:
-            mapping.value[key] = value
-
-    def _whole(self, value: object, line: int) -> Iterator[Found]:
-        items, list_type = value, (None, None)
-        if isinstance(value, dict) and str(value.get("kind") or "List").endswith("List"):
-            items, list_type = value.get("items"), (value.get("apiVersion"), value.get("kind"))
-        if isinstance(items, list) and len(items) == len(self._item_lines):
-            for item, item_line in zip(items, self._item_lines, strict=True):
-                yield Found(item, self._origin(item_line), list_type)
-        elif value is not None:
-            yield Found(value, self._origin(line))
+                    raise _RefusedError(child, "<< merges only mappings; point it at a mapping's anchor")
+                mapping.update(each)
+        return mapping
