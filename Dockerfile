@@ -2,12 +2,13 @@
 FROM python:3.11-slim-bookworm AS build
 WORKDIR /src
 COPY requirements.lock ./
+# The lock leaves out what only `gpuquota demo` needs, so `pip check` comes before gpuquota is installed.
 RUN python -m venv /opt/gpuquota \
-    && /opt/gpuquota/bin/pip install --no-cache-dir --no-deps --only-binary :all: -r requirements.lock
+    && /opt/gpuquota/bin/pip install --no-cache-dir --no-deps --only-binary :all: -r requirements.lock \
+    && /opt/gpuquota/bin/pip check
 COPY pyproject.toml README.md LICENSE ./
 COPY operator operator
 RUN /opt/gpuquota/bin/pip install --no-cache-dir --no-deps . \
-    && /opt/gpuquota/bin/pip check \
     && /opt/gpuquota/bin/pip uninstall --yes pip setuptools
 
 FROM python:3.11-slim-bookworm

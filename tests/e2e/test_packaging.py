@@ -22,7 +22,7 @@ from tests.support.installers import ROOT, by_name, kustomized
 # On kind, the image itself runs.
 pytestmark = pytest.mark.loopback
 
-LOCK = ROOT / "requirements.lock"
+LOCK = ROOT / "requirements-dev.lock"
 PREFIX = "/opt/gpuquota"
 STORY = (
     r"2 admitted, 1 refused\. 403: exceeded quota",  # a plain quota works
@@ -157,6 +157,12 @@ def test_the_dockerfiles_steps_give_an_operator_that_enforces_and_writes_no_file
     assert json.loads(image["CMD"]) == pod["containers"][0]["args"]
 
     (entry_point,) = json.loads(image["ENTRYPOINT"])
+    programs = Path(f"{tmp_path}{entry_point}").parent
+    assert not [each for name in ("rattler", "cryptography") for each in programs.parent.rglob(name)]
+    assert_both_entry_points_work(programs, tmp_path)
+    demo = subprocess.run([programs / "gpuquota", "demo"], capture_output=True, text=True, timeout=120)
+    assert (demo.returncode, "pip install" in demo.stderr) == (2, True)
+
     env = dict(each.split("=") for each in image["ENV"].split()) | {
         "HOME": tmp_path / "home",
         "TMPDIR": tmp_path,

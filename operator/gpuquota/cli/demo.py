@@ -1,8 +1,10 @@
 """`gpuquota demo`."""
 
+from importlib.util import find_spec
+
 import click
 
-from gpuquota.sandbox.binaries import KUBERNETES, NEWEST
+from gpuquota.sandbox.binaries import KUBERNETES, NEWEST, SandboxError
 
 
 @click.command()
@@ -16,6 +18,8 @@ from gpuquota.sandbox.binaries import KUBERNETES, NEWEST
 )
 def command(keep: bool, kubernetes: str) -> None:
     """Tell the whole story on a local control plane. Your own kubeconfig and cluster are never touched."""
+    if not (find_spec("rattler") and find_spec("cryptography")):
+        raise SandboxError("the image leaves out what the demo needs; run `pip install .` in a clone")
     from gpuquota.sandbox.demo import run_demo
 
     run_demo(kubernetes, keep)
