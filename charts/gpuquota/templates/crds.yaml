@@ -361,6 +361,11 @@ spec:
                 type: object
                 description: >-
                   How much work the allocated GPUs do, if the operator is given a Prometheus.
+              lastGoodSpec:
+                description: >-
+                  The latest valid spec. The quotas follow it for as long as the spec is invalid.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
             type: object
             default:
               observedGeneration: -1

@@ -1,8 +1,9 @@
 """GPUQuotaPolicy's status."""
 
 from enum import StrEnum
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, WithJsonSchema
 
 from gpuquota.api.base import ApiModel, Condition
 from gpuquota.api.usage import PolicyUsage
@@ -75,3 +76,8 @@ class PolicyStatus(ApiModel):
     """Where the policy charges more, or covers less, than one might expect."""
     usage: PolicyUsage | None = None
     """How much work the allocated GPUs do, if the operator is given a Prometheus."""
+    last_good_spec: Annotated[
+        dict[str, Any] | None,
+        WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True}),
+    ] = None
+    """The latest valid spec. The quotas follow it for as long as the spec is invalid."""

@@ -61,9 +61,10 @@ class Cache:
         self.listed, self.unchanged = True, 0
 
     def watched(self, namespace: str, name: str, record: Record | None, version: str) -> None:
-        self._position = _number(version)
+        # kopf keeps events in order only for each object.
+        self._position = max(self._position, _number(version))
         held = self.get(name, namespace)
-        if held is None or _number(held.meta.version) <= self._position:
+        if held is None or _number(held.meta.version) <= _number(version):
             self._written.pop((namespace, name), None)
             self._set(namespace, name, record)
 

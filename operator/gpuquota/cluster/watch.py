@@ -3,21 +3,22 @@
 import asyncio
 import logging
 import random
-import time
 
 from gpuquota.cluster.client import ApiError, Client
-from gpuquota.cluster.kinds import NODE
+from gpuquota.cluster.kinds import NODE, Kind
 from gpuquota.cluster.live import list_kind
 from gpuquota.cluster.store import Cache, Store
 from gpuquota.model.errors import InputError
 from gpuquota.model.meta import Json
 from gpuquota.model.names import GROUP
+from gpuquota.model.snapshot import Record
 
 log = logging.getLogger(__name__)
 
 # Short, so that a connection that hangs or a right that is gone is noticed within a minute.
 _WATCH_SECONDS = (30, 45)
-_DISCOVERY_INTERVAL = 5.0
+DISCOVERY_INTERVAL = 5.0
+CRD_MISSING = "the CRD is not installed; run `kubectl apply -k crds`"
 _LONGEST_PAUSE = 4.0
 # After this many node events in a row that changed nothing, the next are read in batches.
 _HEARTBEATS = 20
@@ -25,7 +26,7 @@ _HEARTBEAT_PACE = 0.3
 
 
 async def keep_current(client: Client, store: Store, cache: Cache) -> None:
-    kind = cache.kind
+    kind, loop = cache.kind, asyncio.get_running_loop()
     position: str | None = None
     pause = 0.1
     while True:
@@ -34,9 +35,9 @@ async def keep_current(client: Client, store: Store, cache: Cache) -> None:
                 position = await _relist(client, cache)
                 store.set_problem(cache, None)
             if position is None:
-                await asyncio.sleep(_DISCOVERY_INTERVAL)
+                await asyncio.sleep(DISCOVERY_INTERVAL)
                 continue
-            began = time.monotonic()
+            began = loop.time()
             async for event in client.watch(
                 kind.path(version=cache.served_version or ""),
                 position,
@@ -45,9 +46,9 @@ async def keep_current(client: Client, store: Store, cache: Cache) -> None:
                 pace=lambda: _HEARTBEAT_PACE if kind is NODE and cache.unchanged > _HEARTBEATS else 0.0,
                 fieldSelector=kind.field_selector,
             ):
-                position = _apply(cache, event)
+                position = apply_event(cache, event)
             pause = 0.1
-            if time.monotonic() - began < 1:
+            if loop.time() - began < 1:
                 await asyncio.sleep(0.5)  # something closes every watch at once; don't spin
         except ApiError as error:
             # 410: the server no longer has that far back. 504: it has not got that far, as after a restore.
@@ -66,7 +67,7 @@ async def _relist(client: Client, cache: Cache) -> str | None:
     kind = cache.kind
     version = await client.served_version(kind)
     if version is None and kind.group == GROUP:
-        raise ApiError(404, "the CRD is not installed; run `kubectl apply -k crds`")
+        raise ApiError(404, CRD_MISSING)
     cache.begin_list()
     listing = await list_kind(client, kind, kind.path(version=version)) if version else None
     for problem in listing.problems if listing else ():
@@ -76,7 +77,16 @@ async def _relist(client: Client, cache: Cache) -> str | None:
     return listing.version if listing else None
 
 
-def _apply(cache: Cache, event: Json) -> str:
+def parse_or_log(kind: Kind, raw: Json) -> Record | None:
+    try:
+        return kind.parse(raw)
+    except InputError as error:
+        log.warning("passed over an object: %s", error)
+        return None
+
+
+def apply_event(cache: Cache, event: Json) -> str:
+    """Returns where to watch from next."""
     metadata = event["object"]["metadata"]
     version: str = metadata["resourceVersion"]
     if event["type"] != "BOOKMARK":

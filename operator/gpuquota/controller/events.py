@@ -3,9 +3,9 @@
 import asyncio
 import hashlib
 import logging
-import time
 
 from gpuquota.cluster.client import ApiError, Client
+from gpuquota.controller.clock import SYSTEM_CLOCK, Clock
 from gpuquota.model.meta import Json, Meta, format_time
 from gpuquota.model.names import API_VERSION
 
@@ -16,13 +16,13 @@ _SECONDS_BETWEEN = 0.05
 
 
 class Events:
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, client: Client, clock: Clock = SYSTEM_CLOCK) -> None:
+        self._client, self._clock = client, clock
         self._waiting: asyncio.Queue[Json] = asyncio.Queue(_MOST_WAITING)
 
     def emit(self, about: Meta, reason: str, message: str, warning: bool, once: str = "") -> None:
         """Events with the same `once` share a name, so a new leader does not repeat them."""
-        now = time.time()
+        now = self._clock.now()
         digest = hashlib.sha256(f"{about.uid} {reason} {once or now}".encode()).hexdigest()[:16]
         involved = {
             "apiVersion": API_VERSION if about.kind == "GPUQuotaPolicy" else "v1",

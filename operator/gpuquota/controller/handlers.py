@@ -1,78 +1,90 @@
-"""kopf's handlers: a login, and a watch of policies that wakes the loop even if the cache's own has hung.
-
-kopf has a thread and an event loop to itself, because it exits when the API server is down or answers
-401 and then cancels every task on its loop. It is started again; the caches and the lease carry on.
-"""
+"""kopf's handlers: start-up, clean-up, login, and the events of gpuquota's own kinds."""
 
 import asyncio
-import contextlib
+import itertools
 import logging
-import threading
-from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
+import signal
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import Any
 
 import kopf
 
-from gpuquota.cluster.credentials import Credentials
-from gpuquota.cluster.kinds import POLICY
+from gpuquota.cluster.own_kinds import OwnKinds
+from gpuquota.cluster.store import Cache
+from gpuquota.cluster.watch import apply_event
+from gpuquota.controller.tasks import cancel, supervised
 
 log = logging.getLogger(__name__)
 
-_RESTART_PAUSE = 5.0
+_RETRY_PAUSE = 2.0
+
+Services = Mapping[str, Callable[[], Awaitable[None]]]  # what runs from start-up to clean-up, by name
 
 
-def _registry(
-    credentials: Callable[[], Credentials], on_policy: Callable[[dict[str, Any]], None]
-) -> kopf.OperatorRegistry:
-    registry = kopf.OperatorRegistry()
-
-    @kopf.on.login(registry=registry)
-    async def log_in(**_: Any) -> kopf.ConnectionInfo:
-        login = credentials()
-        scheme, _space, token = (login.authorization or "").partition(" ")
-        return kopf.ConnectionInfo(
-            server=login.server,
-            ca_path=login.ca_file,
-            insecure=not login.verify,
-            scheme=scheme or None,
-            token=token or None,
-            certificate_path=login.cert_file,
-            private_key_path=login.key_file,
-            proxy_url=login.proxy,
-            expiration=datetime.now(UTC) + timedelta(minutes=10),
-        )
-
-    # An event handler keeps no state in the object: no finalizer, annotation or status.
-    @kopf.on.event(POLICY.group, POLICY.versions[0], POLICY.plural, registry=registry)
-    async def policy_changed(event: kopf.RawEvent, **_: Any) -> None:
-        if event["type"] != "DELETED":
-            on_policy(dict(event["object"]))
-
-    return registry
+async def run_kopf(own_kinds: OwnKinds, services: Services) -> None:
+    """Until SIGTERM or SIGINT."""
+    while True:
+        run = _KopfRun(own_kinds, services)
+        try:
+            await run.until_stopped()
+        except Exception as error:  # kopf gives up on an error in the middle of a watch
+            log.error("kopf stopped: %r; starting again", error)
+            await asyncio.sleep(_RETRY_PAUSE)
+        else:
+            run.signalled |= not run.found_new_crd
+        if run.signalled:
+            return
 
 
-def start_kopf(
-    credentials: Callable[[], Credentials], on_policy: Callable[[dict[str, Any]], None], stop: threading.Event
-) -> None:
-    """`on_policy` is called from kopf's thread."""
+class _KopfRun:
+    def __init__(self, own_kinds: OwnKinds, services: Services) -> None:
+        self._own_kinds = own_kinds
+        self._services = {**services, "discovery": self._stop_for_a_new_crd}
+        self._tasks: list[asyncio.Task[None]] = []
+        self._stop = asyncio.Event()
+        self.found_new_crd = self.signalled = False
 
-    async def serve() -> None:
-        asyncio.get_running_loop().set_exception_handler(lambda _loop, context: log.debug(context["message"]))
-        settings = kopf.OperatorSettings()
+    async def until_stopped(self) -> None:
+        registry = kopf.OperatorRegistry()
+        kopf.on.startup(registry=registry, id="start-up")(self._start_up)
+        kopf.on.cleanup(registry=registry, id="clean-up")(self._clean_up)
+        kopf.on.login(registry=registry, id="login", backoff=_RETRY_PAUSE)(self._log_in)
+        for cache in self._own_kinds.caches:
+            # An event handler keeps no state in the object: no finalizer, annotation or status.
+            resource = (cache.kind.group, cache.kind.versions[0], cache.kind.plural)
+            kopf.on.event(*resource, registry=registry, id=cache.kind.plural)(partial(_changed, cache))
+        await kopf.operator(registry=registry, clusterwide=True, standalone=True, stop_flag=self._stop)
+
+    async def _start_up(self, settings: kopf.OperatorSettings, **_: Any) -> None:
         settings.posting.enabled = False
-        settings.scanning.disabled = True
-        settings.watching.server_timeout = 120
-        settings.watching.client_timeout = 150
-        await kopf.operator(
-            registry=_registry(credentials, on_policy), settings=settings, clusterwide=True, standalone=True
-        )
+        settings.scanning.disabled = True  # it would need the right to watch every CRD
+        settings.process.ultimate_exiting_timeout = None  # it would kill a process that has started again
+        settings.networking.error_backoffs = itertools.repeat(_RETRY_PAUSE)
+        settings.networking.request_timeout = 15
+        settings.watching.chunk_size = None
+        settings.watching.server_timeout, settings.watching.client_timeout = 40, 55
+        self._tasks = [asyncio.create_task(supervised(name, run)) for name, run in self._services.items()]
 
-    def run() -> None:
-        while not stop.is_set():
-            # The caches report the same outage, with advice.
-            with contextlib.suppress(Exception, asyncio.CancelledError):
-                asyncio.run(serve())
-            stop.wait(_RESTART_PAUSE)
+    async def _clean_up(self, **_: Any) -> None:
+        # kopf has stopped listening, and a signal must still prevent another run.
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, setattr, self, "signalled", True)
+        self._stop.set()  # or kopf waits 5 s for the task that watches the flag
+        await cancel(*self._tasks)
 
-    threading.Thread(target=run, name="kopf", daemon=True).start()
+    async def _log_in(self, **_: Any) -> kopf.AiohttpSession:
+        server, session = self._own_kinds.open_session()
+        return kopf.AiohttpSession(server=server, aiohttp_session=session)
+
+    async def _stop_for_a_new_crd(self) -> None:
+        """kopf looks for CRDs only when it starts."""
+        kind = await self._own_kinds.newly_served()
+        log.info("the CRD of %s has been installed; starting again", kind.name)
+        self.found_new_crd = True
+        self._stop.set()
+
+
+async def _changed(cache: Cache, event: kopf.RawEvent, **_: Any) -> None:
+    if event["type"] is not None:  # None: from a list, which OwnKinds has taken whole
+        apply_event(cache, dict(event))

@@ -5,13 +5,14 @@ import logging
 import math
 import secrets
 import socket
-import time
 from collections.abc import Callable, Coroutine
 from datetime import UTC, datetime
 from typing import Any
 
 from gpuquota.cluster.client import ApiError, Client
 from gpuquota.cluster.kinds import NAMESPACE
+from gpuquota.controller.clock import SYSTEM_CLOCK, Clock
+from gpuquota.controller.tasks import cancel
 from gpuquota.model.meta import Json
 from gpuquota.model.names import SYSTEM_NAMESPACE
 
@@ -21,10 +22,12 @@ LEASE_NAME = "gpuquota"
 
 
 class Leadership:
-    def __init__(self, client: Client, namespace: str | None, duration: float) -> None:
+    def __init__(
+        self, client: Client, namespace: str | None, duration: float, clock: Clock = SYSTEM_CLOCK
+    ) -> None:
         self.identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self.problem: str | None = "the lease has not been read yet"
-        self._client = client
+        self._client, self._clock = client, clock
         self._namespace = namespace
         self._duration = duration
         self._deadline = -math.inf
@@ -32,35 +35,35 @@ class Leadership:
 
     @property
     def leading(self) -> bool:
-        return time.monotonic() < self._deadline
+        return self._clock.monotonic() < self._deadline
 
     def require(self) -> None:
         if not self.leading:
             raise ApiError(423, "this replica is no longer the leader")
 
     async def run(self, lead: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        """Runs `lead` for as long as each term lasts."""
-        term: asyncio.Task[None] | None = None
+        """Runs `lead` whenever this replica holds the lease."""
+        work: asyncio.Task[None] | None = None
         try:
             while True:
-                # A term that has lapsed is over, even if the lease turns out to be ours still.
+                # Leadership that has lapsed is over, even if the lease turns out to be ours still.
                 lapsed = await self._try_to_hold()
-                if term and (lapsed or not self.leading):
+                if work and (lapsed or not self.leading):
                     log.warning("no longer the leader")
-                    await _end(term)
-                    term = None
-                if self.leading and term is None:
+                    await cancel(work)
+                    work = None
+                if self.leading and work is None:
                     log.info("leading", extra={"identity": self.identity})
-                    term = asyncio.create_task(lead())
+                    work = asyncio.create_task(lead())
                 await asyncio.sleep(self._duration / (7 if self.leading else 15))
         finally:
-            if term:
-                await _end(term)
+            if work:
+                await cancel(work)
                 await self._release()
 
     async def _try_to_hold(self) -> bool:
         """True if this replica was not leading when the answer came."""
-        began = time.monotonic()
+        began = self._clock.monotonic()
         try:
             async with asyncio.timeout(self._duration / 4):
                 held = await self._hold()
@@ -87,7 +90,7 @@ class Leadership:
     async def _hold(self) -> bool:
         path = await self._path()
         lease = await self._client.find(f"{path}/{LEASE_NAME}")
-        stamp = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        stamp = datetime.fromtimestamp(self._clock.now(), UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         mine = {
             "holderIdentity": self.identity,
             "leaseDurationSeconds": math.ceil(self._duration),
@@ -110,9 +113,9 @@ class Leadership:
         """By how long it has stood still on this clock; the holder's clock may differ."""
         spec, version = lease.get("spec", {}), lease["metadata"]["resourceVersion"]
         if version != self._seen[0]:
-            self._seen = (version, time.monotonic())
+            self._seen = (version, self._clock.monotonic())
         duration: float = spec.get("leaseDurationSeconds") or self._duration
-        return not spec.get("holderIdentity") or time.monotonic() - self._seen[1] > duration
+        return not spec.get("holderIdentity") or self._clock.monotonic() - self._seen[1] > duration
 
     async def _release(self) -> None:
         """So that a standby need not wait for the lease to run out."""
@@ -127,8 +130,3 @@ class Leadership:
                     )
         except (ApiError, TimeoutError):
             log.warning("could not release the lease; a standby takes over when it runs out")
-
-
-async def _end(task: asyncio.Task[None]) -> None:
-    task.cancel()
-    await asyncio.gather(task, return_exceptions=True)

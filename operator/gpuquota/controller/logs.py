@@ -21,5 +21,4 @@ def configure_logging(level: str) -> None:
     logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
     logging.captureWarnings(True)
     if level != "debug":
-        # It answers every outage with stack traces; the caches say the same in a line.
-        logging.getLogger("kopf").setLevel(logging.CRITICAL + 1)
+        logging.getLogger("kopf.objects").setLevel(logging.WARNING)  # it notes every event that it handles

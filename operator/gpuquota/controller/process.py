@@ -3,12 +3,9 @@
 import asyncio
 import contextlib
 import logging
-import signal
-import threading
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, ProcessCollector, generate_latest
@@ -17,9 +14,10 @@ from prometheus_client.core import Metric
 from gpuquota import __version__
 from gpuquota.cluster import kinds
 from gpuquota.cluster.client import ApiError, Client
+from gpuquota.cluster.own_kinds import OwnKinds
 from gpuquota.cluster.store import Store
 from gpuquota.cluster.watch import keep_current
-from gpuquota.controller.handlers import start_kopf
+from gpuquota.controller.handlers import run_kopf
 from gpuquota.controller.jobs.context import Job
 from gpuquota.controller.leader import Leader
 from gpuquota.controller.leadership import Leadership
@@ -31,8 +29,10 @@ from gpuquota.model.errors import GpuquotaError
 
 log = logging.getLogger(__name__)
 
+# kopf watches those in gpuquota's own group.
 WATCHED = (
     *ESSENTIAL,
+    kinds.REPORT,
     kinds.GUARD,
     kinds.GUARD_BINDING,
     kinds.POD,
@@ -84,40 +84,20 @@ class _Replica:
         return [*self._store.problems(), *filter(None, [self._leadership.problem])]
 
     async def run(self) -> None:
-        loop, stop, stop_kopf = asyncio.get_running_loop(), asyncio.Event(), threading.Event()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            loop.add_signal_handler(number, stop.set)
-        server = await self._serve()
-        log.info("started", extra={"version": __version__, "server": self._client.credentials.server})
-        work: dict[str, Callable[[], Awaitable[None]]] = {
+        client, store = self._client, self._store
+        own_kinds = OwnKinds(client, store)
+        services = {
             "version": self._follow_version,
             "leadership": partial(self._leadership.run, partial(supervised, "leading", self._leader.lead)),
+        } | {
+            f"{kind.plural} {kind.field_selector}".strip(): partial(keep_current, client, store, cache)
+            for kind, cache in store.caches.items()
+            if cache not in own_kinds.caches
         }
-        tasks = [asyncio.create_task(supervised(name, run)) for name, run in work.items()]
-        for kind, cache in self._store.caches.items():
-            tasks.append(
-                asyncio.create_task(
-                    supervised(kind.plural, partial(keep_current, self._client, self._store, cache))
-                )
-            )
-
-        def from_kopf(raw: dict[str, Any]) -> None:
-            if not stop_kopf.is_set():
-                loop.call_soon_threadsafe(self._learn_policy, raw)
-
-        start_kopf(lambda: self._client.credentials, from_kopf, stop_kopf)
-        await stop.wait()
-        log.info("stopping")
-        stop_kopf.set()
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        server = await self._serve()
+        log.info("started", extra={"version": __version__, "server": client.credentials.server})
+        await run_kopf(own_kinds, services)
         await server.cleanup()
-
-    def _learn_policy(self, raw: dict[str, Any]) -> None:
-        cache = self._store[kinds.POLICY]
-        if cache.listed and (record := kinds.POLICY.parse(raw)):
-            cache.learn(record)
 
     async def _follow_version(self) -> None:
         """An upgrade changes which quota keys count a device."""
@@ -131,9 +111,8 @@ class _Replica:
 
     async def _serve(self) -> web.AppRunner:
         async def healthz(_: web.Request) -> web.Response:
-            return web.Response(
-                text="ok\n"
-            )  # a restart mends no outage, so this says only that the loop runs
+            # A restart mends no outage, so this says only that the loop runs.
+            return web.Response(text="ok\n")
 
         async def readyz(_: web.Request) -> web.Response:
             problems = self._problems()

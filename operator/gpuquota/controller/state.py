@@ -1,6 +1,6 @@
-"""What one term of leadership knows, shared by its tasks."""
+"""What a leader knows, shared by its tasks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -10,6 +10,7 @@ from gpuquota.cluster.client import Client
 from gpuquota.cluster.kinds import Kind
 from gpuquota.cluster.store import Store
 from gpuquota.controller.board import Board
+from gpuquota.controller.clock import SYSTEM_CLOCK, Clock
 from gpuquota.controller.events import Events
 from gpuquota.fleet.inventory import FleetSettings, Inventory
 from gpuquota.model.names import quota_name
@@ -20,15 +21,26 @@ from gpuquota.policy.render import Rendered
 T = TypeVar("T")
 
 # No quota is written unless the caches of all of these are in step with the cluster.
-ESSENTIAL = (*kinds.FLEET, kinds.NAMESPACE)
+ESSENTIAL = (*(kind for kind in kinds.FLEET if kind is not kinds.REPORT), kinds.NAMESPACE)
 WRITES_AT_ONCE = 16
+
+
+@dataclass(slots=True)
+class WriteAttempts:
+    """The latest run of attempts to write the same thing to one quota."""
+
+    content: int  # a hash
+    began: float
+    latest: float
+    writes: int = 0
+    conflicts: int = 0  # since the last write
 
 
 @dataclass
 class PolicyState:
     document: Document
     rendered: Rendered | None = None
-    invalid: str = ""
+    invalid: str = ""  # what is wrong with the spec; `rendered` is then from the last good one, if any
     ledger: NamespaceTable = field(default_factory=NamespaceTable)
     members: set[str] = field(default_factory=set)  # the namespaces that it selects
     missing: dict[str, None] = field(default_factory=dict)  # listed, and not there
@@ -36,6 +48,8 @@ class PolicyState:
     failures: dict[str, str] = field(default_factory=dict)  # why a namespace's quota cannot be written
     team_settled: bool = False
     unguaranteed: int = 0
+    last_good_spec: Mapping[str, Any] | None = None
+    attempts: dict[str, WriteAttempts] = field(default_factory=dict)  # by namespace
 
     @property
     def name(self) -> str:
@@ -64,6 +78,7 @@ class LeaderState:
     enqueue_status: Callable[[str], None] = lambda _policy: None
     quotas_waiting: Callable[[], int] = lambda: 0
     enqueue_report: Callable[[], None] = lambda: None
+    clock: Clock = SYSTEM_CLOCK
 
     @property
     def unreadable(self) -> str:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import time
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
 
@@ -14,6 +13,10 @@ log = logging.getLogger(__name__)
 K = TypeVar("K", bound=Hashable)
 
 _LONGEST_BACKOFF = 8.0
+
+
+class NotYet(GpuquotaError):
+    """Work that must wait for something else. It is tried again, at growing intervals."""
 
 
 def backoff(failures: int) -> float:
@@ -31,6 +34,12 @@ async def woken(event: asyncio.Event, timeout: float | None = None) -> None:
         async with asyncio.timeout(timeout):
             await event.wait()
     event.clear()
+
+
+async def cancel(*tasks: asyncio.Task[None]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
 
 
 async def supervised(name: str, run: Callable[[], Awaitable[None]]) -> None:
@@ -89,10 +98,11 @@ class WorkQueue(Generic[K]):
             self._timers.clear()
 
     async def _serve(self) -> None:
+        loop = asyncio.get_running_loop()
         while True:
             key = await self._ready.get()
             self._queued.discard(key)
-            if (rest := self._resting_until.get(key, 0) - time.monotonic()) > 0:
+            if (rest := self._resting_until.get(key, 0) - loop.time()) > 0:
                 self.add_after(key, rest)  # a change to the key does not cut its backoff short
                 continue
             self._resting_until.pop(key, None)
@@ -104,11 +114,11 @@ class WorkQueue(Generic[K]):
                 failures = self._failures[key] = self._failures.get(key, 0) + 1
                 if not isinstance(error, GpuquotaError):
                     log.exception("working on %s failed, which is a bug", key)
-                elif failures == 3:  # one or two are ordinary conflicts
+                elif failures == 5:  # a few are ordinary conflicts
                     log.warning("working on %s: %s; still trying", key, error)
                 delay = max(backoff(failures - 1), getattr(error, "retry_after", 0.0))
-                if getattr(error, "status", None) != 409:
-                    self._resting_until[key] = time.monotonic() + delay
+                if not isinstance(error, NotYet) and getattr(error, "status", None) != 409:
+                    self._resting_until[key] = loop.time() + delay
                 self.add_after(key, delay)
             finally:
                 self._active.discard(key)

@@ -42,7 +42,7 @@ class Facts:
     policy: Document
     rendered: Rendered | None
     ledger: NamespaceTable
-    invalid: str = ""  # why there is no `rendered`
+    invalid: str = ""  # what is wrong with the spec; `rendered` is then from the last good one, if any
     unreadable: str = ""  # why the operator's view of the cluster is out of date
     guards: Verdict | None = None  # what stands in the way of trusting the guards
     missing: Collection[str] = ()  # listed namespaces that do not exist
@@ -51,6 +51,7 @@ class Facts:
     audited: bool = False
     worst_finding: Finding | None = None
     usage: PolicyUsage | None = None
+    last_good_spec: Mapping[str, Any] | None = None
 
 
 def policy_status(facts: Facts, now: float) -> PolicyStatus:
@@ -69,7 +70,14 @@ def policy_status(facts: Facts, now: float) -> PolicyStatus:
         namespaces=[_describe(row, shared) for row in ledger.first(MOST_NAMESPACES)] or None,
         notes=(list(facts.rendered.notes[:MOST_NOTES]) or None) if facts.rendered else None,
         usage=facts.usage,
+        last_good_spec=dict(facts.last_good_spec) if facts.last_good_spec else None,
     )
+
+
+def stored_last_good_spec(policy: Document) -> Mapping[str, Any] | None:
+    """None if the status has missed a generation, because the quotas may follow that one."""
+    is_recent = policy.status.get("observedGeneration") in (policy.generation, policy.generation - 1)
+    return policy.status.get("lastGoodSpec") if is_recent else None
 
 
 def _describe(row: NamespaceRow, shared: bool) -> NamespaceStatus:
@@ -137,10 +145,9 @@ def _enforced(facts: Facts, now: float) -> Verdict:
             f"{facts.unreadable}. The quotas stay as they are until the operator can read the cluster again."
         )
         return Verdict("Unknown", Reason.CLUSTER_UNREADABLE, message)
-    if facts.rendered is None:
-        return Verdict(
-            "False", Reason.INVALID_SPEC, f"{facts.invalid}. Until then, the last good quotas stay."
-        )
+    if facts.invalid or facts.rendered is None:
+        meanwhile = "the last good spec stays in force" if facts.rendered else "any quotas stay as they are"
+        return Verdict("False", Reason.INVALID_SPEC, f"{facts.invalid}. Until then, {meanwhile}.")
     if names := ledger.by_state[State.CONFLICT]:
         message = (
             f"A quota named {quota} that gpuquota did not create is in {_some(names)}. Delete or rename it."
@@ -165,9 +172,9 @@ def _enforced(facts: Facts, now: float) -> Verdict:
         return Verdict(
             "False", Reason.SYNCING, "Waiting for the quotas to be written, and for Kubernetes to sync them."
         )
-    proof = "" if facts.rendered.spec.ceiling is None else ", and the budget guard refused a test charge"
+    tested = "" if facts.rendered.spec.ceiling is None else ", and the budget guard refused a test charge"
     return facts.guards or Verdict(
-        "True", Reason.ENFORCED, f"The quotas are synced and the guards in place{proof}."
+        "True", Reason.ENFORCED, f"The quotas are synced and the guards in place{tested}."
     )
 
 

@@ -10,6 +10,7 @@ from gpuquota.api.usage import PolicyUsage
 from gpuquota.cluster.client import Client
 from gpuquota.cluster.kinds import Kind
 from gpuquota.cluster.store import Listener
+from gpuquota.controller.clock import Clock
 from gpuquota.fleet.inventory import FleetSettings, Inventory
 from gpuquota.model.findings import Finding
 from gpuquota.model.snapshot import Snapshot
@@ -23,6 +24,9 @@ class Context(Protocol):
     @property
     def client(self) -> Client:
         """Refuses to write once leadership has lapsed."""
+
+    @property
+    def clock(self) -> Clock: ...
 
     @property
     def settings(self) -> FleetSettings: ...

@@ -4,10 +4,8 @@ A namespace is audited again only when something in it changes, or what the clus
 """
 
 import asyncio
-import time
 from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
 
@@ -22,7 +20,7 @@ from gpuquota.audit.tenant import Tenant
 from gpuquota.cluster import kinds
 from gpuquota.controller.board import FIRST_PASS_DONE
 from gpuquota.controller.jobs.context import Context
-from gpuquota.controller.tasks import rest_after
+from gpuquota.controller.tasks import rest_after, woken
 from gpuquota.fleet.inventory import Inventory
 from gpuquota.model.devices import Claim
 from gpuquota.model.findings import Finding
@@ -62,7 +60,7 @@ class FindingsJob:
         self._memory: dict[str, _Memory] = defaultdict(_Memory)
         self._teams: dict[str, _TeamUse] = {}
         # By source. The first is kept only while the source has findings, ripe or not.
-        self._probation: dict[str, Debounce] = {}
+        self._debounces: dict[str, Debounce] = {}
         self._posted: dict[str, list[Finding]] = {}
         self._due: dict[tuple[str, str], float] = {}  # (namespace or team, its name) -> when to look again
         self._fleet_changed = False
@@ -79,12 +77,10 @@ class FindingsJob:
 
     async def run(self) -> None:
         while True:
-            start = time.monotonic()
+            start = self._context.clock.monotonic()
             await self.catch_up()
-            now = time.monotonic()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(min([now + _GLANCE, *self._due.values()]) - now):
-                    await self._wake.wait()
+            now = self._context.clock.monotonic()
+            await woken(self._wake, min([now + _GLANCE, *self._due.values()]) - now)
             await asyncio.sleep(max(_DEBOUNCE, rest_after(now - start)))
 
     async def catch_up(self) -> None:
@@ -97,7 +93,7 @@ class FindingsJob:
         # While these caches are out of step, what was said last stands.
         if not (self._offers.listed.quotas and self._offers.listed.nodes):
             return
-        now = time.monotonic()
+        now = self._context.clock.monotonic()
         ripe = [key for key, moment in self._due.items() if moment <= now]
         names, self._changed = self._changed | {name for kind, name in ripe if kind == "namespace"}, set()
         teams = {name for kind, name in ripe if kind == "team"}
@@ -156,7 +152,7 @@ class FindingsJob:
 
     def _audit_namespace(self, name: str) -> set[str]:
         """Returns the teams whose use may have changed."""
-        snapshot, now = self._context.snapshot((name,)), time.time()
+        snapshot, now = self._context.snapshot((name,)), self._context.clock.now()
         tenant = Tenant(
             name,
             self._offers,
@@ -192,11 +188,11 @@ class FindingsJob:
             self._post("team", name, team_over_budget(meta, team.budget, team.use))
 
     def _post(self, kind: str, name: str, findings: Iterable[Finding], again_in: float | None = None) -> None:
-        source, now = f"{kind}/{name}", time.monotonic()
-        probation = self._probation.pop(source, None) or Debounce(self._settle)
-        admitted, ripens = probation.admit(_audible(findings), now)
-        if probation.since:
-            self._probation[source] = probation
+        source, now = f"{kind}/{name}", self._context.clock.monotonic()
+        debounce = self._debounces.pop(source, None) or Debounce(self._settle)
+        admitted, ripens = debounce.admit(_audible(findings), now)
+        if debounce.since:
+            self._debounces[source] = debounce
         self._due.pop((kind, name), None)
         if moments := [
             each for each in (ripens, None if again_in is None else now + again_in) if each is not None

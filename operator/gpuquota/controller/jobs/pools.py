@@ -1,10 +1,8 @@
 """The side job that publishes pools and DRA findings."""
 
 import asyncio
-import time
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
@@ -15,6 +13,7 @@ from gpuquota.controller.jobs.context import Context
 from gpuquota.controller.jobs.pools_ledger import PoolTracker
 from gpuquota.controller.jobs.pools_metrics import MOST_POOLS, PoolFigures, PoolMetrics
 from gpuquota.controller.jobs.pools_survey import Survey
+from gpuquota.controller.tasks import woken
 from gpuquota.fleet.dra.pool_reports import SUPPORT_MESSAGES, describe_answer, for_the_report
 from gpuquota.fleet.dra.pools import Counts, Pool
 from gpuquota.model.devices import PoolKey
@@ -36,7 +35,7 @@ class PoolSettings:
 class PoolsJob:
     def __init__(self, context: Context, settings: PoolSettings) -> None:
         self._context, self._settings = context, settings
-        self._ledger = PoolTracker(context.settings.drivers, settings.patience, context.post_findings)
+        self._tracker = PoolTracker(context.settings.drivers, settings.patience, context.post_findings)
         self._survey = Survey(PoolAsker(context.client, "operator", settings.timeout), self._current_pools)
         self._metrics = PoolMetrics()
         self._changed, self._new_driver = asyncio.Event(), asyncio.Event()
@@ -49,7 +48,7 @@ class PoolsJob:
         snapshot = context.snapshot()
         for records in (snapshot.classes, snapshot.taint_rules, snapshot.slices, snapshot.claims):
             for record in records:
-                self._ledger.note(None, record)
+                self._tracker.note(None, record)
         del snapshot  # or it would keep every pod of this moment alive
         for kind in (kinds.DEVICE_CLASS, kinds.TAINT_RULE, kinds.SLICE, kinds.CLAIM):
             context.listen(kind, self._note)
@@ -60,35 +59,35 @@ class PoolsJob:
                     group.create_task(self._keep_asking())
         except Exception:
             # The job that is started in its place would not know to take these back.
-            self._ledger.retract()
+            self._tracker.retract()
             context.post_findings(_MISMATCHES, ())
             raise
 
     def _note(self, before: Record | None, after: Record | None) -> None:
-        self._ledger.note(before, after)
+        self._tracker.note(before, after)
         self._changed.set()
 
     async def _current_pools(self) -> Mapping[PoolKey, Pool]:
         unread = self._context.snapshot(()).unread
-        self._ledger.assume(self._context.inventory.free_classes, kinds.CLAIM.name not in unread)
-        while not self._ledger.settle(time.time()):
+        self._tracker.assume(self._context.inventory.free_classes, kinds.CLAIM.name not in unread)
+        while not self._tracker.settle(self._context.clock.now()):
             await asyncio.sleep(0)
-        return self._ledger.pools
+        return self._tracker.pools
 
     async def _keep_publishing(self) -> None:
         while True:
             self._changed.clear()
             await self._current_pools()
             self._publish()
-            if self._ledger.sums.keys() - self._surveyed:
+            if self._tracker.sums.keys() - self._surveyed:
                 self._new_driver.set()
-            await _wait(self._changed, _LOOK_AROUND)
+            await woken(self._changed, _LOOK_AROUND)
             await asyncio.sleep(_DEBOUNCE)
 
     async def _keep_asking(self) -> None:
         while True:
             await self._current_pools()
-            self._surveyed = set(self._ledger.sums)
+            self._surveyed = set(self._tracker.sums)
             self._new_driver.clear()
             await self._survey.run_round(self._surveyed, self._context.snapshot(()).kubernetes)
             mismatches = dict(self._survey.mismatches())
@@ -96,12 +95,12 @@ class PoolsJob:
                 self._context.post_findings(_MISMATCHES, mismatches.values())
             self._mismatched = sorted(mismatches)[:MOST_POOLS]
             self._changed.set()
-            await _wait(self._new_driver, self._settings.interval)
+            await woken(self._new_driver, self._settings.interval)
 
     def _publish(self) -> None:
-        ledger, survey = self._ledger, self._survey
-        first = dict.fromkeys([*self._mismatched, *(key for _, key in ledger.ranked.islice(0, MOST_POOLS))])
-        shown = ((ledger.pools[key], survey.reported.get(key)) for key in first if key in ledger.pools)
+        tracker, survey = self._tracker, self._survey
+        first = dict.fromkeys([*self._mismatched, *(key for _, key in tracker.ranked.islice(0, MOST_POOLS))])
+        shown = ((tracker.pools[key], survey.reported.get(key)) for key in first if key in tracker.pools)
         figures = PoolFigures(self._describe(), tuple(islice(shown, MOST_POOLS)), dict(survey.results))
         if figures != self._metrics.figures:
             self._metrics.figures = figures
@@ -114,10 +113,10 @@ class PoolsJob:
         support = self._survey.support if self._settings.interval else "Disabled"
         return DraReport(
             api_version=f"{kinds.SLICE.group}/{version}",
-            pool_count=len(self._ledger.pools),
+            pool_count=len(self._tracker.pools),
             status_requests=support,
             message=SUPPORT_MESSAGES[support],
-            drivers=[self._describe_driver(*each) for each in sorted(self._ledger.sums.items())],
+            drivers=[self._describe_driver(*each) for each in sorted(self._tracker.sums.items())],
         )
 
     def _describe_driver(self, driver: str, sums: Counter[str]) -> DriverReport:
@@ -132,9 +131,3 @@ class PoolsJob:
             uncounted_pools=sums["uncounted"],
             request=describe_answer(answer) if answer else None,
         )
-
-
-async def _wait(event: asyncio.Event, seconds: float) -> None:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import pickle
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -123,8 +122,11 @@ class UsageJob:
                 log.warning("usage: %s", line)
         self.said, self.failures = lines, self.failures + 1 if outcome.error else 0
         if not outcome.error:
-            self.outcome, self.succeeded_at = outcome, time.time()
-        elif self.failures < FAILURES_TO_STALE and time.time() - (self.succeeded_at or 0) < self.stale_after:
+            self.outcome, self.succeeded_at = outcome, self.context.clock.now()
+        elif (
+            self.failures < FAILURES_TO_STALE
+            and self.context.clock.now() - (self.succeeded_at or 0) < self.stale_after
+        ):
             return  # one lost round does not make every status flicker
         else:
             self.outcome = UsageSummary()

@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
-import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from gpuquota.cluster import kinds
@@ -15,6 +17,7 @@ from gpuquota.model.names import QUOTA_PREFIX
 from gpuquota.model.records import Document, Namespace, Node, Quota
 from gpuquota.policy.recall import class_weights, named_classes, recall
 from gpuquota.policy.render import render
+from gpuquota.policy.status import stored_last_good_spec
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +42,8 @@ class Planner:
         self._leader = leader
         self._wake = asyncio.Event()
         self._fleet_changed = True
-        self._classes: tuple[ClassWeight, ...] | None = None
-        self._named: frozenset[str] = frozenset()
+        self._classes: tuple[ClassWeight, ...] = ()
+        self._weighed_for: frozenset[str] | None = None  # the named classes; None once devices change
         self._inputs: object = None
         self._was_unreadable = False
         leader.inventory = recall(leader.store.snapshot())
@@ -51,28 +54,29 @@ class Planner:
         leader.listen(kinds.NAMESPACE, self._namespace_changed)
         leader.listen(kinds.QUOTA, self._quota_changed)
         leader.on_health(self._health_changed)
-        self._refresh()
+
+    async def start(self) -> None:
+        await self._refresh()
         self._enqueue_every_quota()
 
     async def run(self) -> None:
         leader = self._leader
         while True:
-            deadlines = (
-                [] if leader.inventory.changes_at is None else [leader.inventory.changes_at - time.time()]
-            )
+            changes_at = leader.inventory.changes_at
+            deadlines = [] if changes_at is None else [changes_at - leader.clock.now()]
             if leader.settings.retire_after is not None:
                 deadlines.append(_RETIREMENT_CHECK)
             await woken(self._wake, max(min(deadlines), 0.5) if deadlines else None)
             await asyncio.sleep(_DEBOUNCE)
             if leader.unreadable:
                 continue
-            began = time.monotonic()
+            began = leader.clock.monotonic()
             self._fleet_changed |= bool(deadlines)
-            self._refresh()
+            await self._refresh()
             if self._was_unreadable:
                 self._was_unreadable = False
                 self._enqueue_every_quota()
-            await asyncio.sleep(rest_after(time.monotonic() - began))
+            await asyncio.sleep(rest_after(leader.clock.monotonic() - began))
 
     def _health_changed(self) -> None:
         self._was_unreadable |= bool(self._leader.unreadable)
@@ -84,7 +88,7 @@ class Planner:
             self._wake.set()
 
     def _devices_changed(self, _old: Any, _new: Any) -> None:
-        self._classes = None
+        self._weighed_for = None
         self._wake.set()
 
     def _policy_changed(self, old: Document | None, new: Document | None) -> None:
@@ -130,9 +134,11 @@ class Planner:
         self._leader.enqueue_team(state.name)
         self._leader.enqueue_status(state.name)
 
-    def _refresh(self) -> None:
+    async def _refresh(self) -> None:
         leader = self._leader
-        self._take_inventory()
+        await self._weigh_classes()
+        if self._fleet_changed:
+            self._take_inventory()
         inputs = (_rendering_inputs(leader.inventory), leader.store.kubernetes)
         documents = {each.meta.name: each for each in leader.store[kinds.POLICY].all()}
         for name in leader.policies.keys() - documents.keys():
@@ -140,34 +146,55 @@ class Planner:
         for name, document in documents.items():
             state = leader.policies.get(name)
             if state is None or inputs != self._inputs or _revision(state.document) != _revision(document):
-                self._render(leader.policies.setdefault(name, PolicyState(document)), document)
+                self._render(document)
         self._inputs = inputs
+
+    async def _weigh_classes(self) -> None:
+        snapshot = self._leader.store.snapshot(())
+        in_force = (replace(each, spec=self._last_good_spec(each) or {}) for each in snapshot.policies)
+        snapshot = replace(snapshot, policies=(*snapshot.policies, *in_force))
+        if (named := named_classes(snapshot)) != self._weighed_for:
+            self._weighed_for = named
+            # A thousand device shapes take seconds, during which the lease must still be renewed.
+            self._classes = await asyncio.to_thread(class_weights, snapshot, self._leader.settings)
+            self._fleet_changed = True
+
+    def _last_good_spec(self, policy: Document) -> Mapping[str, Any] | None:
+        state = self._leader.policies.get(policy.meta.name)
+        is_known = state is not None and state.document.meta.uid == policy.meta.uid
+        return state.last_good_spec if state and is_known else stored_last_good_spec(policy)
 
     def _take_inventory(self) -> None:
         leader = self._leader
-        snapshot = leader.store.snapshot(())
-        named = named_classes(snapshot)
-        if self._classes is None or named != self._named:
-            self._classes, self._named = class_weights(snapshot, leader.settings), named
-        elif not self._fleet_changed:
-            return
         self._fleet_changed = False
         quotas = leader.store[kinds.QUOTA].all() if leader.settings.retire_after is not None else ()
         in_use = {key for quota in quotas for key, amount in quota.used.items() if amount}
         inventory = take_inventory(
-            snapshot.nodes, self._classes, leader.inventory, time.time(), leader.settings, in_use
+            leader.store[kinds.NODE].all(),
+            self._classes,
+            leader.inventory,
+            leader.clock.now(),
+            leader.settings,
+            in_use,
         )
         if inventory != leader.inventory:
             leader.inventory = inventory
             leader.enqueue_report()
 
-    def _render(self, state: PolicyState, document: Document) -> None:
-        leader, before = self._leader, (state.rendered, state.invalid)
-        state.document = document
+    def _render(self, document: Document) -> None:
+        leader, last_good = self._leader, self._last_good_spec(document)
+        state = leader.policies.setdefault(document.meta.name, PolicyState(document))
+        before, state.document = (state.rendered, state.invalid), document
         try:
-            state.rendered, state.invalid = render(document, leader.inventory, leader.store.kubernetes), ""
+            state.rendered = render(document, leader.inventory, leader.store.kubernetes)
+            state.invalid, state.last_good_spec = "", document.spec
+            if last_good not in (None, document.spec):
+                self._wake.set()  # a class that only the old spec named is no longer a GPU class
         except InputError as error:
-            state.rendered, state.invalid = None, str(error)
+            state.rendered, state.invalid, state.last_good_spec = None, str(error), last_good
+            with suppress(InputError):
+                fallback = replace(document, spec=last_good or {})
+                state.rendered = render(fallback, leader.inventory, leader.store.kubernetes)
         leader.enqueue_status(state.name)
         if (state.rendered, state.invalid) == before:
             return

@@ -1,19 +1,57 @@
 """Brings one managed quota at a time in line with its policy."""
 
 import logging
-import time
+from collections.abc import Mapping
 
 from gpuquota.cluster import kinds, writes
 from gpuquota.cluster.client import ApiError
 from gpuquota.controller.metrics import RECONCILE_SECONDS
-from gpuquota.controller.state import WRITES_AT_ONCE, LeaderState, PolicyState
-from gpuquota.controller.tasks import WorkQueue
+from gpuquota.controller.state import WRITES_AT_ONCE, LeaderState, PolicyState, WriteAttempts
+from gpuquota.controller.tasks import NotYet, WorkQueue
 from gpuquota.model.records import Document, Namespace, Quota
 from gpuquota.policy.namespaces import is_current, observe
+from gpuquota.policy.render import Rendered
 
 log = logging.getLogger(__name__)
 
 _CONFLICT_TRIES = 5
+_MOST_REWRITES = 5
+_MOST_CONFLICTS, _CONFLICT_PATIENCE = 10, 10.0
+_ATTEMPTS_REMEMBERED = 30.0  # longer than any backoff
+
+
+async def write_quota(
+    leader: LeaderState,
+    state: PolicyState,
+    rendered: Rendered,
+    namespace: str,
+    old: Quota | None,
+    annotations: Mapping[str, str] | None = None,
+) -> None:
+    """A write that keeps being undone, or keeps conflicting, fails, so that it backs off and is reported."""
+    manifest, now = rendered.manifest(namespace, annotations), leader.clock.monotonic()
+    content, attempts = hash(repr(manifest)), state.attempts.get(namespace)
+    if attempts is None or attempts.content != content or now - attempts.latest > _ATTEMPTS_REMEMBERED:
+        attempts = state.attempts[namespace] = WriteAttempts(content, now, now)
+    attempts.latest = now
+    try:
+        await writes.write_quota(leader.client, leader.store[kinds.QUOTA], manifest, old, rendered.selector)
+    except ApiError as error:
+        attempts.conflicts += error.status == 409
+        if (
+            error.status == 409
+            and attempts.conflicts > _MOST_CONFLICTS
+            and now - attempts.began > _CONFLICT_PATIENCE
+        ):
+            raise ApiError(423, f"every write conflicts with another: {error}") from None
+        raise
+    attempts.writes, attempts.conflicts = attempts.writes + 1, 0
+    if attempts.writes > _MOST_REWRITES:
+        added = sorted(old.hard.keys() - rendered.hard.keys()) if old else []
+        change = f"adds {', '.join(added)} to it" if added else "changes it"
+        raise ApiError(
+            423, f"something {change} after every write. Exempt it from that webhook or controller."
+        )
 
 
 class QuotaWriter:
@@ -30,7 +68,7 @@ class QuotaWriter:
         policy, namespace = key
         if self._leader.unreadable:
             return  # the planner queues every quota again afterwards
-        began = time.monotonic()
+        began = self._leader.clock.monotonic()
         try:
             for tries in range(1, _CONFLICT_TRIES + 1):
                 try:
@@ -44,7 +82,7 @@ class QuotaWriter:
                         raise
         finally:
             self._record(policy, namespace)
-            RECONCILE_SECONDS.observe(time.monotonic() - began)
+            RECONCILE_SECONDS.observe(self._leader.clock.monotonic() - began)
 
     async def _write(self, policy: str, name: str) -> None:
         leader = self._leader
@@ -52,16 +90,13 @@ class QuotaWriter:
         namespace: Namespace | None = leader.store[kinds.NAMESPACE].get(name)
         member = state is not None and name in state.members
         if state and member and state.shared:
-            return  # the team's steward writes these
+            return  # teams.py writes these
         frozen = state is not None and (state.rendered is None or state.document.meta.deleted_at is not None)
         ours = quota is None or quota.policy == policy
         if ours and not frozen and namespace and namespace.meta.deleted_at is None:
             if state and state.rendered and member:
                 if quota is None or not is_current(state.rendered, quota):
-                    manifest, scopes = state.rendered.manifest(name), state.rendered.selector
-                    await writes.write_quota(
-                        leader.client, leader.store[kinds.QUOTA], manifest, quota, scopes
-                    )
+                    await write_quota(leader, state, state.rendered, name, quota)
                     log.info(
                         "updated a quota" if quota else "created a quota",
                         extra={"policy": policy, "namespace": name},
@@ -78,16 +113,15 @@ class QuotaWriter:
         if state is None and not quota.owners:
             return  # the policy was deleted with --cascade=orphan, to keep its quotas
         # A namespace that moves between policies is never without a limit.
-        for other in leader.policies.values():
-            if name in other.members and other.rendered and not leader.quota(other.name, name):
-                self._queue.add_after((policy, name), 0.2)
-                return
+        for other in (each for each in leader.policies.values() if name in each.members and each.rendered):
+            successor = leader.quota(other.name, name)
+            if not (successor and successor.policy == other.name and successor.synced):
+                raise NotYet(f"the quota stays until the one of policy {other.name} is in force")
         # The caches are not in step with each other, and a wrong delete lifts a limit: ask the server.
         document: Document | None = await writes.reread(leader.client, leader.store[kinds.POLICY], policy)
         now: Namespace | None = await writes.reread(leader.client, leader.store[kinds.NAMESPACE], name)
         if (document and document.revision) != (state and state.document.revision) or now != namespace:
-            self._queue.add_after((policy, name), 0.2)
-            return
+            raise NotYet("the caches are behind the API server")
         await writes.delete(leader.client, leader.store[kinds.QUOTA], quota)
         log.info("removed a quota", extra={"policy": policy, "namespace": name})
 
@@ -96,12 +130,14 @@ class QuotaWriter:
         if (state := leader.policies.get(policy)) is None:
             return
         namespace = leader.store[kinds.NAMESPACE].get(name) if name in state.members else None
+        if namespace is None:
+            state.attempts.pop(name, None)
         failure = state.failures.get(name, "")
         row = (
             observe(policy, state.rendered, namespace, leader.quota(policy, name), failure)
             if namespace
             else None
         )
-        if state.ledger.put(name, row, time.time()) or name in state.unvisited:
+        if state.ledger.put(name, row, leader.clock.now()) or name in state.unvisited:
             state.unvisited.discard(name)
             leader.enqueue_status(policy)

@@ -1,12 +1,11 @@
 """Writes each policy's status when it changes, and an Event when a condition does."""
 
 import logging
-import time
 
 from gpuquota.api.status import PolicyStatus, Reason
 from gpuquota.cluster import kinds, writes
 from gpuquota.controller.reconcilers.probe import GuardProbe
-from gpuquota.controller.state import LeaderState, PolicyState
+from gpuquota.controller.state import ESSENTIAL, LeaderState, PolicyState
 from gpuquota.controller.tasks import WorkQueue
 from gpuquota.model.records import Document
 from gpuquota.policy.namespaces import State
@@ -25,8 +24,8 @@ _ECHOES = ("Ready", "Reconciling", "Stalled")
 
 
 class StatusWriter:
-    def __init__(self, leader: LeaderState, proof: GuardProbe) -> None:
-        self._leader, self._proof = leader, proof
+    def __init__(self, leader: LeaderState, probe: GuardProbe) -> None:
+        self._leader, self._probe, self._clock = leader, probe, leader.clock
         self._queue: WorkQueue[str] = WorkQueue(self._publish)
         self._written_at: dict[str, float] = {}
         self._passing_since: dict[str, float] = {}
@@ -43,8 +42,8 @@ class StatusWriter:
         await self._queue.run(4)
 
     def _health_changed(self) -> None:
-        failing = any(self._leader.store.problems())
-        self._unreadable_since = (self._unreadable_since or time.monotonic()) if failing else None
+        failing = any(self._leader.store.problems((*ESSENTIAL, kinds.GUARD, kinds.GUARD_BINDING)))
+        self._unreadable_since = (self._unreadable_since or self._clock.monotonic()) if failing else None
         for policy in self._leader.policies:
             self._leader.enqueue_status(policy)
 
@@ -55,14 +54,14 @@ class StatusWriter:
             for memory in (self.latest, self._written_at, self._passing_since, self._announced):
                 memory.pop(policy, None)
             return
-        if self._unreadable_since and time.monotonic() - self._unreadable_since < _UNREADABLE_PATIENCE:
+        if self._unreadable_since and self._clock.monotonic() - self._unreadable_since < _UNREADABLE_PATIENCE:
             self._queue.add_after(policy, 0.5)
             return
         if stored.revision != state.document.revision and not leader.unreadable:
             return  # the planner is about to render it
-        status = self.latest[policy] = policy_status(self._facts(state, stored), time.time())
+        status = self.latest[policy] = policy_status(self._facts(state, stored), self._clock.now())
         if syncing := state.ledger.by_state[State.SYNCING]:
-            left = next(iter(syncing.values())) + SYNC_PATIENCE - time.time()
+            left = next(iter(syncing.values())) + SYNC_PATIENCE - self._clock.now()
             if left > 0:
                 self._queue.add_after(policy, left)
         wanted = status.as_json()
@@ -72,12 +71,12 @@ class StatusWriter:
         if self._is_a_blip(stored, status):
             self._queue.add_after(policy, _DEBOUNCE)
             return
-        wait = self._written_at.get(policy, -_FIGURES_INTERVAL) + _FIGURES_INTERVAL - time.monotonic()
+        wait = self._written_at.get(policy, -_FIGURES_INTERVAL) + _FIGURES_INTERVAL - self._clock.monotonic()
         if wait > 0 and wanted["conditions"] == stored.status.get("conditions"):
             self._queue.add_after(policy, wait)
             return
         await writes.write_status(leader.client, leader.store[kinds.POLICY], stored, wanted)
-        self._written_at[policy] = time.monotonic()
+        self._written_at[policy] = self._clock.monotonic()
         self._announce(stored, status)
 
     def _is_a_blip(self, stored: Document, status: PolicyStatus) -> bool:
@@ -90,7 +89,10 @@ class StatusWriter:
         if not passing:
             self._passing_since.pop(name, None)
             return False
-        return time.monotonic() - self._passing_since.setdefault(name, time.monotonic()) < _PASSING_PATIENCE
+        return (
+            self._clock.monotonic() - self._passing_since.setdefault(name, self._clock.monotonic())
+            < _PASSING_PATIENCE
+        )
 
     def _facts(self, state: PolicyState, stored: Document) -> Facts:
         leader = self._leader
@@ -100,7 +102,7 @@ class StatusWriter:
             state.ledger,
             invalid=state.invalid,
             unreadable=leader.unreadable,
-            guards=self._proof.obstacle(state),
+            guards=self._probe.obstacle(state),
             missing=state.missing,
             pending=bool(state.unvisited)
             or (state.shared and bool(state.members) and not state.team_settled),
@@ -108,6 +110,7 @@ class StatusWriter:
             audited=leader.board.audited,
             worst_finding=leader.board.worst_in(state.members),
             usage=leader.board.usage.get(state.name),
+            last_good_spec=state.last_good_spec,
         )
 
     def _announce(self, before: Document, status: PolicyStatus) -> None:
