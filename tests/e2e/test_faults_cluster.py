@@ -1,13 +1,18 @@
 """Parts of the cluster fail, while GPU pods are being created."""
 
+import itertools
+import json
+
 import pytest
 
+from gpuquota.install.crds import crds
+from gpuquota.sandbox.api import path_of
 from gpuquota.sandbox.control_plane import control_plane
 from gpuquota.sandbox.objects import GPU, mig, node, pod
 from gpuquota.sandbox.operator import Operator, install
 from gpuquota.sandbox.processes import wait_for
 from tests.support.drill import FLEET, POLICY, SHORT_LEASE, WORTH, leads, wait_unready
-from tests.support.world import REPORT
+from tests.support.world import LEASE, REPORT
 
 
 @pytest.fixture(scope="module")
@@ -157,3 +162,38 @@ def test_nodes_with_nonsense_labels_make_no_gpu_cheaper_and_lock_nobody_out(worl
     )
     drill.finish(operator)
     assert "exceeded" in world.api.try_create(pod(drill.namespaces[-1], {odd: int(drill.gpus) + 1})).message
+
+
+def test_kopf_runs_the_process_through_a_missing_crd_and_releases_the_lease_at_the_end(world, drill):
+    (crd,) = (each for each in crds() if each["spec"]["names"]["kind"] == "GPUClusterReport")
+
+    def remove_crd():
+        world.api.delete(path_of(crd))
+        wait_for("the CRD to go", lambda: not world.api.find(path_of(crd)))
+
+    proxy = drill.proxy()
+    try:
+        remove_crd()
+        operator = world.start_operator(server=proxy.url, wait=False)
+        drill.begin()
+        wait_unready(operator, "gpuclusterreports: the CRD is not installed")
+        world.api.apply(crd)
+        wait_for("the report", lambda: shares(world) == TRUE_SHARES)
+
+        remove_crd()
+        wait_unready(operator, "gpuclusterreports: the CRD is not installed")
+        drill.add_namespace()
+        drill.wait_enforced()
+    finally:
+        install(world.cluster)
+    drill.finish(operator)
+    wait_for("the report", lambda: shares(world) == TRUE_SHARES)
+
+    # No second watch opens beside the one that kopf has.
+    watches = [each for each in proxy.requests if each.is_watch and each.path.endswith("/gpuquotapolicies")]
+    assert all(after.at - before.at > 1 for before, after in itertools.pairwise(watches))
+    assert operator.stop() == 0
+    assert world.api.get(LEASE)["spec"].get("holderIdentity", "") == ""
+    said = [json.loads(line) for line in operator.log.read_text().splitlines()]
+    activities = [each["logger"].rpartition(".")[2] for each in said if "kopf.activities" in each["logger"]]
+    assert activities == ["startup", "authentication", "cleanup"] * 2

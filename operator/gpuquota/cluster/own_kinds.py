@@ -23,9 +23,16 @@ class OwnKinds:
         self._asked_at: dict[Cache, float] = {}
         self._answered = False  # kopf's latest request
 
+    def start_over(self) -> None:
+        """No cache was kept current while kopf was stopped."""
+        self._asked_at.clear()
+        for kind, cache in self._store.caches.items():
+            self._store.set_problem(cache, f"{kind.plural} have not been listed yet")
+
     def open_session(self) -> tuple[str, aiohttp.ClientSession]:
         """The server's address, and a session with the client's present credentials."""
         login = self._client.credentials
+        authorization = {"Authorization": login.authorization} if login.authorization else {}
 
         async def send(
             request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
@@ -40,7 +47,7 @@ class OwnKinds:
 
         session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(ssl=login.tls()),
-            headers={"Authorization": login.authorization} if login.authorization else None,
+            headers={"Content-Type": "application/json", **authorization},
             proxy=login.proxy,
             middlewares=[send],
         )
@@ -48,7 +55,6 @@ class OwnKinds:
 
     async def newly_served(self) -> Kind:
         """Waits for a kind that is served, and that kopf did not find when it started."""
-        self._asked_at.clear()
         while True:
             await asyncio.sleep(DISCOVERY_INTERVAL)
             for cache in (each for each in self.caches if each not in self._asked_at):

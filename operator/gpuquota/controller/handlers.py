@@ -13,7 +13,7 @@ import kopf
 from gpuquota.cluster.own_kinds import OwnKinds
 from gpuquota.cluster.store import Cache
 from gpuquota.cluster.watch import apply_event
-from gpuquota.controller.tasks import cancel, supervised
+from gpuquota.controller.tasks import backoff, cancel, supervised
 
 log = logging.getLogger(__name__)
 
@@ -24,13 +24,13 @@ Services = Mapping[str, Callable[[], Awaitable[None]]]  # what runs from start-u
 
 async def run_kopf(own_kinds: OwnKinds, services: Services) -> None:
     """Until SIGTERM or SIGINT."""
-    while True:
+    for runs in itertools.count():
         run = _KopfRun(own_kinds, services)
         try:
             await run.until_stopped()
         except Exception as error:  # kopf gives up on an error in the middle of a watch
             log.error("kopf stopped: %r; starting again", error)
-            await asyncio.sleep(_RETRY_PAUSE)
+            await asyncio.sleep(backoff(runs + 4))
         else:
             run.signalled |= not run.found_new_crd
         if run.signalled:
@@ -49,7 +49,7 @@ class _KopfRun:
         registry = kopf.OperatorRegistry()
         kopf.on.startup(registry=registry, id="start-up")(self._start_up)
         kopf.on.cleanup(registry=registry, id="clean-up")(self._clean_up)
-        kopf.on.login(registry=registry, id="login", backoff=_RETRY_PAUSE)(self._log_in)
+        kopf.on.login(registry=registry, id="login")(self._log_in)
         for cache in self._own_kinds.caches:
             # An event handler keeps no state in the object: no finalizer, annotation or status.
             resource = (cache.kind.group, cache.kind.versions[0], cache.kind.plural)
@@ -64,6 +64,7 @@ class _KopfRun:
         settings.networking.request_timeout = 15
         settings.watching.chunk_size = None
         settings.watching.server_timeout, settings.watching.client_timeout = 40, 55
+        self._own_kinds.start_over()
         self._tasks = [asyncio.create_task(supervised(name, run)) for name, run in self._services.items()]
 
     async def _clean_up(self, **_: Any) -> None:

@@ -17,7 +17,7 @@ from gpuquota.cluster.client import ApiError, Client
 from gpuquota.cluster.own_kinds import OwnKinds
 from gpuquota.cluster.store import Store
 from gpuquota.cluster.watch import keep_current
-from gpuquota.controller.handlers import run_kopf
+from gpuquota.controller.handlers import Services, run_kopf
 from gpuquota.controller.jobs.context import Job
 from gpuquota.controller.leader import Leader
 from gpuquota.controller.leadership import Leadership
@@ -86,13 +86,14 @@ class _Replica:
     async def run(self) -> None:
         client, store = self._client, self._store
         own_kinds = OwnKinds(client, store)
-        services = {
+        services: Services = {
             "version": self._follow_version,
             "leadership": partial(self._leadership.run, partial(supervised, "leading", self._leader.lead)),
-        } | {
-            f"{kind.plural} {kind.field_selector}".strip(): partial(keep_current, client, store, cache)
-            for kind, cache in store.caches.items()
-            if cache not in own_kinds.caches
+            **{
+                f"{kind.plural} {kind.field_selector}".strip(): partial(keep_current, client, store, cache)
+                for kind, cache in store.caches.items()
+                if cache not in own_kinds.caches
+            },
         }
         server = await self._serve()
         log.info("started", extra={"version": __version__, "server": client.credentials.server})

@@ -97,6 +97,7 @@ class QuotaWriter:
             if state and state.rendered and member:
                 if quota is None or not is_current(state.rendered, quota):
                     await write_quota(leader, state, state.rendered, name, quota)
+                    self._queue.add((policy, name))  # no event follows a write that a webhook undid
                     log.info(
                         "updated a quota" if quota else "created a quota",
                         extra={"policy": policy, "namespace": name},
