@@ -97,7 +97,8 @@ def test_a_rotated_token_is_picked_up_once_the_old_one_is_revoked(world, drill):
     }
     path = f"/api/v1/namespaces/{SYSTEM_NAMESPACE}/serviceaccounts/{ACCOUNT}/token"
     token = world.api.request("POST", path, bound).expect_ok()["status"]["token"]
-    operator = Operator(world.cluster)
+    proxy = drill.proxy()
+    operator = Operator(world.cluster, server=proxy.url)
     world.operators.append(operator)
     operator.token_file.write_text(token)
     operator.start()
@@ -105,6 +106,8 @@ def test_a_rotated_token_is_picked_up_once_the_old_one_is_revoked(world, drill):
 
     world.api.delete(path_of(anchor))
     wait_unready(operator, "credentials")
+    proxy.end_watches()  # an open watch outlives its token
+    wait_unready(operator, "gpuquotapolicies: the API server answered 401")
     assert operator.fetch("/healthz")[0] == 200
     drill.tighten()
     drill.traffic.wait("admitted", "refused")
@@ -112,6 +115,8 @@ def test_a_rotated_token_is_picked_up_once_the_old_one_is_revoked(world, drill):
 
     operator.token_file.write_text(world.cluster.token_for(SYSTEM_NAMESPACE, ACCOUNT))
     drill.finish(operator)
+    log = operator.log.read_text()
+    assert (log.count("'start-up' succeeded"), log.count("'login' succeeded")) == (1, 2)
 
 
 def withdraw(world, resource, verbs):
