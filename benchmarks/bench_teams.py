@@ -11,7 +11,7 @@ import time
 from benchmarks.result import Result
 from benchmarks.stage import bare_cluster, enforce, operating, plain_quota
 from benchmarks.watching import Watch
-from gpuquota.budget.weights import parse_budget
+from gpuquota.budget.annotations import parse_budget
 from gpuquota.model.names import BUDGETS_ANNOTATION
 from gpuquota.sandbox.api import path_of
 from gpuquota.sandbox.objects import GPU, deployment, policy

@@ -3,7 +3,8 @@ from dataclasses import replace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuquota.teams.lending import ZERO, Demand, Member, Terms, fits, higher, lay_out, lower
+from gpuquota.budget.amounts import ZERO, fits, higher, lower
+from gpuquota.teams.lending import Demand, Member, Terms, lay_out
 
 
 def gpus(count):

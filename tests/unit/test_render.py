@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuquota.budget.weights import parse_budget
+from gpuquota.budget.annotations import parse_budget
 from gpuquota.fleet.cards import CARDS
 from gpuquota.model.errors import InputError
 from gpuquota.model.share import Share

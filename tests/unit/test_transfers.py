@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 
 import pytest
 
-from gpuquota.teams.lending import ZERO, Demand, Terms, fits, lay_out, plus
-from gpuquota.teams.transfers import NO_EPOCH, AllowanceMover, Holding, gives
+from gpuquota.budget.amounts import ZERO, fits, plus
+from gpuquota.budget.annotations import NO_EPOCH
+from gpuquota.teams.lending import Demand, Terms, lay_out
+from gpuquota.teams.transfers import AllowanceMover, Holding, gives
 
 TERMS = Terms(budget=(112, 128), ceiling=(112, 128), guarantee=(7, 8), gpu=(7, 8))
 NAMES = "abcde"

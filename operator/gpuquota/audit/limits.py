@@ -6,12 +6,13 @@ from fractions import Fraction
 
 from gpuquota.audit.keys import IMPLICIT_KEYS_SINCE, Fault, Key
 from gpuquota.audit.offers import Offers
-from gpuquota.budget.weights import Weights, stored_budget
+from gpuquota.budget.annotations import stored_rules
+from gpuquota.budget.weights import Weights
 from gpuquota.model import names
 from gpuquota.model.meta import Meta
 from gpuquota.model.records import Quota, Scope
+from gpuquota.model.share import gpus_of
 from gpuquota.policy.render import Rendered
-from gpuquota.teams.totals import stored_notice
 
 _CLAIM_COUNT = "count/resourceclaims.resource.k8s.io"
 _POD_COUNTS = ("pods", "count/pods")
@@ -74,18 +75,16 @@ def is_live(key: Key, quota: Quota) -> bool:
 def limit_of_quota(quota: Quota, offers: Offers) -> Limit | None:
     """None if it limits no GPU."""
     if policy := quota.policy:
-        budget, team = stored_budget(quota), stored_notice(quota)
-        # A team member's own budget is only its allowance of the moment.
-        own = budget.gpus if budget and names.TEAM_ANNOTATION not in quota.annotations else None
+        rules = stored_rules(quota)
         return Limit(
             quota.meta,
             {key: most for key, most in quota.hard.items() if key != names.RECOUNT_KEY},
             quota.all_scopes,
             policy,
-            names.GOVERNS_ANNOTATION in quota.annotations,
-            budget.weights if budget else None,
-            team.ceiling if team else own.gpus if own else None,
-            team.budget if team else None,
+            bool(rules.governs),
+            rules.budget.weights if rules.budget else None,
+            gpus_of(rules.ceiling),
+            rules.team.budget if rules.team else None,
             quota.used,
         )
     hard: dict[str, Fraction] = {}
@@ -103,14 +102,14 @@ def limit_of_policy(about: Meta, rendered: Rendered, offers: Offers) -> Limit:
         {key: Fraction(most) for key, most in rendered.hard.items()},
         rendered.selector,
         rendered.name,
-        names.GOVERNS_ANNOTATION in rendered.annotations,
+        bool(rendered.rules.governs),
         rendered.budget.weights,
-        spec.ceiling,
-        spec.shared_gpus,
+        rendered.limits.ceiling,
+        rendered.limits.team,
         guessed=frozenset(
             key
             for key in rendered.hard
-            if spec.ceiling and key not in offers.shares and names.key_subject(key) not in pinned
+            if rendered.limits.ceiling and key not in offers.shares and names.key_subject(key) not in pinned
         ),
     )
 

@@ -1,7 +1,8 @@
-"""Reading the API server's refusals, as they appear in errors and Events."""
+"""The ways to be refused, and reading them back from errors and Events."""
 
 import re
 from dataclasses import dataclass
+from enum import StrEnum
 from fractions import Fraction
 
 from gpuquota.model.errors import InputError
@@ -10,16 +11,24 @@ from gpuquota.model.quantity import parse_quantity
 _NUMBER = r"(\d{1,19}(?:\.\d\d)?)"
 _BUDGET = re.compile(
     rf"exceeded GPU budget of policy (\S+): requested {_NUMBER}, in use {_NUMBER}, "
-    rf"(budget|allowance) {_NUMBER} \(GPUs, by (compute|memory)\)"
+    rf"(budget|allowance) {_NUMBER} \(GPUs, by (\S+)\)"
 )
 _KEY = re.compile(r"exceeded quota: (\S+), requested: (\S+), used: (\S+), limited: (\S+)")
 _NAME = re.compile(r"(\S{1,320}) has no key in the GPU quota of policy (\S+) yet")
 _ROUNDING = Fraction(1, 200)
 
 
+class TeamState(StrEnum):
+    """Why a team's namespace has no more allowance. Each value is the guards' phrase for it."""
+
+    AT_CEILING = "One namespace may hold at most"
+    SPENT = "is spent"
+    HAS_ROOM = "has room, so allowance may be on its way"
+
+
 @dataclass(frozen=True, slots=True)
 class BudgetRefusal:
-    """By the budget guard. Amounts are in GPUs, rounded to two decimals."""
+    """Amounts are in GPUs. A message rounds them to two decimals."""
 
     policy: str
     requested: Fraction  # concurrent requests are charged, and refused, together
@@ -27,6 +36,11 @@ class BudgetRefusal:
     limit: Fraction
     dimension: str
     shared: bool  # the limit is an allowance from a team's budget
+    team: TeamState | None = None
+
+    @property
+    def team_has_room(self) -> bool:
+        return self.team == TeamState.HAS_ROOM
 
     @property
     def requested_at_most(self) -> Fraction:
@@ -39,7 +53,7 @@ class BudgetRefusal:
 
 @dataclass(frozen=True, slots=True)
 class KeyRefusal:
-    """By Kubernetes' own check of a key's limit. Amounts are by key."""
+    """A key is full. Amounts are by key."""
 
     quota: str
     requested: dict[str, Fraction]
@@ -49,17 +63,21 @@ class KeyRefusal:
 
 @dataclass(frozen=True, slots=True)
 class NameRefusal:
-    """By the name guard."""
+    """A GPU name or class has no key yet."""
 
     policy: str
     subject: str
 
 
-def parse_refusal(message: str) -> BudgetRefusal | KeyRefusal | NameRefusal | None:
+Refusal = BudgetRefusal | KeyRefusal | NameRefusal
+
+
+def parse_refusal(message: str) -> Refusal | None:
     if match := _BUDGET.search(message):
         policy, requested, used, kind, limit, dimension = match.groups()
+        team = next((each for each in TeamState if each in message[match.end() :]), None)
         return BudgetRefusal(
-            policy, Fraction(requested), Fraction(used), Fraction(limit), dimension, kind != "budget"
+            policy, Fraction(requested), Fraction(used), Fraction(limit), dimension, kind != "budget", team
         )
     if match := _NAME.search(message):
         return NameRefusal(match[2], match[1])

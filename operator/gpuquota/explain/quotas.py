@@ -1,20 +1,20 @@
 """Whether a namespace's quotas and guards would refuse a pod or claim now, and why."""
 
-from collections.abc import Collection, Iterator, Mapping
-from fractions import Fraction
-from math import ceil, floor
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 
-from gpuquota.budget.charges import Charge, Holders, KeyAmounts, total
-from gpuquota.budget.refusals import BudgetRefusal, KeyRefusal, NameRefusal, parse_refusal
-from gpuquota.budget.weights import Budget, stored_budget, stored_use
+from gpuquota.budget.admission import admit, enforced_limits, room
+from gpuquota.budget.annotations import Notice, stored_budget, stored_notice, stored_rules, stored_use
+from gpuquota.budget.charges import Charge, Holders, total
+from gpuquota.budget.refusals import BudgetRefusal, KeyRefusal, NameRefusal, TeamState, parse_refusal
+from gpuquota.budget.weights import Budget
 from gpuquota.explain.causes import Cause, CauseReason, Holder, Team, TeamNamespace
-from gpuquota.fleet.vendors import is_gpu_name
 from gpuquota.model import names
 from gpuquota.model.quantity import format_gpus
 from gpuquota.model.records import Quota
-from gpuquota.model.share import DIMENSIONS, Share
+from gpuquota.model.share import Share
 from gpuquota.model.snapshot import Snapshot
-from gpuquota.teams.totals import Notice, stored_notice, team_totals
+from gpuquota.teams.totals import team_totals
 
 _NO_KEY_FIX = (
     "If it is on offer, retry in a few seconds. If not, check its spelling, or list it in the policy."
@@ -29,32 +29,30 @@ class Admission:
         self._quotas, self._holders, self._on_offer, self._whole = snapshot.quotas, holders, on_offer, whole
 
     def causes(self, charge: Charge) -> list[Cause]:
-        found: list[Cause] = []
+        return [cause for quota in self._counted(charge) for cause in self._causes(quota, charge)]
+
+    def _counted(self, charge: Charge) -> Iterator[Quota]:
+        """The namespace's quotas. Where one has no count yet, the pods and claims give it."""
         for quota in self._holders.quotas(charge.meta.namespace):
-            found += _missing_keys(quota, charge)
-            if charge.is_in(quota.all_scopes):
-                found += self._over(quota, charge)
-        return found
+            held = self._holders.use(quota.meta.namespace, quota.all_scopes, enforced_limits(quota))
+            yield replace(quota, used={**held, **quota.used})
 
-    def _used(self, quota: Quota) -> KeyAmounts:
-        return {**self._holders.use(quota.meta.namespace, quota.all_scopes, _limits(quota)), **quota.used}
-
-    def _over(self, quota: Quota, charge: Charge) -> Iterator[Cause]:
-        used, budget = self._used(quota), stored_budget(quota) if quota.policy else None
-        after, notice = total([used, charge.amounts]), stored_notice(quota)
-        ceiling = Share.of(notice.ceiling) if notice else budget.gpus if budget else None
-        over = _dimension_over(budget, used, after) if budget else None
-        if budget and over is not None:
-            yield self._over_budget(quota, charge, budget, over, notice)
-        for key, limit in _limits(quota).items():
-            if key not in charge.amounts or after[key] <= limit:
-                continue
+    def _causes(self, quota: Quota, charge: Charge) -> Iterator[Cause]:
+        refusals, rules = admit(quota, charge).refusals, stored_rules(quota)
+        yield from (_no_key(each.subject, each.policy) for each in refusals if isinstance(each, NameRefusal))
+        over = next((each for each in refusals if isinstance(each, BudgetRefusal)), None)
+        if over and rules.budget and rules.ceiling:
+            yield self._over_budget(quota, charge, rules.budget, rules.ceiling, over)
+        for key in (key for each in refusals if isinstance(each, KeyRefusal) for key in each.requested):
             # Most keys of a policy only restate its budget.
-            if over is None or (budget and ceiling and budget.weights.cost({key: limit + 1}).fits(ceiling)):
-                yield self._over_limit(quota, charge, key, used.get(key))
+            one_more = rules.budget.weights.cost({key: quota.hard.get(key, 0) + 1}) if rules.budget else None
+            if over is None or (one_more and rules.ceiling and one_more.fits(rules.ceiling)):
+                yield self._over_limit(quota, charge, key)
 
-    def _over_limit(self, quota: Quota, charge: Charge, key: str, used: Fraction | None) -> Cause:
-        limit, wanted, name = _limits(quota)[key], charge.amounts[key], names.key_subject(key)
+    def _over_limit(self, quota: Quota, charge: Charge, key: str) -> Cause:
+        limit, wanted, name = enforced_limits(quota)[key], charge.amounts[key], names.key_subject(key)
+        if quota.policy and quota.synced:
+            limit = quota.hard[key]  # the status may have been lowered to what the budget leaves
         owner = f"policy {quota.policy}" if quota.policy else quota.meta.ref
         if wanted > limit:
             message = (
@@ -62,21 +60,17 @@ class Admission:
             )
             fix = "Ask for less or for something else, or have the limit raised."
             return Cause(CauseReason.OVER_LIMIT, message, fix, would_fit=self._would_fit(charge))
-        message = f"It asks for {wanted} {name}; {owner} allows {limit}, and {used} of those are in use."
+        message = f"It asks for {wanted} {name}; {owner} allows {limit}, and {quota.used.get(key)} of those are in use."
         fix = "Free some, or have the limit raised."
         return Cause(CauseReason.OVER_LIMIT, message, fix, self._held(quota, [key]), self._would_fit(charge))
 
     def _over_budget(
-        self, quota: Quota, charge: Charge, budget: Budget, over: int, notice: Notice | None
+        self, quota: Quota, charge: Charge, budget: Budget, ceiling: Share, over: BudgetRefusal
     ) -> Cause:
-        weights, used = budget.weights, self._used(quota)
-        assert budget.gpus is not None
-        before, after = weights.cost(used), weights.cost(total([used, charge.amounts]))
-        ceiling = Share.of(notice.ceiling) if notice else budget.gpus
-        wanted, held, limit = (
-            format_gpus(getattr(each, DIMENSIONS[over])) for each in (after - before, before, budget.gpus)
-        )
-        by = "" if after.compute == after.memory else f" (by {DIMENSIONS[over]})"
+        weights, notice = budget.weights, stored_notice(quota)
+        before, after = weights.cost(quota.used), weights.cost(total([quota.used, charge.amounts]))
+        wanted, held, limit = map(format_gpus, (over.requested, over.used, over.limit))
+        by = "" if after.compute == after.memory else f" (by {over.dimension})"
         asks = f"It asks for {wanted} GPU{'' if wanted == '1' else 's'}{by}"
         team = self._team(quota, notice) if notice else None
         if not weights.cost(charge.amounts).fits(ceiling):
@@ -93,7 +87,7 @@ class Admission:
             reason, fix = CauseReason.OVER_BUDGET, "Free some GPUs, or ask for a larger budget."
             message = f"{asks}; the budget of policy {quota.policy} is {limit}, with {held} in use."
         else:
-            reason, verdict, fix = _team_verdict(notice, team, before, after)
+            reason, verdict, fix = _team_verdict(over, notice, team, before, after)
             message = (
                 f"{asks}; its allowance under policy {quota.policy} is {limit}, with {held} in use. {verdict}"
             )
@@ -128,47 +122,24 @@ class Admission:
 
     def _would_fit(self, charge: Charge) -> tuple[tuple[str, int], ...] | None:
         """For each limited GPU name, how many more every quota that counts this charge would admit."""
-        room: dict[str, int] = {}
-        for quota in self._holders.quotas(charge.meta.namespace):
-            if not charge.is_in(quota.all_scopes):
-                continue
-            used, budget = self._used(quota), stored_budget(quota) if quota.policy else None
-            for key, limit in _limits(quota).items():
-                if self._on_offer is not None and key not in self._on_offer:
+        least: dict[str, int] = {}
+        for quota in self._counted(charge):
+            more = room(quota)
+            for key in enforced_limits(quota) if charge.is_in(quota.all_scopes) else ():
+                if key == names.RECOUNT_KEY or (self._on_offer is not None and key not in self._on_offer):
                     continue
-                if key in charge.amounts or (budget and key != names.RECOUNT_KEY) or self._on_offer:
-                    if key not in used:
+                if key in charge.amounts or quota.policy or self._on_offer:
+                    if key not in more:
                         return None
-                    most = [floor(limit - used[key]), *(_budget_room(budget, used, key) if budget else ())]
-                    room[key] = min(room.get(key, most[0]), *most)
-        return tuple((names.key_subject(key), count) for key, count in sorted(room.items()) if count > 0)
+                    least[key] = min(least.get(key, more[key]), more[key])
+        return tuple((names.key_subject(key), count) for key, count in sorted(least.items()) if count > 0)
 
 
-def _limits(quota: Quota) -> Mapping[str, Fraction]:
-    """Admission reads the status. A manifest has none yet, and is taken as applied."""
-    return quota.enforced or ({} if quota.meta.uid else quota.hard)
-
-
-def _dimension_over(budget: Budget, before: KeyAmounts, after: KeyAmounts) -> int | None:
-    """The budget guard's own rule: a line refuses a charge that raises its sum above the limit."""
-    for dimension, line in budget.weights.lines if budget.limit else ():
-        was, now = (sum(weight * ceil(each.get(key, 0)) for key, weight in line) for each in (before, after))
-        if budget.limit and now > max(was, budget.limit[dimension]):
-            return dimension
-    return None
-
-
-def _budget_room(budget: Budget, used: KeyAmounts, key: str) -> Iterator[int]:
-    for dimension, line in budget.weights.lines:
-        if budget.limit and (weight := dict(line).get(key)):
-            yield (
-                budget.limit[dimension] - sum(each * ceil(used.get(name, 0)) for name, each in line)
-            ) // weight
-
-
-def _team_verdict(notice: Notice, team: Team, before: Share, after: Share) -> tuple[CauseReason, str, str]:
+def _team_verdict(
+    over: BudgetRefusal, notice: Notice, team: Team, before: Share, after: Share
+) -> tuple[CauseReason, str, str]:
     budget = format_gpus(notice.budget)
-    if notice.ceiling < notice.budget and after.gpus > notice.ceiling:
+    if over.team == TeamState.AT_CEILING:
         verdict = f"One namespace may hold at most {format_gpus(notice.ceiling)}."
         return (
             CauseReason.OVER_BUDGET,
@@ -189,21 +160,6 @@ def _team_verdict(notice: Notice, team: Team, before: Share, after: Share) -> tu
     )
 
 
-def _missing_keys(quota: Quota, charge: Charge) -> Iterator[Cause]:
-    """The name guards' rule. For pods it holds whatever the quota's scopes are."""
-    if not quota.policy or (charge.spec is None and quota.all_scopes):
-        return
-    free = quota.annotations.get(names.FREE_CLASSES_ANNOTATION)
-    for key in charge.amounts.keys() - _limits(quota).keys():
-        name = names.key_subject(key)
-        if charge.spec is None:
-            needs_one = free is not None and name not in free.split(",")
-        else:
-            needs_one = names.GOVERNS_ANNOTATION in quota.annotations and is_gpu_name(name)
-        if needs_one or key in quota.hard:
-            yield _no_key(name, quota.policy)
-
-
 def _no_key(name: str, policy: str) -> Cause:
     return Cause(
         CauseReason.NO_KEY,
@@ -216,7 +172,7 @@ def reported_cause(message: str, has_room: bool) -> Cause | None:
     """The GPU refusal that an event tells of, if any. `has_room`: the quotas were read, and would admit it."""
     match parse_refusal(message):
         case BudgetRefusal() as refusal:
-            cause = _reported_budget(refusal, message)
+            cause = _reported_budget(refusal)
         case NameRefusal(policy, subject):
             cause = _no_key(subject, policy)
         case KeyRefusal(quota, requested, used, limited) if keys := [
@@ -235,11 +191,11 @@ def reported_cause(message: str, has_room: bool) -> Cause | None:
     return Cause(CauseReason.AWAITING_RETRY, "It was refused, but the quotas would admit it now.", fix)
 
 
-def _reported_budget(refusal: BudgetRefusal, message: str) -> Cause:
+def _reported_budget(refusal: BudgetRefusal) -> Cause:
     reason, fix = CauseReason.OVER_BUDGET, "Free some GPUs, or ask for a larger budget."
-    if "may be on its way" in message:
+    if refusal.team_has_room:
         reason, fix = CauseReason.AWAITING_ALLOWANCE, "Retry: the team budget had room."
-    elif "is spent" in message:
+    elif refusal.team == TeamState.SPENT:
         reason, fix = (
             CauseReason.TEAM_BUDGET_SPENT,
             "Free some of the team's GPUs, or ask for a larger budget.",

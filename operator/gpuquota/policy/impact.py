@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 
+from gpuquota.budget.admission import needs_key
+from gpuquota.budget.annotations import stored_rules
 from gpuquota.budget.charges import Holders
-from gpuquota.budget.weights import stored_budget
-from gpuquota.fleet.vendors import is_gpu_name
 from gpuquota.model import names
 from gpuquota.model.share import NOTHING, Share
 from gpuquota.policy.plan import PolicyPlan, QuotaPlan
@@ -58,10 +58,11 @@ def team_use(members: Iterable[Impact]) -> Use:
 def _impact(rendered: Rendered, plan: QuotaPlan, holders: Holders) -> Impact:
     used = holders.use(plan.namespace, rendered.selector, rendered.hard)
     use = Use(rendered.budget.weights.cost(used), rendered.hard.keys() <= used.keys())
-    limits = dict(rendered.hard)
-    if names.GOVERNS_ANNOTATION in rendered.annotations:
-        # The name guard refuses a GPU name that has no key, which comes to a limit of 0.
-        limits |= {key: 0 for key in used.keys() - limits.keys() if is_gpu_name(names.key_subject(key))}
+    # The name guard refuses a GPU name that has no key, which comes to a limit of 0.
+    keyless = (
+        key for key in used if key.startswith(names.RESOURCE_KEY_PREFIX) and needs_key(rendered.rules, key)
+    )
+    limits = dict.fromkeys(keyless, 0) | dict(rendered.hard)
     caps = {rule.name or rule.device_class: rule.max for rule in rendered.spec.resources or ()}
     excesses = tuple(
         Excess(names.key_subject(key), used[key], limit)
@@ -69,8 +70,5 @@ def _impact(rendered: Rendered, plan: QuotaPlan, holders: Holders) -> Impact:
         # Any other limit only restates the budget.
         if used.get(key, 0) > limit and limit in (0, caps.get(names.key_subject(key)))
     )
-    in_team = plan.stored is not None and names.TEAM_ANNOTATION in plan.stored.annotations
-    stored = stored_budget(plan.stored) if plan.stored and in_team else None
-    return Impact(
-        plan.namespace, use, use.exceeds(rendered.spec.ceiling), stored.gpus if stored else None, excesses
-    )
+    allowance = stored_rules(plan.stored).allowance if plan.stored else None
+    return Impact(plan.namespace, use, use.exceeds(rendered.limits.ceiling), allowance, excesses)

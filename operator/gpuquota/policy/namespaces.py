@@ -1,15 +1,15 @@
 """The state of each of a policy's namespaces, with totals that one change updates in constant time."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from fractions import Fraction
 from itertools import islice
 
 from sortedcontainers import SortedList
 
-from gpuquota.budget.weights import Pair, stored_budget, stored_use
-from gpuquota.model.names import TEAM_ANNOTATION, TERM_ANNOTATION
+from gpuquota.budget.amounts import Units
+from gpuquota.budget.annotations import lasting_annotations, stored_budget, stored_notice, stored_use
 from gpuquota.model.records import Namespace, Quota
 from gpuquota.model.share import NOTHING, Share
 from gpuquota.policy.render import Rendered
@@ -41,7 +41,7 @@ class NamespaceRow:
         return _RANK[self.state], -float(self.used.gpus) if self.used else 0.0, self.namespace
 
 
-def stored_allowance(rendered: Rendered, quota: Quota) -> Pair:
+def stored_allowance(rendered: Rendered, quota: Quota) -> Units:
     """In today's units. An annotation that cannot be read grants nothing."""
     budget = stored_budget(quota)
     return rendered.budget.weights.in_units((budget and budget.gpus) or NOTHING)
@@ -49,10 +49,11 @@ def stored_allowance(rendered: Rendered, quota: Quota) -> Pair:
 
 def is_current(rendered: Rendered, quota: Quota) -> bool:
     """Whether a quota is as the policy wants it, apart from a team's moving parts."""
-    if rendered.spec.shared_gpus is None:
+    if rendered.limits.team is None:
         return rendered.matches(quota, rendered.annotations_for())
-    moving = {name: quota.annotations.get(name, "") for name in (TEAM_ANNOTATION, TERM_ANNOTATION)}
-    return rendered.matches(quota, rendered.annotations_for(stored_allowance(rendered, quota)) | moving)
+    lasting = replace(quota, annotations=lasting_annotations(quota))
+    wanted = rendered.annotations_for(stored_allowance(rendered, quota))
+    return stored_notice(quota) is not None and rendered.matches(lasting, wanted)
 
 
 def observe(

@@ -1,14 +1,19 @@
 """What the operator would write for a policy, against what is there now."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Literal
 
 from gpuquota.api.policy import PolicySpec, parse_spec
-from gpuquota.budget.weights import Budget, stored_budget
+from gpuquota.budget.annotations import (
+    QuotaRules,
+    lasting_annotations,
+    stored_budget,
+    stored_notice,
+    stored_rules,
+)
 from gpuquota.model import names
 from gpuquota.model.errors import InputError
 from gpuquota.model.meta import Meta
@@ -16,13 +21,10 @@ from gpuquota.model.records import Document, Namespace, Quota, Scope
 from gpuquota.model.share import Share
 from gpuquota.model.snapshot import Snapshot
 from gpuquota.policy.render import Rendered
-from gpuquota.teams.totals import stored_notice
 
 Action = Literal["create", "update", "delete", "conflict", "none"]
 _Facts = dict[tuple[str, str], str]  # by field and key
 
-# The operator changes these as it runs, whatever the policy says.
-_MOVING = (names.TEAM_ANNOTATION, names.TERM_ANNOTATION)
 _OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 _NOTICE_ROUNDING = Fraction(1, 1000)
 
@@ -102,7 +104,7 @@ def plan_policy(rendered: Rendered, snapshot: Snapshot) -> PolicyPlan:
     elif action:
         changes = _diff({}, _team_facts(rendered.spec))
     elif notice := next(filter(None, map(stored_notice, quotas.values())), None):
-        shared = rendered.spec.shared_gpus
+        shared = rendered.limits.team
         if shared is not None and abs(shared - notice.budget) > _NOTICE_ROUNDING:
             was, now = (describe_share(Share.of(each)) for each in (notice.budget, shared))
             action, changes = "update", (Change("team budget", "", was, now),)
@@ -136,9 +138,8 @@ def _selection(
 def _plan_quota(rendered: Rendered, namespace: str, quota: Quota | None) -> QuotaPlan:
     if quota and quota.policy != rendered.name:
         return QuotaPlan(namespace, "conflict")
-    shared = rendered.spec.shared_gpus is not None
-    budget = None if shared else rendered.budget.gpus
-    wanted = _facts(rendered.hard, rendered.budget, budget, rendered.selector, rendered.annotations)
+    budget = rendered.budget.gpus if rendered.limits.team is None else None
+    wanted = _facts(rendered.hard, replace(rendered.rules, budget=rendered.budget), budget, rendered.selector)
     if quota is None:
         return QuotaPlan(namespace, "create", _diff({}, wanted))
     changes = _diff(_stored_facts(quota), wanted)
@@ -150,50 +151,39 @@ def _plan_quota(rendered: Rendered, namespace: str, quota: Quota | None) -> Quot
 def _is_as_written(rendered: Rendered, quota: Quota) -> bool:
     """The operator's own test, less its moving state and the uid, which a manifest does not have."""
     stored = stored_budget(quota)
-    allowance = stored.limit if stored and rendered.spec.shared_gpus is not None else None
+    allowance = stored.limit if stored and rendered.limits.team is not None else None
     still = replace(
         quota,
         hard={key: limit for key, limit in quota.hard.items() if key != names.RECOUNT_KEY},
-        annotations={key: text for key, text in quota.annotations.items() if key not in _MOVING},
+        annotations=lasting_annotations(quota),
         owners=tuple(replace(each, uid=rendered.owner.uid) for each in quota.owners),
     )
     return rendered.matches(still, rendered.annotations_for(allowance))
 
 
 def _stored_facts(quota: Quota) -> _Facts:
-    stored = stored_budget(quota)
-    budget = stored.gpus if stored and names.TEAM_ANNOTATION not in quota.annotations else None
-    return _facts(quota.hard, stored, budget, quota.all_scopes, quota.annotations)
+    rules = stored_rules(quota)
+    return _facts(quota.hard, rules, None if rules.team else rules.ceiling, quota.all_scopes)
 
 
 def _facts(
     hard: Mapping[str, Fraction] | Mapping[str, int],
-    weighed: Budget | None,
+    rules: QuotaRules,
     budget: Share | None,
     scopes: Sequence[Scope],
-    annotations: Mapping[str, str],
 ) -> _Facts:
     """A quota as the exact texts that a plan shows, so that equal texts mean no change."""
     facts = {("budget", ""): describe_share(budget)} if budget else {}
     if scopes:
         facts["scopes", ""] = "; ".join(describe_scope(each) for each in scopes)
-    facts["names without a key", ""] = "refused" if names.GOVERNS_ANNOTATION in annotations else "allowed"
-    if free := annotations.get(names.FREE_CLASSES_ANNOTATION):
-        facts["classes that are not GPUs", ""] = free.replace(",", ", ")
-    weights = _weights(weighed) if weighed else {}
+    facts["names without a key", ""] = "refused" if rules.governs else "allowed"
+    if rules.free_classes:
+        facts["classes that are not GPUs", ""] = ", ".join(sorted(rules.free_classes))
     for key in sorted(hard.keys() - {names.RECOUNT_KEY}):
         facts["hard", key] = str(hard[key])
-        if key in weights:
-            facts["weight", key] = describe_share(weights[key])
+        if rules.budget and key in rules.budget.weights.keys:
+            facts["weight", key] = describe_share(rules.budget.weights.cost({key: 1}))
     return facts
-
-
-def _weights(budget: Budget) -> dict[str, Share]:
-    units: dict[str, list[int]] = defaultdict(lambda: [0, 0])
-    for dimension, line in budget.weights.lines:
-        for key, weight in line:
-            units[key][dimension] = max(units[key][dimension], weight)
-    return {key: budget.weights.in_gpus((compute, memory)) for key, (compute, memory) in units.items()}
 
 
 def _team_facts(spec: PolicySpec | None) -> _Facts:

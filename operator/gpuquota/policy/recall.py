@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gpuquota.budget.weights import stored_budget
+from gpuquota.budget.annotations import stored_budget
 from gpuquota.fleet.dra.classes import ClassWeight, weigh_classes
 from gpuquota.fleet.inventory import FleetSettings, Inventory, Resource, Source, take_inventory
 from gpuquota.fleet.remembered import remembered
@@ -55,7 +55,7 @@ def _from_quotas(snapshot: Snapshot) -> dict[str, Resource]:
                 [budget.weights.cost({key: 1}), *([resources[key].share] if key in resources else [])]
             )
             # A name that only some lines weigh is a class's other name, which no node offered.
-            in_every_line = all(key in dict(line) for _, line in budget.weights.lines)
+            in_every_line = budget.weights.is_in_every_line(key)
             if share.fits(WHOLE) and (is_class or in_every_line):
                 resources[key] = Resource(name, is_class, (Source(share, "as recorded in a managed quota"),))
     return resources

@@ -2,13 +2,16 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from math import ceil
 from typing import Any
 
 from gpuquota.api.policy import LONGEST_POLICY_NAME, PolicySpec, parse_spec
-from gpuquota.budget.weights import Budget, Pair, Weights
+from gpuquota.budget.amounts import Units
+from gpuquota.budget.annotations import NO_EPOCH, Epoch, Notice, QuotaRules
+from gpuquota.budget.limits import PolicyLimits, limits_at
+from gpuquota.budget.weights import Budget, Weights
 from gpuquota.fleet.inventory import Inventory, Resource
 from gpuquota.fleet.vendors import GPU_NAMES, NOT_GPU_NAMES
 from gpuquota.model import names
@@ -32,14 +35,19 @@ class Rendered:
     hard: Mapping[str, int]
     shares: Mapping[str, Share]
     budget: Budget  # for a team: the ceiling
-    annotations: Mapping[str, str]  # all but the budget's and the team's
+    rules: QuotaRules  # all but the budget's and the team's
     selector: tuple[Scope, ...]
     listed: frozenset[str]
     notes: tuple[str, ...]
+    limits: PolicyLimits
 
     @property
     def name(self) -> str:
         return self.owner.name
+
+    @property
+    def annotations(self) -> Mapping[str, str]:
+        return self.rules.as_annotations()
 
     def selects(self, namespace: Namespace) -> bool:
         selector = self.spec.namespace_selector
@@ -47,10 +55,11 @@ class Rendered:
             selector is not None and selector.matches(namespace.labels)
         )
 
-    def annotations_for(self, allowance: Pair | None = None) -> dict[str, str]:
-        limit = allowance or self.budget.limit
-        name = names.BUDGETS_ANNOTATION if limit else names.WEIGHTS_ANNOTATION
-        return {**self.annotations, name: self.budget.weights.text(limit)}
+    def annotations_for(
+        self, allowance: Units | None = None, team: Notice | None = None, epoch: Epoch = NO_EPOCH
+    ) -> dict[str, str]:
+        budget = Budget(self.budget.weights, allowance or self.budget.limit)
+        return replace(self.rules, budget=budget, team=team, epoch=epoch).as_annotations()
 
     def matches(self, quota: Quota, annotations: Mapping[str, str]) -> bool:
         return (
@@ -85,14 +94,17 @@ class Rendered:
         }
 
 
-def render(policy: Document, inventory: Inventory, kubernetes: tuple[int, int] | None) -> Rendered:
+def render(
+    policy: Document, inventory: Inventory, kubernetes: tuple[int, int] | None, now: float = 0.0
+) -> Rendered:
     """Raises InputError if the policy is invalid."""
     if len(policy.meta.name) > LONGEST_POLICY_NAME:
         raise InputError(
             f"metadata.name: it becomes a label value; use at most {LONGEST_POLICY_NAME} characters"
         )
     spec = parse_spec(policy.spec)
-    covers_all = spec.ceiling is not None or spec.unlisted != "Allow"
+    limits = limits_at(spec, now)
+    covers_all = limits.ceiling is not None or spec.unlisted != "Allow"
     resources, caps, pinned = _collect(spec, inventory, covers_all)
     aliases = _aliases(resources)
     shares = _shares(resources, pinned, aliases)
@@ -104,28 +116,26 @@ def render(policy: Document, inventory: Inventory, kubernetes: tuple[int, int] |
             f"Nodes give shares too fine to add up exactly, so {len(rounded)} are rounded up slightly."
         )
     weights = Weights.of(views)
-    limit = None if spec.ceiling is None else weights.in_units(Share.of(spec.ceiling))
+    limit = None if limits.ceiling is None else weights.in_units(Share.of(limits.ceiling))
     _check_size(spec, weights, len(shares))
 
     scopes = spec.scope_selector.match_expressions if spec.scope_selector else None
     selector = tuple(Scope(each.scope_name, each.operator, tuple(each.values or ())) for each in scopes or ())
-    annotations = {}
-    if covers_all:
-        annotations = {
-            names.GOVERNS_ANNOTATION: GPU_NAMES,
-            names.IGNORES_ANNOTATION: NOT_GPU_NAMES,
-            names.FREE_CLASSES_ANNOTATION: ",".join(sorted(inventory.free_classes)),
-        }
+    rules = (
+        QuotaRules(None, GPU_NAMES, NOT_GPU_NAMES, frozenset(inventory.free_classes))
+        if covers_all
+        else QuotaRules()
+    )
     if selector:
         notes.append(
             "Kubernetes never matches a ResourceClaim to a scoped quota, so this policy limits pods only."
         )
-    if spec.ceiling is not None and spec.unlisted == "Allow":
+    if limits.ceiling is not None and spec.unlisted == "Allow":
         notes.append("unlisted: Allow has no effect, because a budget counts every GPU name.")
-    hard = {key: _hard(spec.ceiling, caps.get(key), shares[key]) for key in sorted(shares)}
+    hard = {key: _hard(limits.ceiling, caps.get(key), shares[key]) for key in sorted(shares)}
     # The class's key would refuse what the policy allows under the class's other name, and the reverse.
     for key, name_key in aliases.items():
-        if spec.ceiling is None and (key in caps) != (name_key in caps):
+        if limits.ceiling is None and (key in caps) != (name_key in caps):
             notes.append(
                 f"{names.key_subject(name_key)} is served by the class {names.key_subject(key)}, and only one of "
                 "them is listed; the other has a limit of 0. List both."
@@ -136,10 +146,11 @@ def render(policy: Document, inventory: Inventory, kubernetes: tuple[int, int] |
         hard,
         shares,
         Budget(weights, limit),
-        annotations,
+        rules,
         selector,
         frozenset(spec.namespaces or ()),
         tuple(notes),
+        limits,
     )
 
 
@@ -234,11 +245,11 @@ def _hard(ceiling: Fraction | None, cap: int | None, share: Share) -> int:
 
 
 def _check_size(spec: PolicySpec, weights: Weights, keys: int) -> None:
-    if len(weights.text(None)) > _LONGEST_ANNOTATION:
+    if sum(map(len, QuotaRules(Budget(weights, None)).as_annotations().values())) > _LONGEST_ANNOTATION:
         raise InputError(
             f"spec: the weights of {keys} keys do not fit in an annotation; list fewer resources"
         )
-    heaviest = max(weight for _, line in weights.lines for _, weight in line)
+    heaviest = max(weight for line in weights.lines for _, weight in line.weights)
     # Each key alone may reach the budget before the guard adds them up.
     if (
         max((spec.shared_gpus or spec.gpus or 1) * max(weights.units), heaviest, *weights.units) * keys

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 
-from gpuquota.budget.weights import Budget, stored_budget, stored_use
-from gpuquota.model.names import RECOUNT_KEY, key_subject
+from gpuquota.budget.admission import policy_room
+from gpuquota.budget.annotations import stored_budget, stored_notice, stored_use
+from gpuquota.model.names import key_subject
 from gpuquota.model.records import Document, Quota
 from gpuquota.model.share import Share, gpus_of
 from gpuquota.model.snapshot import Snapshot
 from gpuquota.policy.status import stored_conditions
-from gpuquota.teams.totals import stored_notice
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,18 +74,8 @@ def _standing(quota: Quota, policy: str, document: Document | None) -> Standing:
         notice.budget if notice else None,
         least if notice else None,
         tuple(
-            (key_subject(key), int(quota.used[key]), _still_fits(quota, budget, key))
-            for key in sorted(quota.hard)
-            if budget and used and key in quota.used and key != RECOUNT_KEY
+            (key_subject(key), int(quota.used[key]), more)
+            for key, more in sorted(policy_room(quota).items())
+            if used
         ),
     )
-
-
-def _still_fits(quota: Quota, budget: Budget, key: str) -> int:
-    most = int(quota.hard[key] - quota.used[key])
-    for dimension, line in budget.weights.lines:
-        weights = dict(line)
-        if budget.limit and key in weights:
-            charged = sum(weight * int(quota.used[name]) for name, weight in line)
-            most = min(most, (budget.limit[dimension] - charged) // weights[key])
-    return max(most, 0)

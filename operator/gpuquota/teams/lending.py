@@ -2,57 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
-from gpuquota.budget.weights import Pair
+from gpuquota.budget.amounts import Units, beyond, fits, how_many, lower, plus, times
 
-ZERO: Pair = (0, 0)
 _CROWD = 4  # namespaces for each free GPU
-
-
-def plus(a: Pair, b: Pair) -> Pair:
-    return a[0] + b[0], a[1] + b[1]
-
-
-def beyond(a: Pair, b: Pair) -> Pair:
-    """How far a is above b; 0 where it is not."""
-    return max(a[0] - b[0], 0), max(a[1] - b[1], 0)
-
-
-def lower(a: Pair, b: Pair) -> Pair:
-    return min(a[0], b[0]), min(a[1], b[1])
-
-
-def higher(a: Pair, b: Pair) -> Pair:
-    return max(a[0], b[0]), max(a[1], b[1])
-
-
-def fits(a: Pair, b: Pair) -> bool:
-    return a[0] <= b[0] and a[1] <= b[1]
-
-
-def times(a: Pair, factor: int) -> Pair:
-    return a[0] * factor, a[1] * factor
-
-
-def how_many(each: Pair, room: Pair) -> int:
-    return min(have // need for have, need in zip(room, each, strict=True) if need)
 
 
 @dataclass(frozen=True, slots=True)
 class Terms:
     """A policy's figures, in the units of its weights."""
 
-    budget: Pair
-    ceiling: Pair
-    guarantee: Pair
-    gpu: Pair
+    budget: Units
+    ceiling: Units
+    guarantee: Units
+    gpu: Units
 
 
 @dataclass(frozen=True, slots=True)
 class Member:
     namespace: str
-    allowance: Pair
-    use: Pair
+    allowance: Units
+    use: Units
     leaving: bool = False  # it keeps what it uses, and gets nothing more
 
 
@@ -61,15 +32,15 @@ class Demand:
     """A workload that was refused and still lacks pods."""
 
     namespace: str
-    each: Pair
+    each: Units
     count: int = 1
 
 
 @dataclass(frozen=True, slots=True)
 class Layout:
-    allowances: dict[str, Pair]
+    allowances: dict[str, Units]
     waiting: frozenset[int]  # indexes of the demands for which the team has no room
-    free: Pair  # neither used nor guaranteed
+    free: Units  # neither used nor guaranteed
     unguaranteed: int  # members that lack some of their guarantee
 
 
@@ -91,11 +62,9 @@ class _Plan:
         self.spoken_for = {member.namespace: member.use for member in members}  # in use, or about to be
         self.given = dict(self.spoken_for)
         self.guaranteed: set[str] = set()
-        self.pool = beyond(
-            terms.budget, (sum(each.use[0] for each in members), sum(each.use[1] for each in members))
-        )
+        self.pool = reduce(beyond, self.given.values(), terms.budget)
 
-    def raise_to(self, namespace: str, level: Pair) -> None:
+    def raise_to(self, namespace: str, level: Units) -> None:
         """As far as the pool and the ceiling allow."""
         extra = lower(beyond(lower(level, self.terms.ceiling), self.given[namespace]), self.pool)
         self.given[namespace] = plus(self.given[namespace], extra)
@@ -103,7 +72,7 @@ class _Plan:
 
     def guarantee(self) -> int:
         guarantee = self.terms.guarantee
-        if guarantee == ZERO:
+        if not any(guarantee):
             return 0
         # If not all fit, whole guarantees for some are of more use than crumbs for all.
         holders_first = sorted(
@@ -125,7 +94,7 @@ class _Plan:
         waiting, more = set(), []
         for index, demand in enumerate(demands):
             name = demand.namespace
-            if name not in staying or demand.each == ZERO:
+            if name not in staying or not any(demand.each):
                 continue
             level = plus(self.spoken_for[name], demand.each)
             if not fits(level, self.terms.ceiling) and self.terms.ceiling != self.terms.budget:
@@ -146,9 +115,7 @@ class _Plan:
 
     def _grant(self, demand: Demand, pods: int, sharers: int = 1) -> int:
         name = demand.namespace
-        reach = lower(
-            plus(self.given[name], (self.pool[0] // sharers, self.pool[1] // sharers)), self.terms.ceiling
-        )
+        reach = lower(plus(self.given[name], times(self.pool, 1, sharers)), self.terms.ceiling)
         pods = min(pods, how_many(demand.each, beyond(reach, self.spoken_for[name])))
         self.spoken_for[name] = plus(self.spoken_for[name], times(demand.each, pods))
         self.raise_to(name, self.spoken_for[name])
@@ -162,7 +129,7 @@ class _Plan:
         }
         order = sorted(
             self.staying,
-            key=lambda each: (each.use == ZERO, beyond(gpu, room[each.namespace]), each.namespace),
+            key=lambda each: (not any(each.use), beyond(gpu, room[each.namespace]), each.namespace),
         )
         # While a refused workload waits for its allowance, every other write would only delay it.
         in_a_hurry = any(
@@ -177,17 +144,17 @@ class _Plan:
         for member in sorted(order, key=lambda each: room[each.namespace]):
             self.raise_to(member.namespace, member.allowance)
         for step in (self.terms.budget,) if crowded else (gpu, self.terms.budget):
-            for member in order if self.pool != ZERO and not in_a_hurry else ():
+            for member in order if any(self.pool) and not in_a_hurry else ():
                 self.raise_to(member.namespace, plus(self.given[member.namespace], step))
 
-    def _top_up(self, order: Sequence[Member], room: dict[str, Pair], crowded: bool) -> None:
+    def _top_up(self, order: Sequence[Member], room: dict[str, Units], crowded: bool) -> None:
         gpu, free = self.terms.gpu, self.pool
         fair = max(1, how_many(gpu, free) // len(order))
         full, enough = times(gpu, fair), times(gpu, (fair + 1) // 2)
         for member in order:
             has = room[member.namespace]
             # Most idle namespaces get none anyway, and half in one piece serves a large request in one move.
-            if crowded and member.use == has == ZERO and fits(times(self.pool, 2), free):
+            if crowded and not any(member.use + has) and fits(times(self.pool, 2), free):
                 continue
             wanted = lower(has, full) if fits(enough, has) else full
             self.raise_to(member.namespace, plus(self.spoken_for[member.namespace], wanted))

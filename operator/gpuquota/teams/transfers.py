@@ -3,21 +3,14 @@
 Every write is conditional on the resourceVersion of the holding that it was decided from.
 """
 
-import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Literal
 
-from gpuquota.budget.weights import Pair
-from gpuquota.teams.lending import ZERO, Member, beyond, fits, higher, lower, plus
-
-Epoch = tuple[int, str]  # ordered; the text tells two writers with the same number apart
-NO_EPOCH: Epoch = (0, "")
-
-
-def parse_epoch(text: str) -> Epoch:
-    match = re.fullmatch(r"([0-9]{1,18}) (\S+)", text)
-    return (int(match[1]), match[2]) if match else NO_EPOCH
+from gpuquota.budget.amounts import Units, beyond, fits, higher, lower, plus, times
+from gpuquota.budget.annotations import NO_EPOCH, Epoch
+from gpuquota.teams.lending import Member
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,15 +18,15 @@ class Holding:
     """One namespace's quota, as last read, in the units of today's weights."""
 
     namespace: str
-    allowance: Pair
-    use: Pair | None  # None until Kubernetes has counted every key
+    allowance: Units
+    use: Units | None  # None until Kubernetes has counted every key
     term: Epoch
     current: bool = True  # it has today's keys and weights
     leaving: bool = False
 
     @property
-    def held(self) -> Pair:
-        return higher(self.allowance, self.use or ZERO)
+    def held(self) -> Units:
+        return higher(self.allowance, self.use or self.allowance)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +35,7 @@ class Move:
 
     kind: Literal["create", "fence", "take", "give"]
     namespace: str
-    allowance: Pair
+    allowance: Units
 
 
 class AllowanceMover:
@@ -65,10 +58,10 @@ class AllowanceMover:
 
     def decide(
         self,
-        budget: Pair,
+        budget: Units,
         holdings: Sequence[Holding],
         missing: Collection[str],
-        aim: Callable[[list[Member]], Mapping[str, Pair]],
+        aim: Callable[[list[Member]], Mapping[str, Units]],
         stuck: Collection[str] = (),
     ) -> list[Move]:
         """The next moves, which may be written in any order. `stuck` quotas cannot be written for now."""
@@ -86,7 +79,7 @@ class AllowanceMover:
                 for each in holdings
             ]
         )
-        moves = [Move("create", namespace, ZERO) for namespace in missing]
+        moves = [Move("create", namespace, times(budget, 0)) for namespace in missing]
         for each in holdings:
             kept = lower(each.allowance, targets[each.namespace])
             if each.term != self.term or not each.current:
@@ -102,9 +95,9 @@ class AllowanceMover:
         return gives(budget, holdings, targets)
 
 
-def gives(budget: Pair, holdings: Sequence[Holding], targets: Mapping[str, Pair]) -> list[Move]:
+def gives(budget: Units, holdings: Sequence[Holding], targets: Mapping[str, Units]) -> list[Move]:
     """Raises that are safe whatever the targets are: only what no quota holds is given."""
-    held = (sum(each.held[0] for each in holdings), sum(each.held[1] for each in holdings))
+    held = reduce(plus, (each.held for each in holdings), times(budget, 0))
     if not fits(held, budget):
         return []
     free = beyond(budget, held)

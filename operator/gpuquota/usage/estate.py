@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from gpuquota.api.policy import PolicySpec, parse_spec
-from gpuquota.budget.weights import stored_budget
+from gpuquota.budget.annotations import stored_budget
 from gpuquota.fleet.dra import stock
 from gpuquota.fleet.dra.profiles import draws, mig_profile, read_device
 from gpuquota.fleet.inventory import Inventory, Resource

@@ -7,8 +7,10 @@ Events are rate-limited and nothing announces that a wait is over.
 import time
 from dataclasses import dataclass
 
+from gpuquota.budget.amounts import how_many
+from gpuquota.budget.annotations import stored_budget, stored_use
 from gpuquota.budget.refusals import BudgetRefusal, parse_refusal
-from gpuquota.budget.weights import Weights, stored_budget, stored_use
+from gpuquota.budget.weights import Weights
 from gpuquota.cluster import kinds
 from gpuquota.cluster.client import ApiError
 from gpuquota.controller.state import LeaderState
@@ -18,7 +20,7 @@ from gpuquota.model.names import QUOTA_PREFIX, resource_key
 from gpuquota.model.pods import Pod, PodSpec, Workload
 from gpuquota.model.records import Event, Quota
 from gpuquota.model.share import Share
-from gpuquota.teams.lending import ZERO, Demand, how_many
+from gpuquota.teams.lending import Demand
 
 _READABLE = {
     (kind.group, kind.name): kind for kind in kinds.WORKLOADS if kind.name not in ("Deployment", "CronJob")
@@ -52,13 +54,14 @@ class Wait:
     def demand(self, weights: Weights) -> Demand:
         cost = self.template.cost if self.template else {}
         each = weights.total({resource_key(name): amount for name, amount in cost.items()})
-        return Demand(self.namespace, weights.in_units(self.asked) if each == ZERO else each, self.pods)
+        return Demand(self.namespace, each if any(each) else weights.in_units(self.asked), self.pods)
 
 
 def _pods_in(charged: Share, wait: Wait, quota: Quota) -> int:
     budget = stored_budget(quota)
-    each = wait.demand(budget.weights).each if budget else ZERO
-    return max(how_many(each, budget.weights.in_units(charged)), 0) if budget and each != ZERO else 0
+    if budget is None or not any(each := wait.demand(budget.weights).each):
+        return 0
+    return max(how_many(each, budget.weights.in_units(charged)), 0)
 
 
 class Demands:

@@ -4,8 +4,8 @@ import asyncio
 import time
 
 from gpuquota.api.status import Reason
+from gpuquota.budget.annotations import stored_budget
 from gpuquota.budget.refusals import BudgetRefusal, parse_refusal
-from gpuquota.budget.weights import stored_budget
 from gpuquota.cluster import kinds
 from gpuquota.cluster.client import MERGE, ApiError
 from gpuquota.controller.state import LeaderState, PolicyState
@@ -97,15 +97,10 @@ class GuardProbe:
             self._failing.pop(policy, None)
             return
         document = leader.policies[policy].document
-        # More than the budget, and more than is in use: the guard lets use fall.
-        dimension, weights = budget.weights.lines[0]
-        key, weight = max(weights, key=lambda pair: pair[1])
-        count = (max(budget.limit[dimension], budget.weights.total(quota.used)[dimension]) * 2) // weight + 1
+        used = {key: str(count) for key, count in budget.overdraft(quota.used).items()}
         path = kinds.QUOTA.path(namespace, quota_name(policy)) + "/status"
         try:
-            await leader.client.write(
-                "PATCH", path, {"status": {"used": {key: str(count)}}}, MERGE, dryRun="All"
-            )
+            await leader.client.write("PATCH", path, {"status": {"used": used}}, MERGE, dryRun="All")
             message = "The API server accepted a test charge over the budget. Check that it runs admission policies."
             verdict = Verdict("False", Reason.GUARD_NOT_ENFORCING, message)
             if policy in self._proved:

@@ -5,21 +5,21 @@ import logging
 import time
 from dataclasses import dataclass, field, replace
 
-from gpuquota.budget.weights import Pair
+from gpuquota.budget.amounts import Units, fits
+from gpuquota.budget.annotations import Notice, stored_rules
 from gpuquota.cluster import kinds, writes
 from gpuquota.cluster.client import ApiError
 from gpuquota.cluster.live import list_kind
 from gpuquota.controller.reconcilers.demand import Demands
 from gpuquota.controller.state import WRITES_AT_ONCE, LeaderState, PolicyState
 from gpuquota.controller.tasks import WorkQueue, rest_after
-from gpuquota.model.names import POLICY_LABEL, TEAM_ANNOTATION, TERM_ANNOTATION
+from gpuquota.model.names import POLICY_LABEL
 from gpuquota.model.records import Quota
 from gpuquota.model.share import Share
 from gpuquota.policy.namespaces import is_current, stored_allowance
 from gpuquota.policy.render import Rendered
-from gpuquota.teams.lending import Layout, Member, Terms, fits, lay_out
-from gpuquota.teams.totals import Notice
-from gpuquota.teams.transfers import AllowanceMover, Holding, Move, parse_epoch
+from gpuquota.teams.lending import Layout, Member, Terms, lay_out
+from gpuquota.teams.transfers import AllowanceMover, Holding, Move
 
 log = logging.getLogger(__name__)
 
@@ -42,8 +42,8 @@ class _Team:
 
 
 def terms_of(rendered: Rendered) -> Terms:
-    weights, spec = rendered.budget.weights, rendered.spec
-    amounts = (spec.shared_gpus, spec.ceiling, spec.guaranteed_gpus, 1)
+    weights, limits = rendered.budget.weights, rendered.limits
+    amounts = (limits.team, limits.ceiling, limits.guarantee, 1)
     return Terms(*(weights.in_units(Share.of(amount or 0)) for amount in amounts))
 
 
@@ -70,7 +70,7 @@ class Teams:
         missing = self._read_holdings(state, rendered, team)
         terms, waits = terms_of(rendered), self._demands.queue_of(policy)
 
-        def aim(members: list[Member]) -> dict[str, Pair]:
+        def aim(members: list[Member]) -> dict[str, Units]:
             team.layout = lay_out(terms, members, [wait.demand(rendered.budget.weights) for wait in waits])
             return team.layout.allowances
 
@@ -87,10 +87,10 @@ class Teams:
             wait.held_up = index in team.layout.waiting
         self._follow_spending(policy, rendered, team, now)
         held_up = {wait.namespace for wait in waits if wait.held_up}
-        spec = rendered.spec
-        assert spec.shared_gpus is not None and spec.ceiling is not None
-        texts = [Notice(spec.shared_gpus, spec.ceiling, spent).text for spent in (False, True)]
-        notices = {name: texts[team.spent or name in held_up] for name in (*team.holdings, *missing)}
+        limits = rendered.limits
+        assert limits.team is not None and limits.ceiling is not None
+        either = [Notice(limits.team, limits.ceiling, spent) for spent in (False, True)]
+        notices = {name: either[team.spent or name in held_up] for name in (*team.holdings, *missing)}
 
         if not moves and team.steward.needs_listing:
             await self._list(policy, team)
@@ -102,7 +102,7 @@ class Teams:
             moves = [
                 Move("fence", name, holding.allowance)
                 for name, (quota, holding) in team.holdings.items()
-                if quota.annotations.get(TEAM_ANNOTATION) != notices[name] and name not in team.stuck_until
+                if not notices[name].is_on(quota) and name not in team.stuck_until
             ][:WRITES_AT_ONCE]  # a few at a time, so that a real move never waits for long
         if moves:
             await self._write_all(state, rendered, team, moves, notices)
@@ -112,7 +112,12 @@ class Teams:
             await asyncio.sleep(rest_after(time.monotonic() - now, _LONGEST_REST))
 
     async def _write_all(
-        self, state: PolicyState, rendered: Rendered, team: _Team, moves: list[Move], notices: dict[str, str]
+        self,
+        state: PolicyState,
+        rendered: Rendered,
+        team: _Team,
+        moves: list[Move],
+        notices: dict[str, Notice],
     ) -> None:
         waiting = iter(moves)
 
@@ -146,7 +151,7 @@ class Teams:
                     name,
                     stored_allowance(rendered, quota),
                     weights.total(quota.used) if counted else None,
-                    parse_epoch(quota.annotations.get(TERM_ANNOTATION, "")),
+                    stored_rules(quota).epoch,
                     is_current(rendered, quota),
                 )
             team.holdings[name] = (
@@ -186,19 +191,15 @@ class Teams:
         for quota in quotas:
             term.store[kinds.QUOTA].learn(quota)
         team.listed = {each.meta.namespace for each in quotas}
-        team.steward.listed([parse_epoch(each.annotations.get(TERM_ANNOTATION, "")) for each in quotas])
+        team.steward.listed([stored_rules(each).epoch for each in quotas])
         self._queue.add(policy)
 
     async def _write(
-        self, state: PolicyState, rendered: Rendered, team: _Team, move: Move, notice: str
+        self, state: PolicyState, rendered: Rendered, team: _Team, move: Move, notice: Notice
     ) -> None:
         term, name = self._term, move.namespace
         old = team.holdings[name][0] if name in team.holdings else None
-        number, writer = team.steward.term
-        annotations = rendered.annotations_for(move.allowance) | {
-            TEAM_ANNOTATION: notice,
-            TERM_ANNOTATION: f"{number} {writer}",
-        }
+        annotations = rendered.annotations_for(move.allowance, notice, team.steward.term)
         try:
             manifest = rendered.manifest(name, annotations)
             await writes.write_quota(term.client, term.store[kinds.QUOTA], manifest, old, rendered.selector)

@@ -1,0 +1,124 @@
+"""Whether a quota admits a pod or claim, and how much more it would. guards/ has the same rules in CEL."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from math import floor
+
+from gpuquota.budget.annotations import Notice, QuotaRules, stored_rules
+from gpuquota.budget.charges import Charge
+from gpuquota.budget.refusals import BudgetRefusal, KeyRefusal, NameRefusal, Refusal, TeamState
+from gpuquota.model import names
+from gpuquota.model.records import Quota
+
+_NO_RULES = QuotaRules()
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    refusals: tuple[Refusal, ...] = ()  # the first is the one that the API server gives
+
+    @property
+    def admitted(self) -> bool:
+        return not self.refusals
+
+
+def admit(quota: Quota, request: Charge) -> Decision:
+    """For any quota: one that is not managed has only its keys."""
+    rules = stored_rules(quota) if quota.policy else _NO_RULES
+    refusals: list[Refusal] = [NameRefusal(quota.policy or "", each) for each in _keyless(quota, request)]
+    if request.is_in(quota.all_scopes):
+        limits, used = (
+            enforced_limits(quota),
+            {key: quota.used.get(key, Fraction(0)) for key in request.amounts},
+        )
+        asked = {key: count for key, count in sorted(request.amounts.items()) if key in limits and count}
+        full = [key for key, count in asked.items() if used[key] + count > limits[key]]
+        # The operator lowers status.hard to what the budget leaves. The budget explains that refusal better.
+        lowered = [key for key in full if used[key] + asked[key] <= quota.hard.get(key, 0)]
+        by_key = {
+            key: KeyRefusal(quota.meta.name, {key: asked[key]}, {key: used[key]}, {key: limits[key]})
+            for key in full
+        }
+        refusals += [by_key[key] for key in full if key not in lowered]
+        over = next(_over_budget(quota, rules, asked), None)
+        refusals += [over] if over else [by_key[key] for key in lowered]
+    return Decision(tuple(refusals))
+
+
+def room(quota: Quota) -> dict[str, int]:
+    """For each key whose use is known, how many more would be admitted."""
+    limits = enforced_limits(quota)
+    return {
+        key: min(most, max(floor(limits[key] - quota.used[key]), 0))
+        for key, most in policy_room(quota).items()
+        if key in limits
+    }
+
+
+def policy_room(quota: Quota) -> dict[str, int]:
+    """The same by the spec and the budget alone, whatever status.hard says."""
+    budget = stored_rules(quota).budget if quota.policy else None
+    most = {key: floor(limit - quota.used[key]) for key, limit in quota.hard.items() if key in quota.used}
+    if budget and budget.limit:
+        for line in budget.weights.lines:
+            left = budget.limit[line.dimension] - line.total(quota.used)
+            most |= {key: min(most[key], left // weight) for key, weight in line.weights if key in most}
+    return {key: max(count, 0) for key, count in most.items() if key != names.RECOUNT_KEY}
+
+
+def enforced_limits(quota: Quota) -> Mapping[str, Fraction]:
+    """Admission reads the status. A manifest has none yet, and is taken as applied."""
+    return quota.enforced or ({} if quota.meta.uid else quota.hard)
+
+
+def needs_key(rules: QuotaRules, key: str) -> bool:
+    """Whether what this key counts is refused for as long as the quota lacks the key."""
+    name = names.key_subject(key)
+    if key.endswith(names.CLASS_KEY_SUFFIX):
+        return rules.free_classes is not None and name not in rules.free_classes
+    return _matches(rules.governs, name) and not _matches(rules.ignores, name)
+
+
+def _matches(pattern: str | None, name: str) -> bool:
+    try:
+        return bool(pattern and re.search(pattern, name))
+    except re.error:  # someone edited the annotation, and the operator is about to repair it
+        return False
+
+
+def _keyless(quota: Quota, request: Charge) -> Iterator[str]:
+    """A pod needs its keys whatever the quota's scopes are. A scoped quota never counts a claim."""
+    if not quota.policy or (request.spec is None and quota.all_scopes):
+        return
+    for name in sorted(request.spec.cost if request.spec else map(names.key_subject, request.amounts)):
+        is_class = request.spec is None or name.startswith(names.CLASS_RESOURCE_PREFIX)
+        key = (
+            names.class_key(name.removeprefix(names.CLASS_RESOURCE_PREFIX))
+            if is_class
+            else names.resource_key(name)
+        )
+        # A key counts once it is in both the spec and the status.
+        if key not in enforced_limits(quota) if key in quota.hard else needs_key(stored_rules(quota), key):
+            yield name
+
+
+def _over_budget(quota: Quota, rules: QuotaRules, asked: Mapping[str, Fraction]) -> Iterator[BudgetRefusal]:
+    """A line refuses what raises its sum above the limit."""
+    if rules.budget is None or (limits := rules.budget.limit) is None:
+        return
+    for line in rules.budget.weights.lines:
+        amounts = (line.total(asked), line.total(quota.used), limits[line.dimension])
+        requested, used, limit = (
+            Fraction(each, rules.budget.weights.units[line.dimension]) for each in amounts
+        )
+        if requested and used + requested > limit:
+            team = _team_state(rules.team, used + requested) if rules.team else None
+            yield BudgetRefusal(quota.policy or "", requested, used, limit, line.dimension, bool(team), team)
+
+
+def _team_state(team: Notice, wanted: Fraction) -> TeamState:
+    if wanted > team.ceiling != team.budget:
+        return TeamState.AT_CEILING
+    return TeamState.SPENT if team.spent or wanted > team.budget else TeamState.HAS_ROOM
