@@ -112,6 +112,15 @@ def test_server_errors_are_ridden_out(world, drill, proxy, operator):
     drill.finish(operator)
 
 
+def test_an_error_on_which_kopf_gives_up_is_logged_and_the_operator_carries_on(drill, proxy, operator):
+    proxy.fault = lambda request: refusal(400) if request.path.endswith("/gpuclusterreports") else None
+    proxy.end_watches()
+    wait_for("kopf to stop", lambda: "kopf stopped: APIClientError" in operator.log.read_text())
+    proxy.heal()
+    drill.finish(operator)
+    assert operator.stop() == 0
+
+
 def test_connections_that_hang_are_given_up_and_made_again(world, drill, proxy, operator):
     proxy.fault = lambda request: HANG
     proxy.mute_watches()

@@ -38,6 +38,9 @@ class OwnKinds:
             request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
         ) -> aiohttp.ClientResponse:
             request.server_hostname = login.server_name
+            await self._pace(request)
+            if session.closed:
+                raise aiohttp.ClientConnectionError("the credentials have changed")
             try:
                 return await self._observe(request, handler)
             except aiohttp.ClientConnectionError:
@@ -64,18 +67,22 @@ class OwnKinds:
                     elif self._answered and cache not in self._asked_at:
                         return cache.kind
 
+    def _cache_of(self, request: aiohttp.ClientRequest) -> Cache | None:
+        return next((each for each in self.caches if request.url.path.endswith(each.kind.path())), None)
+
+    async def _pace(self, request: aiohttp.ClientRequest) -> None:
+        """kopf opens a watch again at once, however soon it was closed."""
+        if cache := self._cache_of(request):
+            loop = asyncio.get_running_loop()
+            await asyncio.sleep(self._asked_at.get(cache, 0.0) + 0.5 - loop.time())
+            self._asked_at[cache] = loop.time() if "watch" in request.url.query else 0.0
+
     async def _observe(
         self, request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
-        cache = next((each for each in self.caches if request.url.path.endswith(each.kind.path())), None)
-        is_list, loop = "watch" not in request.url.query, asyncio.get_running_loop()
+        cache, is_list = self._cache_of(request), "watch" not in request.url.query
         if cache and is_list:
             cache.begin_list()
-            self._asked_at[cache] = 0.0
-        elif cache:
-            # kopf opens a watch again at once, however soon it was closed.
-            await asyncio.sleep(self._asked_at.get(cache, 0.0) + 0.5 - loop.time())
-            self._asked_at[cache] = loop.time()
         self._answered = False
         try:
             response = await handler(request)

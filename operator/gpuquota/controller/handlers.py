@@ -72,7 +72,9 @@ class _KopfRun:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, setattr, self, "signalled", True)
         self._stop.set()  # or kopf waits 5 s for the task that watches the flag
-        await cancel(*self._tasks)
+        # When one watcher fails, kopf leaves the others running, and then hangs as it sweeps them up.
+        watchers = (each for each in asyncio.all_tasks() if each.get_name().startswith("watcher for "))
+        await cancel(*self._tasks, *watchers)
 
     async def _log_in(self, **_: Any) -> kopf.AiohttpSession:
         server, session = self._own_kinds.open_session()

@@ -22,3 +22,11 @@ def configure_logging(level: str) -> None:
     logging.captureWarnings(True)
     if level != "debug":
         logging.getLogger("kopf.objects").setLevel(logging.WARNING)  # it notes every event that it handles
+        handler.addFilter(_shorten_kopf_errors)
+
+
+def _shorten_kopf_errors(record: logging.LogRecord) -> bool:
+    """They are the API server's failures, and the message names each. A handler's own bug keeps its trace."""
+    if record.name.startswith("kopf._"):
+        record.exc_info = None
+    return True
