@@ -29,8 +29,8 @@ class Stored:
 
 
 class Leader:
-    def __init__(self, steward):
-        self.steward = steward
+    def __init__(self, mover):
+        self.mover = mover
         self.position = 0  # how far its watch has got
         self.cache = {}
         self.unanswered = 0
@@ -41,8 +41,8 @@ class Leader:
 
 
 class Simulation:
-    def __init__(self, seed, steward, weights_change):
-        self.random, self.new_steward, self.weights_change = random.Random(seed), steward, weights_change
+    def __init__(self, seed, mover, weights_change):
+        self.random, self.new_mover, self.weights_change = random.Random(seed), mover, weights_change
         self.quotas, self.log, self.in_flight, self.demands = {}, [], [], []
         self.members, self.weights, self.given = set(NAMES[:3]), 0, 0
         self.identities = (f"leader-{number}" for number in itertools.count())
@@ -75,7 +75,7 @@ class Simulation:
         """The last leader either crashes, or carries on unaware."""
         self.leaders = [
             *self.leaders[-1:][: self.random.randrange(2)],
-            Leader(self.new_steward(next(self.identities))),
+            Leader(self.new_mover(next(self.identities))),
         ]
 
     def watch(self):
@@ -103,17 +103,17 @@ class Simulation:
             for name, each in sorted(leader.cache.items())
         ]
         missing = sorted(self.members - leader.cache.keys())
-        moves = leader.steward.decide(
+        moves = leader.mover.decide(
             TERMS.budget, holdings, missing, lambda members: lay_out(TERMS, members, self.demands).allowances
         )
-        if not moves and leader.steward.needs_listing:
+        if not moves and leader.mover.needs_listing:
             for name, stored in self.quotas.items():
                 leader.learn(name, stored)
-            leader.steward.listed([each.term for each in self.quotas.values()])
+            leader.mover.listed([each.term for each in self.quotas.values()])
         leader.unanswered = len(moves)
         for move in moves:
             read = leader.cache.get(move.namespace)
-            self.in_flight.append([leader, move, read and read.version, leader.steward.term, self.weights])
+            self.in_flight.append([leader, move, read and read.version, leader.mover.epoch, self.weights])
 
     def land(self):
         waiting = [
@@ -140,7 +140,7 @@ class Simulation:
                 leader.unanswered -= 1
                 write[0] = None
                 if write[1].kind in ("give", "create"):
-                    leader.steward.start_new_epoch()
+                    leader.mover.start_new_epoch()
 
     def charge(self):
         """As the budget guard does."""
@@ -187,8 +187,8 @@ class GivesFirst(AllowanceMover):
 
 class NeverFences(AllowanceMover):
     def decide(self, budget, holdings, missing, aim):
-        self.term = (1, "anyone")
-        return super().decide(budget, [replace(each, term=self.term) for each in holdings], missing, aim)
+        self.epoch = (1, "anyone")
+        return super().decide(budget, [replace(each, term=self.epoch) for each in holdings], missing, aim)
 
 
 @pytest.mark.parametrize("weights_change", [0, 1])
@@ -205,10 +205,10 @@ def test_the_same_runs_catch_a_broken_rule(broken):
 
 
 def settled(*holdings):
-    steward = AllowanceMover("me")
-    steward.decide(TERMS.budget, [], [], lambda _: {})
-    steward.listed([])
-    return steward, [replace(each, term=steward.term) for each in holdings]
+    mover = AllowanceMover("me")
+    mover.decide(TERMS.budget, [], [], lambda _: {})
+    mover.listed([])
+    return mover, [replace(each, term=mover.epoch) for each in holdings]
 
 
 @pytest.mark.parametrize(
@@ -222,14 +222,12 @@ def settled(*holdings):
     ids=["all is well", "old weights", "use unknown", "over budget"],
 )
 def test_nothing_is_given_while_any_quota_is_in_doubt(other, kinds):
-    steward, holdings = settled(Holding("a", ZERO, ZERO, NO_EPOCH), other)
-    moves = steward.decide(TERMS.budget, holdings, [], lambda _: {"a": (7, 8), "b": ZERO})
+    mover, holdings = settled(Holding("a", ZERO, ZERO, NO_EPOCH), other)
+    moves = mover.decide(TERMS.budget, holdings, [], lambda _: {"a": (7, 8), "b": ZERO})
     assert [move.kind for move in moves] == kinds
 
 
 def test_use_above_an_allowance_is_not_given_away():
-    steward, holdings = settled(
-        Holding("a", ZERO, ZERO, NO_EPOCH), Holding("b", (7, 8), (105, 120), NO_EPOCH)
-    )
-    (move,) = steward.decide(TERMS.budget, holdings, [], lambda _: {"a": TERMS.budget, "b": (7, 8)})
+    mover, holdings = settled(Holding("a", ZERO, ZERO, NO_EPOCH), Holding("b", (7, 8), (105, 120), NO_EPOCH))
+    (move,) = mover.decide(TERMS.budget, holdings, [], lambda _: {"a": TERMS.budget, "b": (7, 8)})
     assert move.allowance == (7, 8)

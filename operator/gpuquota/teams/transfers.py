@@ -1,4 +1,4 @@
-"""The rules that keep a team's allowances within its budget. docs/teams.md has the argument.
+"""The rules that keep a team's allowances within its budget. docs/architecture.md has the argument.
 
 Every write is conditional on the resourceVersion of the holding that it was decided from.
 """
@@ -20,7 +20,7 @@ class Holding:
     namespace: str
     allowance: Units
     use: Units | None  # None until Kubernetes has counted every key
-    term: Epoch
+    term: Epoch  # named after the annotation that holds it
     current: bool = True  # it has today's keys and weights
     leaving: bool = False
 
@@ -31,7 +31,7 @@ class Holding:
 
 @dataclass(frozen=True, slots=True)
 class Move:
-    """Write this allowance, with today's weights and the steward's term."""
+    """Write this allowance, with today's weights and the leader's epoch."""
 
     kind: Literal["create", "fence", "take", "give"]
     namespace: str
@@ -39,22 +39,22 @@ class Move:
 
 
 class AllowanceMover:
-    """One leader's stewardship of one team. It starts from nothing but what the quotas say."""
+    """One leader's moves for one team. It starts from nothing but what the quotas say."""
 
     def __init__(self, identity: str) -> None:
         self._identity = identity
-        self.term = NO_EPOCH
+        self.epoch = NO_EPOCH
         self._listed = False
         self.needs_listing = False
 
     def start_new_epoch(self) -> None:
-        """A write got no answer and may yet land. A new term's fence makes sure that it cannot."""
-        self.term = (self.term[0] + 1, self._identity)
+        """A write got no answer and may yet land. A new epoch's fence makes sure that it cannot."""
+        self.epoch = (self.epoch[0] + 1, self._identity)
         self._listed = False
 
-    def listed(self, terms: Collection[Epoch]) -> None:
-        """The terms of all the team's quotas, from a consistent list that began after the last write."""
-        self._listed = all(term == self.term for term in terms)
+    def listed(self, epochs: Collection[Epoch]) -> None:
+        """The epochs of all the team's quotas, from a consistent list that began after the last write."""
+        self._listed = all(epoch == self.epoch for epoch in epochs)
 
     def decide(
         self,
@@ -66,8 +66,8 @@ class AllowanceMover:
     ) -> list[Move]:
         """The next moves, which may be written in any order. `stuck` quotas cannot be written for now."""
         newest = max((each.term for each in holdings), default=NO_EPOCH)
-        if self.term == NO_EPOCH or newest > self.term:
-            self.term = newest
+        if self.epoch == NO_EPOCH or newest > self.epoch:
+            self.epoch = newest
             self.start_new_epoch()
         # What cannot be counted or written is taken to need all that it holds.
         fixed = {each.namespace for each in holdings if each.use is None or each.namespace in stuck}
@@ -82,7 +82,7 @@ class AllowanceMover:
         moves = [Move("create", namespace, times(budget, 0)) for namespace in missing]
         for each in holdings:
             kept = lower(each.allowance, targets[each.namespace])
-            if each.term != self.term or not each.current:
+            if each.term != self.epoch or not each.current:
                 moves.append(Move("fence", each.namespace, kept))
             elif kept != each.allowance:
                 moves.append(Move("take", each.namespace, kept))

@@ -4,7 +4,7 @@ from gpuquota.cluster.client import ApiError
 from gpuquota.sandbox.objects import policy, quota
 from tests.support.simulation import GPU_KEY, namespace
 
-BUDGETS = pytest.mark.parametrize("budget", ["gpus"])
+BUDGETS = pytest.mark.parametrize("budget", ["gpus", "sharedGPUs"])
 
 
 def move_dev_from_a_to_b(cluster, before_the_move):

@@ -1,4 +1,4 @@
-from gpuquota.budget.weights import stored_budget
+from gpuquota.budget.annotations import stored_budget
 from gpuquota.cluster import kinds
 from gpuquota.cluster.client import ApiError
 from gpuquota.model.meta import format_time

@@ -4,69 +4,32 @@ An Event says that one was refused. The workload itself then says how many pods 
 Events are rate-limited and nothing announces that a wait is over.
 """
 
-import time
-from dataclasses import dataclass
-
-from gpuquota.budget.amounts import how_many
-from gpuquota.budget.annotations import stored_budget, stored_use
 from gpuquota.budget.refusals import BudgetRefusal, parse_refusal
-from gpuquota.budget.weights import Weights
 from gpuquota.cluster import kinds
 from gpuquota.cluster.client import ApiError
 from gpuquota.controller.state import LeaderState
 from gpuquota.controller.tasks import WorkQueue
 from gpuquota.model.meta import Owner
-from gpuquota.model.names import QUOTA_PREFIX, resource_key
-from gpuquota.model.pods import Pod, PodSpec, Workload
+from gpuquota.model.names import QUOTA_PREFIX
+from gpuquota.model.pods import Pod, Workload
 from gpuquota.model.records import Event, Quota
 from gpuquota.model.share import Share
-from gpuquota.teams.lending import Demand
+from gpuquota.teams.waits import Wait
 
 _READABLE = {
     (kind.group, kind.name): kind for kind in kinds.WORKLOADS if kind.name not in ("Deployment", "CronJob")
 }
-_REMEMBERED = 1200.0  # a ReplicaSet retries at least every 1000 s
-_REMEMBERED_UNREAD = 120.0
 _POLL = 2.0
 _FRESH = 5.0
 _STATUS_LAG = 1.5
-_FIRST_PATIENCE = 600.0
 _MOST_WAITS = 1000
 
 WorkloadKey = tuple[str, Owner]  # namespace, workload
 
 
-@dataclass
-class Wait:
-    policy: str
-    namespace: str
-    asked: Share  # from the refusal
-    refused_at: float
-    queued_at: float
-    group: str = ""  # of the workload's kind
-    served_at: float = 0.0
-    template: PodSpec | None = None
-    pods: int = 0
-    unread: bool = False  # nothing but the Event is known
-    held_up: bool = False  # the team had no room for it at the last look
-    patience: float = _FIRST_PATIENCE
-
-    def demand(self, weights: Weights) -> Demand:
-        cost = self.template.cost if self.template else {}
-        each = weights.total({resource_key(name): amount for name, amount in cost.items()})
-        return Demand(self.namespace, each if any(each) else weights.in_units(self.asked), self.pods)
-
-
-def _pods_in(charged: Share, wait: Wait, quota: Quota) -> int:
-    budget = stored_budget(quota)
-    if budget is None or not any(each := wait.demand(budget.weights).each):
-        return 0
-    return max(how_many(each, budget.weights.in_units(charged)), 0)
-
-
 class Demands:
     def __init__(self, leader: LeaderState) -> None:
-        self._leader = leader
+        self._leader, self._now = leader, leader.clock.now
         self._waits: dict[WorkloadKey, Wait] = {}
         self._queue: WorkQueue[WorkloadKey] = WorkQueue(self._look_again)
         leader.listen(kinds.QUOTA, self._quota_changed)
@@ -84,7 +47,7 @@ class Demands:
         return sorted(waits, key=lambda each: each.queued_at)
 
     def _refused(self, event: Event) -> None:
-        key, now = (event.meta.namespace, event.about), time.time()
+        key, now = (event.meta.namespace, event.about), self._now()
         refusal, wait = parse_refusal(event.message), self._waits.get(key)
         if isinstance(refusal, BudgetRefusal) and refusal.shared:
             asked, at = Share.of(refusal.requested_at_most), min(event.last_seen or now, now)
@@ -108,37 +71,26 @@ class Demands:
     def _quota_changed(self, old: Quota | None, new: Quota | None) -> None:
         if not self._waits or old is None or new is None or old.used == new.used:
             return
-        before, after = stored_use(old), stored_use(new)
         for key, wait in list(self._waits.items()):
             if (wait.policy, wait.namespace) != (new.policy, new.meta.namespace):
                 continue
-            if before and after and not after.fits(before) and wait.pods and not wait.held_up:
-                # It was served. Its own status lags, and would have it ask for the same pods again.
-                wait.pods = max(wait.pods - _pods_in(after - before, wait, new), 0)
-                wait.queued_at = wait.served_at = time.time()
-                if wait.unread:
-                    self._drop(key)
-            else:
+            if not wait.take_charge(old, new, self._now()):
                 self._queue.add_after(key, 0.1)
+            elif wait.unread:
+                self._drop(key)
 
     async def _look_again(self, key: WorkloadKey) -> None:
         if (wait := self._waits.get(key)) is None:
             return
-        if (lag := wait.served_at + _STATUS_LAG - time.time()) > 0 and wait.template:
+        if (lag := wait.served_at + _STATUS_LAG - self._now()) > 0 and wait.template:
             self._queue.add_after(key, lag)
             return
-        before, now = (wait.pods, wait.queued_at, wait.template), time.time()
+        before, now = (wait.pods, wait.queued_at, wait.template), self._now()
         exists = await self._read(wait, key[1])
-        if not exists or now - wait.refused_at > (_REMEMBERED_UNREAD if wait.unread else _REMEMBERED):
+        if not exists or wait.has_expired(now):
             self._drop(key)
             return
-        if wait.served_at > now:  # while it was being read, so the answer may count a pod too many
-            wait.pods = max(wait.pods - 1, 0)
-        if not before[0] and wait.pods:
-            wait.queued_at = now
-        # It has kept GPUs idle for long enough. The next turn is twice as long, so it does get through.
-        if wait.held_up and now - wait.queued_at > wait.patience:
-            wait.queued_at, wait.patience = now, wait.patience * 2
+        wait.review(was_waiting=bool(before[0]), read_at=now)
         if wait.template is None or before != (wait.pods, wait.queued_at, wait.template):
             self._leader.enqueue_team(wait.policy)
         self._queue.add_after(key, _POLL)
@@ -151,11 +103,11 @@ class Demands:
         )
         if pod:
             wanted = sum(claim.template is not None for claim in pod.spec.claims)
-            wait.pods = max(wanted - len(pod.made_claims), 0) if pod.is_charged(time.time()) else 0
+            wait.pods = max(wanted - len(pod.made_claims), 0) if pod.is_charged(self._now()) else 0
             wait.unread = False
             return pod.meta.uid == about.uid
         if about.kind == "Pod" and not leader.store[kinds.POD].problem:
-            return time.time() - wait.refused_at < 2 * _POLL  # the Event may be ahead of the pod
+            return self._now() - wait.refused_at < 2 * _POLL  # the Event may be ahead of the pod
         if kind := _READABLE.get((wait.group, about.kind)):
             try:
                 raw = await leader.client.find(kind.path(wait.namespace, about.name))

@@ -1,7 +1,6 @@
 """Evidence that the guards work: they are the ones that were shipped, and the budget guard refuses."""
 
 import asyncio
-import time
 
 from gpuquota.api.status import Reason
 from gpuquota.budget.annotations import stored_budget
@@ -23,8 +22,8 @@ _GUARD_KINDS = (kinds.GUARD, kinds.GUARD_BINDING)
 
 class GuardProbe:
     def __init__(self, leader: LeaderState) -> None:
-        self._leader = leader
-        self._proved: dict[str, tuple[str, int]] = {}  # policy -> revision; oldest first
+        self._leader, self._now = leader, leader.clock.monotonic
+        self._passed: dict[str, tuple[str, int]] = {}  # policy -> revision; oldest first
         self._failing: dict[str, tuple[float, Verdict]] = {}
         self._queue: WorkQueue[str] = WorkQueue(self._probe)
         self._check = check_guards(leader.store.snapshot(()).guards)
@@ -51,10 +50,10 @@ class GuardProbe:
                 )
         if state.rendered is None or state.rendered.spec.ceiling is None:
             return None
-        since, verdict = self._failing.get(state.name, (time.monotonic(), PROBING))
-        if time.monotonic() - since >= _PATIENCE:
+        since, verdict = self._failing.get(state.name, (self._now(), PROBING))
+        if self._now() - since >= _PATIENCE:
             return verdict
-        if self._proved.get(state.name) == state.document.revision:
+        if self._passed.get(state.name) == state.document.revision:
             return None
         if state.name not in self._failing:
             self._queue.add(state.name)
@@ -68,7 +67,7 @@ class GuardProbe:
             self._distrust()
 
     def _distrust(self) -> None:
-        self._proved.clear()
+        self._passed.clear()
         for name in self._leader.policies:
             self._leader.enqueue_status(name)
 
@@ -76,7 +75,7 @@ class GuardProbe:
         """One guard serves every policy, so one probe an interval is enough to see it stop."""
         while True:
             await asyncio.sleep(_INTERVAL)
-            usable = (name for name in self._proved if self._subject(name))
+            usable = (name for name in self._passed if self._subject(name))
             if name := next(usable, None):
                 self._queue.add(name)
 
@@ -103,19 +102,19 @@ class GuardProbe:
             await leader.client.write("PATCH", path, {"status": {"used": used}}, MERGE, dryRun="All")
             message = "The API server accepted a test charge over the budget. Check that it runs admission policies."
             verdict = Verdict("False", Reason.GUARD_NOT_ENFORCING, message)
-            if policy in self._proved:
+            if policy in self._passed:
                 self._distrust()
         except ApiError as error:
             if isinstance(parse_refusal(str(error)), BudgetRefusal):
                 self._failing.pop(policy, None)
-                self._proved.pop(policy, None)
-                self._proved[policy] = document.revision
+                self._passed.pop(policy, None)
+                self._passed[policy] = document.revision
                 leader.enqueue_status(policy)
                 return
             verdict = Verdict(
                 "Unknown", Reason.PROBE_FAILED, f"The budget guard could not be tested: {error}"
             )
-        since = self._failing.get(policy, (time.monotonic(),))[0]
+        since = self._failing.get(policy, (self._now(),))[0]
         self._failing[policy] = (since, verdict)
         leader.enqueue_status(policy)
-        self._queue.add_after(policy, 0.25 if time.monotonic() - since < _PATIENCE else 3.0)
+        self._queue.add_after(policy, 0.25 if self._now() - since < _PATIENCE else 3.0)
