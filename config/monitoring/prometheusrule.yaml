@@ -36,11 +36,11 @@ spec:
         or
         gpuquota:device_activity:ratio{GPU_I_PROFILE=~"(.c[.])?7g[.].+"} * 0 + 7
         ) / (
-        gpuquota:device_activity:ratio{modelName=~"(?i)(.*[-_ ])?(RTX[-_ ]PRO[-_ ]5000[-_ ](.*[-_ ])?72GB|RTX[-_ ]PRO[-_ ]5000|RTX[-_ ]PRO[-_ ]4500)([-_ ].*)?"} * 0 + 2
+        gpuquota:device_activity:ratio{modelName=~"(?i)(.*[-_ ])?(RTX[-_ ]PRO[-_ ]5000|RTX[-_ ]PRO[-_ ]5000[-_ ](.*[-_ ])?72GB|RTX[-_ ]PRO[-_ ]4500)([-_ ].*)?"} * 0 + 2
         or
         gpuquota:device_activity:ratio{modelName=~"(?i)(.*[-_ ])?(A30|RTX[-_ ]PRO[-_ ]6000)([-_ ].*)?"} * 0 + 4
         or
-        gpuquota:device_activity:ratio{modelName=~"(?i)(.*[-_ ])?(A100[-_ ](.*[-_ ])?40GB|TESLA[-_ ]A100|A100[-_ ](.*[-_ ])?80GB|A800[-_ ](.*[-_ ])?40GB|A800[-_ ](.*[-_ ])?80GB|H100[-_ ](.*[-_ ])?(80GB|PCIE)|H100[-_ ]NVL|H100[-_ ](.*[-_ ])?96GB|PG506[-_ ]96GB|H800[-_ ]NVL|H800|H20|GH200[-_ ](96|480)GB|GH200[-_ ]144GB?|H200|B200|GB200|B300|GB300)([-_ ].*)?"} * 0 + 7
+        gpuquota:device_activity:ratio{modelName=~"(?i)(.*[-_ ])?(A100[-_ ](.*[-_ ])?40GB|TESLA[-_ ]A100|A100[-_ ](.*[-_ ])?80GB|H100[-_ ](.*[-_ ])?(80GB|PCIE)|H100[-_ ]NVL|GH200[-_ ](96|480)GB|GH200[-_ ]144GB?|H200|B200|GB200|B300|GB300|A800[-_ ](.*[-_ ])?40GB|A800[-_ ](.*[-_ ])?80GB|H100[-_ ](.*[-_ ])?96GB|PG506[-_ ]96GB|H800|H800[-_ ]NVL|H20)([-_ ].*)?"} * 0 + 7
         or
         gpuquota:device_activity:ratio{GPU_I_PROFILE=~"(1g[.]16gb|2g[.]32gb|2g[.]72gb).*"} * 0 + 2
         or

@@ -54,9 +54,15 @@ def test_an_invalid_amount_is_found_in_any_kinds_template(kind, resources, code)
     assert faults(in_files(_holding(kind, spec))) == [(code, "error", GPU)]
 
 
-def test_devices_that_are_not_gpus_are_left_alone():
-    nic = container(resources={"requests": {"nvidia.com/hostdev": 0.5}})
-    assert in_files(*FLEET, _holding("Pod", {"containers": [nic]})) == []
+@pytest.mark.parametrize("name", ["nvidia.com/hostdev", "google.com/tpu", "my-lab1.example/widget"])
+def test_request_and_limit_rules_hold_for_every_extended_resource(name):
+    def codes(**resources):
+        found = in_files(_holding("Pod", {"containers": [container(resources=resources)]}))
+        return sorted(each.code for each in found)
+
+    assert codes(requests={name: 0.5}) == ["FractionalGPU", "RequestWithoutLimit"]
+    assert codes(requests={name: 1}, limits={name: 2}) == ["RequestLimitMismatch"]
+    assert codes(limits={name: 2}) == []
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,17 @@ spec:
   - {{name: nvidia.com/mig-1g.10gb, weight: "1/7"}}
 ```"""
 
+CLASSIFICATION = f"""\
+```yaml
+apiVersion: {API_VERSION}
+kind: GPUClassification
+metadata:
+  name: site
+spec:
+  gpuNames: [example.com/big-card]   # every budget counts each as one GPU
+  otherNames: [example.com/licence]  # not a GPU, and not reported again
+```"""
+
 
 def _page(title: str, source: str, *parts: str) -> str:
     header = f"<!-- Generated from {source} by `make generate`. Do not edit. -->\n# {title}"
@@ -150,6 +161,10 @@ def _worth(share: Share | str | None) -> str:
     return {
         "labels": "from the node's labels",
         "vgpu": "its gigabytes over its card's",
+        "model": "1, unless the name has a MIG profile or vGPU size, or labels give replicas",
+        "amd": "by the partition mode in the name or the node's label: 1/2 for DPX, 1/8 for CPX (1/6 on an MI300A)",
+        "intel": "the node's cards over its count",
+        "memory": "the node's cards over its count",
         None: "unknown, so charged as 1",
     }[share]
 
@@ -175,12 +190,36 @@ def gpus() -> str:
             ["Pattern", "What it is", "Share"],
             ([f"`{r.pattern}`", r.meaning, _worth(r.share)] for r in vendors.NAMES),
         ),
-        f"A name that contains any of {_code(vendors.NOT_GPU_NAMES.split('|'))} is not a GPU. Any other name is "
-        "left alone unless a policy lists it. A new vendor is a row in `fleet/vendors.py`.",
+        "Switches, sound devices, network cards and amounts of a card's memory or cores are never GPUs, even with a "
+        "model in their name. A name that a GPU class serves is a GPU, and so is the one under which HAMi counts its "
+        "slots. A HAMi or Volcano slot is charged as a whole GPU, because each pod chooses its size. A new vendor is "
+        "a row in `fleet/vendors.py`.",
+        "## Other accelerators",
+        "No budget is charged for these, and a policy leaves them alone unless it lists them. To cap one, write "
+        "`resources: [{name: google.com/tpu, max: 8}]`. To charge it to the budget as well, add a `weight`.",
+        _table(
+            ["Pattern", "What it is"], ([f"`{each}`", text] for each, text in vendors.ACCELERATORS.items())
+        ),
+        "## Names that gpuquota does not know",
+        "Any other extended resource on offer, unless it is plainly a network card or the like, is not counted. "
+        "`gpuquota inventory`, `gpuquota audit` and each policy's `status.notes` report it as "
+        "`UnclassifiedResource`. Say what it is, once for the cluster:",
+        CLASSIFICATION,
+        "It overrules the tables on this page. There may be several; where two disagree, the name is a GPU. The "
+        "operator and the commands read them from the cluster, and with `-f` from the files, so keep them beside "
+        "your policies. `gpuquota plan -f` shows what a new one would change. The optional coverage guard is fixed "
+        "when it is installed, and knows only the tables.",
+        "## Replicas and partitions",
+        "A replica is worth its device divided by `nvidia.com/gpu.replicas`, or by GKE's number of clients. Without "
+        "such a label, the node's count is divided by its cards: 8 on offer from one card are 1/8 each. The cards "
+        "are counted by `nvidia.com/gpu.count`, by the labels of Karpenter, EKS, GKE and Alibaba Cloud, or by "
+        "Intel's `gpu.intel.com/cards` and `device-id.*.count`. A node with none of these is taken to offer whole "
+        "cards. If labels and counts disagree, the larger share is charged and `NodeInconsistent` is raised.",
         "## MIG profiles",
         _table(["Card", "Product name matches", "Profiles"], profiles),
-        "A suffix such as `+me` does not change a share. On a card that is not listed, a profile is charged the "
-        "most that it is worth on any of these. A new card is a row in `fleet/cards.py`.",
+        "A suffix such as `+me` does not change a share. On a node that names no card, a profile is charged the "
+        "most that it is worth on any of these. A card or a profile of it that is not listed is charged as a whole "
+        "GPU, with the finding `UnknownShare`. A new card is a row in `fleet/cards.py`.",
         "## vGPU cards",
         _table(
             ["Card", "Gigabytes"], ([card, str(size)] for card, size in cards.VGPU_CARD_GIGABYTES.items())

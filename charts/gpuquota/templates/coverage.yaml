@@ -78,8 +78,8 @@ spec:
     expression: >-
       (dyn(object).spec.containers + dyn(object).spec.?initContainers.orValue([])).exists(c, c.?resources.?requests.orValue({}).exists(name,
       name.contains('/') && c.resources.requests[name] != '0' && (name.startsWith('deviceclass.resource.kubernetes.io/')
-      ? !(name.substring(35) in dyn({{ toJson .Values.coverage.freeClasses | replace "," ", " }})) : name.matches(r'^(nvidia\.com/gpu(\.shared)?|nvidia\.com/mig-.+|nvidia\.com/pgpu|nvidia\.com/(G[ABHKMPV]|TU|AD)[0-9]{3}[A-Z]*_.+|nvidia\.com/(NVIDIA|GRID)_.+|amd\.com/gpu|amd\.com/spx_nps[0-9]|amd\.com/cpx_nps[0-9]|amd\.com/[dtq]px_nps[0-9]|gpu\.intel\.com/(i915|xe)|habana\.ai/gaudi)$')
-      && !name.matches('NVSWITCH|NVSwitch|AUDIO|Audio'))))
+      ? !(name.substring(35) in dyn({{ toJson .Values.coverage.freeClasses | replace "," ", " }})) : name.matches(r'^(nvidia\.com/gpu(\.shared)?|nvidia\.com/mig-.+|nvidia\.com/pgpu|nvidia\.com/(G[ABHKMPV]|TU|AD)[0-9]{3}[A-Z]*(_.+)?|nvidia\.com/[1-5][0-9a-fA-F]{3}|nvidia\.com/(NVIDIA|GRID)_.+|amd\.com/(gpu|[cdqst]px_nps[0-9])|gpu\.intel\.com/(i915|xe)|habana\.ai/gaudi|volcano\.sh/gpu-number|volcano\.sh/vgpu-number|aliyun\.com/gpu-mem|volcano\.sh/gpu-memory|(?i:.+/(.*[-_.])?([ah][18]00|g?[bh][1-3]00|[pv]100|a[2-6][05]00|l40|a10g|mi[1-4][0-9][05]|mi308|[gr]tx[-_]?(pro|a)?[-_]?[0-9]{4}|tesla|titan[-_]?(rtx|v|x)|geforce|quadro|radeon)[a-z]{0,4}([-_.].*)?)|(?i:(nvidia\.com/(.*[-_.])?|.+/((nvidia|v?gpu)[-_.])*)([lpt]4|t4g|a1[06]|a[34]0|[al]2|[hl]20|[mp]40|m60|k80)([-_.]([0-9]|gpu|mig|pcie|shared).*)?))$')
+      && !name.matches('(?i)nvswitch|audio|/(1ac2|1af1|22a3)$|kubernetes[.]io/|(^|[-_./])(nics?|rdma|roce|ib|hca|usb)([-_./]|$)|[0-9][a-z]?[-_.](mem|memory|cores?)([-_.]percent(age)?)?$'))))
   validations:
   - expression: >-
       authorizer.serviceAccount('gpuquota-system', 'gpuquota-covered') .group('gpuquota.dev').resource('gpus').namespace(request.namespace).check('use').allowed()

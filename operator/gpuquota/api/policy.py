@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from fractions import Fraction
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     ConfigDict,
@@ -24,6 +24,7 @@ LONGEST_POLICY_NAME = 63
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _DNS_NAME = rf"{_DNS_LABEL}(\.{_DNS_LABEL})*"
 _LABEL_NAME = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+RESOURCE_NAME_PATTERN = f"^{_DNS_NAME}/{_LABEL_NAME}$"
 
 
 def _bounded_gpus(value: object) -> Fraction:
@@ -138,7 +139,7 @@ _ONE_SUBJECT = "set exactly one of name and deviceClass"
 class ResourceRule(SpecModel):
     model_config = _rules(("has(self.name) != has(self.deviceClass)", _ONE_SUBJECT))
 
-    name: str | None = Field(default=None, max_length=244, pattern=f"^{_DNS_NAME}/{_LABEL_NAME}$")
+    name: str | None = Field(default=None, max_length=244, pattern=RESOURCE_NAME_PATTERN)
     """A resource as pods ask for it, such as nvidia.com/gpu. No node need offer it yet."""
     device_class: str | None = Field(default=None, max_length=225, pattern=f"^{_DNS_NAME}$")
     """A DRA DeviceClass, such as gpu.nvidia.com. Naming a class makes it a GPU class."""
@@ -214,15 +215,23 @@ class PolicySpec(SpecModel):
         return min((each for each in (self.gpus, self.shared_gpus) if each is not None), default=None)
 
 
+_SpecT = TypeVar("_SpecT", bound=SpecModel)
+
+
 def parse_spec(raw: object) -> PolicySpec:
+    return parse_model(PolicySpec, raw, "gpuquotapolicy")
+
+
+def parse_model(model: type[_SpecT], raw: object, kind: str) -> _SpecT:
+    """The spec of one of gpuquota's kinds, named as `kubectl explain` takes it."""
     try:
-        return PolicySpec.model_validate(raw)
+        return model.model_validate(raw)
     except ValidationError as error:
-        raise InputError("; ".join(_describe(each) for each in error.errors()[:3])) from None
+        raise InputError("; ".join(_describe(each, kind) for each in error.errors()[:3])) from None
 
 
-def _describe(error: Mapping[str, Any]) -> str:
+def _describe(error: Mapping[str, Any], kind: str) -> str:
     path = "".join(f"[{part}]" if isinstance(part, int) else f".{part:.64}" for part in error["loc"])
     if error["type"] == "extra_forbidden":
-        return f"spec{path}: no such field; see `kubectl explain gpuquotapolicy.spec`"
+        return f"spec{path}: no such field; see `kubectl explain {kind}.spec`"
     return f"spec{path}: {error['msg'].removeprefix('Value error, ')}"

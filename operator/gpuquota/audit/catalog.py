@@ -138,6 +138,39 @@ CATALOG = {
         'kind: Node\nstatus:\n  allocatable:\n    nvidia.com/gpu.shared: "40"  # no label says of how many cards',
         "Label the node, or pin a `weight` for the name in each policy that has a budget.",
     ),
+    Code.UNCLASSIFIED_RESOURCE: Entry(
+        "fleet",
+        "warning if a policy has a budget or the name has `gpu` in it; otherwise info",
+        "A node offers an extended resource that may or may not be a GPU.",
+        "The name is none of the [GPUs, accelerators and other devices](gpus.md) that gpuquota knows. A budget "
+        "does not count it unless its policy lists it, so if it is a GPU, pods can take any number.",
+        'kind: Node\nstatus:\n  allocatable:\n    example.com/big-card: "8"',
+        "List the name under `gpuNames` or `otherNames` in a [GPUClassification](gpus.md).",
+    ),
+    Code.NODE_INCONSISTENT: Entry(
+        "fleet",
+        "warning",
+        "A node's labels and the counts that it offers contradict each other.",
+        "The count is not the labelled devices times their replicas or partitions, or the entries add up to more "
+        "cards than the node has. One side is usually left over from an earlier configuration. Of the two shares "
+        "that they give, the larger is charged.",
+        'kind: Node\nmetadata:\n  labels: {nvidia.com/gpu.count: "1", nvidia.com/gpu.replicas: "1"}\n'
+        'status:\n  capacity: {nvidia.com/gpu: "4"}',
+        "Restart the node's device plugin and GPU Feature Discovery, or its vendor's labeller. If an old entry "
+        "stays, restart the kubelet.",
+    ),
+    Code.UNMETERED_ACCESS: Entry(
+        "workloads",
+        "warning; info for a DaemonSet",
+        "A pod reaches GPUs without asking for them, so no quota counts them.",
+        "A container sets `NVIDIA_VISIBLE_DEVICES`, `AMD_VISIBLE_DEVICES` or `HABANA_VISIBLE_DEVICES`, and the "
+        "vendor's runtime mounts those cards. Or the pod has KAI's annotation `gpu-fraction` or `gpu-memory`, and a "
+        "pod in KAI's own namespace holds the card. A variable that comes from the image, `envFrom` or `valueFrom` "
+        "is not seen.",
+        "env:\n- {name: NVIDIA_VISIBLE_DEVICES, value: all}",
+        "Remove the variable, and ask for GPUs in `resources.limits`. To close this way for every pod, configure the "
+        "container runtime to ignore the variable in unprivileged containers. Limit KAI's fractions in its queues.",
+    ),
     Code.REQUEST_WITHOUT_LIMIT: Entry(
         "workloads",
         "error",
@@ -246,6 +279,16 @@ CATALOG = {
         "kind: ResourceClaim\nstatus:  # and no reservedFor\n  allocation:\n    devices:\n"
         "      results: [{driver: gpu.nvidia.com, pool: node-1, device: gpu-0}]",
         "Delete the claim or its owner. A claim made from a ResourceClaimTemplate goes with its pod.",
+    ),
+    Code.OVERCHARGED_CLAIM: Entry(
+        "DRA",
+        "info",
+        "A claim selects small devices, and is charged for large ones.",
+        "Kubernetes counts a claim by its class, so it costs the largest device of that class, whatever its own "
+        "selectors say. `mig.nvidia.com` has every profile.",
+        "exactly:\n  deviceClassName: mig.nvidia.com\n  selectors:\n"
+        "  - cel: {expression: \"device.attributes['gpu.nvidia.com'].profile == '1g.10gb'\"}",
+        "Ask for the class that the finding names. `gpuquota classes` prints one for each profile.",
     ),
     Code.TOPOLOGY_SPLIT: Entry(
         "DRA",

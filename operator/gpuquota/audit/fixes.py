@@ -45,6 +45,29 @@ def weight_fix(name: str, is_class: bool, weight: Fraction) -> str:
     )
 
 
+def cap_fix(name: str, most: Fraction) -> str:
+    return _nested(
+        ["spec", "resources"],
+        [f"- name: {_scalar(name)}", f"  max: {number(most)}"],
+        "In a GPUQuotaPolicy, cap it:",
+    )
+
+
+def classification_fix(name: str) -> str:
+    label = re.sub(r"[^a-z0-9]+", "-", name.lower())[-63:].strip("-")
+    return "\n".join(
+        [
+            comment(
+                "This makes every budget count it. If it is no GPU, write otherNames in place of gpuNames."
+            ),
+            "apiVersion: gpuquota.dev/v1alpha1",
+            "kind: GPUClassification",
+            f"metadata: {{name: {_scalar(label)}}}",
+            f"spec: {{gpuNames: [{_scalar(name)}]}}",
+        ]
+    )
+
+
 def policy_fix(namespace: str, gpus: int) -> str:
     return "\n".join(
         [

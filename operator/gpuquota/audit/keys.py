@@ -16,6 +16,7 @@ from gpuquota.audit.names import (
     resource_meaning,
 )
 from gpuquota.audit.spelling import distance, nearest
+from gpuquota.fleet.classifier import accelerator_meaning
 from gpuquota.model.names import (
     CLASS_KEY_SUFFIX,
     CLASS_RESOURCE_PREFIX,
@@ -26,6 +27,8 @@ from gpuquota.model.names import (
 
 IMPLICIT_KEY_PREFIX = RESOURCE_KEY_PREFIX + CLASS_RESOURCE_PREFIX
 IMPLICIT_KEYS_SINCE = (1, 35)
+# Claims are charged to such a key only with the gate DRAExtendedResource, which is off until this version.
+GATE_ON_SINCE = (1, 36)
 
 _LONGEST_KEY = 317
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
@@ -55,17 +58,22 @@ class Fault(Enum):
 @dataclass(frozen=True, slots=True)
 class Key:
     text: str
-    names_a_gpu: bool = False  # if not, the other fields say nothing
+    names_a_gpu: bool = False  # if it names no device, the other fields say nothing
     subject: str = ""  # the resource or class, as it is written
     meant: str = ""  # the same, unless it looks misspelt
     is_class: bool = False
     fault: Fault | None = None
     certain: bool = True  # False: only a cluster can tell whether the subject is misspelt
+    names_an_accelerator: bool = False  # one that is not a GPU
+
+    @property
+    def names_a_device(self) -> bool:
+        return self.names_a_gpu or self.names_an_accelerator
 
     @property
     def is_counted(self) -> bool:
         """Kubernetes holds whatever asks for `subject` to this key."""
-        return self.names_a_gpu and self.fault is None
+        return self.names_a_device and self.fault is None
 
     @property
     def misspelt(self) -> bool:
@@ -115,7 +123,8 @@ def _key(text: str, subject: str, meaning: Meaning | None, is_class: bool, fault
     if meaning is None:
         return Key(text)
     fault = fault if _QUALIFIED.fullmatch(text) else Fault.INVALID
-    return Key(text, True, subject, meaning.name, is_class, fault, meaning.certain)
+    is_gpu = is_class or not accelerator_meaning(meaning.name)
+    return Key(text, is_gpu, subject, meaning.name, is_class, fault, meaning.certain, not is_gpu)
 
 
 def _split_prefix(text: str, known: Known) -> tuple[str, str]:

@@ -62,7 +62,7 @@ def gpu_keys(quota: Quota, offers: Offers) -> list[Key]:
         key = offers.key(text)
         if key.is_implicit and key.fault in (None, Fault.TOO_NEW) and text in (quota.enforced or ()):
             key = replace(key, fault=None if text in quota.used else Fault.TOO_NEW)
-        if key.names_a_gpu:
+        if key.names_a_device:
             keys.append(key)
     return keys
 

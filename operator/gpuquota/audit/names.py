@@ -6,7 +6,8 @@ from functools import lru_cache
 
 from gpuquota.audit.spelling import distance, nearest, squash
 from gpuquota.fleet.cards import profile_share
-from gpuquota.fleet.vendors import DEFAULT_RESOURCE, GPU_DRIVERS, is_gpu_name
+from gpuquota.fleet.classifier import accelerator_meaning
+from gpuquota.fleet.vendors import DEFAULT_RESOURCE, GPU_DRIVERS, MODIFIERS, USUAL_ACCELERATORS, is_gpu_name
 
 USUAL_RESOURCES = frozenset(
     (
@@ -23,7 +24,7 @@ USUAL_CLASSES = frozenset((*GPU_DRIVERS, "mig.nvidia.com", "vfio.gpu.nvidia.com"
 HAMI_RESOURCES = frozenset(("nvidia.com/gpumem", "nvidia.com/gpucores"))
 
 _MIG = "nvidia.com/mig-"
-# A letter away from a GPU's name, and not GPUs.
+# A letter away from a GPU's name, and no accelerator that is known.
 _OTHER_DEVICES = re.compile(r"nvidia\.com/dpu|(?!nvidia\.com/).*/[cdntvx]pu")
 _ANY_VENDORS_GPU = re.compile(r"[^/]+/v?gpus?", re.IGNORECASE)
 _GPU_WORD = re.compile(r"(^|[-.])(v?gpus?|mig|gaudi)([-.]|$)", re.IGNORECASE)
@@ -34,10 +35,11 @@ _PROFILE = re.compile(r"(?:mig[-._]?)?([1-7])g[-._]?(\d{1,4})(?:gb?|gib?)((?:[-+
 class Known:
     """Names seen in a cluster. None of them is ever taken for a misspelling."""
 
-    resources: frozenset[str] = frozenset()  # GPUs
+    resources: frozenset[str] = frozenset()  # GPUs and other accelerators
     classes: frozenset[str] = frozenset()  # GPUs
     other_resources: frozenset[str] = frozenset()
     other_classes: frozenset[str] = frozenset()
+    declared_others: frozenset[str] = frozenset()  # no GPUs, whatever they look like
 
 
 NOTHING_KNOWN = Known()
@@ -51,19 +53,25 @@ class Meaning:
 
 @lru_cache(maxsize=4096)
 def resource_meaning(name: str, known: Known = NOTHING_KNOWN) -> Meaning | None:
-    """None if it is not about a GPU."""
-    if name in known.resources or name in USUAL_RESOURCES:
+    """None if it is not about a GPU or another accelerator."""
+    if name in known.declared_others or modifier_meant(name, known):
+        return None
+    if name in known.resources or name in USUAL_RESOURCES or name in USUAL_ACCELERATORS:
         return Meaning(name)
     if name in known.other_resources:
         return Meaning(name) if _ANY_VENDORS_GPU.fullmatch(name) else None
     domain, _, short = name.rpartition("/")
     if is_gpu_name(name) and not name.startswith(_MIG):
+        # Any domain may name a card by its model, so a slip in NVIDIA's is still a GPU's name.
+        slipped = distance(domain, "nvidia.com", 1) == 1
+        return Meaning(f"nvidia.com/{short}", certain=False) if slipped else Meaning(name)
+    if accelerator_meaning(name):
         return Meaning(name)
     if _OTHER_DEVICES.fullmatch(name):
         return None
     if short.lower() == "vgpu":
         return Meaning(name)
-    candidates = known.resources | USUAL_RESOURCES
+    candidates = known.resources | USUAL_RESOURCES | USUAL_ACCELERATORS
     from_nvidia = not domain or distance(domain.lower().partition(".")[0], "nvidia", 1) <= 1
     if from_nvidia and (profile := _PROFILE.fullmatch(short.lower())):
         spelt = f"{profile[1]}g.{profile[2]}gb{profile[3].replace('+', '.')}"
@@ -79,6 +87,22 @@ def resource_meaning(name: str, known: Known = NOTHING_KNOWN) -> Meaning | None:
     if domain and from_nvidia and distance(short.lower(), "gpu", 1) <= 1:
         return Meaning(DEFAULT_RESOURCE, certain=False)
     return Meaning(name) if is_gpu_name(name) or _ANY_VENDORS_GPU.fullmatch(name) else None
+
+
+@lru_cache(maxsize=4096)
+def modifier_meant(name: str, known: Known = NOTHING_KNOWN) -> str | None:
+    """The name, if it sizes a shared card as nvidia.com/gpumem does; or the one that it misspells."""
+    if name in MODIFIERS:
+        return name
+    if name in known.resources or name in known.other_resources or is_gpu_name(name):
+        return None
+    stems = {_modifier_stem(each): each for each in MODIFIERS}
+    close = nearest(_modifier_stem(name), stems, 1)
+    return stems[close] if close else None
+
+
+def _modifier_stem(name: str) -> str:
+    return re.sub(r"(?<=mem)ory|(?<=core)s|(?<=percent)age", "", squash(name))
 
 
 @lru_cache(maxsize=4096)

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from gpuquota.audit.keys import Key, classify
 from gpuquota.audit.listed_kinds import ListedKinds
 from gpuquota.audit.names import USUAL_RESOURCES, Known
+from gpuquota.fleet.classifier import BY_NAME, Classifier, ResourceKind
 from gpuquota.fleet.inventory import Inventory
 from gpuquota.fleet.nodes import node_offers
-from gpuquota.fleet.vendors import is_gpu_name
-from gpuquota.model.names import class_key, resource_key
+from gpuquota.model.names import RESOURCE_KEY_PREFIX, class_key, key_subject, resource_key
 from gpuquota.model.share import Share
 from gpuquota.model.snapshot import Snapshot
 
@@ -29,6 +29,14 @@ class Offers:
     former: frozenset[str]
     served: Mapping[str, str]  # a class's key -> the key of the name under which pods can ask for it
     hami: bool
+    classifier: Classifier = BY_NAME
+    accelerators: frozenset[str] = frozenset()  # on offer, and not GPUs
+
+    def is_accelerator(self, key: str) -> bool:
+        return (
+            key.startswith(RESOURCE_KEY_PREFIX)
+            and self.classifier.kind(key_subject(key)) is ResourceKind.ACCELERATOR
+        )
 
     def key(self, text: str) -> Key:
         """A doubtful misspelling stands only if the cluster is known not to have the name."""
@@ -54,9 +62,13 @@ def offers_of(snapshot: Snapshot, inventory: Inventory, listed: ListedKinds) -> 
     hardware = {node.hardware for node in snapshot.nodes}
     counts = {pair for each in hardware for pair in each.allocatable + each.capacity}
     # Capacity outlasts a restart of the device plugin, so a name that still has some is still on offer.
-    offered = {offer.name for each in hardware for offer in node_offers(each)}
+    classifier = inventory.classifier
+    offered = {offer.name for each in hardware for offer in node_offers(each, classifier)}
+    accelerators = {each.name for each in inventory.uncharged if each.kind is ResourceKind.ACCELERATOR}
     others = {name for name, count in counts if count > 0} - offered
-    lingering = {name for name, _ in counts if is_gpu_name(name)}
+    lingering = {
+        name for name, _ in counts if classifier.kind(name) in (ResourceKind.GPU, ResourceKind.ACCELERATOR)
+    }
 
     classes = {each.meta.name: each.extended_resource for each in snapshot.classes}
     gpu_classes = {name for name in classes if inventory.device_class(name)}
@@ -69,12 +81,11 @@ def offers_of(snapshot: Snapshot, inventory: Inventory, listed: ListedKinds) -> 
         listed,
         snapshot.kubernetes,
         Known(
-            frozenset(
-                {*lingering, *served.values(), *(each.name for each in seen.values() if not each.is_class)}
-            ),
+            frozenset({*lingering, *served.values(), *classifier.gpus}),
             frozenset(each.name for each in inventory.resources.values() if each.is_class),
-            frozenset(others),
+            frozenset(others - accelerators),
             inventory.free_classes,
+            classifier.others,
         ),
         {key: each.share for key, each in seen.items()},
         frozenset(
@@ -87,4 +98,6 @@ def offers_of(snapshot: Snapshot, inventory: Inventory, listed: ListedKinds) -> 
         frozenset({*map(resource_key, lingering), *seen} - existing),
         {class_key(name): resource_key(each) for name, each in served.items()},
         any(each.hami for each in hardware),
+        classifier,
+        frozenset(map(resource_key, accelerators)),
     )

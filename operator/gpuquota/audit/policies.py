@@ -9,7 +9,6 @@ from gpuquota.audit.names import USUAL_CLASSES
 from gpuquota.audit.offers import Offers
 from gpuquota.audit.tenant import Tenant
 from gpuquota.fleet.inventory import Inventory, Resource
-from gpuquota.fleet.vendors import is_gpu_name
 from gpuquota.model.errors import InputError
 from gpuquota.model.names import class_key, resource_key
 from gpuquota.model.snapshot import Snapshot
@@ -67,7 +66,7 @@ def _with_names_asked_for(inventory: Inventory, snapshot: Snapshot) -> Inventory
         *(spec for each in snapshot.workloads for _, spec in each.templates),
     ]
     names = {name for spec in specs for each in spec.containers for name in (*each.limits, *each.requests)}
-    asked = {resource_key(name): Resource(name) for name in names if is_gpu_name(name)}
+    asked = {resource_key(name): Resource(name) for name in names if inventory.classifier.is_gpu(name)}
     classes = {name for claim in (*snapshot.claims, *snapshot.claim_templates) for name in claim.cost}
     asked |= {class_key(name): Resource(name, is_class=True) for name in classes & USUAL_CLASSES}
     return replace(inventory, resources={**asked, **inventory.resources})

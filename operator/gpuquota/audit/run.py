@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from gpuquota.audit.arrivals import Arrivals
+from gpuquota.audit.checks.accelerators import uncapped_accelerators
 from gpuquota.audit.checks.counts import (
     TeamPart,
     over_budget,
@@ -17,6 +18,8 @@ from gpuquota.audit.checks.coverage import abandoned_keys, no_quota, scope_gaps,
 from gpuquota.audit.checks.dra import dra_findings
 from gpuquota.audit.checks.fleet import fleet_findings
 from gpuquota.audit.checks.keys import check_keys
+from gpuquota.audit.checks.modifiers import modifier_keys
+from gpuquota.audit.checks.unmetered import unmetered_access
 from gpuquota.audit.checks.workloads import check_workloads
 from gpuquota.audit.keys import Fault
 from gpuquota.audit.listed_kinds import listed_kinds, unchecked
@@ -69,7 +72,10 @@ def audit(
 
 def quota_findings(tenant: Tenant, arrivals: Arrivals, flat_after: float) -> Iterator[Finding]:
     yield from check_keys(tenant)
+    yield from modifier_keys(tenant)
     yield from uncapped_resources(tenant)
+    yield from uncapped_accelerators(tenant)
+    yield from unmetered_access(tenant)
     yield from abandoned_keys(tenant, arrivals, flat_after)
     yield from scope_gaps(tenant)
     yield from no_quota(tenant)

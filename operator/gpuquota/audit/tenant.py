@@ -50,6 +50,8 @@ class Tenant:
         return self.offers.listed.quotas and not self.in_doubt
 
     def covering(self, key: str) -> list[Limit]:
+        if self.offers.is_accelerator(key):  # no budget counts it, and no guard refuses it
+            return [limit for limit in self.limits if key in limit.hard]
         return [limit for limit in self.limits if limit.covers(key, self.offers)]
 
     def is_unlimited(self, key: str) -> bool:
@@ -89,7 +91,7 @@ class Tenant:
         return {
             key: amount
             for key, amount in total([*costs, claimed]).items()
-            if key not in twice and self.offers.key(key).is_counted
+            if key not in twice and self.offers.key(key).is_counted and not self.offers.is_accelerator(key)
         }
 
 

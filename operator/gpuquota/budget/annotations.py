@@ -16,6 +16,7 @@ NO_EPOCH: Epoch = (0, "")
 
 _LINE = re.compile(r"([a-z][a-z0-9./-]*) ([0-9]{1,19}|-) ([1-9][0-9]{0,18}) (\S+)")
 _WEIGHT = re.compile(r"([^=]+)=([1-9][0-9]{0,18})")
+_NO_WEIGHTS = "-"  # of a policy that has no budget and caps no GPU
 _NOTICE = re.compile(r"(\d{1,7}(?:\.\d{1,6})?) (\d{1,7}(?:\.\d{1,6})?) (room|spent)")
 
 
@@ -113,7 +114,7 @@ def lasting_annotations(quota: Quota) -> dict[str, str]:
 def _budget_text(budget: Budget) -> str:
     return "\n".join(
         f"{name} {budget.limit[name] if budget.limit else '-'} {budget.weights.units[name]} "
-        + ",".join(f"{key}={weight}" for key, weight in weights)
+        + (",".join(f"{key}={weight}" for key, weight in weights) or _NO_WEIGHTS)
         for name, weights in budget.weights.lines
     )
 
@@ -125,7 +126,11 @@ def parse_budget(text: str) -> Budget | None:
     heads: dict[str, tuple[str, str]] = {}  # by dimension: its limit, and the units in a GPU
     for line in text.split("\n"):
         match = _LINE.fullmatch(line)
-        terms = [_WEIGHT.fullmatch(term) for term in match[4].split(",")] if match else []
+        terms = (
+            [_WEIGHT.fullmatch(term) for term in match[4].split(",")]
+            if match and match[4] != _NO_WEIGHTS
+            else []
+        )
         if (
             not match
             or not all(terms)

@@ -1,24 +1,41 @@
 """Nodes, namespaces, quotas, events and whole documents, from raw objects."""
 
+import re
 from functools import lru_cache
 from math import floor
 from sys import intern
 
+from gpuquota.api.classification import ClassificationSpec
+from gpuquota.api.policy import parse_model
 from gpuquota.cluster.fields import Raw, amounts, entries, parse_owner, parse_owners, section, texts
 from gpuquota.fleet.vendors import HAMI_ANNOTATION, describes_gpus
 from gpuquota.model import names
 from gpuquota.model.meta import Meta, parse_time
 from gpuquota.model.quantity import parse_quantity
-from gpuquota.model.records import Document, Event, Hardware, Mark, Namespace, Node, Quota, Scope
+from gpuquota.model.records import (
+    Classification,
+    Document,
+    Event,
+    Hardware,
+    Mark,
+    Namespace,
+    Node,
+    Quota,
+    Scope,
+)
+
+# The slots of one card in HAMi's annotation, which is JSON or, before that, `<uuid>,<slots>,...:`.
+_HAMI_SLOTS = re.compile(r'(?:"count" *: *|(?:^|:)[^,:"]+,)([0-9]{1,6})\b')
 
 
 def parse_node(meta: Meta, raw: Raw) -> Node:
-    labels = section(raw, "metadata", "labels")
+    labels, annotations = section(raw, "metadata", "labels"), section(raw, "metadata", "annotations")
     hardware = Hardware(
         tuple(sorted((key, str(value)) for key, value in labels.items() if describes_gpus(str(key)))),
         _extended(section(raw, "status", "allocatable") or section(raw, "status", "capacity")),
         _extended(section(raw, "status", "capacity")),
-        HAMI_ANNOTATION in section(raw, "metadata", "annotations"),
+        HAMI_ANNOTATION in annotations,
+        sum(map(int, _HAMI_SLOTS.findall(str(annotations.get(HAMI_ANNOTATION, ""))))),
     )
     spec = section(raw, "spec")
     taints = tuple(
@@ -90,6 +107,11 @@ def parse_event(meta: Meta, raw: Raw) -> Event:
 def parse_document(meta: Meta, raw: Raw) -> Document:
     generation = int(section(raw, "metadata").get("generation") or 0)
     return Document(meta, generation, section(raw, "spec"), section(raw, "status"))
+
+
+def parse_classification(meta: Meta, raw: Raw) -> Classification:
+    spec = parse_model(ClassificationSpec, section(raw, "spec"), "gpuclassification")
+    return Classification(meta, frozenset(spec.gpu_names or ()), frozenset(spec.other_names or ()))
 
 
 def parse_guard(meta: Meta, raw: Raw) -> Document | None:

@@ -5,6 +5,7 @@ from sys import intern
 from typing import Literal
 
 from gpuquota.cluster.fields import Raw, amounts, entries, section
+from gpuquota.cluster.parse_bypasses import parse_bypasses
 from gpuquota.model.meta import Meta, parse_time
 from gpuquota.model.pods import QOS_RESOURCES, Container, Pod, PodClaim, PodSpec, Workload
 
@@ -22,7 +23,7 @@ def asks_for_devices(spec: Raw) -> bool:
     return False
 
 
-def parse_pod_spec(spec: Raw) -> PodSpec:
+def parse_pod_spec(spec: Raw, metadata: object = None) -> PodSpec:
     containers = [
         *(
             _container(each, "sidecar" if each.get("restartPolicy") == "Always" else "init")
@@ -38,6 +39,7 @@ def parse_pod_spec(spec: Raw) -> PodSpec:
         spec.get("activeDeadlineSeconds") is not None,
         _crosses_namespaces(section(spec, "affinity")),
         _container({"resources": spec["resources"]}, "main") if _sized_as_a_whole(spec) else None,
+        parse_bypasses(spec, metadata),
     )
 
 
@@ -72,7 +74,7 @@ def _crosses_namespaces(affinity: Raw) -> bool:
 
 def parse_pod(meta: Meta, raw: Raw) -> Pod | None:
     spec, status = section(raw, "spec"), section(raw, "status")
-    if not asks_for_devices(spec):
+    if not asks_for_devices(spec) and not parse_bypasses(spec, raw.get("metadata")):
         return None
     scheduling = next(
         (each for each in entries(status, "conditions") if each.get("type") == "PodScheduled"), {}
@@ -80,7 +82,7 @@ def parse_pod(meta: Meta, raw: Raw) -> Pod | None:
     scheduled = scheduling.get("status") == "True"
     return Pod(
         meta,
-        parse_pod_spec(spec),
+        parse_pod_spec(spec, raw.get("metadata")),
         intern(str(spec.get("nodeName") or "")),
         intern(str(status.get("phase") or "")),
         parse_time(scheduling.get("lastTransitionTime")) if scheduled else None,
@@ -96,9 +98,9 @@ def parse_pod(meta: Meta, raw: Raw) -> Pod | None:
 def parse_workload(meta: Meta, raw: Raw) -> Workload | None:
     root = "template" if meta.kind == "PodTemplate" else "spec"
     templates = tuple(
-        (path, parse_pod_spec(spec))
-        for path, spec in _pod_specs(raw.get(root), root, 0)
-        if asks_for_devices(spec)
+        (path, parse_pod_spec(spec, metadata))
+        for path, spec, metadata in _pod_specs(raw.get(root), root, 0, raw.get("metadata"))
+        if asks_for_devices(spec) or parse_bypasses(spec, metadata)
     )
     return (
         Workload(meta, templates, _missing_pods(meta, raw), _has_finished(meta, raw)) if templates else None
@@ -117,8 +119,10 @@ def _has_finished(meta: Meta, raw: Raw) -> bool:
     )
 
 
-def _pod_specs(value: object, path: str, depth: int) -> Iterator[tuple[str, Raw]]:
-    """Custom kinds keep their templates anywhere, so look for the shape."""
+def _pod_specs(
+    value: object, path: str, depth: int, metadata: object = None
+) -> Iterator[tuple[str, Raw, object]]:
+    """Custom kinds keep their templates anywhere, so look for the shape. `metadata` stands beside the value."""
     if depth > _DEEPEST_TEMPLATE:
         return
     if isinstance(value, list):
@@ -127,10 +131,10 @@ def _pod_specs(value: object, path: str, depth: int) -> Iterator[tuple[str, Raw]
     elif isinstance(value, dict):
         containers = value.get("containers")
         if isinstance(containers, list) and all(isinstance(each, dict) for each in containers):
-            yield path, value
+            yield path, value, metadata
         else:
             for name, each in value.items():
-                yield from _pod_specs(each, f"{path}.{name}", depth + 1)
+                yield from _pod_specs(each, f"{path}.{name}", depth + 1, value.get("metadata"))
 
 
 def _missing_pods(meta: Meta, raw: Raw) -> int | None:

@@ -8,7 +8,8 @@ from math import ceil
 
 from gpuquota.audit.spelling import nearest
 from gpuquota.explain.causes import Cause, CauseReason, Holder
-from gpuquota.fleet.vendors import is_gpu_name
+from gpuquota.fleet.classifier import BY_NAME, Classifier, ResourceKind
+from gpuquota.fleet.vendors import MODIFIERS
 from gpuquota.model.records import Node
 from gpuquota.model.snapshot import Snapshot
 
@@ -20,7 +21,8 @@ _TAINT = re.compile(r"untolerated taint|were unschedulable")
 class Nodes:
     """What each node has, and has free. Without every namespace's pods, what is free is unknown."""
 
-    def __init__(self, snapshot: Snapshot, knows_pods: bool) -> None:
+    def __init__(self, snapshot: Snapshot, knows_pods: bool, classifier: Classifier = BY_NAME) -> None:
+        self._classifier = classifier
         self._nodes, self._knows_pods = snapshot.nodes, knows_pods
         self._has = {node.meta.name: dict(node.hardware.allocatable) for node in snapshot.nodes}
         self._taken: Counter[tuple[str, str]] = Counter()
@@ -39,7 +41,16 @@ class Nodes:
         return max(0, self._has[node].get(name, 0) - self._taken[node, name])
 
     def _gpu_names(self) -> list[str]:
-        return sorted({name for has in self._has.values() for name in has if has[name] and is_gpu_name(name)})
+        return sorted(
+            {name for has in self._has.values() for name in has if has[name] and self._is_device(name)}
+        )
+
+    def _is_device(self, name: str) -> bool:
+        return self._classifier.kind(name) in (ResourceKind.GPU, ResourceKind.ACCELERATOR)
+
+    def is_left_to_hami(self, name: str) -> bool:
+        """HAMi's scheduler sizes a card's share by names that no node offers."""
+        return name in MODIFIERS and not self.most(name) and any(node.hardware.hami for node in self._nodes)
 
     def _all_free(self) -> tuple[tuple[str, int], ...] | None:
         totals = ((name, sum(self._free(node, name) for node in self._has)) for name in self._gpu_names())
@@ -79,7 +90,13 @@ class Nodes:
         if any(dict(node.hardware.capacity).get(name) for node in self._nodes):
             return "A node has it, but none is allocatable. Check the device plugin, and the devices' health."
         offered = self._gpu_names()
-        if not is_gpu_name(name) and (close := nearest(name.lower(), offered, 2)):
+        vendors_own = [each for each in offered if each.partition("/")[0] == name.partition("/")[0]]
+        if name in MODIFIERS and vendors_own:
+            return (
+                f"It sizes a share of {vendors_own[0]}, which is on offer. Check that the device plugin which shares "
+                "those cards runs, and publishes this name too."
+            )
+        if not self._is_device(name) and (close := nearest(name.lower(), offered, 2)):
             return f"Did you mean {close}?"
         if not offered:
             return "No node offers any GPU by name. Check the device plugin, or add a node."

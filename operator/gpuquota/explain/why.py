@@ -12,9 +12,10 @@ from gpuquota.explain.devices import allocation_causes, scheduler_caveat
 from gpuquota.explain.family import Kin, family_of, is_about, latest
 from gpuquota.explain.nodes import Nodes, placement_cause
 from gpuquota.explain.quotas import Admission, reported_cause
+from gpuquota.fleet.classifier import ResourceKind
+from gpuquota.fleet.dra.cheaper import Overcharges
 from gpuquota.fleet.dra.fit import Outcome
 from gpuquota.fleet.inventory import Inventory
-from gpuquota.fleet.vendors import is_gpu_name
 from gpuquota.model.devices import Claim, DeviceRequest
 from gpuquota.model.meta import Meta
 from gpuquota.model.names import CLASS_RESOURCE_PREFIX
@@ -49,8 +50,10 @@ def explain(
     """`everywhere` are the shared kinds that were read in all namespaces, and not only in the subject's."""
     inquiry = _Inquiry(snapshot, inventory, now, everywhere)
     if isinstance(subject, Workload):
-        return inquiry.workload(subject)
-    return inquiry.pod(subject) if isinstance(subject, Pod) else inquiry.claim(subject)
+        found = inquiry.workload(subject)
+    else:
+        found = inquiry.pod(subject) if isinstance(subject, Pod) else inquiry.claim(subject)
+    return found if found.blockages else replace(found, summary=found.summary + inquiry.remark(subject))
 
 
 class _Inquiry:
@@ -69,7 +72,12 @@ class _Inquiry:
             stored, Holders(stored, now), on_offer or None, "ResourceQuota" in everywhere
         )
         self._knows_pods = self._sight.pods and "Pod" in everywhere
-        self._nodes = Nodes(stored, self._knows_pods) if self._sight.nodes else None
+        self._classifier = inventory.classifier
+        # Only a claim's own class is weighed, so the devices of every driver may be looked at.
+        self._overcharges = Overcharges(
+            snapshot.classes, snapshot.slices, {each.driver for each in snapshot.slices}
+        )
+        self._nodes = Nodes(stored, self._knows_pods, self._classifier) if self._sight.nodes else None
         self._devices = stored
         if "ResourceClaim" not in everywhere:
             unread = {"ResourceClaim": "not in every namespace", **snapshot.unread}
@@ -93,7 +101,7 @@ class _Inquiry:
             devices = ", ".join(f"{each.pool}/{each.device}" for each in claim.allocations)
             return Explanation(meta, (), f"is allocated: {devices}")
         if not is_stored(claim):
-            refusals = self._admission.causes(Charge.of_claim(claim))
+            refusals = self._claim_refusals(claim)
             causes = tuple(refusals or self._allocation(claim))
             state = "would be refused" if refusals else "would not be allocated"
             return Explanation(
@@ -112,6 +120,22 @@ class _Inquiry:
             (meta,), "not allocated", meta.created, causes, waiting.reported if waiting else ""
         )
         return Explanation(meta, (blockage,), "")
+
+    def remark(self, subject: Subject) -> str:
+        """For what is not blocked: whether it costs more than it need."""
+        if isinstance(subject, Claim):
+            claims: list[Claim | None] = [subject]
+        else:
+            specs = [subject.spec] if isinstance(subject, Pod) else [spec for _, spec in subject.templates]
+            pods = [subject if isinstance(subject, Pod) else Pod(subject.meta, spec) for spec in specs]
+            claims = [
+                _named(self._snapshot.claims, pod.meta.namespace, _claim_name(pod, each))
+                or self._template(pod, each)
+                for pod in pods
+                for each in pod.spec.claims
+            ]
+        found = next((each for claim in claims if claim for each in self._overcharges.of(claim)), None)
+        return f". {found.message} {found.fix.removesuffix('.')}" if found else ""
 
     def _unused(self) -> Cause:
         if not self._sight.pods:
@@ -255,12 +279,24 @@ class _Inquiry:
 
     def _by_name(self, spec: PodSpec) -> dict[str, int]:
         """What it asks of device plugins."""
-        return {
-            name: ceil(amount)
-            for name, amount in spec.cost.items()
-            if (self._nodes and self._nodes.most(name))
-            or not (self._serving_class(name) or (self._nodes is None and not is_gpu_name(name)))
-        }
+        return {name: ceil(amount) for name, amount in spec.cost.items() if self._is_from_a_plugin(name)}
+
+    def _is_from_a_plugin(self, name: str) -> bool:
+        if self._nodes is None:
+            is_device = self._classifier.kind(name) in (ResourceKind.GPU, ResourceKind.ACCELERATOR)
+            return is_device and not self._serving_class(name)
+        return bool(self._nodes.most(name)) or not (
+            self._serving_class(name) or self._nodes.is_left_to_hami(name)
+        )
+
+    def _claim_refusals(self, claim: Claim) -> list[Cause]:
+        causes = self._admission.causes(Charge.of_claim(claim))
+        if causes and (found := next(self._overcharges.of(claim), None)):
+            first = causes[0]
+            causes[0] = replace(
+                first, message=f"{first.message} {found.message}", fix=f"{found.fix} {first.fix}"
+            )
+        return causes
 
     def _serving_class(self, name: str) -> str | None:
         if name.startswith(CLASS_RESOURCE_PREFIX):
@@ -287,7 +323,7 @@ class _Inquiry:
             return [
                 Cause(CauseReason.NO_CLAIM, message, "Create it, or correct the name in spec.resourceClaims.")
             ]
-        refusals = [] if name and is_stored(claim) else self._admission.causes(Charge.of_claim(claim))
+        refusals = [] if name and is_stored(claim) else self._claim_refusals(claim)
         return refusals or [
             each for each in self._allocation(claim) if is_stored(pod) or each.reason != Outcome.UNKNOWN
         ]

@@ -29,30 +29,30 @@ def _card(model: str, product: str, slices: int, profiles: str) -> Card:
     return Card(model, product, slices, dict(zip(profiles.split(), shares, strict=True)))
 
 
-# The first match wins.
+# The last match wins, so a variant goes after its model.
 CARDS = (
     _card("A100 40GB", r"A100-(.*-)?40GB|TESLA-A100", 7, "1g.5gb 1g.10gb 2g.10gb 3g.20gb 4g.20gb 7g.40gb"),
     _card("A100 80GB", r"A100-(.*-)?80GB", 7, "1g.10gb 1g.20gb 2g.20gb 3g.40gb 4g.40gb 7g.80gb"),
-    _card("A800 40GB", r"A800-(.*-)?40GB", 7, "1g.5gb 1g.10gb 2g.10gb 3g.20gb 4g.20gb 7g.40gb"),
-    _card("A800 80GB", r"A800-(.*-)?80GB", 7, "1g.10gb 1g.20gb 2g.20gb 3g.40gb 4g.40gb 7g.80gb"),
     _card("H100 80GB", r"H100-(.*-)?(80GB|PCIE)", 7, "1g.10gb 1g.20gb 2g.20gb 3g.40gb 4g.40gb 7g.80gb"),
     _card("H100 94GB", r"H100-NVL", 7, "1g.12gb 1g.24gb 2g.24gb 3g.47gb 4g.47gb 7g.94gb"),
-    _card("H100 96GB", r"H100-(.*-)?96GB|PG506-96GB", 7, "1g.12gb 1g.24gb 2g.24gb 3g.48gb 4g.48gb 7g.96gb"),
-    _card("H800 94GB", r"H800-NVL", 7, "1g.12gb 1g.24gb 2g.24gb 3g.47gb 4g.47gb 7g.94gb"),
-    _card("H800 80GB", r"H800", 7, "1g.10gb 1g.20gb 2g.20gb 3g.40gb 4g.40gb 7g.80gb"),
-    _card("H20", r"H20", 7, "1g.12gb 1g.24gb 2g.24gb 3g.48gb 4g.48gb 7g.96gb"),
     _card("GH200 96GB", r"GH200-(96|480)GB", 7, "1g.12gb 1g.24gb 2g.24gb 3g.48gb 4g.48gb 7g.96gb"),
     _card("GH200 144GB", r"GH200-144GB?", 7, "1g.18gb 1g.36gb 2g.36gb 3g.72gb 4g.72gb 7g.144gb"),
     _card("H200", r"H200", 7, "1g.18gb 1g.35gb 2g.35gb 3g.71gb 4g.71gb 7g.141gb"),
     _card("B200", r"B200", 7, "1g.23gb 1g.45gb 2g.45gb 3g.90gb 4g.90gb 7g.180gb"),
     _card("GB200", r"GB200", 7, "1g.23gb 1g.47gb 2g.47gb 3g.93gb 4g.93gb 7g.186gb"),
-    _card("B300", r"B300", 7, "1g.34gb 1g.67gb 2g.67gb 3g.135gb 4g.135gb 7g.269gb"),
-    _card("GB300", r"GB300", 7, "1g.35gb 1g.70gb 2g.70gb 3g.139gb 4g.139gb 7g.278gb"),
     _card("A30", r"A30", 4, "1g.6gb 2g.12gb 4g.24gb"),
     _card("RTX PRO 6000", r"RTX-PRO-6000", 4, "1g.24gb 2g.48gb 4g.96gb"),
-    _card("RTX PRO 5000 72GB", r"RTX-PRO-5000-(.*-)?72GB", 2, "1g.36gb 2g.72gb"),
     _card("RTX PRO 5000", r"RTX-PRO-5000", 2, "1g.24gb 2g.48gb"),
+    _card("RTX PRO 5000 72GB", r"RTX-PRO-5000-(.*-)?72GB", 2, "1g.36gb 2g.72gb"),
     _card("RTX PRO 4500", r"RTX-PRO-4500", 2, "1g.16gb 2g.32gb"),
+    _card("B300", r"B300", 7, "1g.34gb 1g.67gb 2g.67gb 3g.135gb 4g.135gb 7g.269gb"),
+    _card("GB300", r"GB300", 7, "1g.35gb 1g.70gb 2g.70gb 3g.139gb 4g.139gb 7g.278gb"),
+    _card("A800 40GB", r"A800-(.*-)?40GB", 7, "1g.5gb 1g.10gb 2g.10gb 3g.20gb 4g.20gb 7g.40gb"),
+    _card("A800 80GB", r"A800-(.*-)?80GB", 7, "1g.10gb 1g.20gb 2g.20gb 3g.40gb 4g.40gb 7g.80gb"),
+    _card("H100 96GB", r"H100-(.*-)?96GB|PG506-96GB", 7, "1g.12gb 1g.24gb 2g.24gb 3g.48gb 4g.48gb 7g.96gb"),
+    _card("H800 80GB", r"H800", 7, "1g.10gb 1g.20gb 2g.20gb 3g.40gb 4g.40gb 7g.80gb"),
+    _card("H800 94GB", r"H800-NVL", 7, "1g.12gb 1g.24gb 2g.24gb 3g.47gb 4g.47gb 7g.94gb"),
+    _card("H20", r"H20", 7, "1g.12gb 1g.24gb 2g.24gb 3g.48gb 4g.48gb 7g.96gb"),
 )
 
 # A vGPU's name says how many of its card's gigabytes it has.
@@ -84,7 +84,7 @@ _PROFILE = re.compile(r"(?:([1-7])c\.)?(([1-7])g\.\d{1,4}gb)(?:[-+.][a-z.+-]*)?"
 @lru_cache(maxsize=256)
 def find_card(product: str) -> Card | None:
     """The card with this product name, spelt as in a node label, a DRA attribute or a metric."""
-    return next((card for card in CARDS if _names(card.product, product)), None)
+    return next((card for card in reversed(CARDS) if _names(card.product, product)), None)
 
 
 def _names(pattern: str, product: str) -> bool:

@@ -1,18 +1,21 @@
 """What every GPU name and class in the cluster is worth, given what it was worth before."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from gpuquota.fleet.classifier import BY_NAME, Classifier, ResourceKind
 from gpuquota.fleet.dra.classes import ClassWeight
-from gpuquota.fleet.nodes import NodeShare, is_reconfiguring, node_offers, read_share
+from gpuquota.fleet.nodes import advertised, is_reconfiguring, node_offers
+from gpuquota.fleet.shares import HAMI_SLOT, NodeShare, read_share
 from gpuquota.fleet.vendors import DEFAULT_RESOURCE, GPU_DRIVERS
 from gpuquota.model.names import class_key, resource_key
 from gpuquota.model.records import Hardware, Node
 from gpuquota.model.share import WHOLE, Share, largest
 
 MOST_NAMES = 400
+_FLOOD = 64  # no real node offers more GPU names than this
 _LONGEST_CLASS = 225  # its key's prefix must still be a DNS name
 
 
@@ -63,6 +66,11 @@ class Resource:
     def unknown(self) -> bool:
         return any(not source.known for source in self.sources)
 
+    @cached_property
+    def known_share(self) -> Share:
+        """The most that it is known to be worth anywhere; nothing if that is known nowhere."""
+        return largest(source.share for source in self.sources if source.known)
+
     @property
     def why(self) -> str:
         if not self.sources:
@@ -72,13 +80,36 @@ class Resource:
         return top.why + (f" (the largest of {others + 1} sizes)" if others else "")
 
 
+@dataclass(frozen=True, slots=True)
+class Uncharged:
+    """An accelerator or an unclassified name that nodes offer. No budget counts it."""
+
+    name: str
+    kind: ResourceKind
+    offered: int
+    nodes: tuple[str, ...]
+
+    @property
+    def advice(self) -> str:
+        return (
+            f"{self.name} is on offer, and is not counted. If it is a GPU, write `gpuNames: [{self.name}]` in a "
+            f"GPUClassification, or `resources: [{{name: {self.name}}}]` in a policy; if not, list it in otherNames."
+        )
+
+
 @dataclass(frozen=True)
 class Inventory:
     resources: Mapping[str, Resource] = field(default_factory=dict)  # by quota key
     free_classes: frozenset[str] = frozenset()  # classes that are not GPUs
     unsettled: Mapping[str, float] = field(default_factory=dict)  # node -> since when
     changes_at: float | None = None  # when time alone next changes the result
-    left_out: int = 0  # new names beyond MOST_NAMES; the name guard refuses them
+    left_out: int = 0  # names beyond MOST_NAMES; the name guard refuses them
+    uncharged: tuple[Uncharged, ...] = ()
+    classifier: Classifier = BY_NAME  # with every name in `resources` as a GPU
+
+    @property
+    def unclassified(self) -> list[Uncharged]:
+        return [each for each in self.uncharged if each.kind is ResourceKind.UNCLASSIFIED]
 
     def named(self, name: str) -> Resource | None:
         return self.resources.get(resource_key(name))
@@ -95,10 +126,6 @@ class _Sighting:
     unsettled: dict[NodeShare, list[str]] = field(default_factory=lambda: defaultdict(list))
     offered: int = 0
 
-    @property
-    def is_understood(self) -> bool:
-        return all(reading.known for reading in (*self.settled, *self.unsettled))
-
 
 def take_inventory(
     nodes: Iterable[Node],
@@ -107,10 +134,17 @@ def take_inventory(
     now: float,
     settings: FleetSettings,
     in_use: Collection[str] = (),
+    declared: Classifier = BY_NAME,
 ) -> Inventory:
     """`in_use` holds the keys that something is still charged to; those are never retired."""
-    sightings, settled, unsettled = _survey(nodes, before, now, settings.grace)
-    current = {resource_key(name): Resource(name) for name in (DEFAULT_RESOURCE, *sightings)}
+    nodes, classes = tuple(nodes), tuple(classes)
+    # A name under which pods get a GPU class is a GPU when a device plugin offers it, too.
+    classifier = declared.with_gpus(
+        each.extended_resource for each in classes if each.is_gpu and each.extended_resource
+    )
+    sightings, settled, unsettled = _survey(nodes, classifier, before, now, settings.grace)
+    always = {resource_key(name): Resource(name) for name in (DEFAULT_RESOURCE, *declared.gpus)}
+    current = always | {resource_key(name): Resource(name) for name in sightings}
     by_key = {resource_key(name): sighting for name, sighting in sightings.items()}
     free = set()
     for weight in classes:
@@ -128,33 +162,85 @@ def take_inventory(
 
     resources = {}
     deadlines = [since + settings.grace for since in unsettled.values()]
-    kept = {resource_key(DEFAULT_RESOURCE), *before.resources} - {class_key(name) for name in free}
-    new = sorted(current.keys() - kept, key=lambda key: (not by_key[key].is_understood, key))
-    room = max(MOST_NAMES - len(kept), 0)
-    for key in sorted([*kept, *new[:room]]):
+    kept = {key for key, each in before.resources.items() if _is_still_a_gpu(each, classifier, free)}
+    for key in sorted(kept | current.keys()):
         old = before.resources.get(key)
         base = current.get(key) or replace(before.resources[key], extended_resource=None)
-        resource = _update(base, old, by_key.get(key, _Sighting()), settled, now, settings.grace)
-        if settings.retire_after is not None and resource.absent_since is not None and key not in current:
-            deadlines.append(resource.absent_since + settings.retire_after)
+        resources[key] = _update(base, old, by_key.get(key, _Sighting()), settled, now, settings.grace)
+
+    flooded = _flooded(resources)
+    for key in resources.keys() - current.keys():
+        since, patience = (
+            resources[key].absent_since,
+            settings.grace if key in flooded else settings.retire_after,
+        )
+        if since is not None and patience is not None:
+            deadlines.append(since + patience)
             if deadlines[-1] <= now and key not in in_use:
-                continue
-        deadlines += [
-            each.held_since + settings.grace for each in resource.sources if each.held_since is not None
-        ]
-        resources[key] = resource
-    changes_at = min((at for at in deadlines if at > now), default=None)
-    return Inventory(resources, frozenset(free), unsettled, changes_at, len(new[room:]))
+                del resources[key]
+
+    def claim_to_a_place(key: str) -> tuple[bool, ...]:
+        each = resources[key]
+        needed = key in always or (key in in_use and key in kept)
+        return not needed, key in flooded, each.unknown, key not in current, key not in kept
+
+    losers = sorted(resources, key=claim_to_a_place)[MOST_NAMES:] if len(resources) > MOST_NAMES else []
+    for key in losers:
+        del resources[key]
+    held = (source.held_since for each in resources.values() for source in each.sources)
+    deadlines += [since + settings.grace for since in held if since is not None]
+    return Inventory(
+        resources,
+        frozenset(free),
+        unsettled,
+        min((at for at in deadlines if at > now), default=None),
+        sum(key in current for key in losers),
+        _uncharged(nodes, classifier),
+        classifier.with_gpus(each.name for each in resources.values() if not each.is_class),
+    )
+
+
+def _is_still_a_gpu(resource: Resource, classifier: Classifier, free_classes: Collection[str]) -> bool:
+    if resource.is_class:
+        return resource.name not in free_classes
+    kind = classifier.kind(resource.name)
+    # Only a node can say that HAMi uses a name, and its nodes may have been scaled to zero.
+    was_a_slot = kind is ResourceKind.UNCLASSIFIED and any(each.why == HAMI_SLOT for each in resource.sources)
+    return kind is ResourceKind.GPU or was_a_slot
+
+
+def _flooded(resources: Mapping[str, Resource]) -> set[str]:
+    """The keys of names that only a node with a flood of names has offered."""
+    origins = {
+        key: {node for source in each.sources for node in source.nodes}
+        for key, each in resources.items()
+        if len(resources) > _FLOOD and not each.is_class
+    }
+    names = Counter(node for nodes in origins.values() for node in nodes)
+    return {key for key, nodes in origins.items() if nodes and all(names[node] > _FLOOD for node in nodes)}
+
+
+def _uncharged(nodes: Iterable[Node], classifier: Classifier) -> tuple[Uncharged, ...]:
+    found: dict[tuple[str, ResourceKind], dict[str, int]] = defaultdict(dict)
+    for node in nodes:
+        for name, count, kind in advertised(node.hardware, classifier):
+            if kind in (ResourceKind.ACCELERATOR, ResourceKind.UNCLASSIFIED):
+                found[name, kind][node.meta.name] = count
+    # Those on most nodes come first, so that one node's junk hides none of them.
+    first = sorted(found, key=lambda each: (-len(found[each]), each))[:MOST_NAMES]
+    return tuple(
+        Uncharged(*each, sum(found[each].values()), tuple(sorted(found[each]))) for each in sorted(first)
+    )
 
 
 def _survey(
-    nodes: Iterable[Node], before: Inventory, now: float, grace: float
+    nodes: Iterable[Node], classifier: Classifier, before: Inventory, now: float, grace: float
 ) -> tuple[dict[str, _Sighting], set[str], dict[str, float]]:
     sightings: dict[str, _Sighting] = defaultdict(_Sighting)
     settled: set[str] = set()
     unsettled: dict[str, float] = {}
     for node in nodes:
-        name, offers = node.meta.name, node_offers(node.hardware)
+        name, offers = node.meta.name, node_offers(node.hardware, classifier)
         if is_reconfiguring(node.hardware):
             unsettled[name] = before.unsettled.get(name, now)
         elif any(not offer.reading.labelled for offer in offers) and (node.meta.created or 0) + grace > now:

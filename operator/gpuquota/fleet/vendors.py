@@ -15,27 +15,77 @@ GPU_DRIVERS = ("gpu.nvidia.com", "gpu.amd.com", "gpu.intel.com", "gaudi.intel.co
 class NameRule:
     pattern: str  # Python and RE2 must read it alike: the name guard uses it too
     meaning: str
-    # A fixed share; "labels" or "vgpu" to read it from the node or the name; None if unknown.
-    share: Share | Literal["labels", "vgpu"] | None
+    # A fixed share, or how to read it from the node or the name; None if unknown.
+    share: Share | Literal["labels", "model", "vgpu", "amd", "intel", "memory"] | None
 
+
+# These are a card's wherever they stand as a word in a name.
+_MODELS = (
+    "[ah][18]00|g?[bh][1-3]00|[pv]100|a[2-6][05]00|l40|a10g|mi[1-4][0-9][05]|mi308"
+    "|[gr]tx[-_]?(pro|a)?[-_]?[0-9]{4}|tesla|titan[-_]?(rtx|v|x)|geforce|quadro|radeon"
+)
+# These can mean other things, as L4 does to a network, so the rest of the name must suit a card.
+_SHORT_MODELS = "[lpt]4|t4g|a1[06]|a[34]0|[al]2|[hl]20|[mp]40|m60|k80"
 
 NAMES = (
     NameRule(r"nvidia\.com/gpu(\.shared)?", "a card, a MIG instance or a replica", "labels"),
     NameRule(r"nvidia\.com/mig-.+", "a MIG instance or a replica of one", "labels"),
     NameRule(r"nvidia\.com/pgpu", "a passed-through card", WHOLE),
-    NameRule(r"nvidia\.com/(G[ABHKMPV]|TU|AD)[0-9]{3}[A-Z]*_.+", "a passed-through card", WHOLE),
+    NameRule(r"nvidia\.com/(G[ABHKMPV]|TU|AD)[0-9]{3}[A-Z]*(_.+)?", "a passed-through card", WHOLE),
+    NameRule(r"nvidia\.com/[1-5][0-9a-fA-F]{3}", "a card passed through under its PCI id", WHOLE),
     NameRule(r"nvidia\.com/(NVIDIA|GRID)_.+", "a vGPU", "vgpu"),
-    NameRule(r"amd\.com/gpu", "an AMD card", WHOLE),
-    NameRule(r"amd\.com/spx_nps[0-9]", "an unpartitioned AMD card", WHOLE),
-    NameRule(r"amd\.com/cpx_nps[0-9]", "a CPX partition of an MI300X", Share.of("1/8")),
-    NameRule(r"amd\.com/[dtq]px_nps[0-9]", "an AMD partition", None),
-    NameRule(r"gpu\.intel\.com/(i915|xe)", "an Intel card", WHOLE),
+    NameRule(r"amd\.com/(gpu|[cdqst]px_nps[0-9])", "an AMD card or a partition of one", "amd"),
+    NameRule(r"gpu\.intel\.com/(i915|xe)", "an Intel card or a replica", "intel"),
     NameRule(r"habana\.ai/gaudi", "a Gaudi card", WHOLE),
+    NameRule(r"volcano\.sh/gpu-number", "a card under Volcano", WHOLE),
+    NameRule(r"volcano\.sh/vgpu-number", "a Volcano vGPU slot", None),
+    NameRule(r"aliyun\.com/gpu-mem|volcano\.sh/gpu-memory", "memory of a shared card", "memory"),
+    NameRule(rf"(?i:.+/(.*[-_.])?({_MODELS})[a-z]{{0,4}}([-_.].*)?)", "a card named by its model", "model"),
+    NameRule(
+        rf"(?i:(nvidia\.com/(.*[-_.])?|.+/((nvidia|v?gpu)[-_.])*)({_SHORT_MODELS})"
+        r"([-_.]([0-9]|gpu|mig|pcie|shared).*)?)",
+        "a card named by its model",
+        "model",
+    ),
 )
 
 GPU_NAMES = "^(" + "|".join(rule.pattern for rule in NAMES) + ")$"
-# Switches and sound devices are passed through under names like a card's.
-NOT_GPU_NAMES = "NVSWITCH|NVSwitch|AUDIO|Audio"
+# What stands beside cards under names like theirs: switches (also by PCI id), sound devices, network
+# cards, and amounts of a card's memory or cores. It has no backslash, so it suits any CEL string.
+NOT_GPU_NAMES = (
+    "(?i)nvswitch|audio|/(1ac2|1af1|22a3)$|kubernetes[.]io/|(^|[-_./])(nics?|rdma|roce|ib|hca|usb)([-_./]|$)"
+    "|[0-9][a-z]?[-_.](mem|memory|cores?)([-_.]percent(age)?)?$"
+)
+
+# They size each card's share in HAMi and its kin, beside a name that counts the cards.
+MODIFIERS = frozenset(
+    (
+        *(f"nvidia.com/{each}" for each in ("gpumem", "gpumem-percentage", "gpucores", "priority")),
+        *(f"volcano.sh/vgpu-{each}" for each in ("memory", "memory-percentage", "cores")),
+    )
+)
+# Accelerators that are not GPUs: a policy can cap them, and no budget is charged for them.
+ACCELERATORS = {
+    r"(cloud-tpus\.)?google\.com/(tpu|(preemptible-)?v[0-9].*)": "a Google TPU",
+    r"aws\.amazon\.com/neuron(core|device)?": "an AWS Neuron device or core",
+    r"huawei\.com/(Ascend|npu)(?!.*-(memory|core)$).*": "a Huawei Ascend NPU",
+    r"hygon\.com/dcu(num)?": "a Hygon DCU",
+    r"cambricon\.com/v?mlu[0-9]*(\.share|\.mim-.+)?": "a Cambricon MLU",
+    r"enflame\.com/v?gcu|(baidu|kunlunxin)\.com/v?xpu|graphcore\.ai/ipu|qualcomm\.com/qaic.*"
+    r"|ibm\.com/(spyre|aiu)_.+|furiosa\.ai/.+|rebellions\.ai/.+|tenstorrent\.com/.+|npu\.intel\.com/accel"
+    r"|.+/[nt]pu": "an AI accelerator",
+}
+USUAL_ACCELERATORS = frozenset(
+    ("google.com/tpu", *(f"aws.amazon.com/neuron{each}" for each in ("", "core", "device")))
+)
+# Devices and counters that are known to be no accelerator, so that nobody is asked about them.
+OTHER_DEVICES = (
+    r"(?i)(^|[-_./])(sriov|rdma|efa|eni|vfs?|dpu|dpdk|fpga|qat|sgx|dsa|iaa|dlb|tdx|sev|kvm|tun|fuse|tpm|ip"
+    r"|networks?|networking|infiniband|cpu|hugepages|ephemeral|storage|volumes?)([-_./0-9]|$)"
+    r"|sriov|mlnx|mellanox|netdev|hostdev|xilinx|kubevirt\.io/|^smarter-devices/|^vpc\.amazonaws\.com/"
+    r"|^gpu\.intel\.com/(millicores|memory\.max|tiles|.*monitoring)$|^aliyun\.com/gpu-(count|core.*)$"
+    r"|^(huawei|hygon|cambricon)\.com/.*(mem|memory|cores?)$"
+)
 
 GKE_ACCELERATOR = "cloud.google.com/gke-accelerator"
 GKE_PARTITION = "cloud.google.com/gke-gpu-partition-size"
@@ -43,10 +93,19 @@ GKE_SHARING = "cloud.google.com/gke-gpu-sharing-strategy"
 GKE_CLIENTS = "cloud.google.com/gke-max-shared-clients-per-gpu"
 MIG_STATE = "nvidia.com/mig.config.state"
 HAMI_ANNOTATION = "hami.io/node-nvidia-register"
+AMD_PARTITION = re.compile(r"(beta\.)?amd\.com/(gpu\.)?compute-memory-partition")
+AMD_PRODUCT = re.compile(r"(beta\.)?amd\.com/gpu\.product-name")
+# Each counts a node's physical cards. Intel has a label for each kind of card, and one that lists them.
+PROVIDER_COUNT = re.compile(
+    r".+/(instance|sku)-gpu-count|cloud\.google\.com/gke-accelerator-count|aliyun\.accelerator/nvidia_count"
+)
+INTEL_COUNT = re.compile(r"gpu\.intel\.com/device-id\..+\.count")
+INTEL_CARDS = re.compile(r"gpu\.intel\.com/cards[0-9]*")
 
-_DESCRIBING = re.compile(
-    r"nvidia\.com/(gpu|mig-.+)\.(product|count|memory|replicas|sharing-strategy|slices\.[gc]i)"
-    r"|nvidia\.com/mig\.(strategy|config|config\.state)"
+_DESCRIBING = (
+    re.compile(r"nvidia\.com/.+\.(product|count|memory|replicas|sharing-strategy|slices\.[gc]i)"),
+    re.compile(r"nvidia\.com/mig\.(strategy|config|config\.state)"),
+    *(AMD_PARTITION, AMD_PRODUCT, PROVIDER_COUNT, INTEL_COUNT, INTEL_CARDS),
 )
 
 
@@ -58,12 +117,13 @@ def find_rule(name: str) -> NameRule | None:
 
 
 def is_gpu_name(name: str) -> bool:
+    """By the name alone. `Classifier` also knows what the cluster's administrator has said."""
     return find_rule(name) is not None
 
 
 @lru_cache(maxsize=4096)
 def describes_gpus(label: str) -> bool:
     """Whether a node's label is worth keeping."""
-    return label in (GKE_ACCELERATOR, GKE_PARTITION, GKE_SHARING, GKE_CLIENTS) or bool(
-        _DESCRIBING.fullmatch(label)
+    return label in (GKE_ACCELERATOR, GKE_PARTITION, GKE_SHARING, GKE_CLIENTS) or any(
+        pattern.fullmatch(label) for pattern in _DESCRIBING
     )

@@ -47,6 +47,10 @@ class Code(StrEnum):
     IDLE_ALLOCATION = "IdleAllocation"
     OVERSIZED_CLAIM = "OversizedClaim"
     DEVICE_UNHEALTHY = "DeviceUnhealthy"
+    UNCLASSIFIED_RESOURCE = "UnclassifiedResource"
+    NODE_INCONSISTENT = "NodeInconsistent"
+    UNMETERED_ACCESS = "UnmeteredAccess"
+    OVERCHARGED_CLAIM = "OverchargedClaim"
 
 
 @dataclass(frozen=True, slots=True)

@@ -26,6 +26,15 @@ class PodClaim:
 
 
 @dataclass(frozen=True, slots=True)
+class Bypass:
+    """A setting by which a pod reaches GPUs without asking for a resource."""
+
+    setting: str
+    value: str
+    container: str | None = None  # whose variable it is; None for an annotation of the pod
+
+
+@dataclass(frozen=True, slots=True)
 class PodSpec:
     containers: tuple[Container, ...]  # init containers and sidecars first, in order
     overhead: Mapping[str, Fraction] = field(default_factory=dict)
@@ -34,6 +43,7 @@ class PodSpec:
     has_deadline: bool = False
     cross_namespace_affinity: bool = False
     whole_pod: Container | None = None  # spec.resources, which replaces the containers' CPU and memory
+    bypasses: tuple[Bypass, ...] = ()
 
     @property
     def qos(self) -> Literal["Guaranteed", "Burstable", "BestEffort"]:

@@ -23,6 +23,7 @@ class Hardware:
     allocatable: tuple[tuple[str, int], ...] = ()  # extended resources only
     capacity: tuple[tuple[str, int], ...] = ()
     hami: bool = False
+    hami_slots: int = 0  # on all its cards, by HAMi's annotation
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,6 +112,15 @@ class Document:
     def revision(self) -> tuple[str, int]:
         """Changes with the spec, and when the object is deleted and created again."""
         return self.meta.uid, self.generation
+
+
+@dataclass(frozen=True, slots=True)
+class Classification:
+    """An administrator's word on which extended resources are GPUs."""
+
+    meta: Meta
+    gpus: frozenset[str] = frozenset()
+    others: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, slots=True)

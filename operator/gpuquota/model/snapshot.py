@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from gpuquota.model.devices import Claim, DeviceClass, Slice, TaintRule
 from gpuquota.model.pods import Pod, Workload
-from gpuquota.model.records import Document, Event, Mark, Namespace, Node, Quota
+from gpuquota.model.records import Classification, Document, Event, Mark, Namespace, Node, Quota
 
 Record = (
     Node
@@ -15,6 +15,7 @@ Record = (
     | Workload
     | Event
     | Document
+    | Classification
     | Mark
     | DeviceClass
     | Slice
@@ -49,3 +50,5 @@ class Snapshot:
     problems: tuple[str, ...] = ()
     # (major, minor) of the API server; None for files.
     kubernetes: tuple[int, int] | None = None
+
+    classifications: tuple[Classification, ...] = ()

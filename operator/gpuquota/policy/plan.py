@@ -7,6 +7,7 @@ from fractions import Fraction
 from typing import Literal
 
 from gpuquota.api.policy import PolicySpec, parse_spec
+from gpuquota.budget.admission import needs_key
 from gpuquota.budget.annotations import (
     QuotaRules,
     lasting_annotations,
@@ -108,7 +109,26 @@ def plan_policy(rendered: Rendered, snapshot: Snapshot) -> PolicyPlan:
         if shared is not None and abs(shared - notice.budget) > _NOTICE_ROUNDING:
             was, now = (describe_share(Share.of(each)) for each in (notice.budget, shared))
             action, changes = "update", (Change("team budget", "", was, now),)
+    notes += _newly_counted(rendered, plans)
     return PolicyPlan(rendered, action, changes, tuple(plans), (*rendered.notes, *notes))
+
+
+def _newly_counted(rendered: Rendered, plans: Sequence[QuotaPlan]) -> list[str]:
+    """Names that the stored quotas let pass as no GPUs, as after an upgrade or a new GPUClassification."""
+    stored = [
+        (each.stored, stored_rules(each.stored)) for each in plans if each.stored and each.action == "update"
+    ]
+    new = {
+        names.key_subject(key)
+        for quota, rules in stored
+        for key in rendered.shares
+        if rules.governs and key not in quota.hard and not needs_key(rules, key)
+    }
+    if not new:
+        return []
+    return [
+        f"Newly counted: {', '.join(sorted(new))}. Pods that ask for these are admitted without charge today."
+    ]
 
 
 def _selection(

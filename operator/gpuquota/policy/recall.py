@@ -1,22 +1,30 @@
 """The inventory of a snapshot, with everything that the cluster remembers."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from gpuquota.budget.annotations import stored_budget
+from gpuquota.fleet.classifier import Classifier
 from gpuquota.fleet.dra.classes import ClassWeight, weigh_classes
 from gpuquota.fleet.inventory import FleetSettings, Inventory, Resource, Source, take_inventory
 from gpuquota.fleet.remembered import remembered
 from gpuquota.fleet.vendors import is_gpu_name
 from gpuquota.model.names import CLASS_KEY_SUFFIX, REPORT_NAME, key_subject
-from gpuquota.model.records import Document
+from gpuquota.model.records import Document, Quota
 from gpuquota.model.share import WHOLE, largest
 from gpuquota.model.snapshot import Snapshot
 
 
 def inventory_of(snapshot: Snapshot, now: float, settings: FleetSettings | None = None) -> Inventory:
     settings = settings or FleetSettings()
-    return take_inventory(snapshot.nodes, class_weights(snapshot, settings), recall(snapshot), now, settings)
+    classes, declared = class_weights(snapshot, settings), Classifier.of(snapshot.classifications)
+    return take_inventory(
+        snapshot.nodes, classes, recall(snapshot), now, settings, keys_in_use(snapshot.quotas), declared
+    )
+
+
+def keys_in_use(quotas: Iterable[Quota]) -> set[str]:
+    return {key for quota in quotas for key, amount in quota.used.items() if amount}
 
 
 def class_weights(snapshot: Snapshot, settings: FleetSettings) -> tuple[ClassWeight, ...]:

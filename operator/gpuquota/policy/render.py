@@ -13,12 +13,13 @@ from gpuquota.budget.annotations import NO_EPOCH, Epoch, Notice, QuotaRules
 from gpuquota.budget.limits import PolicyLimits, limits_at
 from gpuquota.budget.weights import Budget, Weights
 from gpuquota.fleet.inventory import Inventory, Resource
-from gpuquota.fleet.vendors import GPU_NAMES, NOT_GPU_NAMES
+from gpuquota.fleet.vendors import GPU_NAMES
 from gpuquota.model import names
 from gpuquota.model.errors import InputError
 from gpuquota.model.meta import Owner
 from gpuquota.model.records import Document, Namespace, Quota, Scope
 from gpuquota.model.share import Share, largest
+from gpuquota.policy.notes import is_charged, low_weights, uncounted_names
 
 _LONGEST_ANNOTATION = 200_000  # Kubernetes allows an object 256 KiB of them
 _FINEST_UNITS = 2**6 * 3**2 * 5**2 * 7 * 11 * 13  # every usual share is a whole number of these
@@ -111,6 +112,7 @@ def render(
     rounded = _round_up(shares, pinned)
     shares |= rounded
     views, notes = _views(resources, shares, aliases, kubernetes)
+    notes += [*low_weights(resources, pinned, aliases), *uncounted_names(spec, inventory, covers_all)]
     if rounded:
         notes.append(
             f"Nodes give shares too fine to add up exactly, so {len(rounded)} are rounded up slightly."
@@ -122,7 +124,7 @@ def render(
     scopes = spec.scope_selector.match_expressions if spec.scope_selector else None
     selector = tuple(Scope(each.scope_name, each.operator, tuple(each.values or ())) for each in scopes or ())
     rules = (
-        QuotaRules(None, GPU_NAMES, NOT_GPU_NAMES, frozenset(inventory.free_classes))
+        QuotaRules(None, GPU_NAMES, inventory.classifier.ignores, frozenset(inventory.free_classes))
         if covers_all
         else QuotaRules()
     )
@@ -132,7 +134,7 @@ def render(
         )
     if limits.ceiling is not None and spec.unlisted == "Allow":
         notes.append("unlisted: Allow has no effect, because a budget counts every GPU name.")
-    hard = {key: _hard(limits.ceiling, caps.get(key), shares[key]) for key in sorted(shares)}
+    hard = caps | {key: _hard(limits.ceiling, caps.get(key), share) for key, share in shares.items()}
     # The class's key would refuse what the policy allows under the class's other name, and the reverse.
     for key, name_key in aliases.items():
         if limits.ceiling is None and (key in caps) != (name_key in caps):
@@ -143,7 +145,7 @@ def render(
     return Rendered(
         Owner(policy.meta.kind, policy.meta.name, policy.meta.uid),
         spec,
-        hard,
+        dict(sorted(hard.items())),
         shares,
         Budget(weights, limit),
         rules,
@@ -161,12 +163,13 @@ def _collect(
     caps, pinned = {}, {}
     for rule in spec.resources or ():
         declared = Resource(rule.name or rule.device_class or "", is_class=rule.name is None)
-        resources[declared.key] = inventory.resources.get(declared.key, declared)
+        if is_charged(rule, inventory):
+            resources[declared.key] = inventory.resources.get(declared.key, declared)
         if rule.max is not None:
             caps[declared.key] = rule.max
         if rule.weight is not None:
             pinned[declared.key] = Share.of(rule.weight)
-    if not resources:
+    if not resources and not caps:
         raise InputError(
             "spec: with unlisted: Allow and no resources, the policy limits nothing; list a resource"
         )
@@ -190,8 +193,10 @@ def _shares(
 ) -> dict[str, Share]:
     shares = {key: pinned.get(key, each.share) for key, each in resources.items()}
     for name_key in set(aliases.values()) - set(pinned):
-        served = [shares[key] for key, alias in aliases.items() if alias == name_key]
-        shares[name_key] = largest([*served, shares[name_key]] if resources[name_key].sources else served)
+        classes = [key for key, alias in aliases.items() if alias == name_key]
+        # A class that has never had a device is a whole GPU only for want of better.
+        sized = [key for key in (name_key, *classes) if resources[key].sources or key in pinned]
+        shares[name_key] = largest(shares[key] for key in sized or classes)
     return shares
 
 
@@ -221,6 +226,8 @@ def _views(
     once, notes = {}, []
     for key, name_key in aliases.items():
         from_plugin = bool(resources[name_key].sources)
+        if not name_counts_claims and not resources[key].sources:
+            continue  # a class without devices serves no pod, so the plain sum is exact
         # One of the two keys must see every device; the view that keeps it is then exact.
         if classes_by_name[name_key] == 1 if name_counts_claims else not from_plugin:
             once[key] = name_key
@@ -249,7 +256,7 @@ def _check_size(spec: PolicySpec, weights: Weights, keys: int) -> None:
         raise InputError(
             f"spec: the weights of {keys} keys do not fit in an annotation; list fewer resources"
         )
-    heaviest = max(weight for line in weights.lines for _, weight in line.weights)
+    heaviest = max((weight for line in weights.lines for _, weight in line.weights), default=0)
     # Each key alone may reach the budget before the guard adds them up.
     if (
         max((spec.shared_gpus or spec.gpus or 1) * max(weights.units), heaviest, *weights.units) * keys

@@ -12,7 +12,7 @@ from gpuquota.fleet.dra import stock
 from gpuquota.fleet.dra.profiles import draws, mig_profile, read_device
 from gpuquota.fleet.inventory import Inventory, Resource
 from gpuquota.fleet.nodes import Offer, node_offers
-from gpuquota.fleet.vendors import DEFAULT_RESOURCE, is_gpu_name
+from gpuquota.fleet.vendors import DEFAULT_RESOURCE
 from gpuquota.model.devices import Claim
 from gpuquota.model.errors import InputError
 from gpuquota.model.findings import Code
@@ -110,7 +110,9 @@ class _Survey:
 
     def pod(self, pod: Pod, holder: PodName) -> PodFacts | None:
         hardware = self.nodes.get(pod.node)
-        offers: dict[str, Offer] = {each.name: each for each in node_offers(hardware)} if hardware else {}
+        offers: dict[str, Offer] = (
+            {each.name: each for each in node_offers(hardware, self.inventory.classifier)} if hardware else {}
+        )
         gpus, replica, memory = 0.0, False, None
         for claim in self.claims.get(holder, ()):
             for each in (each for each in claim.allocations if not each.admin_access):
@@ -126,7 +128,7 @@ class _Survey:
                 replica |= offers[name].reading.why.startswith("1 of ")
             elif not served_by_claim and (resource := self.inventory.named(name)):
                 gpus += float(resource.share.compute * count)
-            elif not served_by_claim and is_gpu_name(name):
+            elif not served_by_claim and self.inventory.classifier.is_gpu(name):
                 gpus += float(Resource(name).share.compute * count)
         if not gpus:
             return None

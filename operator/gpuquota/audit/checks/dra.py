@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 
+from gpuquota.fleet.dra.cheaper import Overcharges
 from gpuquota.fleet.dra.classes import weigh_classes
 from gpuquota.fleet.dra.pools import Pool, compute_pools
 from gpuquota.fleet.dra.stock import by_pool
@@ -31,6 +32,7 @@ def dra_findings(
     """A claim that was not read can only make a pool fuller, so these hold for one namespace's claims too."""
     for pool in compute_pools(snapshot, drivers):
         yield from pool_findings(pool)
+    yield from overcharged_claims(snapshot, drivers)
     if not snapshot.claims:
         return
     weights = weigh_classes(snapshot.classes, snapshot.slices, drivers, named_classes(snapshot))
@@ -45,6 +47,24 @@ def dra_findings(
         if since is not None and now >= since + patience:
             yield idle_claim(claim, since)
         yield from topology_splits(claim, drivers, devices_of)
+
+
+def overcharged_claims(snapshot: Snapshot, drivers: Collection[str]) -> Iterator[Finding]:
+    """A template speaks for the claims made from it, and one claim for the others like it in its namespace."""
+    overcharges, said = Overcharges(snapshot.classes, snapshot.slices, drivers), set()
+    made_last = sorted(snapshot.claims, key=lambda each: (each.meta.owner is not None, each.meta.name))
+    for claim in (*snapshot.claim_templates, *made_last):
+        for found in overcharges.of(claim):
+            if claim.meta.owner is None or (claim.meta.namespace, found) not in said:
+                said.add((claim.meta.namespace, found))
+                yield Finding(
+                    Code.OVERCHARGED_CLAIM,
+                    Severity.INFO,
+                    claim.meta,
+                    found.device_class,
+                    found.message,
+                    found.fix,
+                )
 
 
 def pool_findings(pool: Pool) -> Iterator[Finding]:

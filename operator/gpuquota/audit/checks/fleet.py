@@ -1,12 +1,13 @@
-"""Names whose share of a card is in doubt, and policies that misspell one."""
+"""Names whose kind or share of a card is in doubt, nodes that contradict themselves, and misspelt policies."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from gpuquota.api.policy import PolicySpec, parse_spec
-from gpuquota.audit.fixes import comment, weight_fix
+from gpuquota.audit.fixes import classification_fix, comment, weight_fix
 from gpuquota.audit.offers import Offers
 from gpuquota.fleet.inventory import Inventory, Resource, Source
+from gpuquota.fleet.nodes import contradictions
 from gpuquota.model.errors import InputError
 from gpuquota.model.findings import Code, Finding, Severity
 from gpuquota.model.meta import Meta
@@ -21,7 +22,39 @@ def fleet_findings(snapshot: Snapshot, inventory: Inventory, offers: Offers) -> 
         with suppress(InputError):  # its status says so
             specs.append(parse_spec(policy.spec))
             yield from misspelt_rules(policy.meta, specs[-1], offers)
-    yield from doubtful_shares(snapshot, inventory, [each for each in specs if each.ceiling is not None])
+    budgets = [each for each in specs if each.ceiling is not None]
+    yield from doubtful_shares(snapshot, inventory, budgets)
+    yield from unclassified_resources(snapshot, inventory, budgets)
+    yield from inconsistent_nodes(snapshot, inventory)
+
+
+def unclassified_resources(
+    snapshot: Snapshot, inventory: Inventory, budgets: Sequence[PolicySpec]
+) -> Iterator[Finding]:
+    """A policy that lists a name counts it, so it is settled once all of them do."""
+    nodes = {each.meta.name: each.meta for each in snapshot.nodes} if inventory.unclassified else {}
+    for each in inventory.unclassified:
+        if budgets and all(any(rule.name == each.name for rule in spec.resources or ()) for spec in budgets):
+            continue
+        message = (
+            f"{each.name} is on offer, and it is not known whether it is a GPU, so a budget counts it only if its "
+            "policy lists it."
+        )
+        about = nodes.get(each.nodes[0]) or Meta("Node", each.nodes[0])
+        severity = Severity.WARNING if budgets or "gpu" in each.name.lower() else Severity.INFO
+        yield Finding(
+            Code.UNCLASSIFIED_RESOURCE, severity, about, each.name, message, classification_fix(each.name)
+        )
+
+
+def inconsistent_nodes(snapshot: Snapshot, inventory: Inventory) -> Iterator[Finding]:
+    fix = comment(
+        "Restart the node's device plugin and whatever labels it. If an old entry stays, restart the kubelet."
+    )
+    for node in snapshot.nodes:
+        for name, how in contradictions(node.hardware, inventory.classifier):
+            message = f"The node contradicts itself: {how}. What its GPUs are charged may be wrong."
+            yield Finding(Code.NODE_INCONSISTENT, Severity.WARNING, node.meta, name, message, fix)
 
 
 def doubtful_shares(

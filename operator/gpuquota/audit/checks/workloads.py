@@ -11,6 +11,7 @@ from gpuquota.audit.fixes import comment, container_fix, in_gpus, number
 from gpuquota.audit.keys import Key
 from gpuquota.audit.limits import Limit
 from gpuquota.audit.listed_kinds import exists
+from gpuquota.audit.names import modifier_meant
 from gpuquota.audit.offers import Offers
 from gpuquota.audit.suggest import instead, is_misspelling
 from gpuquota.audit.tenant import Tenant
@@ -36,10 +37,16 @@ class Template:
 
 def check_workloads(tenant: Tenant) -> Iterator[Finding]:
     said = set()
-    for template in _templates(tenant):
+    for template in templates(tenant):
         # Of pods whose maker was not seen, one speaks for all.
         maker = template.about.owner if template.pod else None
-        for check in (invalid_amounts, unoffered_resources, exceeds_budget, not_guaranteed):
+        for check in (
+            invalid_amounts,
+            unoffered_resources,
+            misspelt_modifiers,
+            exceeds_budget,
+            not_guaranteed,
+        ):
             for finding in check(template, tenant):
                 identity = (maker or template.about, finding.code, finding.message)
                 if identity not in said:
@@ -47,7 +54,7 @@ def check_workloads(tenant: Tenant) -> Iterator[Finding]:
                     yield finding
 
 
-def _templates(tenant: Tenant) -> Iterator[Template]:
+def templates(tenant: Tenant) -> Iterator[Template]:
     """What a controller made is reported once, on the object that somebody wrote."""
     workloads = {(each.meta.kind, each.meta.name): each for each in tenant.workloads}
 
@@ -77,10 +84,10 @@ def _templates(tenant: Tenant) -> Iterator[Template]:
             yield from (Template(meta, path, spec, sample=sample) for path, spec in workload.templates)
 
 
-def _gpus_in(container: Container, offers: Offers) -> list[Key]:
+def _devices_in(container: Container, offers: Offers) -> list[Key]:
     names = {*container.limits, *container.requests}
     keys = (offers.key(resource_key(name)) for name in sorted(names) if "/" in name)
-    return [key for key in keys if key.names_a_gpu]
+    return [key for key in keys if key.names_a_device]
 
 
 def _milli(amount: Fraction) -> int:
@@ -91,11 +98,12 @@ def _milli(amount: Fraction) -> int:
 def invalid_amounts(template: Template, tenant: Tenant) -> Iterator[Finding]:
     """The API server's own rules for extended resources."""
     for container in () if template.pod else template.spec.containers:
-        for key in _gpus_in(container, tenant.offers):
-            yield from _invalid_amount(template, container, key_subject(key.text))
+        for name in sorted({*container.limits, *container.requests}):
+            if "/" in name and ("kubernetes.io/" not in name or name.startswith(CLASS_RESOURCE_PREFIX)):
+                yield from _invalid_amount(template, container, name, tenant.offers)
 
 
-def _invalid_amount(template: Template, container: Container, name: str) -> Iterator[Finding]:
+def _invalid_amount(template: Template, container: Container, name: str, offers: Offers) -> Iterator[Finding]:
     request, limit = container.requests.get(name), container.limits.get(name)
     given = [each for each in (limit, request) if each is not None]
     whole = {name: str(ceil(given[0]) if given[0] >= 0 else 1)}
@@ -117,11 +125,22 @@ def _invalid_amount(template: Template, container: Container, name: str) -> Iter
             yield found(Code.REQUEST_LIMIT_MISMATCH, f"{problem}, which must be equal")
     if part := next((each for each in given if each < 0 or (strict and _milli(each) % 1000)), None):
         problem = f"asks for {number(part)} of {name}, which is not a whole number"
-        yield found(
-            Code.FRACTIONAL_GPU,
-            problem,
-            "For part of a card, ask for a MIG profile or a time-sliced replica.",
-        )
+        advice = "For part of a card, ask for a MIG profile or a time-sliced replica."
+        yield found(Code.FRACTIONAL_GPU, problem, advice if offers.classifier.is_gpu(name) else "")
+
+
+def misspelt_modifiers(template: Template, tenant: Tenant) -> Iterator[Finding]:
+    for container in () if template.pod and template.pod.node else template.spec.containers:
+        for name, amount in {**container.requests, **container.limits}.items():
+            if "/" in name and (meant := modifier_meant(name, tenant.offers.known)) and meant != name:
+                message = (
+                    f"Container {container.name} asks for {name}, which no scheduler knows, so the pod cannot be "
+                    f"scheduled. Did you mean {meant}?"
+                )
+                fix = container_fix(
+                    template.path, container, f"In place of {name}:", limits={meant: number(amount)}
+                )
+                yield Finding(Code.UNOFFERED_RESOURCE, Severity.ERROR, template.about, name, message, fix)
 
 
 def unoffered_resources(template: Template, tenant: Tenant) -> Iterator[Finding]:
@@ -129,7 +148,7 @@ def unoffered_resources(template: Template, tenant: Tenant) -> Iterator[Finding]
     if template.pod and (template.pod.node or template.pod.phase == "Running"):
         return
     for container in template.spec.containers:
-        for key in _gpus_in(container, offers):
+        for key in _devices_in(container, offers):
             name = key_subject(key.text)
             amount = container.limits.get(name) or container.requests.get(name)
             if not amount or not (key.misspelt or offers.lacks(key)):
@@ -222,9 +241,9 @@ def _first_gpu(spec: PodSpec, tenant: Tenant) -> str:
     asked = [resource_key(name) for name in spec.cost]
     if spec.claims:
         claims = {each.claim for each in spec.claims}
-        templates = {each.template for each in spec.claims}
+        made_from = {each.template for each in spec.claims}
         asked += [
-            key for each in tenant.claim_templates if each.meta.name in templates for key in claim_cost(each)
+            key for each in tenant.claim_templates if each.meta.name in made_from for key in claim_cost(each)
         ]
         asked += [key for name in claims if name for key in tenant.claim_keys.get(name, ())]
     return next((key.subject for key in map(tenant.offers.key, sorted(asked)) if key.names_a_gpu), "")

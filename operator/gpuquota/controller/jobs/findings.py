@@ -122,7 +122,9 @@ class FindingsJob:
     def _is_noise(self, before: Quota, after: Quota) -> bool:
         """A quota on CPU has a new status for every pod in its namespace."""
         same = (before.meta, before.hard, before.annotations) == (after.meta, after.hard, after.annotations)
-        return same and not after.policy and not any(self._offers.key(key).names_a_gpu for key in after.hard)
+        return (
+            same and not after.policy and not any(self._offers.key(key).names_a_device for key in after.hard)
+        )
 
     def _on_namespace(self, before: Record | None, after: Record | None) -> None:
         if (record := after or before) and record.meta.name in self._memory:

@@ -10,12 +10,13 @@ from typing import Any
 from gpuquota.cluster import kinds
 from gpuquota.controller.state import LeaderState, PolicyState
 from gpuquota.controller.tasks import rest_after, woken
+from gpuquota.fleet.classifier import Classifier
 from gpuquota.fleet.dra.classes import ClassWeight
 from gpuquota.fleet.inventory import Inventory, take_inventory
 from gpuquota.model.errors import InputError
 from gpuquota.model.names import QUOTA_PREFIX
 from gpuquota.model.records import Document, Namespace, Node, Quota
-from gpuquota.policy.recall import class_weights, named_classes, recall
+from gpuquota.policy.recall import class_weights, keys_in_use, named_classes, recall
 from gpuquota.policy.render import render
 from gpuquota.policy.status import stored_last_good_spec
 
@@ -32,9 +33,15 @@ def _revision(policy: Document | None) -> object:
 def _rendering_inputs(inventory: Inventory) -> object:
     """All of the inventory that `render` reads. Nodes coming and going seldom change it."""
     resources = inventory.resources.items()
-    return [
-        (key, each.share, each.extended_resource, bool(each.sources)) for key, each in resources
-    ], inventory.free_classes
+    return (
+        [
+            (key, each.share, each.known_share, each.extended_resource, bool(each.sources))
+            for key, each in resources
+        ],
+        [each.name for each in inventory.unclassified],
+        inventory.free_classes,
+        inventory.classifier,
+    )
 
 
 class Planner:
@@ -167,15 +174,14 @@ class Planner:
     def _take_inventory(self) -> None:
         leader = self._leader
         self._fleet_changed = False
-        quotas = leader.store[kinds.QUOTA].all() if leader.settings.retire_after is not None else ()
-        in_use = {key for quota in quotas for key, amount in quota.used.items() if amount}
         inventory = take_inventory(
             leader.store[kinds.NODE].all(),
             self._classes,
             leader.inventory,
             leader.clock.now(),
             leader.settings,
-            in_use,
+            keys_in_use(leader.store[kinds.QUOTA].all()),
+            Classifier.of(leader.store.snapshot(()).classifications),
         )
         if inventory != leader.inventory:
             leader.inventory = inventory

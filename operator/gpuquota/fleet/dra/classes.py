@@ -1,13 +1,13 @@
 """What each DeviceClass is worth."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from gpuquota.fleet.dra.profiles import draws, read_device
 from gpuquota.fleet.dra.selectors import Failure, Selector, SelectorResult, selector
 from gpuquota.fleet.dra.stock import by_pool, counter_sets
-from gpuquota.fleet.nodes import NodeShare
+from gpuquota.fleet.shares import NodeShare
 from gpuquota.model.devices import Attributes, DeviceClass, Shape, Slice
 from gpuquota.model.share import WHOLE, Share
 
@@ -119,6 +119,12 @@ def weigh_classes(
     return weights
 
 
+def weigher(slices: Iterable[Slice], drivers: Collection[str]) -> Callable[[DeviceClass], ClassWeight]:
+    """For weighing classes that need not exist against the same devices."""
+    census = _Census(slices, drivers)
+    return lambda device_class: _weigh(device_class, census, drivers, named=False)
+
+
 def _weigh(device_class: DeviceClass, census: _Census, drivers: Collection[str], named: bool) -> ClassWeight:
     selectors = [selector(each) for each in device_class.selectors]
     possible = {driver for driver in drivers if not any(each.rules_out(driver) for each in selectors)}
@@ -143,11 +149,11 @@ def _weigh(device_class: DeviceClass, census: _Census, drivers: Collection[str],
 
 def _is_foreign(chosen: Selector, driver: str) -> bool:
     """Whether a selector that names no driver still needs attributes of another one, as a NIC's may."""
+    domains = chosen.domains | chosen.tested_domains
     near = any(
-        each in (driver, "device.driver") or each.endswith(("kubernetes.io", "k8s.io"))
-        for each in chosen.domains
+        each in (driver, "device.driver") or each.endswith(("kubernetes.io", "k8s.io")) for each in domains
     )
-    if near or not chosen.domains or chosen.words is None or isinstance(chosen.program, Failure):
+    if near or not domains or not chosen.is_spelt_out or isinstance(chosen.program, Failure):
         return False
     return all(chosen.matches(Shape.of(driver, (), (), shareable)) is not True for shareable in (False, True))
 

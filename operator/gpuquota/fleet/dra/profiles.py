@@ -8,7 +8,7 @@ from functools import lru_cache
 from math import ceil
 
 from gpuquota.fleet.cards import find_card, profile_share
-from gpuquota.fleet.nodes import NodeShare
+from gpuquota.fleet.shares import NodeShare, read_vgpu
 from gpuquota.model.devices import Amount, Amounts, CounterSet, Shape
 from gpuquota.model.share import NOTHING, WHOLE, Share
 
@@ -52,7 +52,7 @@ def read_device(shape: Shape, drawn: Draws) -> NodeShare:
         return NodeShare(WHOLE, f"MIG profile {profile} is not in the table of cards", known=False)
     if re.search(r"^mig$|partition", str(shape.attribute("type"))):
         return NodeShare(WHOLE, "a partition of unknown size", known=False)
-    return NodeShare(WHOLE, "whole card")
+    return read_vgpu(product) or NodeShare(WHOLE, "whole card")
 
 
 def mig_profile(shape: Shape) -> str | None:

@@ -13,6 +13,7 @@ LONGEST_SELECTOR = 10 * 1024
 
 _TEXT = r"""(?:"[\w./-]*"|'[\w./-]*')"""
 _DOMAIN = re.compile(rf"\bdevice\s*\.\s*(attributes|capacity)\s*\[\s*({_TEXT}|device\.driver)\s*\]")
+_DOMAIN_TEST = re.compile(rf"({_TEXT})\s+in\s+device\s*\.\s*(?:attributes|capacity)\b(?!\s*[.\[])")
 _BOUND = re.compile(r"\bcel\.bind\(\s*(\w+)\s*,\s*@\s*,")
 # The uses of a domain's map, written @, that look at one name which the text spells out.
 _ONE_NAME = re.compile(
@@ -39,6 +40,8 @@ class Selector:
     program: Any  # or the Failure to compile it
     words: frozenset[str] | None  # it reads no attribute whose name is not among these; None: it may read any
     domains: frozenset[str]  # those that it spells out
+    tested_domains: frozenset[str] = frozenset()  # those of which it asks only whether the device has them
+    is_spelt_out: bool = False  # it looks at no domain but these
 
     def reads(self, attribute: str) -> bool:
         return self.words is None or attribute.rpartition("/")[2] in self.words
@@ -65,7 +68,10 @@ def selector(expression: str) -> Selector:
         program = environment().compile(lenient, disable_check=True)
     except (RuntimeError, TypeError) as error:
         program = _failure(error)
-    return Selector(program, _words(expression), domains)
+    tested = frozenset(name.strip("'\"") for name in _DOMAIN_TEST.findall(expression))
+    # Any attribute shows that its domain is there, so a selector that tests for one may read them all.
+    is_spelt_out = _words(_DOMAIN_TEST.sub("true", expression)) is not None
+    return Selector(program, _words(expression), domains, tested, is_spelt_out)
 
 
 def matches(expressions: Iterable[str], device: Device) -> SelectorResult:
