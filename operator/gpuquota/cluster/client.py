@@ -58,6 +58,7 @@ class Client:
         # Called after it, with the resource and "ok", "conflict" or "error".
         self.after_write: Callable[[str, str], None] = lambda _resource, _result: None
         self._loaded_at = float("-inf")
+        self._rejected = False
         self._login = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
@@ -72,15 +73,20 @@ class Client:
 
     async def fresh_credentials(self) -> Credentials:
         async with self._login:
-            if time.monotonic() - self._loaded_at > _RELOAD_CREDENTIALS:
+            expired = self.credentials.expires is not None and self.credentials.expires < time.time()
+            if expired or self._rejected or time.monotonic() - self._loaded_at > _RELOAD_CREDENTIALS:
                 try:
-                    loaded = await load_credentials(*self._source)
+                    loaded = await load_credentials(*self._source, self._rejected)
                     if loaded != self.credentials:
                         self.credentials, self._tls = loaded, loaded.tls()
                 except GpuquotaError as error:
                     raise ApiError(401, str(error)) from None
-                self._loaded_at = time.monotonic()
+                self._loaded_at, self._rejected = time.monotonic(), False
         return self.credentials
+
+    def reject(self, login: Credentials) -> None:
+        """Call on a 401. A late one, for credentials that were replaced since, changes nothing."""
+        self._rejected |= login is self.credentials
 
     @asynccontextmanager
     async def _open(
@@ -93,9 +99,7 @@ class Client:
         timeout: aiohttp.ClientTimeout,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         login = await self.fresh_credentials()
-        headers = {"Content-Type": content_type, "Accept": "application/json"}
-        if login.authorization:
-            headers["Authorization"] = login.authorization
+        headers = [("Content-Type", content_type), ("Accept", "application/json"), *login.headers]
         if method != "GET":
             self.before_write()
         try:
@@ -112,7 +116,7 @@ class Client:
                 allow_redirects=False,
             ) as response:
                 if response.status == 401:
-                    self._loaded_at = float("-inf")
+                    self.reject(login)
                 if response.status >= 300:
                     raise _refusal(response, await response.read())
                 yield response

@@ -2,17 +2,13 @@
 
 import os
 
-from kubernetes.aio.config.kube_config import KubeConfigMerger
-
-from gpuquota.cluster.credentials import load_credentials
+from gpuquota.cluster.credentials import current_context, service_account_namespace
 
 
 async def context_namespace(kubeconfig: str | None, context: str | None) -> str:
-    # This also turns a missing or broken kubeconfig into a clear error.
-    if in_pod := (await load_credentials(kubeconfig, context)).pod_namespace:
-        return in_pod
-    paths = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
-    # Not list_kube_config_contexts: it fails where there is no current context.
-    merged = KubeConfigMerger(paths).config
-    chosen = merged["contexts"].get_with_name(context or merged["current-context"])
-    return str(chosen["context"].safe_get("namespace") or "default")
+    chosen = current_context(kubeconfig, context)
+    if chosen and chosen.context.namespace:
+        return chosen.context.namespace
+    if in_pod := service_account_namespace():
+        return os.environ.get("POD_NAMESPACE") or in_pod
+    return "default"

@@ -21,13 +21,7 @@ def proxy_for(server: str, environment: Mapping[str, str]) -> str | None:
 
     url = urlsplit(server)
     name, host = f"{url.scheme.upper()}_PROXY", url.hostname or ""
-    address = _address(host)
-    if (
-        url.scheme not in _PORTS
-        or not setting(name)
-        or host == "localhost"
-        or (address and address.is_loopback)
-    ):
+    if url.scheme not in _PORTS or not setting(name) or is_loopback(host):
         return None
     port = url.port or _PORTS[url.scheme]
     if any(_exempts(entry.strip(), host, port) for entry in setting("NO_PROXY").lower().split(",")):
@@ -47,6 +41,11 @@ def checked_proxy(text: str, source: str) -> str:
     raise InputError(
         f"{source} is not the address of an HTTP proxy; write one like http://proxy.example:3128"
     )
+
+
+def is_loopback(host: str) -> bool:
+    address = _address(host)
+    return address.is_loopback if address else host == "localhost"
 
 
 def _address(host: str) -> IPv4Address | IPv6Address | None:
