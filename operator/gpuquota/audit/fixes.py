@@ -20,19 +20,21 @@ def in_gpus(gpus: Fraction) -> str:
     return f"{format_gpus(gpus)} {'GPU' if gpus == 1 else 'GPUs'}"
 
 
-def quota_fix(note: str, hard: Mapping[str, Fraction] | None = None) -> str:
+def quota_fix(note: str, hard: Mapping[str, Fraction] | None = None, path: str = "spec.hard") -> str:
     if not hard:
         return comment(note)
     entries = [f'{_scalar(key)}: "{number(amount)}"' for key, amount in hard.items()]
-    return _nested(["spec", "hard"], entries, note)
+    return _nested(path.split("."), entries, note)
 
 
 def container_fix(path: str, container: Container, note: str, **sides: Mapping[str, str]) -> str:
-    """`path` leads to the pod spec; `sides` are requests and limits."""
+    """`path` leads to the pod spec, or to a bare container's resources; `sides` are requests and limits."""
     lines = ["resources:"]
     for side, amounts in sides.items():
         lines += [f"  {side}:", *(f"    {_scalar(name)}: {text}" for name, text in amounts.items())]
-    if container.name:
+    if container.role == "bare":
+        lines = [line[2:] for line in lines[1:]]
+    elif container.name:
         group = "containers" if container.role == "main" else "initContainers"
         lines = [f"{group}:", f"- name: {_scalar(container.name)}", *(f"  {line}" for line in lines)]
     return _nested(path.split("."), lines, note)

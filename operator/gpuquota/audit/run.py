@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpuquota.audit.arrivals import Arrivals
 from gpuquota.audit.checks.accelerators import uncapped_accelerators
@@ -21,6 +21,7 @@ from gpuquota.audit.checks.keys import check_keys
 from gpuquota.audit.checks.modifiers import modifier_keys
 from gpuquota.audit.checks.unmetered import unmetered_access
 from gpuquota.audit.checks.workloads import check_workloads
+from gpuquota.audit.embedded import EmbeddedQuotas, queues_by_namespace, unjudged
 from gpuquota.audit.keys import Fault
 from gpuquota.audit.listed_kinds import listed_kinds, unchecked
 from gpuquota.audit.offers import offers_of
@@ -49,16 +50,21 @@ def audit(
     """`partial`: the snapshot is from some of a set of files, so nothing follows from what is not in it."""
     settings = settings or FleetSettings()
     inventory = inventory_of(snapshot, now, settings)
+    embedded, queues = EmbeddedQuotas(snapshot), queues_by_namespace(snapshot)
+    snapshot = replace(snapshot, quotas=(*snapshot.quotas, *embedded.stand_ins))
     listed = listed_kinds(snapshot, partial)
     offers = offers_of(snapshot, inventory, listed)
     findings = [*fleet_findings(snapshot, inventory, offers), *dra_findings(snapshot, settings.drivers, now)]
     gaps = dict.fromkeys(unchecked(snapshot, listed, partial))
+    gaps |= dict.fromkeys((*embedded.unchecked(offers), *unjudged(snapshot), *snapshot.skipped))
     stand_ins = StandIns(snapshot, inventory, offers) if snapshot.policies and not listed.live else None
 
     teams: dict[str, list[TeamPart]] = defaultdict(list)
     for tenant in tenants(snapshot, offers, now):
         if stand_ins:
             stand_ins.place(tenant)
+        tenant.queues = queues.get(tenant.name, ())
+        tenant.in_doubt |= embedded.may_select(tenant)
         findings += quota_findings(tenant, Arrivals(), FLAT_AFTER)
         findings += check_workloads(tenant)
         for name, part in team_parts(tenant).items():
@@ -67,7 +73,7 @@ def audit(
             gaps |= dict.fromkeys(_doubts(tenant))
     findings += _team_findings(snapshot, teams)
     problems = [*snapshot.problems, *(stand_ins.problems if stand_ins else ())]
-    return Audit(sorted(findings, key=_position), list(gaps), problems)
+    return Audit(sorted(embedded.reported_once(findings), key=_position), list(gaps), problems)
 
 
 def quota_findings(tenant: Tenant, arrivals: Arrivals, flat_after: float) -> Iterator[Finding]:

@@ -1,14 +1,16 @@
 """What to use in place of a name that nothing offers."""
 
+import re
 from functools import lru_cache
 
 from gpuquota.audit.keys import Key
 from gpuquota.audit.offers import Offers
 from gpuquota.audit.spelling import nearest
-from gpuquota.fleet.cards import profile_share
+from gpuquota.fleet.cards import CARDS, profile_share
 from gpuquota.model.names import CLASS_KEY_SUFFIX
 
 _CLOSE = 4  # edits: as far as one MIG profile is from another
+_SIZE = re.compile(r"(?:([1-7])c[-._])?(?<!\d)([1-7])g[-._]?(\d{1,4})", re.IGNORECASE)
 
 
 def is_misspelling(key: Key) -> bool:
@@ -18,10 +20,23 @@ def is_misspelling(key: Key) -> bool:
 
 
 def instead(key: Key, offers: Offers) -> str | None:
-    """The key that was probably meant."""
-    if key.misspelt:
-        return key.corrected
-    return _nearest(key.counts, offers.existing if key.is_class else offers.on_offer)
+    """The key that was probably meant. Never a larger MIG profile, which would raise a limit or a cost."""
+    candidates = {key.corrected} if key.misspelt else offers.existing if key.is_class else offers.on_offer
+    allowed = frozenset(each for each in candidates if not _is_larger(each, key.counts, offers))
+    return min(allowed, default=None) if key.misspelt else _nearest(key.counts, allowed)
+
+
+def _is_larger(candidate: str, key: str, offers: Offers) -> bool:
+    """Beside a profile, any other name may be a whole card."""
+    ours, theirs = _SIZE.search(key), _SIZE.search(candidate)
+    if not ours or not theirs:
+        return bool(ours)
+    if int(theirs[1] or theirs[2]) > int(ours[1] or ours[2]):
+        return True
+    # More gigabytes can be the same part of a card that has more of them.
+    profile, share = f"{ours[2]}g.{ours[3]}gb", offers.shares.get(candidate)
+    same_part = [share and share.fits(card.profiles[profile]) for card in CARDS if profile in card.profiles]
+    return int(theirs[3]) > int(ours[3]) and not (same_part and all(same_part))
 
 
 @lru_cache(maxsize=1024)

@@ -11,6 +11,7 @@ from gpuquota.audit.listed_kinds import exists
 from gpuquota.audit.offers import Offers
 from gpuquota.budget.charges import KeyAmounts, claim_cost, pod_cost, total
 from gpuquota.budget.scopes import matches_scopes
+from gpuquota.model.custom import KueueQueue
 from gpuquota.model.devices import Claim
 from gpuquota.model.meta import Meta
 from gpuquota.model.pods import Pod, Workload
@@ -31,6 +32,7 @@ class Tenant:
     claim_templates: list[Claim] = field(default_factory=list)
     policy_limits: list[Limit] = field(default_factory=list)
     in_doubt: bool = False  # a policy in the files may or may not select it
+    queues: Sequence[KueueQueue] = ()  # the ClusterQueues that it can use
 
     @property
     def meta(self) -> Meta:

@@ -7,15 +7,15 @@ from dataclasses import replace
 import click
 
 from gpuquota.audit.debounce import may_pass, seen_twice
+from gpuquota.audit.embedded import EmbeddedQuotas
 from gpuquota.audit.run import Audit, audit
 from gpuquota.cli.audit_sarif import sarif
 from gpuquota.cli.audit_text import print_findings, print_rows, summary
 from gpuquota.cli.main import EXIT_FAILED, EXIT_FOUND
 from gpuquota.cli.options import Duration, driver_option, output_option
 from gpuquota.cli.output import print_data, warn
-from gpuquota.cli.source import Input, source_options
+from gpuquota.cli.source import Input, exclude_option, source_options
 from gpuquota.cluster import kinds
-from gpuquota.cluster.custom_workloads import CUSTOM_WORKLOADS
 from gpuquota.fleet.inventory import FleetSettings
 from gpuquota.model.errors import GpuquotaError
 from gpuquota.model.findings import Severity
@@ -31,7 +31,6 @@ _KINDS = (
     kinds.TAINT_RULE,
     # A Deployment speaks for its ReplicaSets, of which it keeps ten.
     *(kind for kind in kinds.WORKLOADS if kind.name != "ReplicaSet"),
-    *CUSTOM_WORKLOADS,
 )
 
 
@@ -45,6 +44,7 @@ def _version(_context: click.Context, _option: click.Parameter, text: str | None
 @click.command()
 @click.argument("paths", nargs=-1, type=click.Path(allow_dash=True, readable=False), metavar="[FILE]...")
 @source_options
+@exclude_option
 @output_option("sarif")
 @click.option(
     "--fail-on",
@@ -76,25 +76,31 @@ def command(
     partial: bool,
     kubernetes_version: tuple[int, int] | None,
     drivers: tuple[str, ...],
+    exclude: tuple[str, ...] = (),
 ) -> None:
     """Find GPU quotas that are dead, stale or missing, and GPU pods that cannot run.
 
     Reads a cluster, with no more than the right to list, or files. It changes nothing, and gpuquota
     need not be installed. A FILE is the same as -f FILE.
     """
-    source = replace(source, files=(*source.files, *paths))
+    source = replace(source, files=(*source.files, *paths), exclude=exclude)
     if not source.files and (partial or kubernetes_version):
         raise click.UsageError("--partial and --kubernetes-version describe files; pass -f too")
+    if exclude and not source.files:
+        raise click.UsageError("--exclude describes files; pass -f too")
     settings = FleetSettings(drivers)
-    snapshot = source.read(_KINDS)
+    snapshot = source.read(_KINDS, custom=True)
     if source.files:
         result = audit(replace(snapshot, kubernetes=kubernetes_version), time.time(), settings, partial)
     else:
         result = _audit_cluster(source, snapshot, settings, settle)
 
-    in_scope = [
-        each for each in result.findings if source.namespace in (None, each.about.namespace) or source.files
-    ]
+    in_scope = result.findings
+    if source.namespace and not source.files:
+        holders = EmbeddedQuotas(snapshot).holders_in(source.namespace)
+        in_scope = [
+            each for each in in_scope if each.about.namespace == source.namespace or each.about in holders
+        ]
     _report(replace(result, findings=in_scope), output)
     if result.problems:
         raise SystemExit(EXIT_FAILED)

@@ -2,28 +2,39 @@
 
 import shutil
 import textwrap
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import click
 
 from gpuquota.cli.output import print_table, printable, styled, warn
 from gpuquota.model.findings import Code, Finding, Severity
+from gpuquota.model.meta import Meta
 
 _COLOURS = {Severity.ERROR: "red", Severity.WARNING: "yellow", Severity.INFO: "cyan"}
 _WIDEST = 100
 _HINTS_A_CODE = 3  # so that they don't push the errors off the screen
+_FEWEST_GROUPED = 3
+_LISTED_IN_GROUP = 5
 
 
 def print_findings(findings: Sequence[Finding]) -> None:
-    """A paragraph each. Names and YAML are never broken across lines, so that they can be copied."""
+    """A paragraph each, or one for many alike. Names and YAML are never broken across lines, so that they can be copied."""
     width = _width()
     hints: Counter[Code] = Counter()
     lines = []
+    alike: dict[tuple[object, ...], list[Finding]] = defaultdict(list)
     for finding in findings:
-        hints[finding.code] += finding.severity is Severity.INFO
-        if hints[finding.code] <= _HINTS_A_CODE:
+        alike[finding.severity, finding.code, finding.subject].append(finding)
+    for finding in findings:
+        group = alike[finding.severity, finding.code, finding.subject]
+        if finding.severity is Severity.INFO:
+            hints[finding.code] += 1
+            lines += _paragraph(finding, width) if hints[finding.code] <= _HINTS_A_CODE else []
+        elif len(group) < _FEWEST_GROUPED:
             lines += _paragraph(finding, width)
+        elif finding is group[0]:
+            lines += [*_paragraph(finding, width)[:-1], *_repeats(group[1:]), ""]
     for code, count in hints.items():
         if count > _HINTS_A_CODE:
             lines += [f"{_label(Severity.INFO)} {code}: {count - _HINTS_A_CODE} more; -o wide lists them", ""]
@@ -31,10 +42,22 @@ def print_findings(findings: Sequence[Finding]) -> None:
         click.echo("\n".join(lines))
 
 
+def _repeats(findings: Sequence[Finding]) -> list[str]:
+    listed = [each.about for each in findings[:_LISTED_IN_GROUP]]
+    rest = "; -o wide lists them all" if len(findings) > len(listed) else ""
+    return [
+        f"  {len(findings)} more like it{rest}:",
+        *(printable(f"    {_title(each)}  {each.origin or ''}".rstrip()) for each in listed),
+    ]
+
+
+def _title(about: Meta) -> str:
+    return about.ref + (f" in {about.namespace}" if about.namespace and about.kind != "Namespace" else "")
+
+
 def _paragraph(finding: Finding, width: int) -> list[str]:
     about = finding.about
-    inside = f" in {about.namespace}" if about.namespace and about.kind != "Namespace" else ""
-    lines = [f"{_label(finding.severity)} {styled(finding.code, bold=True)}: {printable(about.ref + inside)}"]
+    lines = [f"{_label(finding.severity)} {styled(finding.code, bold=True)}: {printable(_title(about))}"]
     if about.origin:
         lines.append(f"  {printable(about.origin)}")
     lines += _wrap(finding.message, width, "  ", "  ")

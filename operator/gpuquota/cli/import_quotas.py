@@ -1,21 +1,24 @@
 """`gpuquota import`."""
 
+import json
 import math
 import re
 import textwrap
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 
 import click
 import yaml
 
+from gpuquota.audit.embedded import EmbeddedQuotas
 from gpuquota.audit.listed_kinds import listed_kinds
 from gpuquota.audit.offers import offers_of
 from gpuquota.cli.main import EXIT_FAILED
 from gpuquota.cli.options import driver_option
 from gpuquota.cli.output import print_data, printable, warn
 from gpuquota.cli.prose import some
-from gpuquota.cli.source import Input, report_gaps, source_options
+from gpuquota.cli.source import Input, exclude_option, report_gaps, source_options
 from gpuquota.cluster import kinds
 from gpuquota.fleet.inventory import FleetSettings
 from gpuquota.importer.policies import Imported, import_quotas
@@ -30,14 +33,24 @@ _PLAIN = re.compile(r"(?!(y|n|yes|no|on|off|true|false|null)$)[a-z][-a-z0-9_./]*
 
 @click.command()
 @source_options
+@exclude_option
 @driver_option
 @click.option("-o", "--output", type=click.Choice(["yaml", "json"]), default="yaml", help="Output format.")
-def command(source: Input, drivers: tuple[str, ...], output: str) -> None:
+def command(source: Input, drivers: tuple[str, ...], output: str, exclude: tuple[str, ...] = ()) -> None:
     """Print existing GPU quotas as equivalent policies, ready to commit. Changes nothing.
 
     A dead key becomes the limit that its author meant, and names with no limit stay allowed.
     """
-    snapshot = source.read((*kinds.FLEET, kinds.POD, kinds.CLAIM), needs=[kinds.QUOTA])
+    if exclude and not source.files:
+        raise click.UsageError("--exclude describes files; pass -f too")
+    wanted = (*kinds.FLEET, kinds.POD, kinds.CLAIM)
+    snapshot = replace(source, exclude=exclude).read(wanted, needs=[kinds.QUOTA], custom=True)
+    if source.namespace:
+        covering = EmbeddedQuotas(snapshot).holders_in(source.namespace)
+        others = {each.meta for each in snapshot.custom if each.quotas and not each.meta.namespace} - covering
+        snapshot = replace(
+            snapshot, custom=tuple(each for each in snapshot.custom if each.meta not in others)
+        )
     now = time.time()
     inventory = inventory_of(snapshot, now, FleetSettings(drivers))
     result = import_quotas(snapshot, offers_of(snapshot, inventory, listed_kinds(snapshot)), now)
@@ -47,9 +60,12 @@ def command(source: Input, drivers: tuple[str, ...], output: str) -> None:
         for policy in result.policies:
             comments = (comment for rule in policy.limits.rules for comment in rule.comments)
             for comment in (*policy.limits.comments, *policy.warnings, *comments, _unlisted(policy)):
-                warn(f"{policy.name}: {comment}", label="note")
+                if comment:
+                    warn(f"{policy.name}: {comment}", label="note")
     elif result.policies:
         click.echo("\n---\n".join("\n".join(_yaml(each)) for each in result.policies))
+    for note in result.notes:
+        warn(note, label="note")
     for problem in result.problems:
         warn(problem, label="error")
     if not result.policies and not result.problems:
@@ -60,17 +76,22 @@ def command(source: Input, drivers: tuple[str, ...], output: str) -> None:
 
 def _yaml(policy: Imported) -> Iterator[str]:
     """Written by hand, because PyYAML cannot write comments."""
-    limits = policy.limits
+    limits, spec = policy.limits, policy.manifest()["spec"]
+    inside = f" in {some(policy.namespaces, 5)}" if policy.namespaces else ""
     yield from _comment(
-        f"From ResourceQuota/{limits.quota} in {some(policy.namespaces, 5)}. "
-        "Remove its GPU keys once this policy is Enforced."
+        f"From {limits.kind}/{limits.quota}{inside}. Remove its GPU keys once this policy is Enforced."
     )
     for comment in (*limits.comments, *policy.warnings[:_MOST_WARNINGS]):
         yield from _comment(comment)
     if len(policy.warnings) > _MOST_WARNINGS:
         yield from _comment("More are above their limits: `gpuquota plan` lists them all.")
     yield from (f"apiVersion: {API_VERSION}", "kind: GPUQuotaPolicy", "metadata:")
-    yield from (f"  name: {_text(policy.name)}", "spec:", "  namespaces:")
+    yield from (f"  name: {_text(policy.name)}", "spec:")
+    yield (
+        f"  namespaceSelector: {json.dumps(spec['namespaceSelector'])}"
+        if limits.selector
+        else "  namespaces:"
+    )
     yield from (f"  - {_text(namespace)}" for namespace in policy.namespaces)
     yield "  resources:"
     for rule in limits.rules:
@@ -79,7 +100,7 @@ def _yaml(policy: Imported) -> Iterator[str]:
         yield f"  - {'deviceClass' if rule.is_class else 'name'}: {_text(rule.name)}"
         yield f"    max: {rule.max}"
     yield from _comment(_unlisted(policy), "  ")
-    yield "  unlisted: Allow"
+    yield "  unlisted: Allow" if "unlisted" in spec else f"  sharedGPUs: {json.dumps(spec['sharedGPUs'])}"
     if limits.scopes:
         yield from ("  scopeSelector:", "    matchExpressions:")
     for scope in limits.scopes:
@@ -89,6 +110,8 @@ def _yaml(policy: Imported) -> Iterator[str]:
 
 
 def _unlisted(policy: Imported) -> str:
+    if policy.limits.shared_gpus is not None:
+        return ""
     uncapped = policy.limits.uncapped
     on_offer = f" On offer with no limit: {some(uncapped, 20)}." if uncapped else ""
     return (

@@ -24,10 +24,11 @@ class Input:
     context: str | None = None
     namespace: str | None = None  # None: all
     all_namespaces: bool = False  # -A, for a command whose default is the context's namespace
+    exclude: tuple[str, ...] = ()
 
-    def read(self, kinds: Iterable[Kind], needs: Iterable[Kind] = ()) -> Snapshot:
+    def read(self, kinds: Iterable[Kind], needs: Iterable[Kind] = (), custom: bool = False) -> Snapshot:
         """From files if there are any. A cluster must let the user list each of `needs`."""
-        snapshot = self.read_files() if self.files else self.read_cluster(kinds)
+        snapshot = self.read_files() if self.files else self.read_cluster(kinds, custom)
         for kind in needs:
             if kind.name in snapshot.unread:
                 hint = " Ask for it, or pass -n." if kind.namespaced and not self.namespace else ""
@@ -35,7 +36,7 @@ class Input:
         return snapshot
 
     def read_files(self, keep_others: bool = False) -> Snapshot:
-        contents = read_contents(self.files, self.namespace, keep_others)
+        contents = read_contents(self.files, self.namespace, keep_others, self.exclude)
         # Otherwise a failed `helm template |` would look like a clean bill of health.
         if not contents.objects and not contents.snapshot.problems:
             warn("the input holds no Kubernetes objects; check what -f points at")
@@ -49,7 +50,7 @@ class Input:
 
         return asyncio.run(context_namespace(self.kubeconfig, self.context))
 
-    def read_cluster(self, kinds: Iterable[Kind]) -> Snapshot:
+    def read_cluster(self, kinds: Iterable[Kind], custom: bool = False) -> Snapshot:
         # Imported here: the Kubernetes client is slow to load, and files don't need it.
         import asyncio
 
@@ -65,7 +66,7 @@ class Input:
         async def read() -> Snapshot:
             async with Client(self.kubeconfig, self.context) as client:
                 return await read_cluster(
-                    client, kinds, self.namespace, show if sys.stderr.isatty() else None
+                    client, kinds, self.namespace, show if sys.stderr.isatty() else None, custom
                 )
 
         try:
@@ -79,9 +80,19 @@ def report_gaps(snapshot: Snapshot) -> bool:
     """Say what could not be read. True if a file or an object was unreadable, which is exit code 2."""
     for kind, reason in snapshot.unread.items():
         warn(f"{kind} objects were not read: {reason}")
+    for line in snapshot.skipped:
+        warn(line, label="note")
     for problem in snapshot.problems:
         warn(problem, label="error")
     return bool(snapshot.problems)
+
+
+exclude_option = click.option(
+    "--exclude",
+    multiple=True,
+    metavar="GLOB",
+    help="Leave out files and folders with a matching name or path, such as 'test/*'. Repeatable.",
+)
 
 
 def source_options(command: Callable[..., None]) -> Callable[..., None]:

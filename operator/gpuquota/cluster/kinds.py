@@ -9,6 +9,7 @@ from urllib.parse import quote
 from gpuquota.cluster import parse_core, parse_devices, parse_pods
 from gpuquota.cluster.fields import Raw, parse_meta
 from gpuquota.model import names
+from gpuquota.model.custom import CustomObject
 from gpuquota.model.errors import InputError
 from gpuquota.model.meta import Meta, Origin
 from gpuquota.model.snapshot import Record, Snapshot
@@ -137,5 +138,9 @@ def kind_of(api_version: str, name: str) -> Kind:
 def build_snapshot(records: Iterable[tuple[Kind, Record]], **facts: Any) -> Snapshot:
     fields: dict[str, list[Record]] = defaultdict(list)
     for kind, record in records:
+        if isinstance(record, CustomObject):
+            fields["workloads"] += filter(None, [record.workload])
+            if not (record.quotas or record.unjudged or record.queue):
+                continue
         fields[kind.field].append(record)
     return Snapshot(**{**{name: tuple(found) for name, found in fields.items()}, **facts})

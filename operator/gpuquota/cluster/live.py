@@ -7,11 +7,14 @@ from dataclasses import dataclass, field
 import msgspec
 
 from gpuquota.cluster.client import ApiError, Client
+from gpuquota.cluster.custom_workloads import DEFINITIONS, WELL_KNOWN, defined_kind
 from gpuquota.cluster.kinds import NAMESPACE, Kind, build_snapshot
 from gpuquota.model.errors import InputError
 from gpuquota.model.snapshot import Record, Snapshot
 
 Progress = Callable[[str, int], None]  # a kind's plural, and how many more of it have been read
+
+_KINDS_AT_ONCE = 16
 
 
 @dataclass
@@ -39,12 +42,30 @@ async def list_kind(
     return listing
 
 
+async def _custom_kinds(client: Client) -> list[Kind]:
+    return [
+        kind
+        async for items, _ in client.pages(DEFINITIONS)
+        for item in items
+        if (kind := defined_kind(bytes(item)))
+    ]
+
+
 async def read_cluster(
-    client: Client, kinds: Iterable[Kind], namespace: str | None = None, progress: Progress | None = None
+    client: Client,
+    kinds: Iterable[Kind],
+    namespace: str | None = None,
+    progress: Progress | None = None,
+    custom: bool = False,
 ) -> Snapshot:
-    """A kind that cannot be listed ends up in `unread`; a cluster that cannot be reached raises."""
+    """A kind that cannot be listed ends up in `unread`; a cluster that cannot be reached raises.
+
+    `custom`: also every custom kind that could hold a quota or ask for GPUs.
+    """
     kubernetes = await client.kubernetes_version()
     unread: dict[str, str] = {}
+    forbidden: list[str] = []
+    turns = asyncio.Semaphore(_KINDS_AT_ONCE)
 
     async def read(kind: Kind) -> Listing:
         try:
@@ -61,18 +82,40 @@ async def read_cluster(
         except ApiError as error:
             if error.status == 401:
                 raise
-            unread[kind.name] = f"no right to list {kind.plural}" if error.status == 403 else str(error)
+            if kind.field != "custom":
+                unread[kind.name] = f"no right to list {kind.plural}" if error.status == 403 else str(error)
+            elif error.status == 403:
+                forbidden.append(kind.plural)
+            elif error.status != 404:
+                # With its group, because a custom kind can be called Node or Job.
+                unread[f"{kind.name}.{kind.group}"] = str(error)
             return Listing()
 
     wanted = list(dict.fromkeys(kinds))
-    listings = await asyncio.gather(*map(read, wanted))
+    complete = {kind.name for kind in wanted}
+
+    async def read_in_turn(kind: Kind) -> Listing:
+        async with turns:
+            return await read(kind)
+
+    if custom:
+        try:
+            wanted += await _custom_kinds(client)
+        except ApiError as error:
+            wanted += WELL_KNOWN
+            reason = "no right to list customresourcedefinitions" if error.status == 403 else error
+            unread["Other custom"] = f"{reason}, so only well-known kinds were tried"
+    listings = await asyncio.gather(*map(read_in_turn, wanted))
+    if forbidden:
+        more = f" and {len(forbidden) - 5} more" * (len(forbidden) > 5)
+        unread["Custom"] = f"no right to list {', '.join(sorted(forbidden)[:5])}{more}"
     return build_snapshot(
         (
             (kind, record)
             for kind, listing in zip(wanted, listings, strict=True)
             for record in listing.records
         ),
-        complete=frozenset(kind.name for kind in wanted if kind.name not in unread),
+        complete=frozenset(complete - unread.keys()),
         unread=dict(sorted(unread.items())),
         problems=tuple(problem for listing in listings for problem in listing.problems),
         kubernetes=kubernetes,

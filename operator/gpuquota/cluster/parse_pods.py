@@ -102,12 +102,10 @@ def parse_workload(meta: Meta, raw: Raw) -> Workload | None:
         for path, spec, metadata in _pod_specs(raw.get(root), root, 0, raw.get("metadata"))
         if asks_for_devices(spec) or parse_bypasses(spec, metadata)
     )
-    return (
-        Workload(meta, templates, _missing_pods(meta, raw), _has_finished(meta, raw)) if templates else None
-    )
+    return Workload(meta, templates, _missing_pods(meta, raw), has_finished(meta, raw)) if templates else None
 
 
-def _has_finished(meta: Meta, raw: Raw) -> bool:
+def has_finished(meta: Meta, raw: Raw) -> bool:
     """A custom kind's status may have any shape."""
     status = raw.get("status")
     conditions = status.get("conditions") if isinstance(status, dict) else None

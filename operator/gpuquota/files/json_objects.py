@@ -49,9 +49,9 @@ def documents(text: bytes, file: str) -> Iterator[Found | Problem]:
                 head = _HEAD.decode(memoryview(text)[start:position])
         except (ValueError, RecursionError) as error:
             offset, message = _describe(error, text, start)
-            yield Problem(Origin(file, lines.at(offset)), message)
             # Pretty or one to a line, the next document starts in the first column.
             position = text.find(b"\n{", max(start, offset - 2)) + 1 or len(text)
+            yield Problem(Origin(file, lines.at(offset)), message, text[start:position])
             continue
         list_type: tuple[object, object] = (None, None)
         parts: list[msgspec.Raw]
@@ -71,7 +71,7 @@ def documents(text: bytes, file: str) -> Iterator[Found | Problem]:
             try:
                 yield Found(msgspec.json.decode(source), origin, list_type)
             except (ValueError, RecursionError) as error:
-                yield Problem(origin, _describe(error, source, 0)[1])
+                yield Problem(origin, _describe(error, source, 0)[1], source)
 
 
 def _describe(error: Exception, text: bytes, start: int) -> tuple[int, str]:

@@ -1,26 +1,28 @@
 """A snapshot from manifests and `kubectl get` output."""
 
+import json
 import unicodedata
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import lru_cache
 
 from gpuquota.cluster import kinds
+from gpuquota.cluster.custom_workloads import any_kind
 from gpuquota.cluster.fields import Raw
-from gpuquota.cluster.kinds import Kind, build_snapshot, kind_of
+from gpuquota.cluster.kinds import Kind, build_snapshot
 from gpuquota.files.json_objects import documents
-from gpuquota.files.text import STDIN, Found, Problem, find_files, read_text
+from gpuquota.files.repository import Repository, Skipped
+from gpuquota.files.text import NOT_TEXT, STDIN, Found, Problem, find_files, read_text
 from gpuquota.files.yaml_objects import TOO_DEEP, UNRENDERED
 from gpuquota.model import names
+from gpuquota.model.custom import CustomObject
 from gpuquota.model.errors import InputError
-from gpuquota.model.meta import Origin
+from gpuquota.model.meta import Meta, Origin
 from gpuquota.model.snapshot import Record, Snapshot
 
 # Kinds that matter too much to be skipped for a slip in their kind or apiVersion.
 _API_VERSIONS = {"ResourceQuota": "v1", "GPUQuotaPolicy": names.API_VERSION}
-# Their objects hold patterns for pods, such as `nvidia.com/gpu: "<=2"`, and never make one.
-_PATTERN_GROUPS = ("kyverno.io", "gatekeeper.sh")
 
 
 @dataclass(frozen=True)
@@ -33,53 +35,90 @@ def read_files(paths: Iterable[str], namespace: str | None = None) -> Snapshot:
     return read_contents(paths, namespace).snapshot
 
 
-def read_contents(paths: Iterable[str], namespace: str | None = None, keep_others: bool = False) -> Contents:
-    """What cannot be read goes to the snapshot's `problems`. Only a missing path raises.
+def read_contents(
+    paths: Iterable[str], namespace: str | None = None, keep_others: bool = False, exclude: Sequence[str] = ()
+) -> Contents:
+    """What cannot be read goes to the snapshot's `problems` or `skipped`. Only a missing path raises.
 
     With a namespace, objects in none are put in it, and objects in others are left out unless kept.
     """
+    paths = list(paths)
+    repository = Repository(paths)
     records: dict[Hashable, tuple[Kind, Record]] = {}
     problems: list[str] = []
     objects = 0
-    for found in _objects(paths):
+    for path, found in _objects(find_files(paths, exclude), repository):
         if isinstance(found, Problem):
             problems.append(str(found))
             continue
         objects += 1
         raw, origin = found
-        kind = kind_of(raw["apiVersion"], raw["kind"])
+        kind = any_kind(raw["apiVersion"], raw["kind"])
+        if repository.is_patch(path, raw if kind in (kinds.POD, *kinds.WORKLOADS) else None):
+            if kind is not kinds.QUOTA:
+                repository.skip(path, Skipped.PATCH)
+                continue
+            # A dead key is dead in a patch too, unless the patch removes it.
+            raw = _without_nulls(raw)
         try:
             record = _parse(kind, raw, origin, namespace, keep_others)
         except InputError as error:
-            problems.append(str(error))
+            if not repository.excuses(path, Problem(origin, str(error), _source(raw)), parsed=True):
+                problems.append(str(error))
         except RecursionError:
             problems.append(str(Problem(origin, TOO_DEEP)))
         else:
             if record is not None:
                 records[_identity(kind, record, raw, records)] = kind, record
-    return Contents(build_snapshot(records.values(), problems=tuple(problems)), objects)
+    skipped = tuple(repository.summary())
+    return Contents(build_snapshot(records.values(), problems=tuple(problems), skipped=skipped), objects)
 
 
 def snapshot_of(objects: Iterable[tuple[Raw, Origin | None]]) -> Snapshot:
     """From objects already in memory. Raises InputError for a malformed one."""
-    typed = ((kind_of(raw["apiVersion"], raw["kind"]), raw, origin) for raw, origin in objects)
+    typed = ((any_kind(raw["apiVersion"], raw["kind"]), raw, origin) for raw, origin in objects)
     parsed = ((kind, kind.parse(raw, origin)) for kind, raw, origin in typed)
     return build_snapshot((kind, record) for kind, record in parsed if record is not None)
 
 
-def _objects(paths: Iterable[str]) -> Iterator[tuple[Raw, Origin] | Problem]:
-    for path in find_files(paths):
+def _objects(
+    paths: Iterable[str | Problem], repository: Repository
+) -> Iterator[tuple[str, tuple[Raw, Origin] | Problem]]:
+    for path in paths:
         if isinstance(path, Problem):
-            yield path
+            yield path.origin.file, path
             continue
-        name = STDIN if path == "-" else path
+        name, is_other = STDIN if path == "-" else path, not repository.is_named(path)
         try:
-            for found in documents(read_text(path), name):
-                yield from (found,) if isinstance(found, Problem) else _unpack(found)
+            for document in documents(read_text(path), name):
+                for found in (document,) if isinstance(document, Problem) else _unpack(document):
+                    is_other = False
+                    if not (isinstance(found, Problem) and _is_excused(path, found, document, repository)):
+                        yield path, found
         except InputError as error:
-            yield Problem(Origin(name), str(error))
+            # Such as a file that git-crypt has locked.
+            if not (is_other := is_other and str(error) == NOT_TEXT):
+                yield path, Problem(Origin(name), str(error))
         except RecursionError:
-            yield Problem(Origin(name), TOO_DEEP)
+            is_other = False
+            yield path, Problem(Origin(name), TOO_DEEP)
+        if is_other:
+            repository.skip(path, Skipped.OTHER)
+
+
+def _is_excused(path: str, problem: Problem, document: Found | Problem, repository: Repository) -> bool:
+    if isinstance(document, Problem):
+        return repository.excuses(path, problem)
+    return repository.excuses(path, replace(problem, source=_source(document.value)), parsed=True)
+
+
+def _source(value: object) -> bytes:
+    return json.dumps(value).replace("#", "").encode()
+
+
+def _without_nulls(raw: Raw) -> Raw:
+    kept = ((name, each) for name, each in raw.items() if each is not None and name != "$patch")
+    return {name: _without_nulls(each) if isinstance(each, dict) else each for name, each in kept}
 
 
 def _unpack(found: Found) -> Iterator[tuple[Raw, Origin] | Problem]:
@@ -124,12 +163,11 @@ def _slip(version: str, kind: str) -> str | None:
 
 
 def _parse(kind: Kind, raw: Raw, origin: Origin, namespace: str | None, keep_others: bool) -> Record | None:
-    # Of the kinds that gpuquota does not know, only those that make pods are its business.
-    custom = kind.field == "workloads" and kind not in kinds.WORKLOADS
+    custom = kind.field == "custom"
     metadata = raw.get("metadata")
     metadata = metadata if isinstance(metadata, dict) else {}
     name = metadata.get("name") or metadata.get("generateName")
-    if custom and (not name or kind.group.endswith(_PATTERN_GROUPS)):
+    if custom and not name:
         return None
     home = name if kind is kinds.NAMESPACE else metadata.get("namespace") if kind.namespaced else None
     if not custom and "{{" in f"{name}{home}":
@@ -143,9 +181,6 @@ def _parse(kind: Kind, raw: Raw, origin: Origin, namespace: str | None, keep_oth
     except InputError as error:
         if "{{" not in str(error):
             raise
-        # Workflow engines fill in such values themselves, in the cluster.
-        if custom:
-            return None
         raise InputError(str(Problem(origin, UNRENDERED))) from None
 
 
@@ -163,4 +198,13 @@ def _identity(kind: Kind, record: Record, raw: Raw, earlier: dict[Hashable, tupl
         return identity
     twin = earlier[identity][1]
     is_placed = raw["metadata"].get("name") and (meta.namespace or not kind.namespaced)
-    return identity if is_placed and replace(record, meta=twin.meta) == twin else len(earlier)
+    return identity if is_placed and _as_if(record, twin.meta) == twin else len(earlier)
+
+
+def _as_if(record: Record, meta: Meta) -> Record:
+    if not isinstance(record, CustomObject):
+        return replace(record, meta=meta)
+    quotas = tuple(replace(each, quota=replace(each.quota, meta=meta)) for each in record.quotas)
+    return replace(
+        record, meta=meta, quotas=quotas, workload=record.workload and replace(record.workload, meta=meta)
+    )

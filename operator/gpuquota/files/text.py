@@ -6,8 +6,10 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from itertools import combinations
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,6 +18,7 @@ from gpuquota.model.meta import Origin
 
 STDIN = "<stdin>"
 SUFFIXES = (".yaml", ".yml", ".json", ".jsonl", ".ndjson")
+NOT_TEXT = "is not text; if it is compressed, unpack it into `-f -`"
 LARGEST_JSON = 2 << 30
 LARGEST_YAML = 512 << 20
 
@@ -29,6 +32,7 @@ class Problem:
 
     origin: Origin
     message: str
+    source: bytes = field(default=b"", compare=False, repr=False)  # the document, if it could be read
 
     def __str__(self) -> str:
         return f"{self.origin}: {self.message}"
@@ -43,7 +47,7 @@ class Found:
     list_type: tuple[object, object] = (None, None)  # apiVersion and kind of the list that holds it
 
 
-def find_files(paths: Iterable[str]) -> list[str | Problem]:
+def find_files(paths: Iterable[str], exclude: Sequence[str] = ()) -> list[str | Problem]:
     """Each file once, in a fixed order. Raises InputError, before anything is read, if a path is missing."""
     found: list[str | Problem] = []
     seen: set[str] = set()
@@ -55,15 +59,15 @@ def find_files(paths: Iterable[str]) -> list[str | Problem]:
             os.stat(path)  # noqa: PTH116 - to pathlib, an empty path is the current folder
         except OSError as error:
             raise InputError(f"{path or repr(path)}: {error.strerror}; check the path given to -f") from None
-        found += _walk(path, seen)
+        found += _walk(path, seen, exclude)
     return found
 
 
-def _walk(root: str, seen: set[str]) -> Iterator[str | Problem]:
+def _walk(root: str, seen: set[str], exclude: Sequence[str]) -> Iterator[str | Problem]:
     waiting = [root]
     while waiting:
         path = waiting.pop()
-        if (real := os.path.realpath(path)) in seen:
+        if (real := os.path.realpath(path)) in seen or (exclude and _is_excluded(path, root, exclude)):
             continue
         seen.add(real)
         try:
@@ -74,6 +78,14 @@ def _walk(root: str, seen: set[str]) -> Iterator[str | Problem]:
                 waiting += sorted((str(Path(each.path)) for each in entries if _wanted(each)), reverse=True)
         except OSError as error:
             yield Problem(Origin(path), f"cannot be opened: {error.strerror}; fix that, or leave it out")
+
+
+def _is_excluded(path: str, root: str, patterns: Sequence[str]) -> bool:
+    """A pattern is for a whole path, or for the end of one. What is above a named folder does not count."""
+    parts = (Path(path).relative_to(root) if Path(root).is_dir() else Path(path)).parts
+    names = ["/".join(parts[start:end]) for start, end in combinations(range(len(parts) + 1), 2)]
+    globs = [os.path.normpath(each).removeprefix("**/") for each in patterns]
+    return any(fnmatchcase(name, glob) for glob in globs for name in (os.path.normpath(path), *names))
 
 
 def _wanted(entry: os.DirEntry[str]) -> bool:
@@ -117,7 +129,7 @@ def _transcode(stream: BinaryIO, size: int) -> bytes:
                 "YAML; use `kubectl get -o json`, with one file for each kind or namespace"
             )
         if read == len(chunk) and b"\0" in part:
-            raise InputError("is not text; if it is compressed, unpack it into `-f -`")
+            raise InputError(NOT_TEXT)
         text.write(part)
         chunk = stream.read(_CHUNK)
     whole = text.getvalue()

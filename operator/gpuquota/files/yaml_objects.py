@@ -61,10 +61,10 @@ def yaml_documents(text: bytes, file: str, start: int = 0) -> Iterator[Found | P
             for value, node, list_type in _DocumentLoader(source).values():
                 yield Found(value, Origin(file, first_line + node.start_mark.line), list_type)
         except _RefusedError as error:
-            yield Problem(Origin(file, first_line + error.args[0].start_mark.line), error.args[1])
+            yield Problem(Origin(file, first_line + error.args[0].start_mark.line), error.args[1], source)
         except yaml.YAMLError as error:
             line, message = _describe(error, source)
-            yield Problem(Origin(file, first_line + line), message)
+            yield Problem(Origin(file, first_line + line), message, source)
         start = end
 
 

@@ -1,24 +1,36 @@
 """Existing GPU quotas as policies that refuse what they refused, and what their authors meant them to."""
 
 import hashlib
+import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from math import floor
 from typing import Any
 
 from gpuquota.api.policy import LONGEST_POLICY_NAME, parse_spec
+from gpuquota.audit.embedded import made_by, namespaces_of, unjudged
 from gpuquota.audit.keys import Fault, Key, classify
 from gpuquota.audit.limits import gpu_keys
 from gpuquota.audit.offers import Offers
 from gpuquota.budget.charges import Holders
+from gpuquota.fleet.cards import profile_share
+from gpuquota.fleet.vendors import is_gpu_name
 from gpuquota.model import names
+from gpuquota.model.custom import EmbeddedQuota
 from gpuquota.model.errors import InputError
+from gpuquota.model.meta import Meta
 from gpuquota.model.records import Quota, Scope
+from gpuquota.model.share import WHOLE
 from gpuquota.model.snapshot import Snapshot
 
 _MOST_NAMESPACES = 5000
 _LARGEST_MAX = 1_000_000_000
+_NOT_A_DEVICE = re.compile(r"^count/|\.storageclass\.storage\.k8s\.io/|^openshift\.io/")
+_NO_NAMESPACE = "it has no namespace; give it one with -n"
+_NO_NAMESPACES = "nothing says which namespaces it covers; import the ResourceQuotas that are made from it"
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,13 +57,20 @@ class Limits:
     scopes: tuple[Scope, ...]
     comments: tuple[str, ...]
     uncapped: tuple[str, ...]  # names on offer that nothing in the namespace limits
+    kind: str = "ResourceQuota"  # of the object that holds the quota
+    selector: str = ""  # a namespaceSelector, as JSON
+    shared_gpus: Fraction | None = None
 
     def spec(self, namespaces: Sequence[str]) -> dict[str, Any]:
-        spec = {
-            "namespaces": list(namespaces),
-            "resources": [rule.as_json() for rule in self.rules],
-            "unlisted": "Allow",
-        }
+        spec: dict[str, Any] = {"namespaces": list(namespaces)} if namespaces else {}
+        spec |= {"namespaceSelector": json.loads(self.selector)} if self.selector else {}
+        spec["resources"] = [rule.as_json() for rule in self.rules]
+        if self.shared_gpus is None:
+            spec["unlisted"] = "Allow"
+        else:
+            spec["sharedGPUs"] = (
+                int(self.shared_gpus) if self.shared_gpus.denominator == 1 else str(self.shared_gpus)
+            )
         expressions = [
             {"scopeName": each.name, "operator": each.operator}
             | ({"values": list(each.values)} if each.values else {})
@@ -80,30 +99,52 @@ class Imported:
 class Import:
     policies: list[Imported] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # quotas that could not be imported
+    notes: list[str] = field(default_factory=list)  # quotas and keys that were left as they are
 
 
 def import_quotas(snapshot: Snapshot, offers: Offers, now: float) -> Import:
     result, holders = Import(), Holders(snapshot, now)
     alike: dict[Limits, set[str]] = defaultdict(set)
-    for quota in snapshot.quotas:
+    groups: list[tuple[list[str], Limits]] = []
+    embedded = [each for holder in snapshot.custom for each in holder.quotas]
+    holding = {each.quota.meta for each in embedded}
+    # What a controller made from an embedded quota is imported with that one.
+    made = [each for each in snapshot.quotas if each.owners and any(made_by(each, meta) for meta in holding)]
+    plain = [each for each in snapshot.quotas if not each.policy and each not in made]
+    result.notes += _left_alone([*plain, *(each.quota for each in embedded)], made, snapshot, offers)
+
+    sources: list[Quota | EmbeddedQuota] = [*plain, *embedded]
+    for source in sources:
+        quota = source if isinstance(source, Quota) else source.quota
         meta = quota.meta
-        keys = [] if quota.policy else sorted(gpu_keys(quota, offers), key=lambda key: key.text)
+        keys = sorted(gpu_keys(quota, offers), key=lambda key: key.text)
         if all(key.fault is Fault.HAMI for key in keys):
             continue
-        capped = {key.corrected for each in holders.quotas(meta.namespace) for key in gpu_keys(each, offers)}
-        uncapped = tuple(map(names.key_subject, sorted(offers.on_offer - capped)))
+        namespaces = [meta.namespace] if isinstance(source, Quota) else namespaces_of(source, snapshot)
+        beside = [quota, *(each for name in namespaces for each in holders.quotas(name))]
+        capped = {key.corrected for each in beside for key in gpu_keys(each, offers)}
         try:
-            alike[_limits(quota, keys, uncapped)].add(meta.namespace)
+            limits = _limits(quota, keys, tuple(map(names.key_subject, sorted(offers.on_offer - capped))))
+            if isinstance(source, EmbeddedQuota):
+                limits = _across_namespaces(limits, source, len(namespaces), offers)
+            namespaces = [] if limits.selector else [each for each in namespaces if each]
+            if not namespaces and not limits.selector:
+                raise InputError(_NO_NAMESPACE if quota is source else _NO_NAMESPACES)
+            parse_spec(limits.spec(namespaces[:_MOST_NAMESPACES]))
         except InputError as error:
-            place = meta.origin or f"namespace {meta.namespace}"
-            result.problems.append(f"{place}: {meta.ref} was not imported: {error}")
+            result.problems.append(f"{_place(meta)} was not imported: {error}")
+            continue
+        if limits.selector or limits.shared_gpus is not None:
+            groups.append((namespaces, limits))
+        else:
+            alike[limits].update(namespaces)
 
     stored = {each.meta.name: each.spec for each in snapshot.policies}
     # A policy cannot have a quota whose name somebody else's has.
     taken = {each.meta.name for each in snapshot.quotas if not each.policy}
-    groups = [(sorted(namespaces), limits) for limits, namespaces in alike.items()]
+    groups += [(sorted(namespaces), limits) for limits, namespaces in alike.items()]
     for namespaces, limits in sorted(groups, key=lambda group: (group[0], group[1].quota)):
-        for start in range(0, len(namespaces), _MOST_NAMESPACES):
+        for start in range(0, len(namespaces) or 1, _MOST_NAMESPACES):
             part = tuple(namespaces[start : start + _MOST_NAMESPACES])
             spec = limits.spec(part)
             name = next(
@@ -117,8 +158,6 @@ def import_quotas(snapshot: Snapshot, offers: Offers, now: float) -> Import:
 
 
 def _limits(quota: Quota, keys: Sequence[Key], uncapped: tuple[str, ...]) -> Limits:
-    if not quota.meta.namespace:
-        raise InputError("it has no namespace; give it one with -n")
     by_subject: dict[tuple[bool, str], list[Key]] = defaultdict(list)
     comments = []
     for key in keys:
@@ -139,9 +178,71 @@ def _limits(quota: Quota, keys: Sequence[Key], uncapped: tuple[str, ...]) -> Lim
         raise InputError("none of its GPU keys is valid; `gpuquota audit` shows how to write them")
     if len(keys) < len(quota.hard):
         comments.append("The old quota has other keys too, which stay there.")
-    limits = Limits(quota.meta.name, rules, tuple(dict.fromkeys(quota.all_scopes)), tuple(comments), uncapped)
-    parse_spec(limits.spec([quota.meta.namespace]))
-    return limits
+    scopes = tuple(dict.fromkeys(quota.all_scopes))
+    return Limits(quota.meta.name, rules, scopes, tuple(comments), uncapped, quota.meta.kind)
+
+
+def _across_namespaces(limits: Limits, embedded: EmbeddedQuota, namespaces: int, offers: Offers) -> Limits:
+    selector = "" if embedded.selector is None else json.dumps(embedded.selector)
+    limits = replace(limits, selector=selector)
+    if not embedded.shared or not (selector or namespaces > 1):
+        return limits
+    total = sum((_gpus_each(rule, offers) * rule.max for rule in limits.rules), Fraction(0))
+    if not total:
+        comment = "The old limits were totals over the namespaces. Here each namespace has them to itself."
+        return replace(
+            limits, comments=(*limits.comments, *[comment] * any(rule.max for rule in limits.rules))
+        )
+    comment = (
+        "The old limits were totals over the namespaces. sharedGPUs is their sum in physical GPUs, and it "
+        "counts every GPU name, listed here or not. Each max is for one namespace."
+    )
+    return replace(limits, comments=(*limits.comments, comment), shared_gpus=total)
+
+
+def _gpus_each(rule: Rule, offers: Offers) -> Fraction:
+    if share := offers.shares.get(rule.key) or profile_share(rule.name.partition("/mig-")[2]):
+        return share.gpus
+    return WHOLE.gpus if rule.is_class or is_gpu_name(rule.name) else Fraction(0)
+
+
+def _left_alone(
+    quotas: Sequence[Quota], made: Sequence[Quota], snapshot: Snapshot, offers: Offers
+) -> Iterator[str]:
+    """A word on every quota that gives no policy, and on every device's key that goes into none."""
+    without_gpus = []
+    for quota in quotas:
+        keys = gpu_keys(quota, offers)
+        devices = quota.hard.keys() - {key.text for key in keys}
+        if others := sorted(each for each in devices if "/" in each and not _NOT_A_DEVICE.search(each)):
+            yield f"{_place(quota.meta)}: not imported, because no known GPU has this name: {', '.join(others)}"
+        if keys and all(key.fault is Fault.HAMI for key in keys):
+            kept = ", ".join(key.text for key in keys)
+            yield f"{_place(quota.meta)} was not imported: only HAMi's scheduler enforces {kept}. Keep it."
+        elif not keys and not others:
+            without_gpus.append(quota)
+    own = [each for each in snapshot.quotas if each.policy]
+    for left, why in (
+        (without_gpus, "no GPU key"),
+        (own, "gpuquota's own"),
+        (made, "made from an owner's quota"),
+    ):
+        if left:
+            more = f" and {len(left) - 3} more" * (len(left) > 3)
+            yield f"not imported ({why}): {', '.join(_name(each.meta) for each in left[:3])}{more}"
+    for each in snapshot.custom:
+        if each.queue and any(classify(name).names_a_gpu for name in each.queue.nominal):
+            yield f"{_place(each.meta)} was not imported: Kueue enforces it, and works beside a policy. Keep it."
+    yield from (f"not imported: {line}" for line in unjudged(snapshot))
+
+
+def _name(meta: Meta) -> str:
+    return f"{meta.ref} in {meta.namespace}" if meta.namespace else meta.ref
+
+
+def _place(meta: Meta) -> str:
+    place = meta.origin or (meta.namespace and f"namespace {meta.namespace}")
+    return f"{place}: {meta.ref}" if place else meta.ref
 
 
 def _rule(quota: Quota, name: str, is_class: bool, keys: Sequence[Key]) -> Rule:
@@ -185,8 +286,8 @@ def _policy_names(quota: str, namespaces: Sequence[str]) -> Iterator[str]:
     stem = "-".join(
         "".join(each if each.isascii() and each.isalnum() else " " for each in quota.lower()).split()
     )
-    plain = f"{namespaces[0]}-{stem}".rstrip("-")
-    shared = [stem] if len(namespaces) > 1 and stem else []
+    plain = f"{namespaces[0] if namespaces else 'selected'}-{stem}".rstrip("-")
+    shared = [stem] if len(namespaces) != 1 and stem else []
     yield from (name for name in (*shared, plain) if len(name) <= LONGEST_POLICY_NAME)
     digest = hashlib.sha256(ascii((quota, namespaces)).encode())
     while True:

@@ -13,7 +13,8 @@ QOS_RESOURCES = ("cpu", "memory")
 @dataclass(frozen=True, slots=True)
 class Container:
     name: str
-    role: Literal["main", "init", "sidecar"] = "main"
+    # bare: requests and limits that a custom kind keeps outside any pod spec
+    role: Literal["main", "init", "sidecar", "bare"] = "main"
     requests: Mapping[str, Fraction] = field(default_factory=dict)  # as written, not defaulted
     limits: Mapping[str, Fraction] = field(default_factory=dict)
 

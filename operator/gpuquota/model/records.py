@@ -58,6 +58,7 @@ class Quota:
     labels: Mapping[str, str] = field(default_factory=dict)
     annotations: Mapping[str, str] = field(default_factory=dict)  # gpuquota's own only
     owners: tuple[Owner, ...] = ()
+    path: str = "spec.hard"  # of `hard` in the object
 
     @property
     def all_scopes(self) -> tuple[Scope, ...]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from gpuquota.model.custom import CustomObject
 from gpuquota.model.devices import Claim, DeviceClass, Slice, TaintRule
 from gpuquota.model.pods import Pod, Workload
 from gpuquota.model.records import Classification, Document, Event, Mark, Namespace, Node, Quota
@@ -21,6 +22,7 @@ Record = (
     | Slice
     | Claim
     | TaintRule
+    | CustomObject
 )
 
 
@@ -52,3 +54,7 @@ class Snapshot:
     kubernetes: tuple[int, int] | None = None
 
     classifications: tuple[Classification, ...] = ()
+    # Objects of other kinds that hold a quota, a Kueue queue, or GPU amounts that cannot be judged.
+    custom: tuple[CustomObject, ...] = ()
+    # Files that were passed over, and are no error.
+    skipped: tuple[str, ...] = ()

@@ -7,21 +7,26 @@ from math import ceil
 from gpuquota.audit.arrivals import STEADY, Arrivals
 from gpuquota.audit.fixes import in_gpus, number, policy_fix, quota_fix
 from gpuquota.audit.keys import Fault
-from gpuquota.audit.limits import Limit
+from gpuquota.audit.limits import Limit, gpu_keys
 from gpuquota.audit.offers import Offers
 from gpuquota.audit.tenant import Tenant
 from gpuquota.budget.scopes import ANY_OTHER_CLASS, Traits, unmatched
+from gpuquota.model.custom import KueueQueue
 from gpuquota.model.findings import Code, Finding, Severity
-from gpuquota.model.names import CLASS_KEY_SUFFIX, key_subject
+from gpuquota.model.names import CLASS_KEY_SUFFIX, key_subject, resource_key
 from gpuquota.model.share import NOTHING, WHOLE
 
 
 def uncapped_resources(tenant: Tenant) -> Iterator[Finding]:
     """A policy that leaves names alone says so with `unlisted: Allow`; only other quotas do it unawares."""
     limit = next((each for each in tenant.limits if not each.policy), None)
+    mended: set[str] = set()
+    if limit is None:
+        limit, mended = _intended_limit(tenant)
     if limit is None or not tenant.has_all_limits:
         return
-    for key in sorted(tenant.offers.on_offer | tenant.held.keys()):
+    path = next(each.path for each in tenant.quotas if each.meta == limit.about)
+    for key in sorted((tenant.offers.on_offer | tenant.held.keys()) - mended):
         if not tenant.is_unlimited(key):
             continue
         is_class, held = key.endswith(CLASS_KEY_SUFFIX), tenant.held.get(key, Fraction(0))
@@ -34,10 +39,23 @@ def uncapped_resources(tenant: Tenant) -> Iterator[Finding]:
         elif tenant.offers.listed.claims if is_class else tenant.offers.listed.pods:
             message += "; none has yet"
         place = "In a ResourceQuota without scopes, add" if limit.scopes else "Add"
-        fix = quota_fix(f"{place} a key, or use a GPUQuotaPolicy to give all names one budget:", {key: held})
+        note = f"{place} a key, or use a GPUQuotaPolicy to give all names one budget:"
+        fix = quota_fix(note, {key: held}, path)
         yield Finding(
             Code.UNCAPPED_RESOURCE, Severity.ERROR, limit.about, key_subject(key), f"{message}.", fix
         )
+
+
+def _intended_limit(tenant: Tenant) -> tuple[Limit | None, set[str]]:
+    """A quota whose GPU keys are all dead or misspelt, and the keys that mending those would give."""
+    keys = [
+        (quota, key)
+        for quota in tenant.quotas
+        for key in (() if quota.policy else gpu_keys(quota, tenant.offers))
+        if key.fault is not Fault.HAMI
+    ]
+    limit = Limit(keys[0][0].meta, {}, keys[0][0].all_scopes) if keys else None
+    return limit, {key.corrected for _, key in keys}
 
 
 def abandoned_keys(tenant: Tenant, arrivals: Arrivals, flat_after: float) -> Iterator[Finding]:
@@ -136,8 +154,23 @@ def no_quota(tenant: Tenant) -> Iterator[Finding]:
     gpus = _gpus(tenant.held, offers)
     what = f"{in_gpus(gpus)} ({_few(keys)})" if weighed else f"GPUs ({_few(keys)})"
     message = f"The namespace holds {what}, and nothing limits how many more it takes."
+    if caps := [cap for queue in tenant.queues if (cap := _kueue_cap(queue, offers))]:
+        message = (
+            f"The namespace holds {what}. Kueue caps {' and '.join(caps)}, but no quota stops a pod that "
+            "Kueue does not manage."
+        )
     fix = policy_fix(tenant.name, ceil(gpus))
     yield Finding(Code.NO_QUOTA, Severity.WARNING, tenant.meta, key_subject(keys[0]), message, fix)
+
+
+def _kueue_cap(queue: KueueQueue, offers: Offers) -> str:
+    nominal = {resource_key(name): amount for name, amount in queue.nominal.items()}
+    nominal = {key: amount for key, amount in nominal.items() if offers.key(key).names_a_gpu}
+    amounts = " and ".join(f"{number(amount)} {key_subject(key)}" for key, amount in nominal.items())
+    if nominal.keys() <= offers.shares.keys():
+        amounts = f"{in_gpus(_gpus(nominal, offers))} ({amounts})"
+    borrowed = ", plus what it borrows" * queue.borrows
+    return f"ClusterQueue/{queue.cluster_queue} at {amounts}{borrowed}" if nominal else ""
 
 
 def _gpus(amounts: Mapping[str, Fraction], offers: Offers) -> Fraction:

@@ -35,7 +35,7 @@ def _dead_key(key: Key, quota: Quota, tenant: Tenant) -> Finding | None:
     def found(severity: Severity, message: str, fix: str) -> Finding:
         return Finding(Code.DEAD_KEY, severity, quota.meta, key.text, f"{key.text} {message}", fix)
 
-    replacement = quota_fix(f"In place of {key.text}:", {key.corrected: most})
+    replacement = quota_fix(f"In place of {key.text}:", {key.corrected: most}, quota.path)
     if key.fault is Fault.HAMI:
         if offers.hami or not offers.listed.nodes:
             return None
@@ -48,7 +48,7 @@ def _dead_key(key: Key, quota: Quota, tenant: Tenant) -> Finding | None:
                 each for each in sorted(offers.on_offer) if each.startswith(key.corrected.partition("*")[0])
             ]
             note = f"In place of {key.text}, write a key for each name."
-            return found(Severity.ERROR, message, quota_fix(note, dict.fromkeys(names, most)))
+            return found(Severity.ERROR, message, quota_fix(note, dict.fromkeys(names, most), quota.path))
         return found(Severity.ERROR, f"{message} Use {key.corrected}.", replacement)
 
     if key.is_class and quota.all_scopes:
@@ -73,7 +73,9 @@ def _dead_key(key: Key, quota: Quota, tenant: Tenant) -> Finding | None:
     message = f"{why}; only {key.corrected}{where} has any effect. Remove it."
     kept = None if where else {key.corrected: quota.hard.get(key.corrected, most)}
     return found(
-        Severity.WARNING, message, quota_fix(f"Remove {key.text}{'.' if where else ', and keep:'}", kept)
+        Severity.WARNING,
+        message,
+        quota_fix(f"Remove {key.text}{'.' if where else ', and keep:'}", kept, quota.path),
     )
 
 
@@ -86,12 +88,12 @@ def _unoffered_key(key: Key, quota: Quota, tenant: Tenant) -> Finding | None:
         return None
     corrected = instead(key, offers)
     if corrected and corrected not in quota.hard:
-        fix = quota_fix(f"In place of {key.text}:", {corrected: most})
+        fix = quota_fix(f"In place of {key.text}:", {corrected: most}, quota.path)
     elif is_misspelling(key):
         fix = quota_fix(f"Remove {key.text}.")
     else:
         # Not removed: the name would have no limit if it came back.
-        fix = quota_fix("Unless nodes or devices with it are to come:", {key.text: Fraction(0)})
+        fix = quota_fix("Unless nodes or devices with it are to come:", {key.text: Fraction(0)}, quota.path)
     # A limit of 0 on a name that may turn up is a precaution.
     severity = Severity.WARNING if most else Severity.INFO
     if key.counts in offers.former:
