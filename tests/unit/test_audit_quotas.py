@@ -88,7 +88,7 @@ def test_the_implicit_class_key_is_judged_by_status_then_by_version():
     manifest = objects.quota(TEAM, "gpus", {key: 1})
     assert [each.severity for each in in_files(manifest)] == ["info"]
     assert faults(in_files(manifest, kubernetes=(1, 34))) == [("DeadKey", "error", key)]
-    assert in_files(manifest, kubernetes=(1, 35)) == in_files(quota({key: 1})) == []
+    assert in_files(manifest, kubernetes=(1, 36)) == in_files(quota({key: 1})) == []
     assert faults(in_files(manifest | {"status": {"hard": {key: 1}}})) == [("DeadKey", "error", key)]
 
 

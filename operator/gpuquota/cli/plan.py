@@ -14,7 +14,7 @@ from gpuquota.cli.source import Input, report_gaps, source_options
 from gpuquota.cluster import kinds
 from gpuquota.fleet.inventory import FleetSettings
 from gpuquota.model.errors import GpuquotaError, InputError
-from gpuquota.model.records import Document
+from gpuquota.model.records import Classification, Document
 from gpuquota.model.snapshot import Snapshot
 from gpuquota.policy.impact import impacts
 from gpuquota.policy.plan import plan_policy, split_policies, with_policies
@@ -47,9 +47,9 @@ def command(source: Input, against: str | None, drivers: tuple[str, ...], output
     files = everywhere.read_files()
     failed = report_gaps(files)
     proposed, stored = split_policies(files.policies)
-    if not proposed and failed:
+    if not proposed and not files.classifications and failed:
         raise SystemExit(EXIT_FAILED)
-    if not proposed:
+    if not proposed and not files.classifications:
         raise InputError(
             "there is no GPUQuotaPolicy in the input; `gpuquota import` prints some to start from"
         )
@@ -63,6 +63,11 @@ def command(source: Input, against: str | None, drivers: tuple[str, ...], output
         snapshot = replace(everywhere, files=()).read(_KINDS, needs=_NEEDED)
         failed |= report_gaps(snapshot)
 
+    if files.classifications:
+        declared = {each.meta.name: each for each in (*snapshot.classifications, *_newest_last(files))}
+        snapshot = replace(snapshot, classifications=tuple(declared.values()))
+        # A classification bears on every policy.
+        proposed = proposed or list(snapshot.policies)
     planned, refused = _plan(proposed, snapshot, FleetSettings(drivers))
     if source.namespace:
         planned = [each.within(source.namespace) for each in planned]
@@ -76,6 +81,11 @@ def command(source: Input, against: str | None, drivers: tuple[str, ...], output
         raise SystemExit(EXIT_FAILED)
     if any(each.plan.differs for each in planned):
         raise SystemExit(EXIT_FOUND)
+
+
+def _newest_last(files: Snapshot) -> list[Classification]:
+    """A manifest replaces the object of the same name in a dump, which alone has a uid."""
+    return sorted(files.classifications, key=lambda each: not each.meta.uid)
 
 
 def _holds_a_cluster(files: Snapshot) -> bool:
@@ -97,7 +107,7 @@ def _plan(
         try:
             plan = plan_policy(render(policy, inventory, snapshot.kubernetes), snapshot)
         except GpuquotaError as error:
-            refused.append(f"{policy.meta.origin}: {policy.meta.ref}: {error}")
+            refused.append(f"{policy.meta.origin or 'the cluster'}: {policy.meta.ref}: {error}")
         else:
             planned.append(Planned.of(plan, impacts(plan, holders)))
     return planned, refused

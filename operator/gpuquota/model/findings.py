@@ -31,6 +31,9 @@ class Code(StrEnum):
     OVER_BUDGET = "OverBudget"
     AMBIGUOUS_RESOURCE = "AmbiguousResource"
     UNKNOWN_SHARE = "UnknownShare"
+    UNCLASSIFIED_RESOURCE = "UnclassifiedResource"
+    NODE_INCONSISTENT = "NodeInconsistent"
+    UNMETERED_ACCESS = "UnmeteredAccess"
     REQUEST_WITHOUT_LIMIT = "RequestWithoutLimit"
     REQUEST_LIMIT_MISMATCH = "RequestLimitMismatch"
     FRACTIONAL_GPU = "FractionalGPU"
@@ -43,14 +46,11 @@ class Code(StrEnum):
     DEVICE_TAINTED = "DeviceTainted"
     CLAIM_UNALLOCATED = "ClaimUnallocated"
     CLAIM_UNUSED = "ClaimUnused"
+    OVERCHARGED_CLAIM = "OverchargedClaim"
     TOPOLOGY_SPLIT = "TopologySplit"
     IDLE_ALLOCATION = "IdleAllocation"
     OVERSIZED_CLAIM = "OversizedClaim"
     DEVICE_UNHEALTHY = "DeviceUnhealthy"
-    UNCLASSIFIED_RESOURCE = "UnclassifiedResource"
-    NODE_INCONSISTENT = "NodeInconsistent"
-    UNMETERED_ACCESS = "UnmeteredAccess"
-    OVERCHARGED_CLAIM = "OverchargedClaim"
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from fractions import Fraction
 
 from gpuquota.audit.fixes import quota_fix
-from gpuquota.audit.keys import Fault, Key
+from gpuquota.audit.keys import GATE_ON_SINCE, Fault, Key
 from gpuquota.audit.limits import gpu_keys
 from gpuquota.audit.offers import Offers
 from gpuquota.audit.suggest import instead, is_misspelling
 from gpuquota.audit.tenant import Tenant
 from gpuquota.model.findings import Code, Finding, Severity
+from gpuquota.model.names import key_subject
 from gpuquota.model.records import Quota
 
 _WHY_DEAD = {
@@ -51,7 +52,9 @@ def _dead_key(key: Key, quota: Quota, tenant: Tenant) -> Finding | None:
             return found(Severity.ERROR, message, quota_fix(note, dict.fromkeys(names, most), quota.path))
         return found(Severity.ERROR, f"{message} Use {key.corrected}.", replacement)
 
-    if key.is_class and quota.all_scopes:
+    if key.is_implicit and key.fault is None and (gap := _implicit_key_gap(key, quota, tenant)):
+        return gap
+    if key.is_class and quota.all_scopes and not (key.is_implicit and key.fault is None):
         why, advice = "is in a scoped quota, which no claim matches", "Move it to a quota without scopes."
         replacement = quota_fix("In a ResourceQuota without scopes:", {key.corrected: most})
     elif key.fault:
@@ -77,6 +80,29 @@ def _dead_key(key: Key, quota: Quota, tenant: Tenant) -> Finding | None:
         message,
         quota_fix(f"Remove {key.text}{'.' if where else ', and keep:'}", kept, quota.path),
     )
+
+
+def _implicit_key_gap(key: Key, quota: Quota, tenant: Tenant) -> Finding | None:
+    """The key limits pods that ask by the class's implicit name, and may miss claims."""
+    offers, hard = tenant.offers, {key.corrected: quota.hard[key.text]}
+    if any(key.corrected in each.hard and not each.all_scopes for each in tenant.quotas):
+        return None
+    pods_only = f"{key.text} limits only pods that ask for {key_subject(key.text)}"
+    if quota.all_scopes:
+        since = "" if offers.kubernetes or key.text in quota.used else ", from Kubernetes 1.35"
+        message = f"{pods_only}{since}. No claim matches a scoped quota, so claims for the class pass it."
+        fix = quota_fix("To limit claims too, in a ResourceQuota without scopes:", hard)
+        return Finding(Code.SCOPE_GAP, Severity.WARNING, quota.meta, key.text, message, fix)
+    # The API server keeps a class's extendedResourceName only if the gate is on.
+    if offers.kubernetes and offers.kubernetes < GATE_ON_SINCE and not (offers.listed.live and offers.served):
+        message = (
+            f"{pods_only}, unless the gate DRAExtendedResource is on: it charges claims to this key, and is off by "
+            f"default until 1.36. {key.corrected} limits claims on every version."
+        )
+        return Finding(
+            Code.DEAD_KEY, Severity.WARNING, quota.meta, key.text, message, quota_fix("Add:", hard)
+        )
+    return None
 
 
 def _unoffered_key(key: Key, quota: Quota, tenant: Tenant) -> Finding | None:
