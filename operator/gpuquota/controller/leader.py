@@ -1,7 +1,7 @@
 """What a replica runs while it leads: the reconcilers, and the side jobs beside them."""
 
 import asyncio
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -9,16 +9,13 @@ from functools import partial
 from prometheus_client import CollectorRegistry
 from prometheus_client.core import Metric
 
-from gpuquota.api.pools import DraReport, PoolReport
-from gpuquota.api.usage import PolicyUsage
 from gpuquota.cluster import kinds
 from gpuquota.cluster.client import ApiError, Client
-from gpuquota.cluster.kinds import Kind
 from gpuquota.cluster.live import list_kind
-from gpuquota.cluster.store import Listener, Store
+from gpuquota.cluster.store import Store
 from gpuquota.controller.clock import SYSTEM_CLOCK, Clock
 from gpuquota.controller.events import Events
-from gpuquota.controller.jobs.context import Job
+from gpuquota.controller.jobs.context import Context, Job
 from gpuquota.controller.metrics import leader_metrics
 from gpuquota.controller.reconcilers.marks import Marker
 from gpuquota.controller.reconcilers.planner import Planner
@@ -29,12 +26,9 @@ from gpuquota.controller.reconcilers.status import StatusWriter
 from gpuquota.controller.reconcilers.teams import Teams
 from gpuquota.controller.state import ESSENTIAL, LeaderState, subscribe
 from gpuquota.controller.tasks import supervised, woken
-from gpuquota.fleet.inventory import FleetSettings, Inventory
+from gpuquota.fleet.inventory import FleetSettings
 from gpuquota.model.findings import Finding, Severity
 from gpuquota.model.names import GROUP
-from gpuquota.model.snapshot import Snapshot
-
-_GIVE_WAY = 0.2
 
 
 @dataclass
@@ -92,7 +86,7 @@ class Leader:
 
     async def _run_job(self, leader: LeaderState, job: Job) -> None:
         with ExitStack() as cleanup:
-            context = _JobContext(leader, cleanup)
+            context = Context(leader, cleanup)
             subscribe(self._registries, context.registry, cleanup)
             await job(context)
 
@@ -107,49 +101,3 @@ def _findings_changed(leader: LeaderState, new: list[Finding], namespaces: set[s
             leader.events.emit(
                 finding.about, finding.code.value, finding.message, warning=True, once=f"{finding.subject}."
             )
-
-
-class _JobContext:
-    """See context.py."""
-
-    def __init__(self, leader: LeaderState, cleanup: ExitStack) -> None:
-        self._leader, self._cleanup = leader, cleanup
-        self.client, self.settings, self.clock = leader.client, leader.settings, leader.clock
-        self.registry = CollectorRegistry()
-
-    @property
-    def inventory(self) -> Inventory:
-        return self._leader.inventory
-
-    def snapshot(self, namespaces: Collection[str] | None = None) -> Snapshot:
-        return self._leader.store.snapshot(namespaces)
-
-    async def give_way(self) -> None:
-        await asyncio.sleep(_GIVE_WAY if self._leader.has_backlog() else 0)
-
-    def served_version(self, kind: Kind) -> str | None:
-        return self._leader.store[kind].served_version
-
-    def listen(self, kind: Kind, listener: Listener) -> None:
-        subscribe(self._leader.store[kind].listeners, listener, self._cleanup)
-
-    def post_findings(self, source: str, findings: Iterable[Finding]) -> None:
-        leader = self._leader
-        audited = leader.board.audited
-        leader.board.post(source, findings)
-        if leader.board.audited != audited:
-            leader.enqueue_report()
-            for policy in leader.policies:
-                leader.enqueue_status(policy)
-
-    def post_pools(self, dra: DraReport | None, pools: list[PoolReport]) -> None:
-        board = self._leader.board
-        if (dra, pools) != (board.dra, board.pools):
-            board.dra, board.pools = dra, list(pools)
-            self._leader.enqueue_report()
-
-    def post_usage(self, by_policy: Mapping[str, PolicyUsage]) -> None:
-        before, self._leader.board.usage = self._leader.board.usage, dict(by_policy)
-        for policy in before.keys() | by_policy.keys():
-            if before.get(policy) != by_policy.get(policy):
-                self._leader.enqueue_status(policy)

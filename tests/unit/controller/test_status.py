@@ -1,5 +1,6 @@
+from gpuquota.controller.jobs.findings import FindingsJob
 from gpuquota.model.meta import parse_time
-from gpuquota.sandbox.objects import policy
+from gpuquota.sandbox.objects import GPU, policy, quota
 
 
 def status_writes(cluster, mark):
@@ -42,3 +43,12 @@ def test_going_over_the_budget_is_dated_by_the_clock_and_announced_once(cluster)
     assert abs(parse_time(found["lastTransitionTime"]) - moment) < 2
     events = [each.body["reason"] for each in cluster.api.calls if each.plural == "events" and each.body]
     assert events == ["Enforced", "OverBudget"]
+
+
+def test_what_the_audit_finds_in_a_namespace_reaches_its_policy(cluster):
+    cluster.jobs["findings"] = lambda context: FindingsJob(context, settle=60, flat_after=600).run()
+    cluster.start()
+    cluster.apply(policy("p", "dev", gpus=2))
+    assert cluster.reason("p", "QuotasHealthy") == "Healthy"
+    cluster.apply(quota("dev", "dead", {GPU: 1}), seconds=90)
+    assert cluster.reason("p", "QuotasHealthy") == "DeadKey"
