@@ -1,13 +1,13 @@
 """Nodes, namespaces, quotas, events and whole documents, from raw objects."""
 
 import re
-from functools import lru_cache
 from math import floor
 from sys import intern
 
 from gpuquota.api.classification import ClassificationSpec
 from gpuquota.api.policy import parse_model
 from gpuquota.cluster.fields import Raw, amounts, entries, parse_owner, parse_owners, section, texts
+from gpuquota.cluster.parse_scheduling import parse_host_resources, parse_node_labels, shared
 from gpuquota.fleet.vendors import HAMI_ANNOTATION, describes_gpus
 from gpuquota.model import names
 from gpuquota.model.meta import Meta, parse_time
@@ -42,19 +42,20 @@ def parse_node(meta: Meta, raw: Raw) -> Node:
         intern(f"{each.get('key')}={each.get('value', '')}:{each.get('effect')}")
         for each in entries(spec, "taints")
     )
-    return Node(meta, _shared(hardware), bool(spec.get("unschedulable")), taints)
+    return Node(
+        meta,
+        shared(hardware),
+        bool(spec.get("unschedulable")),
+        taints,
+        parse_node_labels(meta.name, raw),
+        parse_host_resources(section(raw, "status", "allocatable") or section(raw, "status", "capacity")),
+    )
 
 
 def _extended(resources: Raw) -> tuple[tuple[str, int], ...]:
     return tuple(
         sorted((name, floor(parse_quantity(count))) for name, count in resources.items() if "/" in name)
     )
-
-
-@lru_cache(maxsize=1024)
-def _shared(hardware: Hardware) -> Hardware:
-    """The first equal value seen, so that alike nodes share one."""
-    return hardware
 
 
 def parse_namespace(meta: Meta, raw: Raw) -> Namespace:

@@ -7,6 +7,7 @@ from sys import intern
 from typing import TypeVar, cast
 
 from gpuquota.cluster.fields import Raw, entries, section
+from gpuquota.cluster.parse_scheduling import parse_tolerations
 from gpuquota.model.devices import (
     Allocation,
     Amount,
@@ -25,7 +26,6 @@ from gpuquota.model.devices import (
     Slice,
     Taint,
     TaintRule,
-    Toleration,
     Value,
     Version,
     qualified,
@@ -192,21 +192,13 @@ def _capacity(name: str, raw: object) -> Capacity:
 
 def _request(raw: Raw, name: str) -> DeviceRequest:
     where = f"spec.devices.requests[{name}]"
-    tolerations = tuple(
-        Toleration(
-            str(each.get("key") or ""),
-            None if each.get("operator") == "Exists" else str(each.get("value") or ""),
-            str(each.get("effect") or ""),
-        )
-        for each in entries(raw, "tolerations")
-    )
     return DeviceRequest(
         _text(raw, "deviceClassName", where),
         None if raw.get("allocationMode") == "All" else _whole(raw, "count", where, 1),
         _selectors(raw),
         bool(raw.get("adminAccess")),
         name,
-        tolerations,
+        parse_tolerations(raw),
         _amounts(raw, "capacity", "requests"),
     )
 

@@ -6,6 +6,7 @@ from typing import Literal
 
 from gpuquota.cluster.fields import Raw, amounts, entries, section
 from gpuquota.cluster.parse_bypasses import parse_bypasses
+from gpuquota.cluster.parse_scheduling import parse_scheduling
 from gpuquota.model.meta import Meta, parse_time
 from gpuquota.model.pods import QOS_RESOURCES, Container, Pod, PodClaim, PodSpec, Workload
 
@@ -40,6 +41,7 @@ def parse_pod_spec(spec: Raw, metadata: object = None) -> PodSpec:
         _crosses_namespaces(section(spec, "affinity")),
         _container({"resources": spec["resources"]}, "main") if _sized_as_a_whole(spec) else None,
         parse_bypasses(spec, metadata),
+        parse_scheduling(spec),
     )
 
 

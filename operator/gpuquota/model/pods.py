@@ -6,6 +6,7 @@ from fractions import Fraction
 from typing import Literal
 
 from gpuquota.model.meta import Meta
+from gpuquota.model.scheduling import ANYWHERE, PodDetail, Scheduling
 
 QOS_RESOURCES = ("cpu", "memory")
 
@@ -45,6 +46,7 @@ class PodSpec:
     cross_namespace_affinity: bool = False
     whole_pod: Container | None = None  # spec.resources, which replaces the containers' CPU and memory
     bypasses: tuple[Bypass, ...] = ()
+    scheduling: Scheduling = ANYWHERE
 
     @property
     def qos(self) -> Literal["Guaranteed", "Burstable", "BestEffort"]:
@@ -73,6 +75,17 @@ class PodSpec:
                 peak[name] = peak.get(name, 0) + amount
         return {name: amount for name, amount in peak.items() if amount}
 
+    @property
+    def requests(self) -> dict[str, Fraction]:
+        """All that the scheduler reserves on a node."""
+        peak = self._peak()
+        if self.whole_pod:
+            peak = {**self.whole_pod.limits, **peak, **self.whole_pod.requests}
+        return {
+            name: peak.get(name, 0) + self.overhead.get(name, Fraction(0))
+            for name in {**peak, **self.overhead}
+        }
+
     def _peak(self, extended_only: bool = False) -> dict[str, Fraction]:
         running: dict[str, Fraction] = {}
         peak: dict[str, Fraction] = {}
@@ -97,6 +110,7 @@ class Pod:
     started_at: float | None = None
     unschedulable: str = ""  # the scheduler's message
     made_claims: tuple[tuple[str, str], ...] = ()  # (name in the pod, claim made from its template)
+    detail: PodDetail | None = None
 
     def is_charged(self, now: float) -> bool:
         gone = self.meta.deleted_at is not None and self.meta.deleted_at < now

@@ -13,6 +13,7 @@ from gpuquota.model.names import (
     RECOUNT_KEY,
     WEIGHTS_ANNOTATION,
 )
+from gpuquota.model.scheduling import Expressions
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +33,21 @@ class Node:
     hardware: Hardware
     unschedulable: bool = False
     taints: tuple[str, ...] = ()  # key=value:effect
+    shared_labels: tuple[tuple[str, str | None], ...] = ()  # None stands for the node's name
+    host_resources: tuple[tuple[str, int], ...] = ()  # allocatable CPU, memory and the like, in thousandths
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return {key: self.meta.name if value is None else value for key, value in self.shared_labels}
+
+
+@dataclass(frozen=True, slots=True)
+class Volume:
+    """A bound PersistentVolume that only some nodes can reach."""
+
+    meta: Meta
+    claim: tuple[str, str]  # namespace and name
+    node_affinity: tuple[Expressions, ...]
 
 
 @dataclass(frozen=True, slots=True)

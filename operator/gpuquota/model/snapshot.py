@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from gpuquota.model.custom import CustomObject
 from gpuquota.model.devices import Claim, DeviceClass, Slice, TaintRule
 from gpuquota.model.pods import Pod, Workload
-from gpuquota.model.records import Classification, Document, Event, Mark, Namespace, Node, Quota
+from gpuquota.model.records import Classification, Document, Event, Mark, Namespace, Node, Quota, Volume
 
 Record = (
     Node
@@ -22,6 +22,7 @@ Record = (
     | Slice
     | Claim
     | TaintRule
+    | Volume
     | CustomObject
 )
 
@@ -58,3 +59,4 @@ class Snapshot:
     custom: tuple[CustomObject, ...] = ()
     # Files that were passed over, and are no error.
     skipped: tuple[str, ...] = ()
+    volumes: tuple[Volume, ...] = ()
