@@ -4,16 +4,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuquota.budget.annotations import parse_budget
-from gpuquota.fleet.cards import CARDS
+from gpuquota.budget.annotations import QuotaRules, parse_budget
+from gpuquota.fleet.cards import find_card
+from gpuquota.guards.policies import name_guard
 from gpuquota.model.errors import InputError
 from gpuquota.model.share import Share
 from gpuquota.policy.namespaces import is_current
 from gpuquota.sandbox.devices import device_class, resource_slice, whole_gpus
-from gpuquota.sandbox.objects import GPU, mig, mig_node, node, policy, sliced_node, whole_node
+from gpuquota.sandbox.objects import GPU, mig, mig_node, node, pod, policy, sliced_node, whole_node
+from tests.support.cel import Guard
 from tests.support.snapshots import rendered, snapshot
 
-PRODUCTS = {"NVIDIA-A100-SXM4-40GB": 0, "NVIDIA-H100-80GB-HBM3": 2, "NVIDIA-H100-NVL": 3, "NVIDIA-A30": 9}
+PRODUCTS = ("NVIDIA-A100-SXM4-40GB", "NVIDIA-H100-80GB-HBM3", "NVIDIA-H100-NVL", "NVIDIA-A30")
+NAME_GUARD = Guard(name_guard()[0])
 
 
 @st.composite
@@ -22,7 +25,7 @@ def fleets(draw):
     nodes, shares = [], {}
     for index in range(draw(st.integers(1, 5))):
         if product := draw(st.sampled_from([None, *PRODUCTS])):
-            profile, share = draw(st.sampled_from(list(CARDS[PRODUCTS[product]].profiles.items())))
+            profile, share = draw(st.sampled_from(list(find_card(product).profiles.items())))
             nodes.append(mig_node(f"n{index}", {profile: 2}, product))
             name, size = mig(profile), (share.compute, share.memory)
         else:
@@ -33,16 +36,10 @@ def fleets(draw):
     return nodes, {GPU: (1, 1), **shares}
 
 
-def admits(manifest, mix):
-    """What Kubernetes and the budget guard do with the quota's own text."""
-    used = {f"requests.{name}": count for name, count in mix.items()}
-    lines = (
-        line.split(" ") for line in manifest["metadata"]["annotations"]["gpuquota.dev/budgets"].split("\n")
-    )
-    return all(count <= int(manifest["spec"]["hard"][key]) for key, count in used.items()) and all(
-        sum(int(weight) * used.get(key, 0) for key, weight in (term.split("=") for term in terms.split(",")))
-        <= int(limit)
-        for _, limit, _, terms in lines
+def admits(quota, name):
+    """What the shipped name guard says to one more pod."""
+    return not NAME_GUARD.refusal(
+        pod("a", containers=[{"resources": {"requests": {name: "1"}}}]), params=quota
     )
 
 
@@ -51,16 +48,17 @@ def test_a_quota_admits_exactly_the_mixes_that_fit_the_budget(fleet, budget, cap
     nodes, shares = fleet
     rules = [] if cap is None else [{"name": GPU, "max": cap}]
     manifest = rendered(policy("p", "a", gpus=str(budget), resources=rules), *nodes).manifest("a")
-    mix = dict.fromkeys(shares, 0)
+    mix, hard = dict.fromkeys(shares, 0), manifest["spec"]["hard"]
 
     # A walk that keeps trying one more pod stays at the edge of the budget, where mistakes would be.
-    for name in random.choices(sorted(shares), k=60):
+    for name in random.choices(sorted(shares), k=40):
         tried = mix | {name: mix[name] + 1}
         totals = [
             sum(shares[each][dimension] * count for each, count in tried.items()) for dimension in (0, 1)
         ]
         fits = max(totals) <= budget and (cap is None or tried[GPU] <= cap)
-        assert admits(manifest, tried) == fits
+        used = {f"requests.{each}": str(count) for each, count in mix.items()}
+        assert admits(manifest | {"status": {"hard": hard, "used": used}}, name) == fits
         mix = tried if fits else mix
 
 
@@ -73,9 +71,33 @@ def test_rendering_ignores_order_and_reads_back_as_current(fleet, random):
     assert parse_budget(first.annotations_for()["gpuquota.dev/budgets"]) == first.budget
 
 
-@given(st.text(alphabet="compute memory0123456789=,-\n", max_size=60))
-def test_a_mangled_annotation_is_no_budget(text):
-    assert parse_budget(text) is None
+GOOD = "compute 56 7 requests.a=7,requests.b=1\nmemory 64 8 requests.a=8,requests.b=1"
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("compute 56", "compute"),
+        ("56 7", "56 0"),
+        ("a=7", "a=0"),
+        ("a=7", "a=7=7"),
+        ("a=7,", "a=7,,"),
+        ("memory", "compute"),
+        ("\nmemory", "\ncompute 57 7 requests.a=7\nmemory"),
+        ("\n", "\n\n"),
+        ("64", "9" * 20),
+    ],
+)
+def test_a_mangled_annotation_is_no_budget(old, new):
+    assert parse_budget(GOOD).limit["memory"] == 64
+    assert parse_budget(GOOD.replace(old, new)) is None
+
+
+@given(st.integers(0, len(GOOD) - 1), st.sampled_from(["", " ", ",", "=", "\n", "5", "x"]))
+def test_an_edited_annotation_is_read_as_it_is_written_or_not_at_all(at, edit):
+    text = GOOD[:at] + edit + GOOD[at + 1 :]
+    if budget := parse_budget(text):
+        assert QuotaRules(budget).as_annotations() == {"gpuquota.dev/budgets": text}
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ _DEEPEST_TEMPLATE = 12
 
 
 def asks_for_devices(spec: Raw) -> bool:
-    if spec.get("resourceClaims"):
+    if spec.get("resourceClaims") or any("/" in str(name) for name in section(spec, "overhead")):
         return True
     for container in entries(spec, "containers") + entries(spec, "initContainers"):
         for side in ("limits", "requests"):

@@ -1,15 +1,6 @@
 """The pieces that every ValidatingAdmissionPolicy here is built from."""
 
-from gpuquota.model import names
 from gpuquota.model.meta import Json
-
-CONTAINERS = "(dyn(object).spec.containers + dyn(object).spec.?initContainers.orValue([]))"
-# A claim with no requests has null there.
-CLAIM_REQUESTS = (
-    "(dyn(object).spec.?devices.?requests.orValue(null) == null ? [] : dyn(object).spec.devices.requests)"
-)
-# Of the request `p`. v1beta1 has no `exactly`.
-ALTERNATIVES = "p.?firstAvailable.orValue([p.?exactly.orValue(p)])"
 
 
 def guard(
@@ -57,11 +48,3 @@ def refuse_unless(expression: str, message: str) -> Json:
         "reason": "Forbidden",
         "messageExpression": " ".join(message.split()),
     }
-
-
-def annotation(obj: str, name: str, default: str = "") -> str:
-    return f"{obj}.metadata.?annotations[?'{name}'].orValue('{default}')"
-
-
-def policy_of(obj: str) -> str:
-    return f"{obj}.metadata.?labels[?'{names.POLICY_LABEL}'].orValue('')"

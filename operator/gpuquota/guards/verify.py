@@ -6,13 +6,13 @@ from typing import Any
 
 from gpuquota.api.policy import LabelSelector
 from gpuquota.api.status import Reason
-from gpuquota.guards.policies import budget_guard, claim_guard, name_guard
+from gpuquota.guards.policies import guards
 from gpuquota.model.records import Document
 from gpuquota.policy.status import Verdict
 
 _REINSTALL = "Run `kubectl apply -k config/guards`, or sync the install."
-# Wording and the API server's defaults change nothing about what is refused.
-_HARMLESS = ("messageExpression", "message", "auditAnnotations", "namespaceSelector")
+# The wording is not among these: the operator and users' tools read it.
+_HARMLESS = ("message", "auditAnnotations", "namespaceSelector")
 _DEFAULTS = {"matchPolicy": "Equivalent", "scope": "*"}
 
 
@@ -26,7 +26,7 @@ class GuardCheck:
 def check_guards(found: Iterable[Document]) -> GuardCheck:
     by_ref = {each.meta.ref: each for each in found}
     selectors = []
-    for wanted in (*budget_guard(), *name_guard(), *claim_guard()):
+    for wanted in guards():
         ref = f"{wanted['kind']}/{wanted['metadata']['name']}"
         if ref not in by_ref:
             return GuardCheck(Verdict("False", Reason.GUARD_MISSING, f"{ref} is missing. {_REINSTALL}"))

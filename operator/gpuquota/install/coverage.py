@@ -5,19 +5,9 @@ authorizer. So the operator marks a covered namespace with a RoleBinding that th
 grants a right that means nothing to an account that does not exist.
 """
 
-import json
 from collections.abc import Sequence
 
-from gpuquota.fleet.vendors import GPU_NAMES, NOT_GPU_NAMES
-from gpuquota.guards.admission import (
-    ALTERNATIVES,
-    CLAIM_REQUESTS,
-    CONTAINERS,
-    guard,
-    named,
-    on,
-    refuse_unless,
-)
+from gpuquota.guards.policies import coverage_guards
 from gpuquota.install.rbac import RBAC_GROUP, granted, role, rule
 from gpuquota.model import names
 from gpuquota.model.meta import Json
@@ -31,38 +21,14 @@ def coverage(
     exempt_namespaces: Sequence[str] = EXEMPT_NAMESPACES,
     free_classes: Sequence[str] = FREE_CLASSES,
 ) -> list[Json]:
-    """Without a quota to say which classes are GPUs, every class but `free_classes` counts as one."""
-    free = f"dyn({json.dumps(list(free_classes))})"
-    prefix = names.CLASS_RESOURCE_PREFIX
-    pods = f"""{CONTAINERS}.exists(c, c.?resources.?requests.orValue({{}}).exists(name,
-        name.contains('/') && c.resources.requests[name] != '0'
-        && (name.startsWith('{prefix}') ? !(name.substring({len(prefix)}) in {free})
-        : name.matches(r'{GPU_NAMES}') && !name.matches('{NOT_GPU_NAMES}'))))"""
-    claims = f"{CLAIM_REQUESTS}.exists(p, {ALTERNATIVES}.exists(a, !(a.deviceClassName in {free})))"
-    covered = refuse_unless(
-        f"""authorizer.serviceAccount('{names.SYSTEM_NAMESPACE}', '{names.COVERAGE_MARK}')
-        .group('{names.GROUP}').resource('gpus').namespace(request.namespace).check('use').allowed()""",
-        """'namespace ' + request.namespace + ' has no GPU quota in force. If a GPUQuotaPolicy selects it,'
-        + ' retry in a few seconds. If not, ask a cluster administrator for one.'""",
-    )
-    exempt = {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": list(exempt_namespaces)}
-    where = {"namespaceSelector": {"matchExpressions": [exempt]}} if exempt_namespaces else {}
     marking = [
         rule(RBAC_GROUP, "rolebindings", "list watch create patch delete", names.COVERAGE_MARK),
         rule(RBAC_GROUP, "clusterroles", "bind", names.COVERAGE_MARK),
     ]
-
-    def refusing(name: str, target: Json, condition: str) -> list[Json]:
-        spec = {"matchConditions": named(asksForGPUs=condition), "validations": [covered]}
-        return guard(name, [target], spec, None, **where)
-
     return [
         role(names.COVERAGE_MARK, [rule(names.GROUP, "gpus", "use")]),
         *granted(role(names.COVERAGE_GUARD, marking), home),
-        *refusing(names.COVERAGE_GUARD, on("", "pods", "CREATE"), pods),
-        *refusing(
-            f"{names.COVERAGE_GUARD}-claims", on("resource.k8s.io", "resourceclaims", "CREATE"), claims
-        ),
+        *coverage_guards(exempt_namespaces, free_classes),
     ]
 
 

@@ -1,0 +1,34 @@
+"""Reads the files in cel/ into the expressions of an admission policy.
+
+A file holds `match NAME = ...` for a match condition, `let NAME = ...` for a variable and `include FILE`.
+The variable `refusal` is the message. A request passes if it is empty, or by `admitted` if there is one.
+"""
+
+import re
+from collections.abc import Iterator
+from importlib.resources import files
+from string import Template
+
+from gpuquota.guards.admission import named, refuse_unless
+from gpuquota.model.meta import Json
+
+
+def program(name: str, **values: str) -> Json:
+    """`values` fill in `$name` in the file."""
+    parts: dict[str, dict[str, str]] = {"match": {}, "let": {}}
+    for keyword, subject, expression in _statements(name):
+        parts[keyword][subject] = Template(expression).safe_substitute(values)
+    admitted = "variables.admitted" if "admitted" in parts["let"] else "variables.refusal == ''"
+    return {
+        "matchConditions": named(**parts["match"]),
+        "variables": named(**parts["let"]),
+        "validations": [refuse_unless(admitted, "variables.refusal")],
+    }
+
+
+def _statements(name: str) -> Iterator[tuple[str, str, str]]:
+    text = re.sub(r"(?m)^ *//.*", "", (files(__package__) / "cel" / f"{name}.cel").read_text())
+    for statement in re.split(r"\n(?=\w)", text.strip()):
+        head, _, expression = statement.partition("=")
+        keyword, subject = head.split()
+        yield from _statements(subject) if keyword == "include" else [(keyword, subject, expression)]
