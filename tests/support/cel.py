@@ -39,17 +39,28 @@ class Guard:
         (validation,) = spec["validations"]
         self._conditions = [self._compile(each["expression"]) for each in spec["matchConditions"]]
         self._variables = {each["name"]: self._compile(each["expression"]) for each in spec["variables"]}
-        self._passes, self._message = map(self._compile, (validation["expression"], validation["messageExpression"]))
+        self._passes, self._message = map(
+            self._compile, (validation["expression"], validation["messageExpression"])
+        )
 
     def _compile(self, expression):
-        expression = re.sub(r"\bvariables\.(\w+)", r"variable('\1')", expression).replace("quantity(", "string(")
+        expression = re.sub(r"\bvariables\.(\w+)", r"variable('\1')", expression).replace(
+            "quantity(", "string("
+        )
         expression = expression.replace(".indexOf(", ".position(")  # this runtime has it only for strings
-        expression = re.sub(r"authorizer\s*\..*?\.check\('(\w+)'\)\.allowed\(\)", r"('\1' in allowed)", expression)
+        expression = re.sub(
+            r"authorizer\s*\..*?\.check\('(\w+)'\)\.allowed\(\)", r"('\1' in allowed)", expression
+        )
         return self._environment.compile(expression, disable_check=True)
 
     def refusal(self, new, *, old=None, params=None, user="tenant", allowed=()):
         """Its message, or '' if it admits. `allowed` are the verbs that the authorizer grants."""
-        request = {"kind": {"kind": new["kind"]}, "namespace": "a", "userInfo": {"username": user}, "dryRun": False}
+        request = {
+            "kind": {"kind": new["kind"]},
+            "namespace": "a",
+            "userInfo": {"username": user},
+            "dryRun": False,
+        }
         data = dict(zip(ROOTS, (new, old, params, request, list(allowed)), strict=True))
 
         def run(program):

@@ -76,17 +76,28 @@ spec:
   matchConditions:
   - name: asksForGPUs
     expression: >-
-      (dyn(object).spec.containers + dyn(object).spec.?initContainers.orValue([])).exists(c, c.?resources.?requests.orValue({}).exists(name,
-      name.contains('/') && c.resources.requests[name] != '0' && (name.startsWith('deviceclass.resource.kubernetes.io/')
-      ? !(name.substring(35) in dyn({{ toJson .Values.coverage.freeClasses | replace "," ", " }})) : name.matches(r'^(nvidia\.com/gpu(\.shared)?|nvidia\.com/mig-.+|nvidia\.com/pgpu|nvidia\.com/(G[ABHKMPV]|TU|AD)[0-9]{3}[A-Z]*(_.+)?|nvidia\.com/[1-5][0-9a-fA-F]{3}|nvidia\.com/(NVIDIA|GRID)_.+|amd\.com/(gpu|[cdqst]px_nps[0-9])|gpu\.intel\.com/(i915|xe)|habana\.ai/gaudi|volcano\.sh/gpu-number|volcano\.sh/vgpu-number|aliyun\.com/gpu-mem|volcano\.sh/gpu-memory|(?i:.+/(.*[-_.])?([ah][18]00|g?[bh][1-3]00|[pv]100|a[2-6][05]00|l40|a10g|mi[1-4][0-9][05]|mi308|[gr]tx[-_]?(pro|a)?[-_]?[0-9]{4}|tesla|titan[-_]?(rtx|v|x)|geforce|quadro|radeon)[a-z]{0,4}([-_.].*)?)|(?i:(nvidia\.com/(.*[-_.])?|.+/((nvidia|v?gpu)[-_.])*)([lpt]4|t4g|a1[06]|a[34]0|[al]2|[hl]20|[mp]40|m60|k80)([-_.]([0-9]|gpu|mig|pcie|shared).*)?))$')
-      && !name.matches('(?i)nvswitch|audio|/(1ac2|1af1|22a3)$|kubernetes[.]io/|(^|[-_./])(nics?|rdma|roce|ib|hca|usb)([-_./]|$)|[0-9][a-z]?[-_.](mem|memory|cores?)([-_.]percent(age)?)?$'))))
-  validations:
-  - expression: >-
+      request.kind.kind == 'Pod' ? (dyn(object).spec.containers + dyn(object).spec.?initContainers.orValue([]))
+      .map(container, container.?resources.?requests.orValue({})).exists(requests, requests.exists(name,
+      name.contains('/') && requests[name] != '0' && (name.startsWith('deviceclass.resource.kubernetes.io/')
+      ? !(name.split('/')[1] in dyn({{ toJson .Values.coverage.freeClasses | replace "," ", " }})) : name.matches(r'^(nvidia\.com/gpu(\.shared)?|nvidia\.com/mig-.+|nvidia\.com/pgpu|nvidia\.com/(G[ABHKMPV]|TU|AD)[0-9]{3}[A-Z]*(_.+)?|nvidia\.com/[1-5][0-9a-fA-F]{3}|nvidia\.com/(NVIDIA|GRID)_.+|amd\.com/(gpu|[cdqst]px_nps[0-9])|gpu\.intel\.com/(i915|xe)|habana\.ai/gaudi|volcano\.sh/gpu-number|volcano\.sh/vgpu-number|aliyun\.com/gpu-mem|volcano\.sh/gpu-memory|(?i:.+/(.*[-_.])?([ah][18]00|g?[bh][1-3]00|[pv]100|a[2-6][05]00|l40|a10g|mi[1-4][0-9][05]|mi308|[gr]tx[-_]?(pro|a)?[-_]?[0-9]{4}|tesla|titan[-_]?(rtx|v|x)|geforce|quadro|radeon)[a-z]{0,4}([-_.].*)?)|(?i:(nvidia\.com/(.*[-_.])?|.+/((nvidia|v?gpu)[-_.])*)([lpt]4|t4g|a1[06]|a[34]0|[al]2|[hl]20|[mp]40|m60|k80)([-_.]([0-9]|gpu|mig|pcie|shared).*)?))$')
+      && !name.matches(r'(?i)nvswitch|audio|/(1ac2|1af1|22a3)$|kubernetes[.]io/|(^|[-_./])(nics?|rdma|roce|ib|hca|usb)([-_./]|$)|[0-9][a-z]?[-_.](mem|memory|cores?)([-_.]percent(age)?)?$'))))
+      : dyn(object).spec.?devices.?requests.orValue(null) != null && dyn(object).spec.devices.requests.exists(each,
+      each.?firstAvailable.orValue([each.?exactly.orValue(each)]) .exists(alternative, !(alternative.deviceClassName
+      in dyn({{ toJson .Values.coverage.freeClasses | replace "," ", " }}))))
+  variables:
+  - name: covered
+    expression: >-
       authorizer.serviceAccount('gpuquota-system', 'gpuquota-covered') .group('gpuquota.dev').resource('gpus').namespace(request.namespace).check('use').allowed()
+  - name: admitted
+    expression: variables.covered
+  - name: refusal
+    expression: >-
+      'exceeded quota: namespace ' + request.namespace + ' has no GPU quota in force. If a GPUQuotaPolicy
+      selects it,' + ' retry in a few seconds. If not, ask a cluster administrator for one.'
+  validations:
+  - expression: variables.admitted
     reason: Forbidden
-    messageExpression: >-
-      'namespace ' + request.namespace + ' has no GPU quota in force. If a GPUQuotaPolicy selects it,'
-      + ' retry in a few seconds. If not, ask a cluster administrator for one.'
+    messageExpression: variables.refusal
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -122,15 +133,28 @@ spec:
   matchConditions:
   - name: asksForGPUs
     expression: >-
-      (dyn(object).spec.?devices.?requests.orValue(null) == null ? [] : dyn(object).spec.devices.requests).exists(p,
-      p.?firstAvailable.orValue([p.?exactly.orValue(p)]).exists(a, !(a.deviceClassName in dyn({{ toJson .Values.coverage.freeClasses | replace "," ", " }}))))
-  validations:
-  - expression: >-
+      request.kind.kind == 'Pod' ? (dyn(object).spec.containers + dyn(object).spec.?initContainers.orValue([]))
+      .map(container, container.?resources.?requests.orValue({})).exists(requests, requests.exists(name,
+      name.contains('/') && requests[name] != '0' && (name.startsWith('deviceclass.resource.kubernetes.io/')
+      ? !(name.split('/')[1] in dyn({{ toJson .Values.coverage.freeClasses | replace "," ", " }})) : name.matches(r'^(nvidia\.com/gpu(\.shared)?|nvidia\.com/mig-.+|nvidia\.com/pgpu|nvidia\.com/(G[ABHKMPV]|TU|AD)[0-9]{3}[A-Z]*(_.+)?|nvidia\.com/[1-5][0-9a-fA-F]{3}|nvidia\.com/(NVIDIA|GRID)_.+|amd\.com/(gpu|[cdqst]px_nps[0-9])|gpu\.intel\.com/(i915|xe)|habana\.ai/gaudi|volcano\.sh/gpu-number|volcano\.sh/vgpu-number|aliyun\.com/gpu-mem|volcano\.sh/gpu-memory|(?i:.+/(.*[-_.])?([ah][18]00|g?[bh][1-3]00|[pv]100|a[2-6][05]00|l40|a10g|mi[1-4][0-9][05]|mi308|[gr]tx[-_]?(pro|a)?[-_]?[0-9]{4}|tesla|titan[-_]?(rtx|v|x)|geforce|quadro|radeon)[a-z]{0,4}([-_.].*)?)|(?i:(nvidia\.com/(.*[-_.])?|.+/((nvidia|v?gpu)[-_.])*)([lpt]4|t4g|a1[06]|a[34]0|[al]2|[hl]20|[mp]40|m60|k80)([-_.]([0-9]|gpu|mig|pcie|shared).*)?))$')
+      && !name.matches(r'(?i)nvswitch|audio|/(1ac2|1af1|22a3)$|kubernetes[.]io/|(^|[-_./])(nics?|rdma|roce|ib|hca|usb)([-_./]|$)|[0-9][a-z]?[-_.](mem|memory|cores?)([-_.]percent(age)?)?$'))))
+      : dyn(object).spec.?devices.?requests.orValue(null) != null && dyn(object).spec.devices.requests.exists(each,
+      each.?firstAvailable.orValue([each.?exactly.orValue(each)]) .exists(alternative, !(alternative.deviceClassName
+      in dyn({{ toJson .Values.coverage.freeClasses | replace "," ", " }}))))
+  variables:
+  - name: covered
+    expression: >-
       authorizer.serviceAccount('gpuquota-system', 'gpuquota-covered') .group('gpuquota.dev').resource('gpus').namespace(request.namespace).check('use').allowed()
+  - name: admitted
+    expression: variables.covered
+  - name: refusal
+    expression: >-
+      'exceeded quota: namespace ' + request.namespace + ' has no GPU quota in force. If a GPUQuotaPolicy
+      selects it,' + ' retry in a few seconds. If not, ask a cluster administrator for one.'
+  validations:
+  - expression: variables.admitted
     reason: Forbidden
-    messageExpression: >-
-      'namespace ' + request.namespace + ' has no GPU quota in force. If a GPUQuotaPolicy selects it,'
-      + ' retry in a few seconds. If not, ask a cluster administrator for one.'
+    messageExpression: variables.refusal
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

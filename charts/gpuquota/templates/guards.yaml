@@ -23,54 +23,70 @@ spec:
   matchConditions:
   - name: overBudgetOrForged
     expression: >-
-      (request.userInfo.username == 'system:apiserver' || request.dryRun) ? oldObject.metadata.?annotations[?'gpuquota.dev/budgets'].orValue('compute
-      0 1 requests.none=0').split('\n').exists(line, line.split(' ')[3].split(',').map(term, term.split('=')).map(term,
-      int(term[1]) * (quantity(object.?status.?used[?term[0]].orValue('0')).asInteger())).sum() > int(line.split('
-      ')[1])) : !authorizer.group('').resource('resourcequotas').subresource('status').check('update').allowed()
+      request.userInfo.username == 'system:apiserver' || request.dryRun ? oldObject.metadata.?annotations[?'gpuquota.dev/budgets'].orValue('none
+      0 1 requests.none=0').split('\n') .map(line, line.split(' ')).exists(words, words[3].split(',').map(term,
+      term.split('=')).map(pair, int(pair[1]) * quantity(object.?status.?used[?pair[0]].orValue('0')).asInteger()).sum()
+      > int(words[1])) : !authorizer.group('').resource('resourcequotas').subresource('status').check('update').allowed()
   variables:
+  - name: quota
+    expression: dyn(oldObject)
+  - name: asked
+    expression: >-
+      dyn(object).?status.?used.orValue({}).map(key, { 'key': dyn(key), 'count': dyn(quantity(dyn(object).status.used[key]).asInteger()
+      - quantity(variables.quota.?status.?used[?key].orValue('0')).asInteger()) }).filter(each, each.count
+      != 0)
   - name: lines
     expression: >-
-      oldObject.metadata.?annotations[?'gpuquota.dev/budgets'].orValue('compute 0 1 requests.none=0').split('\n').map(line,
-      line.split(' '))
-  - name: totals
+      variables.quota.metadata.?annotations[?'gpuquota.dev/budgets'].orValue('').split('\n') .filter(text,
+      text != '').map(text, text.split(' ')) .map(words, { 'dimension': dyn(words[0]), 'limit': dyn(int(words[1])),
+      'gpu': dyn(int(words[2])), 'terms': dyn(words[3].split(',').map(term, term.split('=')).map(pair,
+      {'key': pair[0], 'weight': pair[1]})) })
+  - name: askedKeys
+    expression: variables.asked.map(each, each.key)
+  - name: overdrawn
     expression: >-
-      variables.lines.map(b, [int(b[1]), b[3].split(',').map(term, term.split('=')).map(term, int(term[1])
-      * (quantity(oldObject.?status.?used[?term[0]].orValue('0')).asInteger())).sum(), b[3].split(',').map(term,
-      term.split('=')).map(term, int(term[1]) * (quantity(object.?status.?used[?term[0]].orValue('0')).asInteger())).sum(),
-      int(b[2])])
-  - name: first
+      variables.lines.map(line, { 'line': dyn(line), 'requested': dyn(line.terms.filter(term, term.key
+      in variables.askedKeys).map(term, int(term.weight) * int(variables.asked[variables.askedKeys.indexOf(term.key)].count)).sum()),
+      'used': dyn(line.terms.map(term, int(term.weight) * quantity(variables.quota.?status.?used[?term.key].orValue('0')).asInteger()).sum())
+      }).filter(sum, sum.requested > 0 && sum.used + sum.requested > sum.line.limit)
+  - name: overdraft
+    expression: variables.overdrawn[0]
+  - name: figures
     expression: >-
-      variables.totals.map(t, t[2] > t[0] && t[2] > t[1]).indexOf(true)
-  - name: t
-    expression: variables.totals[variables.first]
-  - name: gpus
+      [variables.overdraft.requested, variables.overdraft.used, variables.overdraft.line.limit].map(units,
+      units % variables.overdraft.line.gpu == 0 ? string(units / variables.overdraft.line.gpu) : '%.2f'.format([double(units)
+      / double(variables.overdraft.line.gpu)]))
+  - name: wantedGPUs
     expression: >-
-      [variables.t[2] - variables.t[1], variables.t[1], variables.t[0]].map(units, units % variables.t[3]
-      == 0 ? string(units / variables.t[3]) : '%.2f'.format([double(units) / double(variables.t[3])]))
-  - name: wanted
-    expression: double(variables.t[2]) / double(variables.t[3])
+      double(variables.overdraft.used + variables.overdraft.requested) / double(variables.overdraft.line.gpu)
   - name: team
     expression: >-
-      oldObject.metadata.?annotations[?'gpuquota.dev/team'].orValue('').split(' ')
+      variables.quota.metadata.?annotations[?'gpuquota.dev/team'].orValue('').split(' ')
+  - name: inTeam
+    expression: size(variables.team) == 3
+  - name: advice
+    expression: >-
+      !variables.inTeam ? 'Free some GPUs, or ask for a larger budget.' : variables.wantedGPUs > double(variables.team[1])
+      && variables.team[0] != variables.team[1] ? 'One namespace may hold at most ' + variables.team[1]
+      + ' GPUs.' : 'The team budget of ' + variables.team[0] + ' GPUs ' + (variables.team[2] == 'spent'
+      || variables.wantedGPUs > double(variables.team[0]) ? 'is spent.' : 'has room, so allowance may
+      be on its way: retry.' + ' A Job or Deployment calls for allowance; a bare pod or claim does not.')
+  - name: budgetRefusal
+    expression: >-
+      size(variables.overdrawn) == 0 ? '' : 'exceeded quota: ' + variables.quota.metadata.name + ': exceeded
+      GPU budget of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ': requested '
+      + variables.figures[0] + ', in use ' + variables.figures[1] + (variables.inTeam ? ', allowance '
+      : ', budget ') + variables.figures[2] + ' (GPUs, by ' + variables.overdraft.line.dimension + ').
+      ' + variables.advice
+  - name: refusal
+    expression: >-
+      request.userInfo.username == 'system:apiserver' || request.dryRun ? variables.budgetRefusal : 'only
+      Kubernetes may write the status of a quota of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy']
   validations:
   - expression: >-
-      !(request.userInfo.username == 'system:apiserver' || request.dryRun) || variables.first < 0
+      variables.refusal == ''
     reason: Forbidden
-    messageExpression: >-
-      'exceeded GPU budget of policy ' + oldObject.metadata.?labels[?'gpuquota.dev/policy'].orValue('')
-      + ': requested ' + variables.gpus[0] + ', in use ' + variables.gpus[1] + (size(variables.team) <
-      3 ? ', budget ' : ', allowance ') + variables.gpus[2] + ' (GPUs, by ' + variables.lines[variables.first][0]
-      + '). ' + (size(variables.team) < 3 ? 'Free some GPUs, or ask for a larger budget.' : variables.wanted
-      > double(variables.team[1]) && variables.team[0] != variables.team[1] ? 'One namespace may hold
-      at most ' + variables.team[1] + ' GPUs.' : 'The team budget of ' + variables.team[0] + ' GPUs '
-      + (variables.team[2] == 'spent' || variables.wanted > double(variables.team[0]) ? 'is spent.' :
-      'has room, so allowance may be on its way: retry.' + ' A Job or Deployment calls for allowance;
-      a bare pod or claim does not.'))
-  - expression: >-
-      (request.userInfo.username == 'system:apiserver' || request.dryRun)
-    reason: Forbidden
-    messageExpression: >-
-      'only Kubernetes may write the status of a quota of policy ' + oldObject.metadata.?labels[?'gpuquota.dev/policy'].orValue('')
+    messageExpression: variables.refusal
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -104,92 +120,173 @@ spec:
   matchConditions:
   - name: mayLackAKeyOrRoom
     expression: >-
-      (object.spec.containers + object.spec.?initContainers.orValue([])).exists(p, p.?resources.?requests.orValue({}).exists(name,
-      name.contains('/') && (!params.spec.?hard[?('requests.' + name)].hasValue() || params.spec.?hard
-      != params.status.?hard || size(object.spec.containers) * size(params.spec.hard) * size(params.spec.hard)
-      > 1500 || params.metadata.?annotations[?'gpuquota.dev/budgets'].orValue('compute 0 1 requests.none=0').split('\n').exists(line,
-      line.split(' ')[3].split(',').map(term, term.split('=')).map(term, int(term[1]) * (quantity(params.status.used[?term[0]].orValue('0')).asInteger()
-      + quantity(p.resources.requests[?term[0].substring(9)].orValue('0')).asInteger() * size(object.spec.containers))).sum()
-      > int(line.split(' ')[1])))))
+      has(object.spec.overhead) && object.spec.overhead.exists(name, name.contains('/')) || [object.spec.containers
+      + object.spec.?initContainers.orValue([])].exists(containers, containers.exists(container, container.?resources.?requests.orValue({}).exists(name,
+      name.contains('/') && ( !params.spec.?hard[?('requests.' + name)].hasValue() || size(containers)
+      * size(params.spec.hard) * size(container.resources.requests) > 1500 || quantity(container.resources.requests[name]).asApproximateFloat()
+      * double(size(containers)) + quantity(params.status.?used[?('requests.' + name)].orValue('1E')).asApproximateFloat()
+      > quantity(params.status.?hard[?('requests.' + name)].orValue('0')).asApproximateFloat() || params.metadata.?annotations[?'gpuquota.dev/budgets'].orValue('none
+      0 1 requests.none=0').split('\n') .map(line, line.split(' ')).exists(words, words[3].split(',').map(term,
+      term.split('=')).map(pair, int(pair[1]) * (quantity(params.status.used[?pair[0]].orValue('0')).asInteger()
+      + size(containers) * quantity(container.resources.requests[?pair[0].substring(9)].orValue('0')).asInteger())
+      ).sum() > int(words[1]))))))
   variables:
-  - name: weighable
+  - name: quota
+    expression: dyn(params)
+  - name: spec
+    expression: dyn(object).spec
+  - name: initContainers
+    expression: variables.spec.?initContainers.orValue([])
+  - name: containers
+    expression: variables.spec.containers + variables.initContainers
+  - name: sidecars
     expression: >-
-      !dyn(params).?spec.?scopeSelector.hasValue() && size((dyn(object).spec.containers + dyn(object).spec.?initContainers.orValue([])))
-      * size(dyn(params).?status.?hard.orValue({}).map(key, [key])) <= 1500 && dyn(params).?status.?hard.orValue({}).map(key,
-      [key]).exists(term, dyn(object).spec.containers.map(p, quantity(p.?resources.?requests[?term[0].substring(9)].orValue('0')).asInteger()).sum()
-      > 0)
+      variables.initContainers.filter(container, container.?restartPolicy.orValue('') == 'Always')
+  - name: startOrder
+    expression: >-
+      variables.initContainers.map(container, string(container.name))
+  - name: phases
+    expression: >-
+      [variables.spec.containers + variables.sidecars] + variables.initContainers.filter(init, init.?restartPolicy.orValue('')
+      != 'Always').map(init, [init] + (size(variables.sidecars) * size(variables.initContainers) > 1000
+      ? [] : variables.sidecars).filter(sidecar, variables.startOrder.indexOf(string(sidecar.name)) <
+      variables.startOrder.indexOf(string(init.name))))
+  - name: affinityTerms
+    expression: >-
+      ['podAffinity', 'podAntiAffinity'].map(kind, variables.spec.?affinity[?kind].orValue({})).map(rules,
+      rules.?requiredDuringSchedulingIgnoredDuringExecution.orValue([]) + rules.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]).map(each,
+      each.podAffinityTerm))
+  - name: traits
+    expression: >-
+      { 'Terminating': has(variables.spec.activeDeadlineSeconds), 'NotTerminating': !has(variables.spec.activeDeadlineSeconds),
+      'BestEffort': dyn(object).?status.?qosClass.orValue('') == 'BestEffort', 'NotBestEffort': dyn(object).?status.?qosClass.orValue('')
+      != 'BestEffort', 'PriorityClass': has(variables.spec.priorityClassName), 'CrossNamespacePodAffinity':
+      variables.affinityTerms.exists(terms, terms.exists(term, has(term.namespaces) || has(term.namespaceSelector)))
+      }
+  - name: inScope
+    expression: >-
+      variables.quota.spec.?scopes.orValue([]).all(scope, variables.traits[?scope].orValue(false)) &&
+      variables.quota.spec.?scopeSelector.?matchExpressions.orValue([]).all(scope, (scope.operator in
+      ['In', 'Exists']) == (has(scope.values) ? variables.spec.?priorityClassName.orValue('') in scope.values
+      : variables.traits[?scope.scopeName].orValue(false)))
+  - name: countedKeys
+    expression: >-
+      variables.quota.?status.?used.orValue({}).filter(key, variables.inScope && key in variables.quota.status.hard)
+      .map(key, { 'key': string(key), 'side': key.startsWith('limits.') ? 'limits' : 'requests', 'name':
+      key.startsWith('limits.') || key.startsWith('requests.') ? key.split('.', 2)[1] : string(key) })
+  - name: overhead
+    expression: variables.spec.?overhead.orValue({})
+  - name: mentionedKeys
+    expression: >-
+      (size(variables.countedKeys) * size(variables.containers) > 50000 ? [] : variables.countedKeys).filter(each,
+      each.name in variables.overhead || variables.spec.?resources[?each.side][?each.name].hasValue()
+      || variables.containers.exists(container, container.?resources[?each.side][?each.name].hasValue()))
+  - name: asked
+    expression: >-
+      (size(variables.mentionedKeys) * variables.phases.map(phase, size(phase)).sum() > 25000 ? [] : variables.mentionedKeys)
+      .map(each, { 'key': dyn(each.key), 'count': dyn( (variables.spec.?resources[?each.side][?each.name].hasValue()
+      ? dyn([[variables.spec]]) : dyn(variables.phases)) .map(phase, phase.map(container, quantity(container.?resources[?each.side][?each.name].orValue('0')).asApproximateFloat()).sum()).max()
+      + quantity(each.side == 'limits' ? '0' : variables.overhead[?each.name].orValue('0')).asApproximateFloat())
+      }).filter(each, each.count > 0.0) + variables.countedKeys.filter(each, each.key in ['pods', 'count/pods']).map(each,
+      {'key': dyn(each.key), 'count': dyn(1.0)})
+  - name: names
+    expression: >-
+      (variables.containers.map(container, container.?resources.?requests.orValue({})) + [variables.overhead])
+      .map(requests, requests.filter(name, name.contains('/') && requests[name] != '0'))
+  - name: keylessAdvice
+    expression: >-
+      'If a node offers it, retry in a few seconds. If not, check its spelling, or list it in the policy.'
+  - name: fullKeys
+    expression: >-
+      variables.asked.map(each, { 'key': dyn(each.key), 'requested': dyn(each.count), 'used': dyn(quantity(variables.quota.status.used[each.key]).asApproximateFloat()),
+      'limit': dyn(quantity(variables.quota.status.hard[each.key]).asApproximateFloat()) }).filter(each,
+      each.used + each.requested > each.limit * 1.000000000001)
+  - name: overSpec
+    expression: >-
+      variables.fullKeys.filter(each, each.used + each.requested > quantity(variables.quota.spec.?hard[?each.key].orValue('0')).asApproximateFloat())
+  - name: namedKey
+    expression: >-
+      (size(variables.overSpec) > 0 ? variables.overSpec : variables.fullKeys).map(each, string(each.key)).min()
+  - name: namedCount
+    expression: >-
+      double(variables.asked.filter(each, each.key == variables.namedKey)[0].count)
+  - name: keyRefusal
+    expression: >-
+      size(variables.fullKeys) == 0 ? '' : 'exceeded quota: ' + variables.quota.metadata.name + ', requested:
+      ' + variables.namedKey + '=' + (variables.namedCount > 1e15 ? string(variables.namedCount) : double(int(variables.namedCount))
+      == variables.namedCount ? string(int(variables.namedCount)) : string(int(variables.namedCount *
+      1000.0 + 0.5)) + 'm') + ', used: ' + variables.namedKey + '=' + variables.quota.status.used[variables.namedKey]
+      + ', limited: ' + variables.namedKey + '=' + variables.quota.status.hard[variables.namedKey]
   - name: lines
     expression: >-
-      params.metadata.?annotations[?'gpuquota.dev/budgets'].orValue('compute 0 1 requests.none=0').split('\n').map(line,
-      line.split(' '))
-  - name: totals
+      variables.quota.metadata.?annotations[?'gpuquota.dev/budgets'].orValue('').split('\n') .filter(text,
+      text != '').map(text, text.split(' ')) .map(words, { 'dimension': dyn(words[0]), 'limit': dyn(int(words[1])),
+      'gpu': dyn(int(words[2])), 'terms': dyn(words[3].split(',').map(term, term.split('=')).map(pair,
+      {'key': pair[0], 'weight': pair[1]})) })
+  - name: askedKeys
+    expression: variables.asked.map(each, each.key)
+  - name: overdrawn
     expression: >-
-      variables.lines.map(b, [int(b[1]), b[3].split(',').map(term, term.split('=')).map(term, int(term[1])
-      * (quantity(dyn(params).?status.?used[?term[0]].orValue('0')).asInteger())).sum(), b[3].split(',').map(term,
-      term.split('=')).map(term, int(term[1]) * (quantity(dyn(params).?status.?used[?term[0]].orValue('0')).asInteger()
-      + dyn(object).spec.containers.map(p, quantity(p.?resources.?requests[?term[0].substring(9)].orValue('0')).asInteger()).sum())).sum(),
-      int(b[2])])
-  - name: first
+      variables.lines.map(line, { 'line': dyn(line), 'requested': dyn(line.terms.filter(term, term.key
+      in variables.askedKeys).map(term, int(term.weight) * int(variables.asked[variables.askedKeys.indexOf(term.key)].count)).sum()),
+      'used': dyn(line.terms.map(term, int(term.weight) * quantity(variables.quota.?status.?used[?term.key].orValue('0')).asInteger()).sum())
+      }).filter(sum, sum.requested > 0 && sum.used + sum.requested > sum.line.limit)
+  - name: overdraft
+    expression: variables.overdrawn[0]
+  - name: figures
     expression: >-
-      variables.totals.map(t, t[2] > t[0] && t[2] > t[1]).indexOf(true)
-  - name: t
-    expression: variables.totals[variables.first]
-  - name: gpus
+      [variables.overdraft.requested, variables.overdraft.used, variables.overdraft.line.limit].map(units,
+      units % variables.overdraft.line.gpu == 0 ? string(units / variables.overdraft.line.gpu) : '%.2f'.format([double(units)
+      / double(variables.overdraft.line.gpu)]))
+  - name: wantedGPUs
     expression: >-
-      [variables.t[2] - variables.t[1], variables.t[1], variables.t[0]].map(units, units % variables.t[3]
-      == 0 ? string(units / variables.t[3]) : '%.2f'.format([double(units) / double(variables.t[3])]))
-  - name: wanted
-    expression: double(variables.t[2]) / double(variables.t[3])
+      double(variables.overdraft.used + variables.overdraft.requested) / double(variables.overdraft.line.gpu)
   - name: team
     expression: >-
-      params.metadata.?annotations[?'gpuquota.dev/team'].orValue('').split(' ')
+      variables.quota.metadata.?annotations[?'gpuquota.dev/team'].orValue('').split(' ')
+  - name: inTeam
+    expression: size(variables.team) == 3
+  - name: advice
+    expression: >-
+      !variables.inTeam ? 'Free some GPUs, or ask for a larger budget.' : variables.wantedGPUs > double(variables.team[1])
+      && variables.team[0] != variables.team[1] ? 'One namespace may hold at most ' + variables.team[1]
+      + ' GPUs.' : 'The team budget of ' + variables.team[0] + ' GPUs ' + (variables.team[2] == 'spent'
+      || variables.wantedGPUs > double(variables.team[0]) ? 'is spent.' : 'has room, so allowance may
+      be on its way: retry.' + ' A Job or Deployment calls for allowance; a bare pod or claim does not.')
+  - name: budgetRefusal
+    expression: >-
+      size(variables.overdrawn) == 0 ? '' : 'exceeded quota: ' + variables.quota.metadata.name + ': exceeded
+      GPU budget of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ': requested '
+      + variables.figures[0] + ', in use ' + variables.figures[1] + (variables.inTeam ? ', allowance '
+      : ', budget ') + variables.figures[2] + ' (GPUs, by ' + variables.overdraft.line.dimension + ').
+      ' + variables.advice
+  - name: annotations
+    expression: variables.quota.metadata.?annotations.orValue({})
+  - name: inSpec
+    expression: variables.quota.spec.?hard.orValue({})
+  - name: inStatus
+    expression: variables.quota.?status.?hard.orValue({})
+  - name: keyless
+    expression: >-
+      variables.names.map(names, names.filter(name, name.startsWith('deviceclass.resource.kubernetes.io/')
+      ? [name.split('/')[1] + '.deviceclass.resource.k8s.io/devices'].exists(key, key in variables.inSpec
+      ? !(key in variables.inStatus) : 'gpuquota.dev/free-classes' in variables.annotations && !(name.split('/')[1]
+      in variables.annotations['gpuquota.dev/free-classes'].split(','))) : ('requests.' + name) in variables.inSpec
+      ? !(('requests.' + name) in variables.inStatus) : name.matches(variables.annotations[?'gpuquota.dev/governs'].orValue('^$'))
+      && !name.matches(variables.annotations[?'gpuquota.dev/ignores'].orValue('^$')))) .filter(names,
+      size(names) > 0).map(names, names.map(name, string(name)).min())
+  - name: refusal
+    expression: >-
+      size(variables.keyless) > 0 ? 'exceeded quota: ' + variables.quota.metadata.name + ': ' + (request.kind.kind
+      == 'Pod' ? variables.keyless.min() : variables.keyless.min().split('/')[1]) + ' has no key in the
+      GPU quota of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ' yet, so it cannot
+      be counted. ' + variables.keylessAdvice : size(variables.overSpec) == 0 && variables.budgetRefusal
+      != '' ? variables.budgetRefusal : variables.keyRefusal
   validations:
   - expression: >-
-      !(dyn(object).spec.containers + dyn(object).spec.?initContainers.orValue([])).exists(p, p.?resources.?requests.orValue({}).exists(name,
-      name.contains('/') && p.resources.requests[name] != '0' && (name.startsWith('deviceclass.resource.kubernetes.io/')
-      ? (dyn(params).?spec.?hard[?(name.substring(35) + '.deviceclass.resource.k8s.io/devices')].hasValue()
-      ? !dyn(params).?status.?hard[?(name.substring(35) + '.deviceclass.resource.k8s.io/devices')].hasValue()
-      : dyn(params).metadata.?annotations[?'gpuquota.dev/free-classes'].hasValue() && !(name.substring(35)
-      in dyn(params).metadata.?annotations[?'gpuquota.dev/free-classes'].value().split(','))) : (dyn(params).?spec.?hard[?('requests.'
-      + name)].hasValue() ? !dyn(params).?status.?hard[?('requests.' + name)].hasValue() : name.matches(params.metadata.?annotations[?'gpuquota.dev/governs'].orValue('^$'))
-      && !name.matches(params.metadata.?annotations[?'gpuquota.dev/ignores'].orValue('^$'))))))
+      variables.refusal == ''
     reason: Forbidden
-    messageExpression: >-
-      string([(dyn(object).spec.containers + dyn(object).spec.?initContainers.orValue([])).filter(p, p.?resources.?requests.orValue({}).exists(name,
-      name.contains('/') && p.resources.requests[name] != '0' && (name.startsWith('deviceclass.resource.kubernetes.io/')
-      ? (dyn(params).?spec.?hard[?(name.substring(35) + '.deviceclass.resource.k8s.io/devices')].hasValue()
-      ? !dyn(params).?status.?hard[?(name.substring(35) + '.deviceclass.resource.k8s.io/devices')].hasValue()
-      : dyn(params).metadata.?annotations[?'gpuquota.dev/free-classes'].hasValue() && !(name.substring(35)
-      in dyn(params).metadata.?annotations[?'gpuquota.dev/free-classes'].value().split(','))) : (dyn(params).?spec.?hard[?('requests.'
-      + name)].hasValue() ? !dyn(params).?status.?hard[?('requests.' + name)].hasValue() : name.matches(params.metadata.?annotations[?'gpuquota.dev/governs'].orValue('^$'))
-      && !name.matches(params.metadata.?annotations[?'gpuquota.dev/ignores'].orValue('^$'))))))[0]].map(p,
-      p.?resources.?requests.orValue({}).filter(name, name.contains('/') && p.resources.requests[name]
-      != '0' && (name.startsWith('deviceclass.resource.kubernetes.io/') ? (dyn(params).?spec.?hard[?(name.substring(35)
-      + '.deviceclass.resource.k8s.io/devices')].hasValue() ? !dyn(params).?status.?hard[?(name.substring(35)
-      + '.deviceclass.resource.k8s.io/devices')].hasValue() : dyn(params).metadata.?annotations[?'gpuquota.dev/free-classes'].hasValue()
-      && !(name.substring(35) in dyn(params).metadata.?annotations[?'gpuquota.dev/free-classes'].value().split(',')))
-      : (dyn(params).?spec.?hard[?('requests.' + name)].hasValue() ? !dyn(params).?status.?hard[?('requests.'
-      + name)].hasValue() : name.matches(params.metadata.?annotations[?'gpuquota.dev/governs'].orValue('^$'))
-      && !name.matches(params.metadata.?annotations[?'gpuquota.dev/ignores'].orValue('^$')))))[0])[0])
-      + ' has no key in the GPU quota of policy ' + params.metadata.?labels[?'gpuquota.dev/policy'].orValue('')
-      + ' yet, so it cannot be counted. If a node offers it, retry in a few seconds. If not, check its
-      spelling, or list it in the policy.'
-  - expression: >-
-      !variables.weighable || variables.first < 0 || dyn(params).?status.?hard.orValue({}).map(key, [key]).exists(term,
-      dyn(object).spec.containers.map(p, quantity(p.?resources.?requests[?term[0].substring(9)].orValue('0')).asInteger()).sum()
-      > 0 && quantity(dyn(params).?status.?used[?term[0]].orValue('0')).asInteger() + dyn(object).spec.containers.map(p,
-      quantity(p.?resources.?requests[?term[0].substring(9)].orValue('0')).asInteger()).sum() > quantity(dyn(params).?status.?hard[?term[0]].orValue('0')).asInteger())
-    reason: Forbidden
-    messageExpression: >-
-      !variables.weighable ? '' : 'exceeded GPU budget of policy ' + params.metadata.?labels[?'gpuquota.dev/policy'].orValue('')
-      + ': requested ' + variables.gpus[0] + ', in use ' + variables.gpus[1] + (size(variables.team) <
-      3 ? ', budget ' : ', allowance ') + variables.gpus[2] + ' (GPUs, by ' + variables.lines[variables.first][0]
-      + '). ' + (size(variables.team) < 3 ? 'Free some GPUs, or ask for a larger budget.' : variables.wanted
-      > double(variables.team[1]) && variables.team[0] != variables.team[1] ? 'One namespace may hold
-      at most ' + variables.team[1] + ' GPUs.' : 'The team budget of ' + variables.team[0] + ' GPUs '
-      + (variables.team[2] == 'spent' || variables.wanted > double(variables.team[0]) ? 'is spent.' :
-      'has room, so allowance may be on its way: retry.' + ' A Job or Deployment calls for allowance;
-      a bare pod or claim does not.'))
+    messageExpression: variables.refusal
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -230,79 +327,117 @@ spec:
   - name: mayLackAKeyOrRoom
     expression: '!dyn(params).?spec.?scopeSelector.hasValue()'
   variables:
-  - name: weighable
+  - name: requests
     expression: >-
-      !dyn(params).?spec.?scopeSelector.hasValue() && size((dyn(object).spec.?devices.?requests.orValue(null)
-      == null ? [] : dyn(object).spec.devices.requests)) * size(dyn(params).?status.?hard.orValue({}).map(key,
-      [key])) <= 1500 && dyn(params).?status.?hard.orValue({}).map(key, [key]).exists(term, (dyn(object).spec.?devices.?requests.orValue(null)
-      == null ? [] : dyn(object).spec.devices.requests).map(p, p.?exactly.orValue(p)).map(a, a.?deviceClassName.orValue('')
-      + '.deviceclass.resource.k8s.io/devices' != term[0] ? 0 : int(a.?count.orValue(32))).sum() > 0)
+      (dyn(object).spec.?devices.?requests.orValue(null) == null ? [] : dyn(object).spec.devices.requests)
+      .map(each, each.?firstAvailable.orValue([each.?exactly.orValue(each)]))
+  - name: quota
+    expression: dyn(params)
+  - name: names
+    expression: >-
+      variables.requests.map(alternatives, alternatives.map(each, 'deviceclass.resource.kubernetes.io/'
+      + each.deviceClassName))
+  - name: asked
+    expression: >-
+      variables.quota.?status.?used.orValue({}) .filter(key, key in variables.quota.status.hard && key.endsWith('.deviceclass.resource.k8s.io/devices'))
+      .filter(key, variables.requests.exists(alternatives, alternatives.exists(each, key.startsWith(each.deviceClassName))))
+      .map(key, { 'key': dyn(key), 'count': dyn(variables.requests.map(alternatives, alternatives.map(each,
+      each.deviceClassName + '.deviceclass.resource.k8s.io/devices' == key ? double(each.?count.orValue(32))
+      : 0.0 ).max()).sum()) }).filter(each, each.count > 0.0)
+  - name: keylessAdvice
+    expression: >-
+      'If the DeviceClass exists, retry in a few seconds. If not, check its spelling.'
+  - name: fullKeys
+    expression: >-
+      variables.asked.map(each, { 'key': dyn(each.key), 'requested': dyn(each.count), 'used': dyn(quantity(variables.quota.status.used[each.key]).asApproximateFloat()),
+      'limit': dyn(quantity(variables.quota.status.hard[each.key]).asApproximateFloat()) }).filter(each,
+      each.used + each.requested > each.limit * 1.000000000001)
+  - name: overSpec
+    expression: >-
+      variables.fullKeys.filter(each, each.used + each.requested > quantity(variables.quota.spec.?hard[?each.key].orValue('0')).asApproximateFloat())
+  - name: namedKey
+    expression: >-
+      (size(variables.overSpec) > 0 ? variables.overSpec : variables.fullKeys).map(each, string(each.key)).min()
+  - name: namedCount
+    expression: >-
+      double(variables.asked.filter(each, each.key == variables.namedKey)[0].count)
+  - name: keyRefusal
+    expression: >-
+      size(variables.fullKeys) == 0 ? '' : 'exceeded quota: ' + variables.quota.metadata.name + ', requested:
+      ' + variables.namedKey + '=' + (variables.namedCount > 1e15 ? string(variables.namedCount) : double(int(variables.namedCount))
+      == variables.namedCount ? string(int(variables.namedCount)) : string(int(variables.namedCount *
+      1000.0 + 0.5)) + 'm') + ', used: ' + variables.namedKey + '=' + variables.quota.status.used[variables.namedKey]
+      + ', limited: ' + variables.namedKey + '=' + variables.quota.status.hard[variables.namedKey]
   - name: lines
     expression: >-
-      params.metadata.?annotations[?'gpuquota.dev/budgets'].orValue('compute 0 1 requests.none=0').split('\n').map(line,
-      line.split(' '))
-  - name: totals
+      variables.quota.metadata.?annotations[?'gpuquota.dev/budgets'].orValue('').split('\n') .filter(text,
+      text != '').map(text, text.split(' ')) .map(words, { 'dimension': dyn(words[0]), 'limit': dyn(int(words[1])),
+      'gpu': dyn(int(words[2])), 'terms': dyn(words[3].split(',').map(term, term.split('=')).map(pair,
+      {'key': pair[0], 'weight': pair[1]})) })
+  - name: askedKeys
+    expression: variables.asked.map(each, each.key)
+  - name: overdrawn
     expression: >-
-      variables.lines.map(b, [int(b[1]), b[3].split(',').map(term, term.split('=')).map(term, int(term[1])
-      * (quantity(dyn(params).?status.?used[?term[0]].orValue('0')).asInteger())).sum(), b[3].split(',').map(term,
-      term.split('=')).map(term, int(term[1]) * (quantity(dyn(params).?status.?used[?term[0]].orValue('0')).asInteger()
-      + (dyn(object).spec.?devices.?requests.orValue(null) == null ? [] : dyn(object).spec.devices.requests).map(p,
-      p.?exactly.orValue(p)).map(a, a.?deviceClassName.orValue('') + '.deviceclass.resource.k8s.io/devices'
-      != term[0] ? 0 : int(a.?count.orValue(32))).sum())).sum(), int(b[2])])
-  - name: first
+      variables.lines.map(line, { 'line': dyn(line), 'requested': dyn(line.terms.filter(term, term.key
+      in variables.askedKeys).map(term, int(term.weight) * int(variables.asked[variables.askedKeys.indexOf(term.key)].count)).sum()),
+      'used': dyn(line.terms.map(term, int(term.weight) * quantity(variables.quota.?status.?used[?term.key].orValue('0')).asInteger()).sum())
+      }).filter(sum, sum.requested > 0 && sum.used + sum.requested > sum.line.limit)
+  - name: overdraft
+    expression: variables.overdrawn[0]
+  - name: figures
     expression: >-
-      variables.totals.map(t, t[2] > t[0] && t[2] > t[1]).indexOf(true)
-  - name: t
-    expression: variables.totals[variables.first]
-  - name: gpus
+      [variables.overdraft.requested, variables.overdraft.used, variables.overdraft.line.limit].map(units,
+      units % variables.overdraft.line.gpu == 0 ? string(units / variables.overdraft.line.gpu) : '%.2f'.format([double(units)
+      / double(variables.overdraft.line.gpu)]))
+  - name: wantedGPUs
     expression: >-
-      [variables.t[2] - variables.t[1], variables.t[1], variables.t[0]].map(units, units % variables.t[3]
-      == 0 ? string(units / variables.t[3]) : '%.2f'.format([double(units) / double(variables.t[3])]))
-  - name: wanted
-    expression: double(variables.t[2]) / double(variables.t[3])
+      double(variables.overdraft.used + variables.overdraft.requested) / double(variables.overdraft.line.gpu)
   - name: team
     expression: >-
-      params.metadata.?annotations[?'gpuquota.dev/team'].orValue('').split(' ')
+      variables.quota.metadata.?annotations[?'gpuquota.dev/team'].orValue('').split(' ')
+  - name: inTeam
+    expression: size(variables.team) == 3
+  - name: advice
+    expression: >-
+      !variables.inTeam ? 'Free some GPUs, or ask for a larger budget.' : variables.wantedGPUs > double(variables.team[1])
+      && variables.team[0] != variables.team[1] ? 'One namespace may hold at most ' + variables.team[1]
+      + ' GPUs.' : 'The team budget of ' + variables.team[0] + ' GPUs ' + (variables.team[2] == 'spent'
+      || variables.wantedGPUs > double(variables.team[0]) ? 'is spent.' : 'has room, so allowance may
+      be on its way: retry.' + ' A Job or Deployment calls for allowance; a bare pod or claim does not.')
+  - name: budgetRefusal
+    expression: >-
+      size(variables.overdrawn) == 0 ? '' : 'exceeded quota: ' + variables.quota.metadata.name + ': exceeded
+      GPU budget of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ': requested '
+      + variables.figures[0] + ', in use ' + variables.figures[1] + (variables.inTeam ? ', allowance '
+      : ', budget ') + variables.figures[2] + ' (GPUs, by ' + variables.overdraft.line.dimension + ').
+      ' + variables.advice
+  - name: annotations
+    expression: variables.quota.metadata.?annotations.orValue({})
+  - name: inSpec
+    expression: variables.quota.spec.?hard.orValue({})
+  - name: inStatus
+    expression: variables.quota.?status.?hard.orValue({})
+  - name: keyless
+    expression: >-
+      variables.names.map(names, names.filter(name, name.startsWith('deviceclass.resource.kubernetes.io/')
+      ? [name.split('/')[1] + '.deviceclass.resource.k8s.io/devices'].exists(key, key in variables.inSpec
+      ? !(key in variables.inStatus) : 'gpuquota.dev/free-classes' in variables.annotations && !(name.split('/')[1]
+      in variables.annotations['gpuquota.dev/free-classes'].split(','))) : ('requests.' + name) in variables.inSpec
+      ? !(('requests.' + name) in variables.inStatus) : name.matches(variables.annotations[?'gpuquota.dev/governs'].orValue('^$'))
+      && !name.matches(variables.annotations[?'gpuquota.dev/ignores'].orValue('^$')))) .filter(names,
+      size(names) > 0).map(names, names.map(name, string(name)).min())
+  - name: refusal
+    expression: >-
+      size(variables.keyless) > 0 ? 'exceeded quota: ' + variables.quota.metadata.name + ': ' + (request.kind.kind
+      == 'Pod' ? variables.keyless.min() : variables.keyless.min().split('/')[1]) + ' has no key in the
+      GPU quota of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ' yet, so it cannot
+      be counted. ' + variables.keylessAdvice : size(variables.overSpec) == 0 && variables.budgetRefusal
+      != '' ? variables.budgetRefusal : variables.keyRefusal
   validations:
   - expression: >-
-      !(dyn(object).spec.?devices.?requests.orValue(null) == null ? [] : dyn(object).spec.devices.requests).exists(p,
-      p.?firstAvailable.orValue([p.?exactly.orValue(p)]).exists(a, (dyn(params).?spec.?hard[?(a.deviceClassName
-      + '.deviceclass.resource.k8s.io/devices')].hasValue() ? !dyn(params).?status.?hard[?(a.deviceClassName
-      + '.deviceclass.resource.k8s.io/devices')].hasValue() : dyn(params).metadata.?annotations[?'gpuquota.dev/free-classes'].hasValue()
-      && !(a.deviceClassName in dyn(params).metadata.?annotations[?'gpuquota.dev/free-classes'].value().split(',')))))
+      variables.refusal == ''
     reason: Forbidden
-    messageExpression: >-
-      string([(dyn(object).spec.?devices.?requests.orValue(null) == null ? [] : dyn(object).spec.devices.requests).filter(p,
-      p.?firstAvailable.orValue([p.?exactly.orValue(p)]).exists(a, (dyn(params).?spec.?hard[?(a.deviceClassName
-      + '.deviceclass.resource.k8s.io/devices')].hasValue() ? !dyn(params).?status.?hard[?(a.deviceClassName
-      + '.deviceclass.resource.k8s.io/devices')].hasValue() : dyn(params).metadata.?annotations[?'gpuquota.dev/free-classes'].hasValue()
-      && !(a.deviceClassName in dyn(params).metadata.?annotations[?'gpuquota.dev/free-classes'].value().split(',')))))[0]].map(p,
-      p.?firstAvailable.orValue([p.?exactly.orValue(p)]).filter(a, (dyn(params).?spec.?hard[?(a.deviceClassName
-      + '.deviceclass.resource.k8s.io/devices')].hasValue() ? !dyn(params).?status.?hard[?(a.deviceClassName
-      + '.deviceclass.resource.k8s.io/devices')].hasValue() : dyn(params).metadata.?annotations[?'gpuquota.dev/free-classes'].hasValue()
-      && !(a.deviceClassName in dyn(params).metadata.?annotations[?'gpuquota.dev/free-classes'].value().split(','))))[0].deviceClassName)[0])
-      + ' has no key in the GPU quota of policy ' + params.metadata.?labels[?'gpuquota.dev/policy'].orValue('')
-      + ' yet, so it cannot be counted. If the DeviceClass exists, retry in a few seconds. If not, check
-      its spelling.'
-  - expression: >-
-      !variables.weighable || variables.first < 0 || dyn(params).?status.?hard.orValue({}).map(key, [key]).exists(term,
-      (dyn(object).spec.?devices.?requests.orValue(null) == null ? [] : dyn(object).spec.devices.requests).map(p,
-      p.?exactly.orValue(p)).map(a, a.?deviceClassName.orValue('') + '.deviceclass.resource.k8s.io/devices'
-      != term[0] ? 0 : int(a.?count.orValue(32))).sum() > 0 && quantity(dyn(params).?status.?used[?term[0]].orValue('0')).asInteger()
-      + (dyn(object).spec.?devices.?requests.orValue(null) == null ? [] : dyn(object).spec.devices.requests).map(p,
-      p.?exactly.orValue(p)).map(a, a.?deviceClassName.orValue('') + '.deviceclass.resource.k8s.io/devices'
-      != term[0] ? 0 : int(a.?count.orValue(32))).sum() > quantity(dyn(params).?status.?hard[?term[0]].orValue('0')).asInteger())
-    reason: Forbidden
-    messageExpression: >-
-      !variables.weighable ? '' : 'exceeded GPU budget of policy ' + params.metadata.?labels[?'gpuquota.dev/policy'].orValue('')
-      + ': requested ' + variables.gpus[0] + ', in use ' + variables.gpus[1] + (size(variables.team) <
-      3 ? ', budget ' : ', allowance ') + variables.gpus[2] + ' (GPUs, by ' + variables.lines[variables.first][0]
-      + '). ' + (size(variables.team) < 3 ? 'Free some GPUs, or ask for a larger budget.' : variables.wanted
-      > double(variables.team[1]) && variables.team[0] != variables.team[1] ? 'One namespace may hold
-      at most ' + variables.team[1] + ' GPUs.' : 'The team budget of ' + variables.team[0] + ' GPUs '
-      + (variables.team[2] == 'spent' || variables.wanted > double(variables.team[0]) ? 'is spent.' :
-      'has room, so allowance may be on its way: retry.' + ' A Job or Deployment calls for allowance;
-      a bare pod or claim does not.'))
+    messageExpression: variables.refusal
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -341,14 +476,18 @@ spec:
   matchConditions:
   - name: managedAndNotAnAdministrator
     expression: >-
-      ([object, oldObject].exists(q, q != null && q.metadata.?labels[?'gpuquota.dev/policy'].orValue('')
-      != '') || (request.operation == 'CREATE' && object.metadata.name.startsWith('gpuquota-'))) && !authorizer.group('').resource('resourcequotas').check('delete').allowed()
-  validations:
-  - expression: 'false'
-    reason: Forbidden
-    messageExpression: >-
+      ([object, oldObject].exists(quota, quota != null && quota.metadata.?labels[?'gpuquota.dev/policy'].orValue('')
+      != '') || request.operation == 'CREATE' && object.metadata.name.startsWith('gpuquota-')) && !authorizer.group('').resource('resourcequotas').check('delete').allowed()
+  variables:
+  - name: refusal
+    expression: >-
       'quotas named gpuquota-* or labelled gpuquota.dev/policy belong to gpuquota.' + ' Ask a cluster
       administrator to change the GPUQuotaPolicy.'
+  validations:
+  - expression: >-
+      variables.refusal == ''
+    reason: Forbidden
+    messageExpression: variables.refusal
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
