@@ -26,10 +26,9 @@ resources:
 # As in a pod.
 podAnnotations: {}
 podLabels: {}
+# No runAsUser: the image's user is 65532, and OpenShift assigns its own.
 podSecurityContext:
   runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
   seccompProfile:
     type: RuntimeDefault
 priorityClassName: ""

@@ -87,7 +87,7 @@ def test_each_chart_value_reaches_the_pod(tmp_path):
         "image": {"digest": digest},
         "podLabels": {"team": "platform", "app.kubernetes.io/name": "not-the-selector"},
         "podAnnotations": {"note": "true"},
-        "podSecurityContext": {"runAsUser": None},
+        "podSecurityContext": {"runAsUser": 1000},
         "resources": {"limits": {"memory": "1Gi"}},
         "crds": {"install": False},
     }
@@ -100,7 +100,7 @@ def test_each_chart_value_reaches_the_pod(tmp_path):
     assert {name: container[name] for name in of_container} == of_container
     assert (spec["replicas"], container["image"]) == (3, f"gpuquota@{digest}")
     assert container["resources"]["limits"]["memory"] == "1Gi"
-    assert "runAsUser" not in pod["securityContext"]
+    assert pod["securityContext"]["runAsUser"] == 1000
     assert spec["template"]["metadata"] == {
         "labels": {"team": "platform", "app.kubernetes.io/name": "gpuquota"},
         "annotations": {"note": "true"},
@@ -143,3 +143,11 @@ def test_the_workflows_pass_actionlint():
     done = subprocess.run([fetch("actionlint") / "actionlint", *workflows], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert any("make test-kind" in each.read_text() for each in workflows)
+
+
+def test_no_install_names_an_id_that_openshift_must_assign():
+    for objects in (charted(), kustomized("config/default")):
+        pod = objects[DEPLOYMENT]["spec"]["template"]["spec"]
+        assert pod["securityContext"]["runAsNonRoot"]
+        for context in (pod["securityContext"], *(each["securityContext"] for each in pod["containers"])):
+            assert not context.keys() & {"runAsUser", "runAsGroup", "fsGroup", "seLinuxOptions"}

@@ -12,7 +12,7 @@ import pytest
 
 from gpuquota import __version__
 from gpuquota.cli.main import COMMANDS
-from gpuquota.install.workload import deployment
+from gpuquota.install.workload import USER, deployment
 from gpuquota.model.names import SYSTEM_NAMESPACE
 from gpuquota.sandbox import objects
 from gpuquota.sandbox.binaries import NEWEST, kubernetes_binaries
@@ -153,7 +153,8 @@ def test_the_dockerfiles_steps_give_an_operator_that_enforces_and_writes_no_file
     image = dict(last)
     pod = deployment(SYSTEM_NAMESPACE)["spec"]["template"]["spec"]
     assert image["COPY"] == f"--from=build {PREFIX} {PREFIX}"
-    assert image["USER"] == "{runAsUser}:{runAsGroup}".format(**pod["securityContext"])
+    # The kubelet accepts runAsNonRoot without runAsUser only if the image's user is a number.
+    assert image["USER"] == f"{USER}:{USER}"
     assert json.loads(image["CMD"]) == pod["containers"][0]["args"]
 
     (entry_point,) = json.loads(image["ENTRYPOINT"])

@@ -11,7 +11,7 @@ NAME = "gpuquota"
 IMAGE = f"{NAME}:{__version__}"
 LABELS = {"app.kubernetes.io/name": NAME}
 PORT = 8080
-USER = 65532  # as in the Dockerfile
+USER = 65532  # the image's. Pods leave it unset, because OpenShift gives each namespace its own range.
 
 
 def _object(api_version: str, kind: str, home: str, spec: Json) -> Json:
@@ -66,8 +66,6 @@ def deployment(home: str, image: str = IMAGE, flags: Sequence[str] = ()) -> Json
         "enableServiceLinks": False,
         "securityContext": {
             "runAsNonRoot": True,
-            "runAsUser": USER,
-            "runAsGroup": USER,
             "seccompProfile": {"type": "RuntimeDefault"},
         },
         "nodeSelector": {"kubernetes.io/os": "linux"},
