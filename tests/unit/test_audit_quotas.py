@@ -344,3 +344,26 @@ def test_a_doubtful_share_is_a_warning_only_while_a_budget_depends_on_it():
 def test_every_kind_that_could_not_be_read_is_named():
     assert len(audit(seen(WHOLE, without=["Node", "Deployment"]), NOW).unchecked) == 2
     assert audit(seen(WHOLE), NOW).unchecked == []
+
+
+@pytest.mark.parametrize("dead", [GPU, f"limits.{GPU}", "requests.nvidia.com/gpus"])
+def test_a_dead_key_does_not_hide_the_uncapped_names_beside_it(dead):
+    fleet = [objects.whole_node("whole"), objects.mig_node("mig", {"3g.40gb": 2})]
+    found = in_cluster(quota({dead: 1}), *fleet)
+    assert only(found, "UncappedResource").subject == "nvidia.com/mig-3g.40gb"
+
+
+@pytest.mark.parametrize(
+    ("asked", "offered", "suggested"),
+    [
+        ("1g.10gb", ["3g.40gb", "7g.80gb"], None),
+        ("1g.10gb", ["1g.20gb"], None),
+        ("3g.40gb", ["4g.40gb", "1g.10gb"], "1g.10gb"),
+        ("2g.10gb", ["2g.20gb"], "2g.20gb"),  # the same part of a card with twice the memory
+    ],
+)
+def test_a_larger_profile_is_never_suggested(asked, offered, suggested):
+    node = objects.mig_node("mig", dict.fromkeys(offered, 1))
+    finding = only(in_cluster(quota({f"requests.{objects.mig(asked)}": 1}), node), "UnknownResource")
+    meant = finding.message.partition("Did you mean ")[2]
+    assert meant == (f"requests.{objects.mig(suggested)}?" if suggested else "")

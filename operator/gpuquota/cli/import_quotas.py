@@ -43,7 +43,7 @@ def command(source: Input, drivers: tuple[str, ...], output: str, exclude: tuple
     """
     if exclude and not source.files:
         raise click.UsageError("--exclude describes files; pass -f too")
-    wanted = (*kinds.FLEET, kinds.POD, kinds.CLAIM)
+    wanted = (*kinds.FLEET, kinds.NAMESPACE, kinds.POD, kinds.CLAIM)
     snapshot = replace(source, exclude=exclude).read(wanted, needs=[kinds.QUOTA], custom=True)
     if source.namespace:
         covering = EmbeddedQuotas(snapshot).holders_in(source.namespace)

@@ -39,12 +39,12 @@ _DESCRIPTIVE = frozenset(
 _OVERRIDES = frozenset(("values", "valuesObject", "patch", "patches"))
 _QUOTA_KEY = re.compile(r"(requests|limits)\.[^/]+/")
 _GPU_COUNT = re.compile(r"(num_?)?gpus?(_?count|_?limit|_?per_?\w+)?", re.IGNORECASE)
-_NAME_WITH_AMOUNT = re.compile(r"""(?<![\w.-])([\w.-]++/[\w.-]++)\\?["']? *: *\\?["']?[\d{$]""")
+_NAME_WITH_AMOUNT = re.compile(r"""(?<![\w.-])([\w.-]++/[\w.-]++)\\?["']?(?: *:| +\d)""")
 _COUNT_FIELDS = frozenset(("quantity", "count", "amount", "deviceName"))
 
 
 def asks_for_gpus(text: str) -> bool:
-    """Whether YAML or JSON that cannot be parsed gives an amount of some GPU."""
+    """Whether YAML or JSON that cannot be parsed has a GPU's name as a key."""
     return any(classify(name).names_a_gpu for name in set(_NAME_WITH_AMOUNT.findall(text)))
 
 

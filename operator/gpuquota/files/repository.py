@@ -21,7 +21,7 @@ _TYPE_FIELD = re.compile(r"""\b(kind|apiVersion)["']? *:""")
 # The kinds that findings rest on. A kind that is itself what broke may be one of them.
 _NEEDED = re.compile(
     r"""(?mi)\bkind["']? *:\s*["']?(Resource(Quota|Claim|Slice)|GPUQuota|DeviceClass|Node(List)?\b)"""
-    r"""|^kind: *["'\[]?\s*$|\bresourceClaims["']? *:"""
+    r"""|^kind: *["'\[]?\s*$|\b(hard|resourceClaims)["']? *:|\bapiVersion["']? *: *["']?gpuquota"""
 )
 
 

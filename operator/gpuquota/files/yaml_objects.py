@@ -31,6 +31,8 @@ _USUAL_SLIPS = (
     (re.compile(rb"\n\t+[^\s#]"), "this line is indented with a tab; use spaces"),
     (re.compile(rb"(?:\[\s*){%d}" % DEEPEST), TOO_DEEP),  # libyaml may meet its own limit first
 )
+# CRDs are most of the YAML in many a repository, and hold nothing that gpuquota reads.
+_DEFINITION = re.compile(rb"\nkind: CustomResourceDefinition\s")
 _LIST_KIND = re.compile(rb"""\nkind: +["']?(\w*List)\b""")
 _LIST_VERSION = re.compile(rb"""\napiVersion: +["']?([\w./-]+)""")
 
@@ -57,6 +59,8 @@ def yaml_documents(text: bytes, file: str, start: int = 0) -> Iterator[Found | P
         # The newline lets patterns find the first column. Directives belong to the next document.
         source = _DIRECTIVE.sub(b"\n#", b"\n" + memoryview(text)[start:end]).rstrip(b"\x1a")
         first_line = lines.at(start) - 1
+        if (definition := _DEFINITION.search(source)) and source.count(b"\nkind:") == 1:
+            source = b"\napiVersion: apiextensions.k8s.io/v1" + definition[0]
         try:
             for value, node, list_type in _DocumentLoader(source).values():
                 yield Found(value, Origin(file, first_line + node.start_mark.line), list_type)

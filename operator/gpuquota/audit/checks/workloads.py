@@ -213,6 +213,8 @@ def _excess(template: Template, limit: Limit, cost: KeyAmounts) -> Finding | Non
 
 def not_guaranteed(template: Template, tenant: Tenant) -> Iterator[Finding]:
     spec = template.sample or template.spec
+    if any(each.role == "bare" for each in spec.containers):  # its controller writes the rest of the pod
+        return
     qos = spec.qos
     subject = "" if qos == "Guaranteed" else _first_gpu(template.spec, tenant)
     if not subject:
