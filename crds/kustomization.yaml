@@ -4,3 +4,4 @@ kind: Kustomization
 resources:
 - gpuquotapolicies.yaml
 - gpuclusterreports.yaml
+- gpuclassifications.yaml

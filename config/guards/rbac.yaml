@@ -69,6 +69,7 @@ rules:
   - gpuquota.dev
   resources:
   - gpuquotapolicies
+  - gpuclassifications
   verbs:
   - get
   - list

@@ -103,7 +103,7 @@ class World:
                     "PATCH", path, {"metadata": {"finalizers": None}}, "application/merge-patch+json"
                 )
                 self.api.delete(path)
-        shared = [POLICIES, REPORT, LEASE]
+        shared = [POLICIES, f"/apis/{API_VERSION}/gpuclassifications", REPORT, LEASE]
         if dra:
             shared += [f"/apis/{dra}/deviceclasses", f"/apis/{dra}/resourceslices"]
             shared += ["/apis/resource.k8s.io/v1alpha3/devicetaintrules"]

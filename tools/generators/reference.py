@@ -92,7 +92,9 @@ def _fields(schema: dict, prefix: str = "") -> Iterator[list[str]]:
 
 
 def policy_reference() -> str:
-    policy, report = (each["spec"]["versions"][0]["schema"]["openAPIV3Schema"] for each in crds())
+    policy, report, classification = (
+        each["spec"]["versions"][0]["schema"]["openAPIV3Schema"] for each in crds()
+    )
 
     def section(title: str, schema: dict) -> str:
         return f"## {title}\n\n{schema['description']}\n\n" + _table(
@@ -102,7 +104,7 @@ def policy_reference() -> str:
     return _page(
         "Policy reference",
         "operator/gpuquota/api",
-        f"{policy['description']} Both kinds on this page are cluster-scoped, so a team cannot raise its own "
+        f"{policy['description']} The kinds on this page are cluster-scoped, so a team cannot raise its own "
         "limit. `kubectl explain gpuquotapolicy.spec` gives the same text.",
         EXAMPLE,
         'A GPU amount is a number of physical GPUs, written as `8`, `"8"`, `0.5`, `500m` or `"1/7"`. '
@@ -111,6 +113,7 @@ def policy_reference() -> str:
         section("GPUQuotaPolicy: status", policy["properties"]["status"]),
         f"A condition's message says what to do. Its reason is one of {_code(Reason)}; "
         "`QuotasHealthy` may also give a finding's code.",
+        section("GPUClassification: spec", classification["properties"]["spec"]),
         section("GPUClusterReport: status", report["properties"]["status"]),
     )
 

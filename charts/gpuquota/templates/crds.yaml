@@ -812,4 +812,81 @@ spec:
         - rule: >-
             self.metadata.name == 'cluster'
           message: there is one report, named cluster
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gpuclassifications.gpuquota.dev
+spec:
+  group: gpuquota.dev
+  scope: Cluster
+  names:
+    kind: GPUClassification
+    plural: gpuclassifications
+    singular: gpuclassification
+    shortNames:
+    - gpuc
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: GPUs
+      type: string
+      jsonPath: .spec.gpuNames
+    - name: Others
+      type: string
+      jsonPath: .spec.otherNames
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: >-
+          Says once, for the cluster, that an extended resource is or is not a GPU.
+        required:
+        - spec
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: >-
+              Which extended resources are GPUs. If two classifications disagree, the name is a GPU.
+            properties:
+              gpuNames:
+                items:
+                  maxLength: 244
+                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                  type: string
+                maxItems: 100
+                type: array
+                description: >-
+                  Resources that every budget counts, each as a whole GPU unless a policy pins its weight.
+              otherNames:
+                items:
+                  maxLength: 244
+                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                  type: string
+                maxItems: 100
+                type: array
+                description: >-
+                  Resources that are not GPUs, whatever they look like. A policy can still cap them.
+            type: object
+            x-kubernetes-validations:
+            - message: nvidia.com/gpu is always a GPU; take it out of otherNames
+              rule: >-
+                !has(self.otherNames) || !('nvidia.com/gpu' in self.otherNames)
+            - message: >-
+                write each name as pods ask for it, without requests. or limits. and outside kubernetes.io
+              rule: >-
+                !has(self.gpuNames) || self.gpuNames.all(name, !name.matches('^(requests|limits)[.]|kubernetes[.]io/'))
+            - message: >-
+                write each name as pods ask for it, without requests. or limits. and outside kubernetes.io
+              rule: >-
+                !has(self.otherNames) || self.otherNames.all(name, !name.matches('^(requests|limits)[.]|kubernetes[.]io/'))
 {{- end }}

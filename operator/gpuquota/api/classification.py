@@ -12,7 +12,7 @@ ResourceName = Annotated[str, Field(max_length=244, pattern=RESOURCE_NAME_PATTER
 
 _ALWAYS_A_GPU = "nvidia.com/gpu is always a GPU; take it out of otherNames"
 _AS_PODS_ASK = "write each name as pods ask for it, without requests. or limits. and outside kubernetes.io"
-_IS_EXTENDED = "self.?{}.orValue([]).all(name, !name.matches('^(requests|limits)[.]|kubernetes[.]io/'))"
+_IS_EXTENDED = "!has(self.{0}) || self.{0}.all(name, !name.matches('^(requests|limits)[.]|kubernetes[.]io/'))"
 
 
 class ClassificationSpec(SpecModel):
@@ -21,7 +21,10 @@ class ClassificationSpec(SpecModel):
     model_config = ConfigDict(
         json_schema_extra={
             "x-kubernetes-validations": [
-                {"rule": "!('nvidia.com/gpu' in self.?otherNames.orValue([]))", "message": _ALWAYS_A_GPU},
+                {
+                    "rule": "!has(self.otherNames) || !('nvidia.com/gpu' in self.otherNames)",
+                    "message": _ALWAYS_A_GPU,
+                },
                 {"rule": _IS_EXTENDED.format("gpuNames"), "message": _AS_PODS_ASK},
                 {"rule": _IS_EXTENDED.format("otherNames"), "message": _AS_PODS_ASK},
             ]

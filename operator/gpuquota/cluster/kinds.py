@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import quote
 
@@ -82,6 +82,9 @@ QUOTA = Kind("ResourceQuota", "resourcequotas", "", "quotas", parse_core.parse_q
 POD = Kind("Pod", "pods", "", "pods", parse_pods.parse_pod, namespaced=True)
 POLICY = _own("GPUQuotaPolicy", "gpuquotapolicies", "policies")
 REPORT = _own("GPUClusterReport", "gpuclusterreports", "reports")
+CLASSIFICATION = replace(
+    _own("GPUClassification", "gpuclassifications", "classifications"), parser=parse_core.parse_classification
+)
 GUARD = _admission("ValidatingAdmissionPolicy", "validatingadmissionpolicies")
 GUARD_BINDING = _admission("ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings")
 MARK = Kind(
@@ -112,7 +115,7 @@ WORKLOADS = (
     workload_kind("ReplicationController"),
 )
 # What the inventory is worked out from.
-FLEET = (NODE, DEVICE_CLASS, SLICE, POLICY, REPORT, QUOTA)
+FLEET = (NODE, DEVICE_CLASS, SLICE, POLICY, CLASSIFICATION, REPORT, QUOTA)
 
 _EVERY = (
     *FLEET,

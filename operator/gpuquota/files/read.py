@@ -22,7 +22,11 @@ from gpuquota.model.meta import Meta, Origin
 from gpuquota.model.snapshot import Record, Snapshot
 
 # Kinds that matter too much to be skipped for a slip in their kind or apiVersion.
-_API_VERSIONS = {"ResourceQuota": "v1", "GPUQuotaPolicy": names.API_VERSION}
+_API_VERSIONS = {
+    "ResourceQuota": "v1",
+    "GPUQuotaPolicy": names.API_VERSION,
+    "GPUClassification": names.API_VERSION,
+}
 
 
 @dataclass(frozen=True)

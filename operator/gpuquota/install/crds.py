@@ -2,6 +2,7 @@
 
 from pydantic import BaseModel
 
+from gpuquota.api.classification import ClassificationSpec
 from gpuquota.api.policy import LONGEST_POLICY_NAME, PolicySpec
 from gpuquota.api.report import ReportStatus
 from gpuquota.api.status import PolicyStatus
@@ -51,7 +52,7 @@ def _crd(kind: str, plural: str, short: list[str], schema: Json, columns: list[J
         "name": API_VERSION.partition("/")[2],
         "served": True,
         "storage": True,
-        "subresources": {"status": {}},
+        **({"subresources": {"status": {}}} if "status" in schema["properties"] else {}),
         "additionalPrinterColumns": [*columns, _column("Age", ".metadata.creationTimestamp", "date")],
         "schema": {
             "openAPIV3Schema": {"type": "object", **schema, "properties": standard | schema["properties"]}
@@ -105,7 +106,14 @@ def crds() -> list[Json]:
         _column("Errors", ".status.totals.error", "integer"),
         _column("Warnings", ".status.totals.warning", "integer"),
     ]
+    classification = {
+        "description": "Says once, for the cluster, that an extended resource is or is not a GPU.",
+        "required": ["spec"],
+        "properties": {"spec": structural_schema(ClassificationSpec)},
+    }
+    classification_columns = [_column("GPUs", ".spec.gpuNames"), _column("Others", ".spec.otherNames")]
     return [
         _crd("GPUQuotaPolicy", "gpuquotapolicies", ["gqp", "gpuquota"], policy, policy_columns),
         _crd("GPUClusterReport", "gpuclusterreports", ["gpureport"], report, report_columns),
+        _crd("GPUClassification", "gpuclassifications", ["gpuc"], classification, classification_columns),
     ]

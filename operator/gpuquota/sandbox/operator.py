@@ -9,6 +9,7 @@ import urllib.request
 from urllib.error import HTTPError
 
 from gpuquota.install.bundle import foundation
+from gpuquota.install.crds import crds
 from gpuquota.install.rbac import ACCOUNT
 from gpuquota.model.names import API_VERSION, SYSTEM_NAMESPACE
 from gpuquota.sandbox.cluster import Cluster
@@ -21,7 +22,7 @@ _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 def install(cluster: Cluster) -> None:
     """The CRDs, the guards and the operator's rights; not its Deployment."""
     cluster.api.apply(*foundation())
-    for plural in ("gpuquotapolicies", "gpuclusterreports"):
+    for plural in (each["spec"]["names"]["plural"] for each in crds()):
         path = f"/apis/{API_VERSION}/{plural}"
         wait_for(f"{plural} to be served", lambda path=path: cluster.api.request("GET", path).ok)  # type: ignore[misc]
 

@@ -57,6 +57,7 @@ class Planner:
         leader.listen(kinds.NODE, self._node_changed)
         leader.listen(kinds.DEVICE_CLASS, self._devices_changed)
         leader.listen(kinds.SLICE, self._devices_changed)
+        leader.listen(kinds.CLASSIFICATION, self._classification_changed)
         leader.listen(kinds.POLICY, self._policy_changed)
         leader.listen(kinds.NAMESPACE, self._namespace_changed)
         leader.listen(kinds.QUOTA, self._quota_changed)
@@ -93,6 +94,10 @@ class Planner:
         if (old and old.hardware) != (new and new.hardware):
             self._fleet_changed = True
             self._wake.set()
+
+    def _classification_changed(self, _old: Any, _new: Any) -> None:
+        self._fleet_changed = True
+        self._wake.set()
 
     def _devices_changed(self, _old: Any, _new: Any) -> None:
         self._weighed_for = None
@@ -181,7 +186,7 @@ class Planner:
             leader.clock.now(),
             leader.settings,
             keys_in_use(leader.store[kinds.QUOTA].all()),
-            Classifier.of(leader.store.snapshot(()).classifications),
+            Classifier.of(leader.store[kinds.CLASSIFICATION].all()),
         )
         if inventory != leader.inventory:
             leader.inventory = inventory
