@@ -9,13 +9,85 @@ spec:
   groups:
   - name: gpuquota.rules
     rules:
+    - record: gpuquota:series_engine:ratio
+      expr: |-
+        label_replace(label_replace(label_replace(label_replace((DCGM_FI_PROF_GR_ENGINE_ACTIVE >= 0 <= 2) / 1
+        or
+        (dcgm_fi_prof_gr_engine_active >= 0 <= 2) / 1
+        or
+        (DCGM_FI_PROF_GR_ENGINE_UTIL_RATIO >= 0 <= 2) / 1
+        or
+        (dcgm_fi_prof_gr_engine_util_ratio >= 0 <= 2) / 1, "UUID", "$1", "uuid", "(.+)"), "GPU_I_ID", "$1", "gpu_i_id", "(.+)"), "GPU_I_PROFILE", "$1", "gpu_i_profile", "(.+)"), "modelName", "$1", "modelname", "(.+)")
+    - record: gpuquota:series_util:ratio
+      expr: |-
+        label_replace(label_replace(label_replace(label_replace((DCGM_FI_DEV_GPU_UTIL >= 0 <= 200) / 100
+        or
+        (dcgm_fi_dev_gpu_util >= 0 <= 200) / 100
+        or
+        (DCGM_FI_DEV_GPU_UTIL_RATIO >= 0 <= 200 and (DCGM_FI_DEV_GPU_UTIL_RATIO >= 2 or max_over_time(DCGM_FI_DEV_GPU_UTIL_RATIO[1h]) >= 2 <= 200)) / 100
+        or
+        (DCGM_FI_DEV_GPU_UTIL_RATIO >= 0 <= 2) / 1
+        or
+        (dcgm_fi_dev_gpu_util_ratio >= 0 <= 200 and (dcgm_fi_dev_gpu_util_ratio >= 2 or max_over_time(dcgm_fi_dev_gpu_util_ratio[1h]) >= 2 <= 200)) / 100
+        or
+        (dcgm_fi_dev_gpu_util_ratio >= 0 <= 2) / 1, "UUID", "$1", "uuid", "(.+)"), "GPU_I_ID", "$1", "gpu_i_id", "(.+)"), "GPU_I_PROFILE", "$1", "gpu_i_profile", "(.+)"), "modelName", "$1", "modelname", "(.+)")
+    - record: gpuquota:device_other_work:ratio
+      expr: |-
+        max by (UUID, GPU_I_ID) (label_replace(label_replace(label_replace(label_replace(label_replace((DCGM_FI_PROF_SM_ACTIVE >= 0 <= 2) / 1
+        or
+        (dcgm_fi_prof_sm_active >= 0 <= 2) / 1
+        or
+        (DCGM_FI_PROF_SM_UTIL_RATIO >= 0 <= 2) / 1
+        or
+        (dcgm_fi_prof_sm_util_ratio >= 0 <= 2) / 1, "metric", "DCGM_FI_PROF_SM_ACTIVE", "metric", ".*")
+        or
+        label_replace((DCGM_FI_PROF_PIPE_TENSOR_ACTIVE >= 0 <= 2) / 1
+        or
+        (dcgm_fi_prof_pipe_tensor_active >= 0 <= 2) / 1
+        or
+        (DCGM_FI_PROF_TENSOR_UTIL_RATIO >= 0 <= 2) / 1
+        or
+        (dcgm_fi_prof_tensor_util_ratio >= 0 <= 2) / 1, "metric", "DCGM_FI_PROF_PIPE_TENSOR_ACTIVE", "metric", ".*")
+        or
+        label_replace((DCGM_FI_PROF_DRAM_ACTIVE >= 0 <= 2) / 1
+        or
+        (dcgm_fi_prof_dram_active >= 0 <= 2) / 1
+        or
+        (DCGM_FI_PROF_DRAM_UTIL_RATIO >= 0 <= 2) / 1
+        or
+        (dcgm_fi_prof_dram_util_ratio >= 0 <= 2) / 1, "metric", "DCGM_FI_PROF_DRAM_ACTIVE", "metric", ".*")
+        or
+        label_replace((DCGM_FI_DEV_MEM_COPY_UTIL >= 0 <= 20000) / 100
+        or
+        (dcgm_fi_dev_mem_copy_util >= 0 <= 20000) / 100
+        or
+        (DCGM_FI_DEV_MEMORY_UTIL_RATIO >= 0 <= 200) / 1
+        or
+        (dcgm_fi_dev_memory_util_ratio >= 0 <= 200) / 1, "metric", "DCGM_FI_DEV_MEM_COPY_UTIL", "metric", ".*")
+        or
+        label_replace((DCGM_FI_DEV_ENC_UTIL >= 0 <= 20000) / 100
+        or
+        (dcgm_fi_dev_enc_util >= 0 <= 20000) / 100
+        or
+        (DCGM_FI_DEV_ENC_UTIL_RATIO >= 0 <= 200) / 1
+        or
+        (dcgm_fi_dev_enc_util_ratio >= 0 <= 200) / 1, "metric", "DCGM_FI_DEV_ENC_UTIL", "metric", ".*")
+        or
+        label_replace((DCGM_FI_DEV_DEC_UTIL >= 0 <= 20000) / 100
+        or
+        (dcgm_fi_dev_dec_util >= 0 <= 20000) / 100
+        or
+        (DCGM_FI_DEV_DEC_UTIL_RATIO >= 0 <= 200) / 1
+        or
+        (dcgm_fi_dev_dec_util_ratio >= 0 <= 200) / 1, "metric", "DCGM_FI_DEV_DEC_UTIL", "metric", ".*"), "UUID", "$1", "uuid", "(.+)"), "GPU_I_ID", "$1", "gpu_i_id", "(.+)"), "GPU_I_PROFILE", "$1", "gpu_i_profile", "(.+)"), "modelName", "$1", "modelname", "(.+)") or gpuquota:series_util:ratio)
     - record: gpuquota:series_activity:ratio
       expr: >-
-        clamp_max((DCGM_FI_PROF_GR_ENGINE_ACTIVE >= 0 <= 2) or on (UUID, uuid) (DCGM_FI_DEV_GPU_UTIL{GPU_I_ID=""}
-        >= 0 <= 200) / 100, 1)
+        clamp_max((gpuquota:series_engine:ratio unless ((gpuquota:series_engine:ratio < 0.01) and on (UUID,
+        GPU_I_ID) (gpuquota:series_util:ratio{GPU_I_ID=""} >= 0.05))) or on (UUID) gpuquota:series_util:ratio{GPU_I_ID=""},
+        1)
     - record: gpuquota:device_activity:ratio
       expr: |-
-        topk by (UUID, GPU_I_ID) (1, max by (UUID, GPU_I_ID, GPU_I_PROFILE, modelName, gpu_node) (label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(gpuquota:series_activity:ratio, "UUID", "$1", "uuid", "(.+)"), "gpu_node", "$1", "instance", "(.+)"), "gpu_node", "$1", "hostname", "(.+)"), "gpu_node", "$1", "Hostname", "(.+)"), "gpu_node", "$1", "kubernetes_node", "(.+)"), "gpu_node", "$1", "node", "(.+)")))
+        topk by (UUID, GPU_I_ID) (1, max by (UUID, GPU_I_ID, GPU_I_PROFILE, modelName, gpu_node) (label_replace(label_replace(label_replace(label_replace(label_replace(gpuquota:series_activity:ratio, "gpu_node", "$1", "instance", "(.+)"), "gpu_node", "$1", "hostname", "(.+)"), "gpu_node", "$1", "Hostname", "(.+)"), "gpu_node", "$1", "kubernetes_node", "(.+)"), "gpu_node", "$1", "node", "(.+)")))
         unless on (UUID, GPU_I_ID) (gpuquota:series_activity:ratio{GPU_I_ID=""} and on (UUID) gpuquota:series_activity:ratio{UUID!="",GPU_I_ID!=""})
     - record: gpuquota:device_share:gpus
       expr: |-
@@ -60,11 +132,11 @@ spec:
       expr: avg(gpuquota:card_utilisation:ratio)
     - record: gpuquota:pod_activity:ratio
       expr: |-
-        max by (UUID, GPU_I_ID, namespace, pod) (label_replace(label_replace(label_replace(gpuquota:series_activity:ratio{exported_pod!="",exported_pod!~".*dcgm-exporter.*"}, "namespace", "$1", "exported_namespace", "(.+)"), "pod", "$1", "exported_pod", "(.+)"), "UUID", "$1", "uuid", "(.+)"))
+        max by (UUID, GPU_I_ID, namespace, pod) (label_replace(label_replace(gpuquota:series_activity:ratio{exported_pod!="",exported_pod!~".*dcgm-exporter.*"}, "namespace", "$1", "exported_namespace", "(.+)"), "pod", "$1", "exported_pod", "(.+)"))
         or
-        max by (UUID, GPU_I_ID, namespace, pod) (label_replace(label_replace(label_replace(gpuquota:series_activity:ratio{exported_pod="",pod_name!="",pod_name!~".*dcgm-exporter.*"}, "namespace", "$1", "pod_namespace", "(.+)"), "pod", "$1", "pod_name", "(.+)"), "UUID", "$1", "uuid", "(.+)"))
+        max by (UUID, GPU_I_ID, namespace, pod) (label_replace(label_replace(gpuquota:series_activity:ratio{exported_pod="",pod_name!="",pod_name!~".*dcgm-exporter.*"}, "namespace", "$1", "pod_namespace", "(.+)"), "pod", "$1", "pod_name", "(.+)"))
         or
-        max by (UUID, GPU_I_ID, namespace, pod) (label_replace((gpuquota:series_activity:ratio{exported_pod="",pod_name="",pod!="",pod!~".*dcgm-exporter.*"} unless on (namespace, pod) gpuquota:series_activity:ratio{exported_pod!=""}), "UUID", "$1", "uuid", "(.+)"))
+        max by (UUID, GPU_I_ID, namespace, pod) ((gpuquota:series_activity:ratio{exported_pod="",pod_name="",pod!="",pod!~".*dcgm-exporter.*"} unless on (namespace, pod) gpuquota:series_activity:ratio{exported_pod!=""}))
     - record: gpuquota:pod_share:gpus
       expr: >-
         gpuquota:pod_activity:ratio * 0 + on (UUID, GPU_I_ID) group_left () (max by (UUID, GPU_I_ID) (gpuquota:device_share:gpus)
@@ -76,8 +148,8 @@ spec:
         sum by (namespace) (gpuquota:pod_share:gpus * gpuquota:pod_activity:ratio)
     - record: gpuquota:namespace_quiet:gpus
       expr: >-
-        sum by (namespace) (gpuquota:pod_share:gpus and max_over_time(gpuquota:pod_activity:ratio[5m])
-        < 0.05)
+        sum by (namespace) (gpuquota:pod_share:gpus and (max_over_time(gpuquota:pod_activity:ratio[5m])
+        < 0.05 unless on (UUID, GPU_I_ID) max_over_time(gpuquota:device_other_work:ratio[5m]) >= 0.05))
     - record: gpuquota:namespace_utilisation:ratio
       expr: >-
         gpuquota:namespace_working:gpus / gpuquota:namespace_measured:gpus

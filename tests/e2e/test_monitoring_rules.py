@@ -14,7 +14,7 @@ from gpuquota.sandbox.exporter import exporter, samples_of
 from gpuquota.sandbox.processes import wait_for
 from gpuquota.sandbox.prometheus import prometheus, scrape_job
 from gpuquota.usage import dcgm
-from tests.support.telemetry import dump, report
+from tests.support.telemetry import dump, lower_cased, renamed, report
 
 ROOT = Path(__file__).parents[2]
 RULES = ROOT / "config/monitoring/rules.yaml"
@@ -39,6 +39,7 @@ def mixed_fleet():
         "RTX PRO 6000 Blackwell Server Edition",
         "RTX PRO 5000 Blackwell",
     ]
+    models += [card.model for card in CARDS[len(models) :]]
     devices = [
         Device("mig", number, load, f"ml/p{number}-{instance}", profile, instance, f"NVIDIA {model}")
         for number, (card, model) in enumerate(zip(CARDS, models, strict=True))
@@ -49,21 +50,36 @@ def mixed_fleet():
     return [
         *devices,
         Device("mig", 0, None, metrics={dcgm.UTIL.name: 0}),
-        Device("mig", 20, 0.6, "ml/unnamed", "2g.12gb", 1, ""),
-        Device("mig", 21, 0.6, "ml/new", "3g.999gb", 1, "NVIDIA X9"),
+        Device("mig", 100, 0.6, "ml/unnamed", "2g.12gb", 1, ""),
+        Device("mig", 101, 0.6, "ml/new", "3g.999gb", 1, "NVIDIA X9"),
         Device("whole", 0, 0.7, "web/whole"),
         Device("whole", 1, None, "web/old", metrics={dcgm.UTIL.name: 35}),
         Device("whole", 2, None, "web/blank", metrics={dcgm.ENGINE.name: 140737488355328}),
         Device("whole", 3, 0.0),
+        Device("whole", 6, 0.0, "web/stuck", metrics={dcgm.UTIL.name: 90}),
+        Device("percent", 0, None, "web/percent", metrics={dcgm.UTIL.renamed: 45}),
         Device("whole", 4, 0.1, labels={"pod_namespace": "legacy", "pod_name": "x"}),
         *(Device("whole", 5, 0.5, f"slice-{n % 2}/s{n}", labels={"vgpu": str(n)}) for n in range(3)),
     ]
 
 
 def test_the_recording_rules_and_the_command_agree(tmp_path):
-    devices = mixed_fleet()
+    spelt = [
+        Device(node, card, *rest, model="NVIDIA A30", metrics=metrics)
+        for node in ("new", "lower", "new-lower")
+        for card, (*rest, metrics) in enumerate(
+            [(0.8, f"{node}/mig", "2g.12gb", 1, {}), (None, f"{node}/util", {dcgm.UTIL.name: 30})]
+        )
+    ]
+
+    def scrape(moment):
+        yield from samples_of(mixed_fleet(), moment)
+        yield from renamed(samples_of(spelt[:2], moment))
+        yield from lower_cased(samples_of(spelt[2:4], moment))
+        yield from lower_cased(renamed(samples_of(spelt[4:], moment)))
+
     with (
-        exporter(lambda moment: samples_of(devices, moment)) as address,
+        exporter(scrape) as address,
         prometheus(
             scrape_job("honoured", address, namespace="gpu", pod="nvidia-dcgm-exporter-a"),
             scrape_job("renamed", address, honor_labels=False, namespace="gpu", pod="metrics-b"),
@@ -110,6 +126,7 @@ def operator_metrics(troubled):
         "idle": pick(8, 7),
         "busy": pick(8, 7),
         "unmeasured": pick(8, 7),
+        "video": pick(8, 7),
         "roomy": 4,
         "member": 4,
         "closed": 0,
@@ -132,7 +149,8 @@ def operator_metrics(troubled):
         for name, own in loads.items()
         for card, load in enumerate(own)
     ]
-    yield from samples_of(cards, time.time())
+    cards += [Device("video", n, 0.0, "video/pod", metrics={"DCGM_FI_DEV_ENC_UTIL": 70}) for n in range(8)]
+    yield from renamed(samples_of(cards, time.time()))
 
 
 def test_every_alert_fires_for_its_cause_alone_and_clears(tmp_path):
@@ -140,7 +158,7 @@ def test_every_alert_fires_for_its_cause_alone_and_clears(tmp_path):
     quick.write_text(re.sub(r"for: \w+", "for: 1s", RULES.read_text()).replace("[5m]", "[3s]"))
     expected = {
         *((f"GPUQuota{code}", code.lower()) for code in ("DeadKey", "UncappedResource", "StaleKey")),
-        *(("GPUBudgetNearlyFull", name) for name in ("idle", "busy", "unmeasured")),
+        *(("GPUBudgetNearlyFull", name) for name in ("idle", "busy", "unmeasured", "video")),
         *(("GPUBudgetFullButIdle", name) for name in ("idle", "member")),
         ("GPUTeamBudgetNearlyFull", "team"),
         ("GPUQuotaEnforcementLost", "lost"),

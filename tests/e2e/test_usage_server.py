@@ -1,6 +1,7 @@
 """What `gpuquota usage` does with a server that is guarded, limited, partial or broken."""
 
 import json
+import re
 import threading
 import time
 from contextlib import contextmanager
@@ -125,14 +126,77 @@ def test_a_certificate_is_checked_against_the_ca_given(tmp_path):
     assert refused.exit_code == 2 and "--prometheus-ca-file" in refused.stderr
 
 
-def test_a_partial_answer_is_reported_and_calls_no_pod_idle(server):
+@pytest.mark.parametrize(
+    ("mark", "said"),
+    [({"warnings": ["store b is down"]}, "store b is down"), ({"isPartial": True}, "partial")],
+)
+def test_a_partial_answer_is_reported_and_calls_no_pod_idle(server, mark, said):
     def warned(_request, status, text):
-        return status, json.dumps(json.loads(text) | {"warnings": ["store b is down"]})
+        return status, json.dumps(json.loads(text) | mark)
 
     with front(server, warned) as (url, _):
         data = report("--prometheus-url", url)
     assert data["partial"] and len(data["gpus"]) == 31 and not data["findings"]
-    assert any("store b is down" in note for note in data["notes"])
+    assert any(said in note for note in data["notes"])
+
+
+def test_a_server_that_refuses_a_pattern_for_names_gives_the_same_report(server):
+    def like_google(request, *answer):
+        refused = re.search("__name__[=!]~", request.query)
+        return (400, '{"status":"error","error":"=~ is an unsupported matchtype"}') if refused else answer
+
+    with front(server, like_google) as (url, requests):
+        data = report("--prometheus-url", url)
+        assert len(requests) <= 30
+        assert not report("--prometheus-url", url, "--prometheus-filter", "Hostname=none")["gpus"]
+    assert len(flagged(data, "IdleAllocation")) == 31 and not data["partial"]
+
+
+@pytest.mark.parametrize("fault", ["slow", "cut short", "denied"])
+def test_an_optional_query_that_gets_no_answer_makes_only_its_figure_unknown(server, fault):
+    release = threading.Event()
+
+    def faulty(request, status, text):
+        if "GPU_TEMP" not in request.query:
+            return status, text
+        if fault == "slow":
+            release.wait(60)
+        return (403 if fault == "denied" else status), text[:20]
+
+    with front(server, faulty) as (url, requests):
+        data = report("--prometheus-url", url, "--prometheus-timeout=3s", "--prometheus-filter=Hostname=one")
+        release.set()
+    assert flagged(data, "IdleAllocation") and data["pods"][0]["memoryPeakMiB"] == 100
+    assert sum("is unknown" in note for note in data["notes"]) == 1 and "MEMORY_TEMP" in requests[-1].query
+
+
+@pytest.mark.parametrize("junk", ["NaN", "+Inf", "n/a", None])
+@pytest.mark.parametrize("asked", ["", "FB_FREE", "sum_over_time", "count_values", "kube_"])
+def test_a_value_that_is_no_number_is_unknown(server, junk, asked):
+    def spoilt(request, status, text):
+        answer = json.loads(text)
+        if asked in request.query:
+            rows = answer["data"]["result"] or [{"metric": {"UUID": "GPU-x"}}]
+            answer["data"]["result"] = [
+                {"metric": row["metric"] | {"xid": str(junk)}, "value": [0, junk]} for row in rows
+            ]
+        return status, json.dumps(answer)
+
+    with front(server, spoilt) as (url, _):
+        data = report(
+            "--prometheus-url", url, "--prometheus-filter=Hostname=one", "--compare=1h", "--step=10m"
+        )
+    json.dumps(data, allow_nan=False)
+    assert not flagged(data, "DeviceUnhealthy") and data["comparison"]["after"]["finishedJobs"] is None
+    assert (data["cluster"]["memoryMiB"] is None) == (asked in ("", "FB_FREE"))
+    assert (data["cluster"]["allocated"]["utilisation"] is None) == (asked in ("", "sum_over_time"))
+
+
+def test_running_out_of_memory_is_a_sentence_and_exit_code_2(server, monkeypatch):
+    monkeypatch.setattr("gpuquota.usage.prometheus.Prometheus.query", lambda *_: bytearray(2**60))
+    done = usage("--prometheus-url", server.url)
+    assert (done.exit_code, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert "ran out of memory" in done.stderr
 
 
 def test_a_busy_server_is_asked_again_and_a_failed_detail_does_not_stop_the_rest(server):

@@ -18,7 +18,19 @@ from gpuquota.sandbox import objects
 from gpuquota.sandbox.exporter import SimulatedDevice as Device
 from gpuquota.sandbox.prometheus import prometheus
 from gpuquota.usage import dcgm
-from tests.support.telemetry import HOUR, by, dump, flagged, reader, report, save, scrapes, usage
+from tests.support.telemetry import (
+    HOUR,
+    by,
+    dump,
+    flagged,
+    lower_cased,
+    reader,
+    renamed,
+    report,
+    save,
+    scrapes,
+    usage,
+)
 
 A100_40 = "NVIDIA A100-SXM4-40GB"
 GIB = 1024
@@ -304,6 +316,149 @@ def test_hardware_faults_are_reported_and_an_applications_are_not(source):
     rule = yaml.safe_load(found["xid"]["fix"].partition("\n")[2])
     assert rule["spec"]["deviceSelector"] == {"driver": "gpu.nvidia.com", "pool": "xid", "device": "gpu-0"}
     assert (usage(*flags).exit_code, usage(*flags, "--fail-on", "never").exit_code) == (1, 0)
+
+
+SPELLINGS = {
+    "new": lambda samples, _: renamed(samples),
+    "both": lambda samples, _: [*samples, *renamed(samples)],
+    "upgraded": lambda samples, late: renamed(samples) if late else samples,
+    "lower": lambda samples, late: lower_cased(renamed(samples) if late else samples),
+    "odd case": lambda samples, _: ((name.title(), *rest) for name, *rest in renamed(samples)),
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_the_report_is_the_same_under_any_names(source, spelling):
+    start, upgrade = ago(9), ago(2)
+    signs = {
+        "DCGM_FI_DEV_XID_ERRORS": 79,
+        "DCGM_FI_DEV_ROW_REMAP_FAILURE": 1,
+        "DCGM_FI_DEV_UNCORRECTABLE_REMAPPED_ROWS": lambda moment: 1 + (moment > upgrade + HOUR),
+        "DCGM_FI_DEV_THERMAL_VIOLATION": lambda moment: (moment - start) * 1e8,
+        "DCGM_FI_DEV_POWER_VIOLATION": lambda moment: (moment - start) * 1e8,
+        "DCGM_FI_DEV_GPU_TEMP": 93,
+        "DCGM_FI_DEV_MEMORY_TEMP": 96,
+    }
+    cards = [
+        Device("a", 0, 0.6, "ml/mig", "3g.40gb", 1, memory_used=GIB, metrics={dcgm.SM.name: 0.3, UTIL: 0}),
+        Device("a", 1, None, "ml/old", metrics={UTIL: lambda moment: 20 if moment > upgrade else 80}),
+        Device("a", 2, 0.0, "ml/idle", memory_used=100, metrics=signs),
+    ]
+
+    def respelt(moment):
+        return SPELLINGS[spelling](list(reader(cards)(moment)), moment > upgrade)
+
+    data = report(*source(respelt, every=120))
+    pods = by(data["pods"], "pod")
+    keys = ("allocatedGPUs", "utilisation", "peak", "smActivity", "memoryPeakMiB")
+    assert [pods["mig"][key] for key in keys] == approx([3 / 7, 0.6, 0.6, 0.3, GIB], abs=0.01)
+    assert [pods["old"][key] for key in keys[:3]] == approx([1, 0.5, 0.8], abs=0.02)
+    assert (pods["idle"]["memoryMiB"], list(flagged(data, "IdleAllocation"))) == (81_000, ["idle"])
+    assert [(each["node"], each["model"]) for each in data["gpus"]] == [("a", cards[0].model)] * 3
+    message = flagged(data, "DeviceUnhealthy")["a"]["message"]
+    assert message.count(" and ") == 5 and "by power" not in message
+
+
+@pytest.mark.parametrize("true_ratios", [0, 1, 4])
+def test_a_percentage_under_the_ratios_name_is_told_by_its_node(source, true_ratios):
+    loads = [("a", 60), ("a", 1), *(("b", 1) for _ in range(true_ratios))]
+    cards = [
+        Device(node, card, None, f"ml/p{card}", metrics={dcgm.UTIL.renamed: load})
+        for card, (node, load) in enumerate(loads)
+    ]
+    data = report(*source(cards, every=240))
+    assert [each["utilisation"] for each in data["gpus"]] == approx([0.6, 0.01, *[1] * true_ratios])
+    assert list(flagged(data, "IdleAllocation")) == ["p1"]
+
+
+def test_no_pod_is_idle_while_another_metric_says_that_it_is_busy(source):
+    cards = {
+        "idle": Device("a", 0, 0.0, metrics={UTIL: 2, dcgm.SM.name: 140737488355328}),
+        "stuck": Device("a", 1, 0.0, metrics={UTIL: 90}),
+        "stuck-later": Device("a", 2, lambda moment: 0.9 * (moment < ago(3)), metrics={UTIL: 90}),
+        "video": Device("a", 3, 0.0, metrics={"DCGM_FI_DEV_DEC_UTIL_RATIO": 0.7}),
+        "mig": Device("a", 4, 0.0, "", "3g.40gb", 1, metrics={dcgm.SM.name: 0.5}),
+    }
+    flags = source([replace(card, pod=f"ml/{name}") for name, card in cards.items()], every=120)
+    for idle_after in ("4h", "2h"):
+        data = report(*flags, "--idle-after", idle_after)
+        assert list(flagged(data, "IdleAllocation")) == ["idle"]
+        assert by(data["pods"], "pod")["stuck"]["utilisation"] == data["gpus"][1]["utilisation"] == 0.9
+        assert sum("disagree" in note for note in data["notes"]) == 2
+
+
+def test_a_time_sliced_pods_figure_is_marked_unless_it_is_its_own(source):
+    def own(pod, load):
+        return Device("b", 0, None, f"own/{pod}", labels={"vgpu": pod}, metrics={UTIL: load})
+
+    cards = [Device("a", 0, 0.7, f"team/{pod}") for pod in ("one", "two")]
+    cards += [own("busy", 60), own("resting", 0), Device("b", 0, None, metrics={UTIL: 60})]
+    cards += [Device("c", 0, 0.7, "ml/named"), Device("d", 0, 0.7, "ml/alone")]
+    flags = source(cards, objects.sliced_node("c", 1, 4), placed("named", {objects.GPU: 1}, "c"), every=240)
+    data = report(*flags)
+    assert {row["pod"] for row in data["pods"] if row["sharedCardFigures"]} == {"one", "two", "named"}
+    assert list(flagged(data, "IdleAllocation")) == ["resting"]
+    assert usage(*flags, "--by", "pod").stdout.count("70.0%*") == 3
+    assert "shared card" in usage(*flags, "-o", "html").stdout
+
+
+def test_a_dra_device_counts_once_and_is_tied_to_its_pods(source):
+    def claim(name, device, consumers, **share):
+        result = {"request": "gpu", "driver": "gpu.nvidia.com", "pool": "a", "device": device, **share}
+        return {
+            "apiVersion": "resource.k8s.io/v1",
+            "kind": "ResourceClaim",
+            "metadata": {"name": name, "namespace": "ml"},
+            "status": {
+                "allocation": {"devices": {"results": [result]}},
+                "reservedFor": [{"resource": kind, "name": each} for kind, each in consumers],
+            },
+        }
+
+    def user(name, claim, hours=9):
+        pod = placed(name, {}, hours=hours)
+        pod["spec"]["resourceClaims"] = [{"name": "gpu", "resourceClaimName": claim}]
+        return pod
+
+    known = [
+        dra.resource_slice("a", dra.whole_gpus(4, "simulated-a")),
+        *(claim(name, "gpu-0", [("pods", name)], shareID=name) for name in ("s0", "s1")),
+        claim("both", "gpu-1", [("pods", "b0"), ("pods", "b1")]),
+        claim("group", "gpu-2", [("podgroups", "gang")]),
+        claim("late", "gpu-3", [("pods", "late")]),
+        *(user(*each) for each in [("s0", "s0"), ("s1", "s1"), ("b0", "both"), ("b1", "both")]),
+        user("member", "group"),
+        user("late", "late", hours=1),
+    ]
+    cards = [
+        Device("a", 0, 0.5, "ml/s0"),
+        Device("a", 1, 0.4, "ml/b0"),
+        Device("a", 2, 0.0),
+        Device("a", 3, 0.0),
+    ]
+    data = report(*source(cards, *known, every=240))
+    held = {row["pod"]: (round(row["allocatedGPUs"], 2), row["utilisation"]) for row in data["pods"]}
+    assert held == {
+        **dict.fromkeys(["s0", "s1"], (0.5, 0.5)),
+        **dict.fromkeys(["b0", "b1"], (0.5, 0.4)),
+        "member": (1, 0),
+        "late": (0.25, None),
+    }
+    assert list(flagged(data, "IdleAllocation")) == ["member"]
+
+
+def test_a_price_fits_an_amd_card_by_its_nodes_label(source):
+    node = {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": "amd", "labels": {"amd.com/gpu.product-name": "AMD_Instinct_MI300X_OAM"}},
+        "status": {"allocatable": {"amd.com/gpu": "8"}},
+    }
+    flags = source([Device("a", 0, 0.5)], node, placed("train", {"amd.com/gpu": 2}, "amd"), every=240)
+    data = report(*flags, "--price", "mi300x=3", "--price", "A100=1")
+    assert by(data["pods"], "pod")["train"]["allocatedCost"] == approx(2 * 4 * 3)
+    assert not [note for note in data["notes"] if "--price" in note]
+    assert any("MI300X" in note for note in report(*flags, "--price", "A100=1")["notes"])
 
 
 def jobs(moment, finished):

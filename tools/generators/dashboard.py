@@ -100,6 +100,7 @@ def _sections() -> dict[str, list[dict]]:
             _graph(
                 "GPUs with no work for 5 minutes",
                 {"{{namespace}}": f"gpuquota:namespace_quiet:gpus{{{NAMESPACE}}}"},
+                about="No metric shows work on them, the video encoder's and decoder's included.",
             ),
             _graph(
                 "Utilisation by namespace",

@@ -1,10 +1,13 @@
 """config/monitoring/: rules and a ServiceMonitor, from the tables that `gpuquota usage` goes by."""
 
+from dataclasses import replace
+
 from gpuquota.fleet.cards import CARDS
 from gpuquota.install.text import as_yaml
 from gpuquota.model.names import SYSTEM_NAMESPACE
 from gpuquota.usage import dcgm
-from gpuquota.usage.promql import quote
+from gpuquota.usage.metric_names import stored_names
+from gpuquota.usage.promql import quote, tagged
 from gpuquota.usage.settings import UsageSettings
 from tools.generators.manifests import HEADER
 
@@ -23,15 +26,41 @@ def _copy(expression: str, to: str, source: str) -> str:
     return f'label_replace({expression}, "{to}", "$1", "{source}", "(.+)")'
 
 
+def _readings(metric: dcgm.Metric) -> str:
+    """Every valid series of a metric from 0 to 1, under any of its names."""
+    branches = []
+    for name in stored_names(metric):
+        if name.may_be_percentage:
+            told = f"max_over_time({name.name}[1h]) >= {dcgm.LEAST_PERCENTAGE} <= {metric.highest:g}"
+            now = f"{name.name} >= {dcgm.LEAST_PERCENTAGE}"
+            branches.append(
+                f"({name.name} {replace(name, scale=1).valid} and ({now} or {told})) / {metric.unit:g}"
+            )
+        branches.append(f"({name.name} {name.valid}) / {name.unit}")
+    return _or(branches)
+
+
+def _usual_labels(expression: str) -> str:
+    for usual, lower in (dcgm.UUID_LABELS, dcgm.INSTANCE_LABELS, dcgm.PROFILE_LABELS, dcgm.MODEL_LABELS):
+        expression = _copy(expression, usual, lower)
+    return expression
+
+
 def _raw_activity() -> str:
-    """Every valid series, with all its labels. GPU_UTIL stands in for a whole card with no engine metric."""
-    engine = f"({dcgm.ENGINE.name} >= 0 <= {dcgm.ENGINE.highest:g})"
-    util = f'({dcgm.UTIL.name}{{GPU_I_ID=""}} >= 0 <= {dcgm.UTIL.highest:g}) / {dcgm.UTIL.unit:g}'
-    return f"clamp_max({engine} or on (UUID, uuid) {util}, 1)"
+    """GPU_UTIL stands in for a whole card whose engine metric is missing or stuck at 0."""
+    engine, util = "gpuquota:series_engine:ratio", 'gpuquota:series_util:ratio{GPU_I_ID=""}'
+    stuck = f"({engine} < {dcgm.STUCK_ENGINE:g}) and on ({DEVICE}) ({util} >= {dcgm.WORKING_UTIL:g})"
+    return f"clamp_max(({engine} unless ({stuck})) or on (UUID) {util}, 1)"
+
+
+def _other_work() -> str:
+    """The highest of the other metrics that show work. Each is tagged, or `or` would keep only the first."""
+    parts = (tagged(_readings(each), "metric", each.name) for each in dcgm.OTHER_WORK)
+    return f"max by ({DEVICE}) ({_usual_labels(_or(parts))} or gpuquota:series_util:ratio)"
 
 
 def _devices() -> str:
-    named = _copy("gpuquota:series_activity:ratio", "UUID", "uuid")
+    named = "gpuquota:series_activity:ratio"
     for label in reversed(dcgm.NODE_LABELS):
         named = _copy(named, "gpu_node", label)
     kept = f"{DEVICE}, GPU_I_PROFILE, modelName, gpu_node"
@@ -80,7 +109,7 @@ def _holders() -> str:
             )
         else:
             series = _copy(_copy(series, "namespace", namespace), "pod", pod)
-        branches.append(f"max by ({DEVICE}, namespace, pod) ({_copy(series, 'UUID', 'uuid')})")
+        branches.append(f"max by ({DEVICE}, namespace, pod) ({series})")
         others += f'{pod}="",'
     return _or(branches)
 
@@ -90,8 +119,13 @@ def recording_rules() -> dict[str, str]:
     activity, share = "gpuquota:pod_activity:ratio", "gpuquota:pod_share:gpus"
     each = f"max by ({DEVICE}) (gpuquota:device_share:gpus) / count by ({DEVICE}) ({activity})"
     work = "gpuquota:device_activity:ratio * gpuquota:device_share:gpus"
-    quiet = f"max_over_time({activity}[5m]) < {UsageSettings().idle_below:g}"
+    below = f"{UsageSettings().idle_below:g}"
+    busy = f"max_over_time(gpuquota:device_other_work:ratio[5m]) >= {below}"
+    quiet = f"(max_over_time({activity}[5m]) < {below} unless on ({DEVICE}) {busy})"
     return {
+        "gpuquota:series_engine:ratio": _usual_labels(_readings(dcgm.ENGINE)),
+        "gpuquota:series_util:ratio": _usual_labels(_readings(dcgm.UTIL)),
+        "gpuquota:device_other_work:ratio": _other_work(),
         "gpuquota:series_activity:ratio": _raw_activity(),
         "gpuquota:device_activity:ratio": _devices(),
         "gpuquota:device_share:gpus": _shares(),

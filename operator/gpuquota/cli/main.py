@@ -64,6 +64,10 @@ class _Commands(click.Group):
         except GpuquotaError as error:
             click.echo(f"error: {error}", err=True)
             ctx.exit(EXIT_FAILED)
+        except MemoryError as error:
+            error.__traceback__ = None  # its frames hold the memory that printing needs
+            click.echo("error: gpuquota ran out of memory. Give it more, or give it less to read.", err=True)
+            ctx.exit(EXIT_FAILED)
         except KeyboardInterrupt:
             ctx.exit(130)
         except BrokenPipeError:

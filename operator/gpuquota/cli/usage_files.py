@@ -19,7 +19,7 @@ LARGEST_SCRAPE = 256 << 20
 _IN_FOLDERS = (*SUFFIXES, ".prom", ".txt", ".metrics", ".om", "")
 _HEAD = 1 << 16
 _OBJECT = re.compile(rb'^(- )?(apiVersion|kind)\s*:|\A\W*\{\s*"', re.MULTILINE)
-_SCRAPE = re.compile(rb"^(# (HELP|TYPE) \w|DCGM_\w+\{)", re.MULTILINE)
+_SCRAPE = re.compile(rb"^(# (HELP|TYPE) \w|(?i:DCGM)_\w+\{)", re.MULTILINE)
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,10 @@ def _field(key: str, show: Callable[[float | None], str]) -> Callable[[Json], st
     return lambda row: "-" if row[key] is None and row.get("allocatedGPUs") == 0 else show(row[key])
 
 
+def _utilisation(row: Json) -> str:
+    return "-" if row["utilisation"] is None and row.get("allocatedGPUs") == 0 else wording.utilisation(row)
+
+
 def _text(key: str) -> Callable[[Json], str]:
     return lambda row: str(row[key] or "-")
 
@@ -43,7 +47,7 @@ def _columns(level: str, wide: bool, priced: bool) -> Columns:
         columns["CARDS"] = _text("cards")
     if not hardware:
         columns["HELD"] = _field("allocatedGPUs", number)
-    columns |= {"UTIL": _field("utilisation", percent), "PEAK": _field("peak", whole_percent)}
+    columns |= {"UTIL": _utilisation, "PEAK": _field("peak", whole_percent)}
     if wide or hardware:
         columns |= {"SM": _field("smActivity", percent), "MEMORY": wording.memory}
     if not hardware:
@@ -95,4 +99,6 @@ def print_report(data: Json, level: str, wide: bool, priced: bool) -> None:
         click.echo()
         columns = _columns(level, wide, priced)
         print_table(list(columns), ([show(row) for show in columns.values()] for row in section))
+        if any(row.get("sharedCardFigures") for row in section):
+            say(wording.SHARED_CARD)
     _print_findings(data["findings"], wide)

@@ -15,23 +15,54 @@ Labels = Mapping[str, str]
 
 @dataclass(frozen=True, slots=True)
 class Metric:
+    """`name`, `highest` and `unit` are as exporters before 4.9 have them."""
+
     name: str
     highest: float  # anything above is a sentinel, or nonsense
     unit: float = 1  # what reads as 1
+    renamed: str = ""  # its name from 4.9 on
+    scale: float = 1  # a value under the new name, over the same under the old
+
+    @property
+    def names(self) -> dict[str, float]:
+        """Each name that the exporter gives it, with its scale."""
+        return {self.name: 1, self.renamed: self.scale} if self.renamed else {self.name: 1}
+
+
+def dcgm_metric(old: str, new: str, highest: float, unit: float = 1, scale: float = 1) -> Metric:
+    return Metric(f"DCGM_FI_{old}", highest, unit, new and f"DCGM_FI_{new}", scale)
 
 
 # Ratios a little above 1 are seen under MIG; they are real work, and are clamped.
-ENGINE = Metric("DCGM_FI_PROF_GR_ENGINE_ACTIVE", 2)
-UTIL = Metric("DCGM_FI_DEV_GPU_UTIL", 200, unit=100)
-SM = Metric("DCGM_FI_PROF_SM_ACTIVE", 2)
-MEMORY_USED = Metric("DCGM_FI_DEV_FB_USED", 1e8)
-MEMORY_FREE = Metric("DCGM_FI_DEV_FB_FREE", 1e8)
-XID = Metric("DCGM_FI_DEV_XID_ERRORS", 1e4)
+ENGINE = dcgm_metric("PROF_GR_ENGINE_ACTIVE", "PROF_GR_ENGINE_UTIL_RATIO", 2)
+UTIL = dcgm_metric("DEV_GPU_UTIL", "DEV_GPU_UTIL_RATIO", 200, unit=100, scale=0.01)
+SM = dcgm_metric("PROF_SM_ACTIVE", "PROF_SM_UTIL_RATIO", 2)
+MEMORY_USED = dcgm_metric("DEV_FB_USED", "DEV_FB_USED_BYTES", 1e8, scale=2**20)
+MEMORY_FREE = dcgm_metric("DEV_FB_FREE", "DEV_FB_FREE_BYTES", 1e8, scale=2**20)
+XID = dcgm_metric("DEV_XID_ERRORS", "DEV_XID_ERROR", 1e4)
 # Any one of these shows that a device is there, and who holds it.
 PRESENCE = (ENGINE, UTIL, MEMORY_USED)
+# These give no utilisation, but a device is not idle while one of them shows work.
+OTHER_WORK = (
+    SM,
+    dcgm_metric("PROF_PIPE_TENSOR_ACTIVE", "PROF_TENSOR_UTIL_RATIO", 2),
+    dcgm_metric("PROF_DRAM_ACTIVE", "PROF_DRAM_UTIL_RATIO", 2),
+    # So high a limit lets a percentage under a ratio's name count as work too.
+    dcgm_metric("DEV_MEM_COPY_UTIL", "DEV_MEMORY_UTIL_RATIO", 20_000, unit=100, scale=0.01),
+    dcgm_metric("DEV_ENC_UTIL", "DEV_ENC_UTIL_RATIO", 20_000, unit=100, scale=0.01),
+    dcgm_metric("DEV_DEC_UTIL", "DEV_DEC_UTIL_RATIO", 20_000, unit=100, scale=0.01),
+)
+# DCGM's profiling can fail and report 0 for ever. It is taken to have if the engine's peak stays under
+# the first of these while GPU_UTIL's reaches the second.
+STUCK_ENGINE, WORKING_UTIL = 0.01, 0.05
+LEAST_PERCENTAGE = 2  # a GPU_UTIL_RATIO this high is a percentage, as some releases of DCGM give
 
+# Some collectors put the names of labels in lower case.
 UUID_LABELS = ("UUID", "uuid")
-DEVICE_LABELS = (*UUID_LABELS, "GPU_I_ID", "GPU_I_PROFILE")
+INSTANCE_LABELS = ("GPU_I_ID", "gpu_i_id")
+PROFILE_LABELS = ("GPU_I_PROFILE", "gpu_i_profile")
+MODEL_LABELS = ("modelName", "modelname")
+DEVICE_LABELS = (*UUID_LABELS, *INSTANCE_LABELS, *PROFILE_LABELS)
 NODE_LABELS = ("node", "kubernetes_node", "Hostname", "hostname", "instance")
 DRA_LABELS = ("dra_driver_name", "dra_pool_name", "dra_device_name")
 # (namespace, pod), best first. The last pair names the exporter itself unless labels are honoured.
@@ -61,7 +92,7 @@ def device_of(labels: Labels) -> DeviceId | None:
     uuid = first_label(labels, UUID_LABELS)
     if not uuid:
         return None
-    return DeviceId(uuid, intern(labels.get("GPU_I_ID", "")), intern(labels.get("GPU_I_PROFILE", "")))
+    return DeviceId(uuid, first_label(labels, INSTANCE_LABELS), first_label(labels, PROFILE_LABELS))
 
 
 def identify(telemetry: Telemetry, labels: Labels) -> DeviceId | None:
@@ -76,11 +107,26 @@ def identify(telemetry: Telemetry, labels: Labels) -> DeviceId | None:
     rank = next((rank for rank, name in enumerate(NODE_LABELS) if labels.get(name)), None)
     if rank is not None and (not card.node or rank < card.node_rank):
         card.node, card.node_rank = first_label(labels, NODE_LABELS), rank
-    card.model = card.model or intern(labels.get("modelName", ""))
+    card.model = card.model or first_label(labels, MODEL_LABELS)
     card.index = card.index or intern(labels.get("gpu", ""))
+    reading.time_sliced |= "vgpu" in labels
     if all(name in labels for name in DRA_LABELS):
         reading.dra = DraDevice(*(labels[name] for name in DRA_LABELS))
     return device
+
+
+def percentage_cards(ratio_peaks: Mapping[str, float], telemetry: Telemetry) -> set[str]:
+    """The cards whose GPU_UTIL_RATIO is a percentage, from its peak on each.
+
+    A peak of 1 could be either, so one card's higher peak decides for its whole node, which has one exporter.
+    """
+    nodes = {uuid: (uuid in telemetry.cards and telemetry.cards[uuid].node) or uuid for uuid in ratio_peaks}
+    telling = {nodes[uuid] for uuid, peak in ratio_peaks.items() if peak >= LEAST_PERCENTAGE}
+    return {uuid for uuid, node in nodes.items() if node in telling}
+
+
+def is_stuck(engine_peak: float | None, util_peak: float | None) -> bool:
+    return engine_peak is not None and engine_peak < STUCK_ENGINE and (util_peak or 0) >= WORKING_UTIL
 
 
 def holder_of(labels: Labels) -> PodName | None:

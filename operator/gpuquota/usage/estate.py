@@ -12,14 +12,15 @@ from gpuquota.fleet.dra import stock
 from gpuquota.fleet.dra.profiles import draws, mig_profile, read_device
 from gpuquota.fleet.inventory import Inventory, Resource
 from gpuquota.fleet.nodes import Offer, node_offers
-from gpuquota.fleet.vendors import DEFAULT_RESOURCE
-from gpuquota.model.devices import Claim
+from gpuquota.fleet.vendors import AMD_PRODUCT, DEFAULT_RESOURCE, GKE_ACCELERATOR
+from gpuquota.model.devices import Allocation
 from gpuquota.model.errors import InputError
 from gpuquota.model.findings import Code
 from gpuquota.model.meta import Meta
 from gpuquota.model.pods import Pod
+from gpuquota.model.records import Hardware
 from gpuquota.model.snapshot import Snapshot
-from gpuquota.usage.telemetry import DraDevice, PodName
+from gpuquota.usage.telemetry import DraDevice, Period, PodName
 
 _LONGEST_OWNER_CHAIN = 5
 
@@ -34,8 +35,15 @@ class PodFacts:
     node: str
     model: str
     gpus: float  # of compute
-    replica: bool  # it holds a time slice
+    replica: bool  # it holds a time slice, or shares a DRA device
     claimed_memory: float | None  # MiB, where a claim takes part of a shared device
+    dra_devices: tuple[DraDevice, ...] = ()
+
+    def part_of(self, period: Period) -> float:
+        """How much of a period it was on its node."""
+        if self.since is None or period.end is None or not period.seconds:
+            return float(self.since is None or period.end is None or self.since <= period.end)
+        return min(1.0, max(0.0, (period.end - self.since) / period.seconds))
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +65,7 @@ class Estate:
     profiles: frozenset[str] = frozenset()  # MIG profiles on offer
     dra_devices: Mapping[str, list[DraDevice]] = field(default_factory=dict)  # by the card's UUID
     taint_api: str = "resource.k8s.io/v1alpha3"
+    whole_cards: Mapping[str, DraDevice] = field(default_factory=dict)  # by the UUID in lower case
 
     def meta(self, holder: PodName) -> Meta:
         return self.pods[holder].meta if holder in self.pods else Meta("Pod", holder.pod, holder.namespace)
@@ -79,6 +88,8 @@ class _Survey:
         self.nodes = {each.meta.name: each.hardware for each in snapshot.nodes}
         self.workloads = {(each.meta.namespace, each.meta.ref): each.meta for each in snapshot.workloads}
         self.shares: dict[DraDevice, float] = {}
+        self.models: dict[DraDevice, str] = {}
+        self.whole_cards: dict[str, DraDevice] = {}
         self.by_card: dict[str, list[DraDevice]] = defaultdict(list)
         self.profiles = {
             each.name.partition("/mig-")[2] for each in inventory.resources.values() if each.offered
@@ -91,12 +102,23 @@ class _Survey:
                 self.shares[name] = float(reading.share.compute)
                 if uuid := device.attribute("parentUUID") or device.attribute("uuid"):
                     self.by_card[str(uuid)].append(name)
+                if uuid and not device.attribute("parentUUID") and not mig_profile(device.shape):
+                    self.whole_cards[str(uuid).lower()] = name
+                self.models[name] = str(device.attribute("productName") or "")
                 self.profiles.update(filter(None, [mig_profile(device.shape)]))
-        self.claims: dict[PodName, list[Claim]] = defaultdict(list)
+        self.allocations: dict[PodName, list[Allocation]] = defaultdict(list)
+        self.holders: dict[DraDevice, set[PodName]] = defaultdict(set)
+        naming = _pods_by_claim(snapshot)
         for claim in snapshot.claims:
             if any(inventory.device_class(name) for name in claim.cost) or not snapshot.classes:
-                for consumer in claim.consumers:
-                    self.claims[PodName(claim.meta.namespace, consumer.name)].append(claim)
+                pods = {each.name for each in claim.consumers if each.resource in ("pods", "")}
+                if len(pods) < len(claim.consumers):
+                    pods |= naming.get((claim.meta.namespace, claim.meta.name), set())
+                holders = [PodName(claim.meta.namespace, name) for name in pods]
+                for each in (each for each in claim.allocations if not each.admin_access):
+                    self.holders[DraDevice(each.driver, each.pool, each.device)].update(holders)
+                    for holder in holders:
+                        self.allocations[holder].append(each)
 
     def owners(self, meta: Meta) -> tuple[str, frozenset[str]]:
         top, silenced, owner = "", meta.silenced, meta.owner
@@ -113,14 +135,15 @@ class _Survey:
         offers: dict[str, Offer] = (
             {each.name: each for each in node_offers(hardware, self.inventory.classifier)} if hardware else {}
         )
-        gpus, replica, memory = 0.0, False, None
-        for claim in self.claims.get(holder, ()):
-            for each in (each for each in claim.allocations if not each.admin_access):
-                gpus += self.shares.get(DraDevice(each.driver, each.pool, each.device), 1.0) / len(
-                    claim.consumers
-                )
-                taken = next((amount for name, amount in each.consumed if name.endswith("memory")), None)
-                replica, memory = replica or each.shared, float(taken) / 2**20 if taken else memory
+        allocations = self.allocations.get(holder, [])
+        devices = sorted({DraDevice(each.driver, each.pool, each.device) for each in allocations})
+        # A device counts once, however many claims and pods have it.
+        gpus = sum(self.shares.get(each, 1.0) / len(self.holders[each]) for each in devices)
+        replica = any(each.shared for each in allocations) or any(
+            len(self.holders[each]) > 1 for each in devices
+        )
+        taken = [amount for each in allocations for name, amount in each.consumed if name.endswith("memory")]
+        memory = float(max(taken)) / 2**20 if any(taken) else None
         served_by_claim = gpus > 0
         for name, count in pod.spec.cost.items():
             if name in offers:
@@ -138,11 +161,29 @@ class _Survey:
             pod.phase not in ("Succeeded", "Failed"),
             pod.started_at or pod.scheduled_at or pod.meta.created,
             pod.node,
-            dict(hardware.labels).get(f"{DEFAULT_RESOURCE}.product", "") if hardware else "",
+            next(filter(None, [*map(self.models.get, devices), _model(hardware)]), ""),
             gpus,
             replica,
             memory,
+            tuple(devices),
         )
+
+
+def _model(hardware: Hardware | None) -> str:
+    """The vendor's name for a node's cards, or failing that the cloud's."""
+    labels = dict(hardware.labels if hardware else ())
+    amd = (value for label, value in labels.items() if AMD_PRODUCT.fullmatch(label))
+    return labels.get(f"{DEFAULT_RESOURCE}.product") or next(amd, "") or labels.get(GKE_ACCELERATOR, "")
+
+
+def _pods_by_claim(snapshot: Snapshot) -> dict[tuple[str, str], set[str]]:
+    """The running pods that name each claim. A claim that is reserved for a group does not list them."""
+    pods = defaultdict(set)
+    for pod in snapshot.pods:
+        if pod.node and pod.phase not in ("Succeeded", "Failed"):
+            for claim in (*(each.claim for each in pod.spec.claims), *(made for _, made in pod.made_claims)):
+                pods[pod.meta.namespace, claim or ""].add(pod.meta.name)
+    return pods
 
 
 def _specs(snapshot: Snapshot) -> Iterator[tuple[str, PolicySpec]]:
@@ -193,4 +234,5 @@ def estate_of(snapshot: Snapshot, inventory: Inventory) -> Estate:
         frozenset(survey.profiles),
         dict(survey.by_card),
         f"resource.k8s.io/{version}",
+        survey.whole_cards,
     )

@@ -38,6 +38,20 @@ def _is_idle(holding: PodReading, below: float) -> bool:
     return known and holding.recent_peak is not None and holding.recent_peak < below
 
 
+def _is_contradicted(device: DeviceUse) -> bool:
+    """Where each pod is measured, the card's work may be another pod's."""
+    return device.reading.other_work and not device.reading.measures_pods
+
+
+def disputed_devices(usage: Usage, settings: UsageSettings) -> int:
+    """How many would be idle, were it not for a second metric."""
+    return sum(
+        _is_contradicted(each) and any(_is_idle(one, settings.idle_below) for one in each.holdings.values())
+        for each in usage.fleet.devices.values()
+        if not each.reading.stuck
+    )
+
+
 def idle_pods(usage: Usage, estate: Estate, settings: UsageSettings) -> list[IdlePod]:
     """Pods with a device on which no reading in the whole idle window shows work; largest first."""
     found = []
@@ -48,7 +62,9 @@ def idle_pods(usage: Usage, estate: Estate, settings: UsageSettings) -> list[Idl
         if pod and (not pod.running or (pod.since or 0) > start):
             continue
         idle = [
-            each for each in group.devices.values() if _is_idle(each.holdings[holder], settings.idle_below)
+            each
+            for each in group.devices.values()
+            if _is_idle(each.holdings[holder], settings.idle_below) and not _is_contradicted(each)
         ]
         if idle and not estate.silences(holder, Code.IDLE_ALLOCATION):
             gpus = sum(each.share / sum(one.current for one in each.holdings.values()) for each in idle)

@@ -11,6 +11,7 @@ from gpuquota.usage.estate import Estate
 from gpuquota.usage.server import Server
 from gpuquota.usage.settings import UsageSettings
 
+OUT_OF_MEMORY = "usage ran out of memory. Give it more, or read less with --prometheus-filter."
 STEP = 10  # percent
 LEAST_COVERAGE = 0.5
 _STICKY = 0.8 * STEP  # a figure near the middle of two steps must not flip between them

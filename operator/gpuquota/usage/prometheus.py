@@ -1,6 +1,7 @@
-"""A client for the query API of Prometheus, Thanos and Mimir."""
+"""A client for the query API of Prometheus, and of the servers that copy it."""
 
 import asyncio
+import math
 import netrc
 import os
 import re
@@ -8,7 +9,7 @@ import ssl
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 from urllib.parse import unquote
 
 import aiohttp
@@ -34,7 +35,19 @@ class QueryError(PrometheusError):
 
 class ResultRow(msgspec.Struct, gc=False):
     metric: dict[str, str]
-    value: tuple[float, str] = (0.0, "NaN")  # absent for a native histogram
+    value: tuple[Any, Any] | None = None  # absent for a native histogram
+
+    @property
+    def number(self) -> float:
+        return number_in(self.value and self.value[1])
+
+
+def number_in(value: Any) -> float:
+    """NaN for what is no number."""
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
 
 
 class _Data(msgspec.Struct):
@@ -46,6 +59,7 @@ class _Answer(msgspec.Struct):
     data: _Data | None = None
     error: str = ""
     warnings: list[str] | None = None
+    is_partial: bool | None = msgspec.field(default=None, name="isPartial")  # from VictoriaMetrics
 
 
 @dataclass
@@ -81,7 +95,8 @@ class Prometheus:
             raise self._refusal(status, answer, body)
         # "PromQL info" is advice on style, such as a counter's name; the answer is whole.
         said = (self._redacted(each) for each in answer.warnings or () if not each.startswith("PromQL info"))
-        self.warnings = list(dict.fromkeys([*self.warnings, *said]))[:3]
+        missing = ["some of its storage nodes did not answer"] if answer.is_partial else []
+        self.warnings = list(dict.fromkeys([*self.warnings, *said, *missing]))[:3]
         return answer.data.result or []
 
     async def _open(self) -> aiohttp.ClientSession:

@@ -24,6 +24,10 @@ def either(branches: Iterable[str]) -> str:
     return "(" + " or ".join(branches) + ")"
 
 
+def tagged(vector: str, label: str, value: str) -> str:
+    return f'label_replace({vector}, "{label}", {quote(value)}, "{label}", ".*")'
+
+
 def duration(seconds: float) -> str:
     return f"{max(1, round(seconds * 1000))}ms"
 

@@ -3,13 +3,15 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import pairwise
 from statistics import fmean, median_low
 
 from gpuquota.model.quantity import format_duration
 from gpuquota.usage import dcgm
 from gpuquota.usage.dcgm import Metric
-from gpuquota.usage.scrapes import METRICS, UNTIMED, Series
+from gpuquota.usage.metric_names import METRICS
+from gpuquota.usage.scrapes import UNTIMED, Series
 from gpuquota.usage.settings import UsageSettings
 from gpuquota.usage.symptoms import SYMPTOMS, Symptom
 from gpuquota.usage.telemetry import DeviceId, Period, PodName, PodReading, Reading, Telemetry
@@ -60,12 +62,14 @@ def _samples(series: Iterable[Series], metric: Metric, weights: SampleWeights) -
     for each in series:
         if each.name == metric.name:
             for moment, value in zip(each.times, each.values, strict=True):
-                if moment in weights and dcgm.is_valid(metric, value):
-                    found[moment].append(value / metric.unit)
+                if moment in weights and dcgm.is_valid(metric, value / each.scale):
+                    found[moment].append(value / (metric.unit * each.scale))
     return found
 
 
-def _activity(series: list[Series], device: DeviceId, weights: SampleWeights) -> dict[float, list[float]]:
+def _activity(
+    series: list[Series], device: DeviceId, weights: SampleWeights, stuck: bool = False
+) -> dict[float, list[float]]:
     found: dict[float, list[float]] = {}
     if not device.instance:  # under MIG, GPU_UTIL is a false 0
         # Beside each pod's own GPU_UTIL on a time-sliced card there is one for the card, which wins.
@@ -73,7 +77,16 @@ def _activity(series: list[Series], device: DeviceId, weights: SampleWeights) ->
             found |= _samples(
                 (each for each in series if ("vgpu" in each.labels) == replicas), dcgm.UTIL, weights
             )
-    return found | _samples(series, dcgm.ENGINE, weights)
+    engine = _samples(series, dcgm.ENGINE, weights)
+    return engine | found if stuck else found | engine
+
+
+def _peak(series: list[Series], metric: Metric, weights: SampleWeights) -> float | None:
+    return max(_values(_samples(series, metric, weights)), default=None)
+
+
+def _is_ratio(series: Series) -> bool:
+    return series.name == dcgm.UTIL.name and series.scale != 1
 
 
 def _moments(series: Iterable[Series]) -> set[float]:
@@ -116,6 +129,7 @@ class _Replay:
             if each.name in METRICS and (device := dcgm.identify(self.telemetry, each.labels)):
                 self.by_device[device].append(each)
                 times[device.uuid].update(each.times)
+        self.rescale_percentages()
         self.clock = _Clock(times, settings, offset)
         self.telemetry.period = self.clock.period
         if self.clock.last is not None and any(UNTIMED in each for each in times.values()):
@@ -128,6 +142,17 @@ class _Replay:
                 f"The scrapes are {format_duration(self.clock.usual_gap)} apart, and each counts for "
                 f"{format_duration(self.clock.longest)}; the rest is unknown. --step makes each count for longer."
             )
+
+    def rescale_percentages(self) -> None:
+        peaks: dict[str, float] = {}
+        for device, series in self.by_device.items():
+            values = (value for each in filter(_is_ratio, series) for value in each.values)
+            peak = max((value for value in values if dcgm.is_valid(dcgm.UTIL, value)), default=0.0)
+            peaks[device.uuid] = max(peak, peaks.get(device.uuid, 0.0))
+        percentages = dcgm.percentage_cards(peaks, self.telemetry)
+        for device, series in self.by_device.items():
+            if device.uuid in percentages:
+                series[:] = (replace(each, scale=1) if _is_ratio(each) else each for each in series)
 
     def holder(self, series: Series) -> PodName | None:
         holder = dcgm.holder_of(series.labels)
@@ -158,6 +183,13 @@ class _Replay:
         self, device: DeviceId, weights: SampleWeights, recent: SampleWeights, last: float | None
     ) -> None:
         series, reading = self.by_device[device], self.telemetry.devices[device]
+        peaks = (_peak(series, metric, weights) for metric in (dcgm.ENGINE, dcgm.UTIL))
+        reading.stuck = not device.instance and dcgm.is_stuck(*peaks)
+        others = (_peak(series, metric, recent) or 0 for metric in (dcgm.UTIL, *dcgm.OTHER_WORK))
+        reading.other_work = any(peak >= self.settings.idle_below for peak in others)
+        kinds = {(each.name, "vgpu" in each.labels) for each in series}
+        both = {(dcgm.UTIL.name, True), (dcgm.UTIL.name, False)}
+        reading.measures_pods = both <= kinds and (dcgm.ENGINE.name, True) not in kinds
         self.fill(reading, device, series, weights, last)
         reading.memory_free = min(_values(_samples(series, dcgm.MEMORY_FREE, weights)), default=None)
         by_holder = defaultdict(list)
@@ -178,12 +210,15 @@ class _Replay:
         weights: SampleWeights,
         last: float | None,
     ) -> None:
-        moments, activity = _moments(series), _activity(series, device, weights)
+        moments, activity = (
+            _moments(series),
+            _activity(series, device, weights, self.telemetry.devices[device].stuck),
+        )
         reading.seen, reading.current = _time(moments, weights), last in moments
         reading.measured, reading.mean = _time(activity, weights), _mean(activity, weights)
         reading.peak = max(_values(activity), default=None)
         reading.sm = _mean(_samples(series, dcgm.SM, weights), weights)
-        reading.memory_peak = max(_values(_samples(series, dcgm.MEMORY_USED, weights)), default=None)
+        reading.memory_peak = _peak(series, dcgm.MEMORY_USED, weights)
 
     def fill_recent(
         self, holding: PodReading, device: DeviceId, series: list[Series], recent: SampleWeights

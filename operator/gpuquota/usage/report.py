@@ -9,8 +9,9 @@ from gpuquota.model.findings import Finding
 from gpuquota.model.meta import Json, format_time
 from gpuquota.model.quantity import format_duration
 from gpuquota.usage import dcgm
+from gpuquota.usage.claims import with_claim_holders
 from gpuquota.usage.estate import Estate
-from gpuquota.usage.findings import IdlePod, usage_findings
+from gpuquota.usage.findings import IdlePod, disputed_devices, usage_findings
 from gpuquota.usage.prices import Price, price_of
 from gpuquota.usage.rollup import CardUse, DeviceUse, Group, Tally, Usage, roll_up
 from gpuquota.usage.settings import UsageSettings
@@ -32,7 +33,7 @@ class Report:
 def assess(
     telemetry: Telemetry, estate: Estate, settings: UsageSettings, prices: tuple[Price, ...] = ()
 ) -> Report:
-    usage = roll_up(telemetry, estate, prices)
+    usage = roll_up(with_claim_holders(telemetry, estate, settings.idle_after), estate, prices)
     findings, idle = usage_findings(usage, estate, settings, telemetry.partial)
     usage.notes += _caveats(usage, settings, telemetry.partial)
     return Report(usage, estate, settings, prices, findings, idle, telemetry.partial, telemetry.simulated)
@@ -45,7 +46,20 @@ def _caveats(usage: Usage, settings: UsageSettings, partial: bool) -> Iterable[s
     elif not usage.attributed:
         yield "No series names a pod. If GPUs are allocated, run dcgm-exporter with DCGM_EXPORTER_KUBERNETES=true."
     if any(each.id.instance and not each.tally.measured for each in devices):
-        yield f"Some MIG instances have no {dcgm.ENGINE.name}, so their use is unknown. Export that metric."
+        yield (
+            f"Some MIG instances have neither {dcgm.ENGINE.renamed} nor {dcgm.ENGINE.name}, so their use is "
+            "unknown. Export one of them."
+        )
+    if stuck := sum(each.reading.stuck for each in devices):
+        yield (
+            f"On {stuck} of the cards the two activity metrics disagree: the graphics engine's stays at 0 while "
+            f"{dcgm.UTIL.name} shows work, so that one is used. If that lasts, restart dcgm-exporter there."
+        )
+    if disputed := disputed_devices(usage, settings):
+        yield (
+            f"On {disputed} of the devices the metrics disagree: activity is low, but another metric shows work. "
+            "Their pods are not called idle, and their utilisation may be too low."
+        )
     if partial:
         yield "Because data is missing, no pod is called idle or oversized."
     elif usage.cards and not usage.period.seconds:
@@ -96,6 +110,7 @@ def _account(group: Group, report: Report, holder: PodName | None = None) -> Jso
         "allocatedCost": hours(tally.cost) if priced else None,
         "usedCost": hours(tally.used_cost) if priced and known else None,
         "idleCost": hours(tally.measured_cost - tally.used_cost) if priced and known else None,
+        "sharedCardFigures": group.shared_figures,
     }
     return account if tally.gpus or report.usage.attributed else dict.fromkeys(account)
 

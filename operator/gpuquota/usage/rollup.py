@@ -3,13 +3,14 @@
 An amount of GPUs here is a mean over the period, weighted by share. Times the period, it is GPU-hours.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 
 from gpuquota.usage import dcgm
-from gpuquota.usage.estate import Estate, PodFacts
+from gpuquota.usage.estate import Estate
 from gpuquota.usage.prices import Price, price_of
 from gpuquota.usage.telemetry import (
     CardFacts,
@@ -113,11 +114,13 @@ class Group:
     tally: Tally = field(default_factory=Tally)
     devices: dict[DeviceId, DeviceUse] = field(default_factory=dict)
     live: bool = False  # something in it was still being measured when the period ended
+    shared_figures: bool = False  # some activity in it is a shared card's, and not one pod's own
 
     def add(self, other: "Group") -> None:
         self.tally.add(other.tally)
         self.devices.update(other.devices)
         self.live |= other.live
+        self.shared_figures |= other.shared_figures
 
 
 @dataclass
@@ -210,12 +213,6 @@ def _failed(telemetry: Telemetry) -> list[CardUse]:
     return list(cards.values())
 
 
-def _time_on_node(pod: PodFacts, period: Period) -> float:
-    if pod.since is None or period.end is None or not period.seconds:
-        return float(pod.since is None or period.end is None or pod.since <= period.end)
-    return min(1.0, max(0.0, (period.end - pod.since) / period.seconds))
-
-
 def roll_up(telemetry: Telemetry, estate: Estate, prices: tuple[Price, ...] = ()) -> Usage:
     notes = list(telemetry.notes)
     price = cache(lambda model: price_of(model, prices))
@@ -230,20 +227,30 @@ def roll_up(telemetry: Telemetry, estate: Estate, prices: tuple[Price, ...] = ()
             # Pods that held it at the same time split its share.
             together = sum(each.seen for each in device.holdings.values())
             share = device.share * min(1.0, device.reading.held / together) if together else 0.0
+            shared = device.shared or device.reading.time_sliced
             for holder, holding in device.holdings.items():
                 tally = Tally.of(holding, min(share, estate.most(holder) / held[holder])).priced(rate)
-                pods[holder].add(Group(tally, {device.id: device}, holding.current and tally.measured > 0))
+                measured = tally.measured > 0
+                of_card = (
+                    measured
+                    and (shared or estate.most(holder) < math.inf)
+                    and not device.reading.measures_pods
+                )
+                pods[holder].add(Group(tally, {device.id: device}, holding.current and measured, of_card))
             if not device.holdings:
                 unattributed += device.tally.used
     models = {card.card.node: card.card.model for card in cards}
+    priced = [(card.card.model, card.tally) for card in cards]
     for holder, pod in estate.pods.items():
         # The cluster says that it holds GPUs. Whatever telemetry missed of that is unknown, not idle.
         seen = pods.get(holder, Group())
         longest = max((each.holdings[holder].seen for each in seen.devices.values()), default=0.0)
-        missed = _time_on_node(pod, telemetry.period) - longest
+        missed = pod.part_of(telemetry.period) - longest
         if pod.running and missed > (dcgm.START_SLACK if longest else 0):
             gpus = seen.tally.gpus / longest if longest else pod.gpus
-            pods[holder].tally.add(Tally(gpus * missed).priced(price(models.get(pod.node, pod.model))))
+            model = models.get(pod.node) or pod.model
+            priced.append((model, Tally(gpus * missed).priced(price(model))))
+            pods[holder].tally.add(priced[-1][1])
 
     namespaces: dict[str, Group] = defaultdict(Group, {name: Group() for name in estate.budgets})
     for holder, group in pods.items():
@@ -253,10 +260,11 @@ def roll_up(telemetry: Telemetry, estate: Estate, prices: tuple[Price, ...] = ()
         for name, policy in sorted(estate.policies.items())
     }
     if prices:
-        if unpriced := sorted({card.card.model or "unnamed models" for card in cards if card.tally.unpriced}):
+        if unpriced := sorted({model or "unnamed models" for model, tally in priced if tally.unpriced}):
             notes.append(f"No --price fits {', '.join(unpriced)}, so costs that include them are unknown.")
-        unused = (each for each in prices if not any(each.fits(card.card.model) for card in cards))
-        notes += [f"--price {each.model} fits no card's model." for each in unused if each.model and cards]
+        known = {model for model, _ in priced}
+        unused = (each for each in prices if not any(map(each.fits, known)))
+        notes += [f"--price {each.model} fits no card's model." for each in unused if each.model and known]
     return Usage(
         telemetry.period,
         cards,

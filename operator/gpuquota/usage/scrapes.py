@@ -6,23 +6,29 @@ import re
 from array import array
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import lru_cache
+from itertools import chain
 from pathlib import PurePath
 
 from prometheus_client.parser import text_string_to_metric_families
 
 from gpuquota.usage import dcgm, throughput
 from gpuquota.usage.dcgm import Labels
+from gpuquota.usage.metric_names import recognise
 from gpuquota.usage.settings import Matcher
-from gpuquota.usage.symptoms import SYMPTOMS
 
 LONGEST_LINE = 16_384
 UNTIMED = 0.0
 
-METRICS = {
-    metric.name: metric
-    for metric in (*dcgm.PRESENCE, dcgm.SM, dcgm.MEMORY_FREE, dcgm.XID, *(each.metric for each in SYMPTOMS))
-}
-_WANTED = {*METRICS, *throughput.METRICS}
+_READ_LABELS = chain(
+    dcgm.DEVICE_LABELS,
+    dcgm.MODEL_LABELS,
+    dcgm.NODE_LABELS,
+    dcgm.DRA_LABELS,
+    *dcgm.HOLDER_LABELS,
+    ["gpu", "vgpu"],
+)
+_LABELS = {name.lower(): name for name in _READ_LABELS}
 _PROBLEMS_A_FILE = 5
 _NAME = re.compile(rb"\s*([A-Za-z_:][\w:]*)\s*([{\s]|$)")
 _NO_VALUE = ("N/A", "")
@@ -36,6 +42,7 @@ class Series:
     labels: Labels
     times: "array[float]" = field(default_factory=lambda: array("d"))
     values: "array[float]" = field(default_factory=lambda: array("d"))
+    scale: float = 1  # what to divide the values by, if the file has the metric under another name
 
 
 @dataclass
@@ -54,7 +61,7 @@ class Scrapes:
         taken, wanted, bad = time_in_name(name), 0, 0
         for number, line in enumerate(io.BytesIO(text), start=1):
             match = _NAME.match(line)
-            if not match or match[1].decode().removesuffix("_total") not in _WANTED:
+            if not match or not _wanted(match[1]):
                 continue
             wanted += 1
             if problem := self._add_line(line.strip(), taken):
@@ -99,7 +106,20 @@ class Scrapes:
         sample = family.samples[0]
         labels = {name: value for name, value in sample.labels.items() if value}
         wanted = all(each.matches(labels) for each in self.filters)
-        return Series(sample.name.removesuffix("_total"), labels) if wanted else None
+        if not wanted or not (found := _wanted(head.partition("{")[0].strip().encode())):
+            return None
+        # A label in its usual spelling wins over the same in another.
+        known = {_LABELS[name.lower()]: value for name, value in labels.items() if name.lower() in _LABELS}
+        return Series(found[0], known | labels, scale=found[1])
+
+
+@lru_cache(maxsize=4096)
+def _wanted(name: bytes) -> tuple[str, float] | None:
+    """A metric's own name and the scale of its values, if gpuquota reads it."""
+    if stored := recognise(name.decode()):
+        return stored.metric.name, stored.scale
+    plain = name.decode().lower().removesuffix("_total")
+    return (plain, 1) if plain in throughput.METRICS else None
 
 
 def _seconds(stamp: float) -> float:

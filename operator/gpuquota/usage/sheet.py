@@ -19,13 +19,15 @@ COLUMNS = (
         "coverage",
     ),
     *("allocatedGPUHours", "usedGPUHours", "idleGPUHours", "unknownGPUHours"),
-    *("allocatedCost", "usedCost", "idleCost", "fleetGPUHours", "fleetCost"),
+    *("allocatedCost", "usedCost", "idleCost", "fleetGPUHours", "fleetCost", "sharedCardFigures"),
 )
 _LEVELS = {"policies": "policy", "namespaces": "namespace", "pods": "pod", "nodes": "node", "gpus": "gpu"}
 
 
 def _cell(value: object) -> object:
     """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
+    if isinstance(value, bool):
+        return str(value).lower()
     if not isinstance(value, str):
         return f"{value:.6f}".rstrip("0").rstrip(".") if isinstance(value, float) else value
     text = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in value)

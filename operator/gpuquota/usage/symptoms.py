@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gpuquota.model.findings import Severity
-from gpuquota.usage.dcgm import Metric
+from gpuquota.usage.dcgm import Metric, dcgm_metric
 
 # XIDs that point at the card. Those that an application can cause (13, 31, 43, 45, 68, 109) are left out.
 HARDWARE_XIDS = {
@@ -34,31 +34,41 @@ class Symptom:
     severity: Severity = Severity.WARNING
 
 
-def _count(name: str) -> Metric:
-    return Metric(f"DCGM_FI_DEV_{name}", 2e9)
+def _count(old: str, new: str) -> Metric:
+    return dcgm_metric(old, new, 2e9)
 
 
-def _nanoseconds(name: str) -> Metric:
-    return Metric(f"DCGM_FI_DEV_{name}", 9e18, unit=1e9)
+def _throttling(cause: str) -> Metric:
+    """Nanoseconds under the old name, and seconds under the new."""
+    new = f"DEV_GPU_{cause}_THROTTLE_SECONDS_TOTAL"
+    return dcgm_metric(f"DEV_{cause}_VIOLATION", new, 9e18, unit=1e9, scale=1e-9)
+
+
+def _temperature(part: str) -> Metric:
+    return dcgm_metric(f"DEV_{part}_TEMP", f"DEV_{part}_TEMP_CELSIUS", 200)
 
 
 SYMPTOMS = (
-    Symptom(_count("ECC_DBE_VOL_TOTAL"), "peak", 1, "has had uncorrectable ECC errors", Severity.ERROR),
-    Symptom(_count("ROW_REMAP_FAILURE"), "peak", 1, "could not remap a bad memory row", Severity.ERROR),
     Symptom(
-        _count("UNCORRECTABLE_REMAPPED_ROWS"),
+        _count("DEV_ECC_DBE_VOL_TOTAL", ""), "peak", 1, "has had uncorrectable ECC errors", Severity.ERROR
+    ),
+    Symptom(
+        _count("DEV_ROW_REMAP_FAILURE", "DEV_ROW_REMAP_FAILED"),
+        "peak",
+        1,
+        "could not remap a bad memory row",
+        Severity.ERROR,
+    ),
+    Symptom(
+        _count("DEV_UNCORRECTABLE_REMAPPED_ROWS", "DEV_ROW_REMAP_UNCORRECTABLE_TOTAL"),
         "growth",
         0.5,
         "remapped memory after an uncorrectable error",
         Severity.ERROR,
     ),
-    Symptom(
-        _nanoseconds("THERMAL_VIOLATION"), "rate", 0.01, "was throttled by heat for 1% of the time or more"
-    ),
+    Symptom(_throttling("THERMAL"), "rate", 0.01, "was throttled by heat for 1% of the time or more"),
     # A busy, healthy card meets its power cap now and then.
-    Symptom(
-        _nanoseconds("POWER_VIOLATION"), "rate", 0.25, "was throttled by power for 25% of the time or more"
-    ),
-    Symptom(Metric("DCGM_FI_DEV_GPU_TEMP", 200), "peak", 90, "reached 90 °C"),
-    Symptom(Metric("DCGM_FI_DEV_MEMORY_TEMP", 200), "peak", 95, "had memory at 95 °C"),
+    Symptom(_throttling("POWER"), "rate", 0.25, "was throttled by power for 25% of the time or more"),
+    Symptom(_temperature("GPU"), "peak", 90, "reached 90 °C"),
+    Symptom(_temperature("MEMORY"), "peak", 95, "had memory at 95 °C"),
 )

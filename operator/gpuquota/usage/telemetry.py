@@ -58,6 +58,10 @@ class DeviceReading(Reading):
     held: float = 0.0  # by at least one pod
     memory_free: float | None = None  # the least
     dra: DraDevice | None = None
+    time_sliced: bool = False  # the exporter says so
+    measures_pods: bool = False  # its pods have figures of their own, and not the card's
+    stuck: bool = False  # the engine's metric stayed at 0, so its figures are GPU_UTIL's
+    other_work: bool = False  # a second metric reached the idle limit in the idle window
 
     @property
     def memory(self) -> float | None:

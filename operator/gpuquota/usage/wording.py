@@ -5,10 +5,15 @@ from gpuquota.model.quantity import format_duration
 from gpuquota.usage.compare import Figure
 
 UNKNOWN = "unknown"
+SHARED_CARD = "* The figures of a shared card as a whole. The exporter does not say which pod did the work."
 
 
 def percent(ratio: float | None) -> str:
     return UNKNOWN if ratio is None else f"{ratio * 100:.1f}%"
+
+
+def utilisation(row: Json) -> str:
+    return percent(row["utilisation"]) + ("*" if row.get("sharedCardFigures") else "")
 
 
 def whole_percent(ratio: float | None) -> str:

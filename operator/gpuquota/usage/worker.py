@@ -9,9 +9,10 @@ import pickle
 import sys
 import time
 from collections import defaultdict
+from contextlib import suppress
 
 from gpuquota.model.errors import GpuquotaError
-from gpuquota.usage.outcome import Figures, Task, UsageSummary
+from gpuquota.usage.outcome import OUT_OF_MEMORY, Figures, Task, UsageSummary
 from gpuquota.usage.prometheus import Prometheus
 from gpuquota.usage.queries import query_telemetry
 from gpuquota.usage.report import assess
@@ -54,4 +55,7 @@ def work(task: Task, now: float) -> UsageSummary:
 
 if __name__ == "__main__":
     os.nice(10)
-    pickle.dump(work(pickle.load(sys.stdin.buffer), time.time()), sys.stdout.buffer)
+    answer = pickle.dumps(UsageSummary(error=OUT_OF_MEMORY))
+    with suppress(MemoryError):
+        answer = pickle.dumps(work(pickle.load(sys.stdin.buffer), time.time()))
+    sys.stdout.buffer.write(answer)
