@@ -143,6 +143,11 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
                 description: >-
                   The part of sharedGPUs that each namespace always keeps, and that is never lent.
+              strict:
+                type: boolean
+                description: >-
+                  Never pass the budget, even when creates race with deletes. The operator then returns
+                  freed GPUs itself.
               resources:
                 items:
                   properties:

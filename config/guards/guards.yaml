@@ -21,12 +21,12 @@ spec:
       - key: gpuquota.dev/policy
         operator: Exists
   matchConditions:
-  - name: overBudgetOrForged
+  - name: mayBeRefused
     expression: >-
       request.userInfo.username == 'system:apiserver' || request.dryRun ? oldObject.metadata.?annotations[?'gpuquota.dev/budgets'].orValue('none
       0 1 requests.none=0').split('\n') .map(line, line.split(' ')).exists(words, words[3].split(',').map(term,
       term.split('=')).map(pair, int(pair[1]) * quantity(object.?status.?used[?pair[0]].orValue('0')).asInteger()).sum()
-      > int(words[1])) : !authorizer.group('').resource('resourcequotas').subresource('status').check('update').allowed()
+      > int(words[1])) : oldObject.metadata.?annotations[?'gpuquota.dev/strict'].hasValue() || !authorizer.group('').resource('resourcequotas').subresource('status').check('update').allowed()
   variables:
   - name: quota
     expression: dyn(oldObject)
@@ -55,7 +55,7 @@ spec:
     expression: >-
       [variables.overdraft.requested, variables.overdraft.used, variables.overdraft.line.limit].map(units,
       units % variables.overdraft.line.gpu == 0 ? string(units / variables.overdraft.line.gpu) : '%.2f'.format([double(units)
-      / double(variables.overdraft.line.gpu)]))
+      / double(variables.overdraft.line.gpu)]).replace(',', ''))
   - name: wantedGPUs
     expression: >-
       double(variables.overdraft.used + variables.overdraft.requested) / double(variables.overdraft.line.gpu)
@@ -78,10 +78,21 @@ spec:
       + variables.figures[0] + ', in use ' + variables.figures[1] + (variables.inTeam ? ', allowance '
       : ', budget ') + variables.figures[2] + ' (GPUs, by ' + variables.overdraft.line.dimension + ').
       ' + variables.advice
+  - name: isOperator
+    expression: >-
+      dyn(request).?options.?fieldManager.orValue('') == 'gpuquota' && authorizer.group('gpuquota.dev').resource('gpuquotapolicies').subresource('status').check('patch').allowed()
+  - name: recountIsEarly
+    expression: >-
+      'gpuquota.dev/strict' in variables.quota.metadata.?annotations.orValue({}) && variables.asked.exists(each,
+      each.count < 0) && variables.quota.metadata.?managedFields.orValue([]).exists(charge, charge.manager
+      in ['kube-apiserver', 'gpuquota'] && charge.?subresource.orValue('') == 'status' && dyn(object).metadata.managedFields.all(write,
+      !has(write.time) || timestamp(write.time) <= timestamp(charge.time) + duration('5s'))) && !variables.isOperator
   - name: refusal
     expression: >-
-      request.userInfo.username == 'system:apiserver' || request.dryRun ? variables.budgetRefusal : 'only
-      Kubernetes may write the status of a quota of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy']
+      request.userInfo.username == 'system:apiserver' || request.dryRun ? variables.budgetRefusal : !authorizer.group('').resource('resourcequotas').subresource('status').check('update').allowed()
+      ? 'only Kubernetes may write the status of a quota of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy']
+      : variables.recountIsEarly ? 'this quota is strict, and a charge may still be on its way: recount
+      later' : ''
   validations:
   - expression: >-
       variables.refusal == ''
@@ -237,7 +248,7 @@ spec:
     expression: >-
       [variables.overdraft.requested, variables.overdraft.used, variables.overdraft.line.limit].map(units,
       units % variables.overdraft.line.gpu == 0 ? string(units / variables.overdraft.line.gpu) : '%.2f'.format([double(units)
-      / double(variables.overdraft.line.gpu)]))
+      / double(variables.overdraft.line.gpu)]).replace(',', ''))
   - name: wantedGPUs
     expression: >-
       double(variables.overdraft.used + variables.overdraft.requested) / double(variables.overdraft.line.gpu)
@@ -388,7 +399,7 @@ spec:
     expression: >-
       [variables.overdraft.requested, variables.overdraft.used, variables.overdraft.line.limit].map(units,
       units % variables.overdraft.line.gpu == 0 ? string(units / variables.overdraft.line.gpu) : '%.2f'.format([double(units)
-      / double(variables.overdraft.line.gpu)]))
+      / double(variables.overdraft.line.gpu)]).replace(',', ''))
   - name: wantedGPUs
     expression: >-
       double(variables.overdraft.used + variables.overdraft.requested) / double(variables.overdraft.line.gpu)
@@ -453,6 +464,142 @@ spec:
       matchExpressions:
       - key: gpuquota.dev/policy
         operator: Exists
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuquota-neighbours
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      resources:
+      - pods
+      scope: '*'
+  paramKind:
+    apiVersion: v1
+    kind: ResourceQuota
+  matchConditions:
+  - name: mayNotFit
+    expression: >-
+      dyn(params).?status.?used.orValue({}).exists(key, key in dyn(params).status.hard && [ quantity(dyn(params).status.hard[key]).asApproximateFloat()
+      - quantity(dyn(params).status.used[key]).asApproximateFloat() ].exists(room, key.endsWith('pods')
+      ? room < 1.0 : has(object.spec.overhead) || has(dyn(object).spec.resources) || [object.spec.containers
+      + object.spec.?initContainers.orValue([])].exists(containers, containers.exists(container, quantity(dyn(container).?resources[?key.startsWith('limits.')
+      ? 'limits' : 'requests'] [?key.contains('.') ? key.split('.', 2)[1] : key].orValue('0')).asApproximateFloat()
+      * double(size(containers)) > room))))
+  variables:
+  - name: quota
+    expression: dyn(params)
+  - name: spec
+    expression: dyn(object).spec
+  - name: initContainers
+    expression: variables.spec.?initContainers.orValue([])
+  - name: containers
+    expression: variables.spec.containers + variables.initContainers
+  - name: sidecars
+    expression: >-
+      variables.initContainers.filter(container, container.?restartPolicy.orValue('') == 'Always')
+  - name: startOrder
+    expression: >-
+      variables.initContainers.map(container, string(container.name))
+  - name: phases
+    expression: >-
+      [variables.spec.containers + variables.sidecars] + variables.initContainers.filter(init, init.?restartPolicy.orValue('')
+      != 'Always').map(init, [init] + (size(variables.sidecars) * size(variables.initContainers) > 1000
+      ? [] : variables.sidecars).filter(sidecar, variables.startOrder.indexOf(string(sidecar.name)) <
+      variables.startOrder.indexOf(string(init.name))))
+  - name: affinityTerms
+    expression: >-
+      ['podAffinity', 'podAntiAffinity'].map(kind, variables.spec.?affinity[?kind].orValue({})).map(rules,
+      rules.?requiredDuringSchedulingIgnoredDuringExecution.orValue([]) + rules.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]).map(each,
+      each.podAffinityTerm))
+  - name: traits
+    expression: >-
+      { 'Terminating': has(variables.spec.activeDeadlineSeconds), 'NotTerminating': !has(variables.spec.activeDeadlineSeconds),
+      'BestEffort': dyn(object).?status.?qosClass.orValue('') == 'BestEffort', 'NotBestEffort': dyn(object).?status.?qosClass.orValue('')
+      != 'BestEffort', 'PriorityClass': has(variables.spec.priorityClassName), 'CrossNamespacePodAffinity':
+      variables.affinityTerms.exists(terms, terms.exists(term, has(term.namespaces) || has(term.namespaceSelector)))
+      }
+  - name: inScope
+    expression: >-
+      variables.quota.spec.?scopes.orValue([]).all(scope, variables.traits[?scope].orValue(false)) &&
+      variables.quota.spec.?scopeSelector.?matchExpressions.orValue([]).all(scope, (scope.operator in
+      ['In', 'Exists']) == (has(scope.values) ? variables.spec.?priorityClassName.orValue('') in scope.values
+      : variables.traits[?scope.scopeName].orValue(false)))
+  - name: countedKeys
+    expression: >-
+      variables.quota.?status.?used.orValue({}).filter(key, variables.inScope && key in variables.quota.status.hard)
+      .map(key, { 'key': string(key), 'side': key.startsWith('limits.') ? 'limits' : 'requests', 'name':
+      key.startsWith('limits.') || key.startsWith('requests.') ? key.split('.', 2)[1] : string(key) })
+  - name: overhead
+    expression: variables.spec.?overhead.orValue({})
+  - name: mentionedKeys
+    expression: >-
+      (size(variables.countedKeys) * size(variables.containers) > 50000 ? [] : variables.countedKeys).filter(each,
+      each.name in variables.overhead || variables.spec.?resources[?each.side][?each.name].hasValue()
+      || variables.containers.exists(container, container.?resources[?each.side][?each.name].hasValue()))
+  - name: asked
+    expression: >-
+      (size(variables.mentionedKeys) * variables.phases.map(phase, size(phase)).sum() > 25000 ? [] : variables.mentionedKeys)
+      .map(each, { 'key': dyn(each.key), 'count': dyn( (variables.spec.?resources[?each.side][?each.name].hasValue()
+      ? dyn([[variables.spec]]) : dyn(variables.phases)) .map(phase, phase.map(container, quantity(container.?resources[?each.side][?each.name].orValue('0')).asApproximateFloat()).sum()).max()
+      + quantity(each.side == 'limits' ? '0' : variables.overhead[?each.name].orValue('0')).asApproximateFloat())
+      }).filter(each, each.count > 0.0) + variables.countedKeys.filter(each, each.key in ['pods', 'count/pods']).map(each,
+      {'key': dyn(each.key), 'count': dyn(1.0)})
+  - name: fullKeys
+    expression: >-
+      variables.asked.map(each, { 'key': dyn(each.key), 'requested': dyn(each.count), 'used': dyn(quantity(variables.quota.status.used[each.key]).asApproximateFloat()),
+      'limit': dyn(quantity(variables.quota.status.hard[each.key]).asApproximateFloat()) }).filter(each,
+      each.used + each.requested > each.limit * 1.000000000001)
+  - name: overSpec
+    expression: >-
+      variables.fullKeys.filter(each, each.used + each.requested > quantity(variables.quota.spec.?hard[?each.key].orValue('0')).asApproximateFloat())
+  - name: namedKey
+    expression: >-
+      (size(variables.overSpec) > 0 ? variables.overSpec : variables.fullKeys).map(each, string(each.key)).min()
+  - name: namedCount
+    expression: >-
+      double(variables.asked.filter(each, each.key == variables.namedKey)[0].count)
+  - name: keyRefusal
+    expression: >-
+      size(variables.fullKeys) == 0 ? '' : 'exceeded quota: ' + variables.quota.metadata.name + ', requested:
+      ' + variables.namedKey + '=' + (variables.namedCount > 1e15 ? string(variables.namedCount) : double(int(variables.namedCount))
+      == variables.namedCount ? string(int(variables.namedCount)) : string(int(variables.namedCount *
+      1000.0 + 0.5)) + 'm') + ', used: ' + variables.namedKey + '=' + variables.quota.status.used[variables.namedKey]
+      + ', limited: ' + variables.namedKey + '=' + variables.quota.status.hard[variables.namedKey]
+  - name: covered
+    expression: >-
+      authorizer.serviceAccount('gpuquota-system', 'gpuquota-covered') .group('gpuquota.dev').resource('gpus').namespace(request.namespace).check('use').allowed()
+  - name: refusal
+    expression: variables.keyRefusal
+  - name: admitted
+    expression: size(variables.fullKeys) == 0 || !variables.covered
+  validations:
+  - expression: variables.admitted
+    reason: Forbidden
+    messageExpression: variables.refusal
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuquota-neighbours
+spec:
+  policyName: gpuquota-neighbours
+  validationActions:
+  - Deny
+  paramRef:
+    parameterNotFoundAction: Allow
+    selector:
+      matchExpressions:
+      - key: gpuquota.dev/policy
+        operator: DoesNotExist
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -8,6 +8,18 @@ metadata:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  name: gpuquota-covered
+rules:
+- apiGroups:
+  - gpuquota.dev
+  resources:
+  - gpus
+  verbs:
+  - use
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
   name: gpuquota
 rules:
 - apiGroups:
@@ -37,6 +49,27 @@ rules:
   - resourcequotas/status
   verbs:
   - patch
+  - update
+- apiGroups:
+  - rbac.authorization.k8s.io
+  resources:
+  - rolebindings
+  verbs:
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+  resourceNames:
+  - gpuquota-covered
+- apiGroups:
+  - rbac.authorization.k8s.io
+  resources:
+  - clusterroles
+  verbs:
+  - bind
+  resourceNames:
+  - gpuquota-covered
 - apiGroups:
   - ''
   resources:

@@ -25,9 +25,10 @@ SERVERS_OWN = ("uid", "resourceVersion", "creationTimestamp", "generation")
 
 def restore(world, release):
     """Returns the policies and the quotas."""
-    for each in guards():
-        world.api.delete(path_of(each))
-    world.api.apply(*json.loads((release / "install.json").read_text()))
+    install = json.loads((release / "install.json").read_text())
+    world.api.apply(*install)
+    for path in set(map(path_of, guards())) - set(map(path_of, install)):
+        world.api.delete(path)
     stored, uids, namespaces = list(yaml.safe_load_all((release / "stored.yaml").read_text())), {}, {}
     for each in stored:
         metadata = each["metadata"] = {
@@ -71,7 +72,10 @@ def asking_for_too_much(world, namespaces):
     def refused_in_a_dry_run(each):
         return world.api.request("POST", path_of(each, named=False), each, dryRun="All").status == 403
 
-    wait_for("the release's guards to load", lambda: all(map(refused_in_a_dry_run, pods)))
+    wait_for(
+        "the release's guards to load",
+        lambda: all(refused_in_a_dry_run(too_much(name)[1]) for name in namespaces),
+    )
     with ThreadPoolExecutor(1) as pool:
         asking = pool.submit(ask)
         try:

@@ -100,10 +100,13 @@ def is_charge(before, after):
 
 def loosened(before, after):
     """Each way in which the later version admits more than the earlier."""
+    # The operator moves status.hard below the spec, so only a key that leaves it loosens anything there.
     for part in ("spec", "status"):
         limits = after.get(part, {}).get("hard", {})
         for key, limit in before.get(part, {}).get("hard", {}).items():
-            if key != RECOUNT_KEY and (key not in limits or int(limits[key]) > int(limit)):
+            if key != RECOUNT_KEY and (
+                key not in limits or (part == "spec" and int(limits[key]) > int(limit))
+            ):
                 yield f"{part}.hard[{key}] went from {limit} to {limits.get(key)}"
     for dimension, (limit, weights) in bounds(before).items():
         new_limit, new_weights = bounds(after)[dimension]

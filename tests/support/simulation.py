@@ -40,7 +40,7 @@ class Simulation:
         self.api = FakeApi(self.clock)
         self.syncing = self.guarding = True
         self.mutate = lambda _quota: None  # a mutating webhook on quotas
-        self.jobs, self._tasks, self._starts = {}, [], 0
+        self.jobs, self._tasks, self._starts, self._recounted = {}, [], 0, {}
         self.api.webhook = self._admit
         self.api.on_change.append(self._changed)
         self.api.put(*guards(), whole_node("whole"), namespace("dev"), namespace("prod"))
@@ -91,17 +91,19 @@ class Simulation:
         if new.get("kind") == "ResourceQuota":
             self.mutate(new)
             old = self.api.stored("resourcequotas", new["metadata"]["name"], new["metadata"]["namespace"])
-            if self.guarding and old and old["status"] != new["status"]:  # only the probe writes a status
+            if self.guarding and self.api.calls[-1].dry_run and old and old["status"] != new["status"]:
                 raise ApiError(403, refusal(new["metadata"]["labels"][POLICY_LABEL]))
 
     def _changed(self, plural, stored):
-        if plural == "resourcequotas":
-            self.loop.call_later(
-                0.01, self._sync, stored["metadata"]["name"], stored["metadata"]["namespace"]
-            )
+        # Kubernetes recounts when the spec changes, and leaves a status that the operator wrote.
+        key = stored["metadata"]["name"], stored["metadata"].get("namespace")
+        revision = stored["metadata"]["uid"], stored["metadata"]["generation"]
+        if plural == "resourcequotas" and self._recounted.get(key) != revision:
+            self.loop.call_later(0.01, self.recount, *key)
 
-    def _sync(self, name, inside):
+    def recount(self, name, inside):
         if self.syncing and (quota := self.api.stored("resourcequotas", name, inside)):
+            self._recounted[name, inside] = quota["metadata"]["uid"], quota["metadata"]["generation"]
             hard, used = quota["spec"]["hard"], quota["status"].get("used", {})
             self.api.put(
                 quota | {"status": {"hard": hard, "used": {key: used.get(key, "0") for key in hard}}}

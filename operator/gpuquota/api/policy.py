@@ -184,6 +184,8 @@ class PolicySpec(SpecModel):
     """One budget for all the namespaces together. gpus, if given too, is each namespace's ceiling."""
     guaranteed_gpus: Gpus | None = Field(default=None, alias="guaranteedGPUs")
     """The part of sharedGPUs that each namespace always keeps, and that is never lent."""
+    strict: bool | None = Field(default=None, strict=True)
+    """Never pass the budget, even when creates race with deletes. The operator then returns freed GPUs itself."""
     resources: list[ResourceRule] | None = Field(default=None, max_length=256)
     """Caps and weights for single resources or device classes."""
     unlisted: Literal["Deny", "Allow"] | None = None

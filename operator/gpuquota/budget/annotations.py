@@ -47,6 +47,7 @@ class QuotaRules:
     free_classes: frozenset[str] | None = None  # every other class must have a key
     team: Notice | None = None
     epoch: Epoch = NO_EPOCH
+    strict: bool = False  # only the operator lowers use while charges arrive
 
     @property
     def ceiling(self) -> Share | None:
@@ -67,6 +68,7 @@ class QuotaRules:
             weighed: _budget_text(budget) if budget else None,
             names.TEAM_ANNOTATION: self.team.text if self.team else None,
             names.TERM_ANNOTATION: None if self.epoch == NO_EPOCH else f"{self.epoch[0]} {self.epoch[1]}",
+            names.STRICT_ANNOTATION: "true" if self.strict else None,
         }
         return {name: text for name, text in texts.items() if text is not None}
 
@@ -86,6 +88,7 @@ def _parse_rules(annotations: tuple[tuple[str, str], ...]) -> QuotaRules:
         None if free is None else frozenset(filter(None, free.split(","))),
         _parse_notice(texts.get(names.TEAM_ANNOTATION, "")),
         parse_epoch(texts.get(names.TERM_ANNOTATION, "")),
+        strict=names.STRICT_ANNOTATION in texts,
     )
 
 

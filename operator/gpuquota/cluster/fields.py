@@ -77,6 +77,13 @@ def parse_owners(raw: Raw) -> tuple[Owner, ...]:
     return tuple(parse_owner(each) for each in entries(section(raw, "metadata"), "ownerReferences"))
 
 
+def status_changed(raw: Raw) -> float | None:
+    """When the status was last written, by the API server's clock."""
+    writes = entries(section(raw, "metadata"), "managedFields")
+    times = (parse_time(each.get("time")) for each in writes if each.get("subresource") == "status")
+    return max(filter(None, times), default=None)
+
+
 def parse_meta(kind: str, raw: Raw, origin: Origin | None) -> Meta:
     metadata = section(raw, "metadata")
     name = metadata.get("name") or metadata.get("generateName")

@@ -6,7 +6,16 @@ from sys import intern
 
 from gpuquota.api.classification import ClassificationSpec
 from gpuquota.api.policy import parse_model
-from gpuquota.cluster.fields import Raw, amounts, entries, parse_owner, parse_owners, section, texts
+from gpuquota.cluster.fields import (
+    Raw,
+    amounts,
+    entries,
+    parse_owner,
+    parse_owners,
+    section,
+    status_changed,
+    texts,
+)
 from gpuquota.cluster.parse_scheduling import parse_host_resources, parse_node_labels, shared
 from gpuquota.fleet.vendors import HAMI_ANNOTATION, describes_gpus
 from gpuquota.model import names
@@ -86,6 +95,7 @@ def parse_quota(meta: Meta, raw: Raw) -> Quota:
             if key.startswith(f"{names.GROUP}/") and key != names.SILENCE_ANNOTATION
         },
         parse_owners(raw),
+        status_changed=status_changed(raw) if names.STRICT_ANNOTATION in annotations else None,
     )
 
 

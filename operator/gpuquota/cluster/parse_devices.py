@@ -6,7 +6,7 @@ from functools import lru_cache
 from sys import intern
 from typing import TypeVar, cast
 
-from gpuquota.cluster.fields import Raw, entries, section
+from gpuquota.cluster.fields import Raw, entries, section, status_changed
 from gpuquota.cluster.parse_scheduling import parse_tolerations
 from gpuquota.model.devices import (
     Allocation,
@@ -232,9 +232,7 @@ def _allocation(raw: Raw) -> Allocation:
 def parse_claim(meta: Meta, raw: Raw) -> Claim:
     spec = section(raw, "spec", "spec") if meta.kind == "ResourceClaimTemplate" else section(raw, "spec")
     devices, status = section(spec, "devices"), section(raw, "status")
-    writes = entries(section(raw, "metadata"), "managedFields")
-    times = [each.get("time") for each in writes if each.get("subresource") == "status"]
-    times.append(section(status, "allocation").get("allocationTimestamp"))
+    times = (status_changed(raw), parse_time(section(status, "allocation").get("allocationTimestamp")))
     return Claim(
         meta,
         _shared(tuple(map(_alternatives, entries(devices, "requests")))),
@@ -244,7 +242,7 @@ def parse_claim(meta: Meta, raw: Raw) -> Claim:
             Consumer(intern(str(each.get("resource", ""))), str(each.get("name", "")))
             for each in entries(status, "reservedFor")
         ),
-        max(filter(None, map(parse_time, times)), default=None),
+        max(filter(None, times), default=None),
     )
 
 

@@ -25,6 +25,8 @@ class Cache:
         self.unchanged = 0  # updates in a row that changed no record
         self.served_version: str | None = None
         self.listeners: list[Listener] = []
+        # Called with the namespace, name and record of every watch event, even one that the cache is past.
+        self.watchers: list[Callable[[str, str, Any], None]] = []
         self._records: dict[str, dict[str, Record]] = {}
         self._all: tuple[Record, ...] | None = ()
         self._position = 0
@@ -42,6 +44,11 @@ class Cache:
         if self._all is None:
             self._all = tuple(record for inside in self._records.values() for record in inside.values())
         return self._all
+
+    def has_seen(self, record: Record) -> bool:
+        """Whether the watch has brought an object that a list found, at that version or another."""
+        held = self.get(record.meta.name, record.meta.namespace)
+        return (held and held.meta.uid) == record.meta.uid or _number(record.meta.version) <= self._position
 
     def begin_list(self) -> None:
         self._written.clear()
@@ -67,6 +74,8 @@ class Cache:
         if held is None or _number(held.meta.version) <= _number(version):
             self._written.pop((namespace, name), None)
             self._set(namespace, name, record)
+        for watcher in self.watchers:
+            watcher(namespace, name, record)
 
     def learn(self, record: Record) -> None:
         """A record from a write's answer or a direct read, which may be ahead of the watch."""

@@ -1,6 +1,7 @@
 """What the operator writes. Each write is conditional on what was read, and its answer goes to the cache."""
 
 from collections.abc import Mapping
+from fractions import Fraction
 from typing import Any
 
 from gpuquota.cluster.client import MERGE, ApiError, Client
@@ -55,6 +56,19 @@ async def write_quota(
         "spec": {"hard": hard, "scopeSelector": manifest["spec"].get("scopeSelector")},
     }
     await _write(client, cache, name, namespace, "PATCH", QUOTA.path(namespace, name), change, MERGE)
+
+
+async def write_quota_status(
+    client: Client, cache: Cache, old: Quota, hard: Mapping[str, Fraction], used: Mapping[str, Fraction]
+) -> None:
+    """Changes only the keys that are given."""
+    meta, parts = old.meta, {"hard": hard, "used": used}
+    status = {
+        part: {key: str(count) for key, count in counts.items()} for part, counts in parts.items() if counts
+    }
+    change = {"metadata": {"resourceVersion": meta.version}, "status": status}
+    path = QUOTA.path(meta.namespace, meta.name) + "/status"
+    await _write(client, cache, meta.name, meta.namespace, "PATCH", path, change, MERGE)
 
 
 async def write_status(client: Client, cache: Cache, old: Document, status: Mapping[str, Any]) -> None:

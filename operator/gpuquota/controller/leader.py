@@ -20,6 +20,7 @@ from gpuquota.controller.metrics import leader_metrics
 from gpuquota.controller.reconcilers.marks import Marker
 from gpuquota.controller.reconcilers.planner import Planner
 from gpuquota.controller.reconcilers.probe import GuardProbe
+from gpuquota.controller.reconcilers.quota_status import QuotaStatusWriter
 from gpuquota.controller.reconcilers.quotas import QuotaWriter
 from gpuquota.controller.reconcilers.report import ReportWriter
 from gpuquota.controller.reconcilers.status import StatusWriter
@@ -60,7 +61,14 @@ class Leader:
             leader.board.on_findings = partial(_findings_changed, leader)
             probe = GuardProbe(leader)
             status, planner = StatusWriter(leader, probe), Planner(leader)
-            writers = (status, ReportWriter(leader), QuotaWriter(leader), Teams(leader), Marker(leader))
+            writers = (
+                status,
+                ReportWriter(leader),
+                QuotaWriter(leader),
+                QuotaStatusWriter(leader, probe.guards_are_intact),
+                Teams(leader),
+                Marker(leader),
+            )
             await planner.start()  # nothing may be written until every policy is known
             self._running = (leader, status)
             cleanup.callback(setattr, self, "_running", None)

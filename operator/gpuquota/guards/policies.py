@@ -19,8 +19,8 @@ def _labelled(operator: str) -> Json:
     return {"matchExpressions": [{"key": names.POLICY_LABEL, "operator": operator}]}
 
 
-def _for_each_quota(name: str, rule: Json, source: str, selector: Json) -> list[Json]:
-    spec = {"paramKind": {"apiVersion": "v1", "kind": "ResourceQuota"}, **program(source)}
+def _for_each_quota(name: str, rule: Json, source: str, selector: Json, **more: str) -> list[Json]:
+    spec = {"paramKind": {"apiVersion": "v1", "kind": "ResourceQuota"}, **program(source), **more}
     return guard(name, [rule], spec, {"paramRef": {"parameterNotFoundAction": "Allow", "selector": selector}})
 
 
@@ -45,13 +45,21 @@ def claim_guard() -> list[Json]:
     return _for_each_quota(names.CLAIM_GUARD, _claims(), "claim_guard", _labelled("Exists"))
 
 
+def neighbour_guard() -> list[Json]:
+    """It only repeats Kubernetes' own check, and sees namespaces without a policy, so an error admits."""
+    strangers = _labelled("DoesNotExist")
+    return _for_each_quota(
+        names.NEIGHBOUR_GUARD, _pods(), "neighbour_guard", strangers, failurePolicy="Ignore"
+    )
+
+
 def quota_guard() -> list[Json]:
     rule = on("", "resourcequotas", "CREATE", "UPDATE", "DELETE")
     return guard(names.QUOTA_GUARD, [rule], program("quota_guard"))
 
 
 def guards() -> list[Json]:
-    return [*budget_guard(), *name_guard(), *claim_guard(), *quota_guard()]
+    return [*budget_guard(), *name_guard(), *claim_guard(), *neighbour_guard(), *quota_guard()]
 
 
 def coverage_guards(exempt_namespaces: Sequence[str], free_classes: Sequence[str]) -> list[Json]:

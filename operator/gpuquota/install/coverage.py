@@ -8,7 +8,7 @@ grants a right that means nothing to an account that does not exist.
 from collections.abc import Sequence
 
 from gpuquota.guards.policies import coverage_guards
-from gpuquota.install.rbac import RBAC_GROUP, granted, role, rule
+from gpuquota.install.rbac import RBAC_GROUP
 from gpuquota.model import names
 from gpuquota.model.meta import Json
 
@@ -21,15 +21,8 @@ def coverage(
     exempt_namespaces: Sequence[str] = EXEMPT_NAMESPACES,
     free_classes: Sequence[str] = FREE_CLASSES,
 ) -> list[Json]:
-    marking = [
-        rule(RBAC_GROUP, "rolebindings", "list watch create patch delete", names.COVERAGE_MARK),
-        rule(RBAC_GROUP, "clusterroles", "bind", names.COVERAGE_MARK),
-    ]
-    return [
-        role(names.COVERAGE_MARK, [rule(names.GROUP, "gpus", "use")]),
-        *granted(role(names.COVERAGE_GUARD, marking), home),
-        *coverage_guards(exempt_namespaces, free_classes),
-    ]
+    """`home` plays no part: the rights to mark are in every install, since the neighbour guard needs them too."""
+    return coverage_guards(exempt_namespaces, free_classes)
 
 
 def mark(namespace: str, quotas: Sequence[tuple[str, str]]) -> Json:

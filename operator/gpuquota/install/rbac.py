@@ -1,7 +1,7 @@
 """The operator's identity and rights."""
 
 from gpuquota.model.meta import Json
-from gpuquota.model.names import GROUP, SYSTEM_NAMESPACE
+from gpuquota.model.names import COVERAGE_MARK, GROUP, SYSTEM_NAMESPACE
 
 ACCOUNT = "gpuquota"
 RBAC_GROUP = "rbac.authorization.k8s.io"
@@ -44,8 +44,10 @@ def rbac(home: str = SYSTEM_NAMESPACE) -> list[Json]:
     cluster_rules = [
         rule("", "namespaces nodes pods", _READ),
         rule("", "resourcequotas", f"{_READ} create patch delete"),
-        # For the probe, which is a dry run. The budget guard refuses any real write.
-        rule("", "resourcequotas/status", "patch"),
+        # To keep status.hard and status.used true. The budget guard asks for `update`.
+        rule("", "resourcequotas/status", "patch update"),
+        rule(RBAC_GROUP, "rolebindings", "list watch create patch delete", COVERAGE_MARK),
+        rule(RBAC_GROUP, "clusterroles", "bind", COVERAGE_MARK),
         rule("", "events", "list watch create"),
         # To see how many pods a refused workload still lacks.
         rule("", "replicationcontrollers", "get"),
@@ -69,6 +71,7 @@ def rbac(home: str = SYSTEM_NAMESPACE) -> list[Json]:
     ]
     return [
         {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": ACCOUNT, "namespace": home}},
+        role(COVERAGE_MARK, [rule(GROUP, "gpus", "use")]),
         *granted(role("gpuquota", cluster_rules), home),
         *granted(role("gpuquota-leader", lease_rules, home), home),
     ]

@@ -15,15 +15,19 @@ IGNORES_ANNOTATION = f"{GROUP}/ignores"
 FREE_CLASSES_ANNOTATION = f"{GROUP}/free-classes"
 TEAM_ANNOTATION = f"{GROUP}/team"
 TERM_ANNOTATION = f"{GROUP}/term"
+STRICT_ANNOTATION = f"{GROUP}/strict"
 SILENCE_ANNOTATION = f"{GROUP}/ignore-findings"
 
 # Kubernetes recounts a quota only when spec.hard changes. This key limits nothing.
 RECOUNT_KEY = f"{GROUP}/recount"
+# A limit that no request reaches, for a key that counts use and leaves the refusing to the guards.
+LIFTED = 1_000_000_000
 
 BUDGET_GUARD = "gpuquota-budget"
 NAME_GUARD = "gpuquota-names"
 CLAIM_GUARD = "gpuquota-claim-names"
 QUOTA_GUARD = "gpuquota-quotas"
+NEIGHBOUR_GUARD = "gpuquota-neighbours"
 COVERAGE_GUARD = "gpuquota-coverage"
 COVERAGE_MARK = "gpuquota-covered"
 

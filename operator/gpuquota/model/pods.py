@@ -112,9 +112,13 @@ class Pod:
     made_claims: tuple[tuple[str, str], ...] = ()  # (name in the pod, claim made from its template)
     detail: PodDetail | None = None
 
+    @property
+    def has_finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
     def is_charged(self, now: float) -> bool:
         gone = self.meta.deleted_at is not None and self.meta.deleted_at < now
-        return self.phase not in ("Succeeded", "Failed") and not gone
+        return not self.has_finished and not gone
 
 
 @dataclass(frozen=True, slots=True)

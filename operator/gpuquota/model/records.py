@@ -8,6 +8,7 @@ from typing import Any
 from gpuquota.model.meta import Meta, Owner
 from gpuquota.model.names import (
     BUDGETS_ANNOTATION,
+    LIFTED,
     POLICY_LABEL,
     QUOTA_PREFIX,
     RECOUNT_KEY,
@@ -75,6 +76,7 @@ class Quota:
     annotations: Mapping[str, str] = field(default_factory=dict)  # gpuquota's own only
     owners: tuple[Owner, ...] = ()
     path: str = "spec.hard"  # of `hard` in the object
+    status_changed: float | None = field(default=None, compare=False)  # kept for a strict quota only
 
     @property
     def all_scopes(self) -> tuple[Scope, ...]:
@@ -82,10 +84,16 @@ class Quota:
 
     @property
     def synced(self) -> bool:
-        """Admission reads status.hard, so a limit binds only once it has been copied there."""
+        """Admission reads status.hard, so a limit binds only once it has been copied there.
+
+        In a managed quota, the operator then moves it: see budget/status_limits.py.
+        """
         if self.enforced is None or self.enforced == self.hard:
             return self.enforced is not None or not self.hard
-        return {**self.enforced, RECOUNT_KEY: 0} == {**self.hard, RECOUNT_KEY: 0}
+        enforced, hard = ({**each, RECOUNT_KEY: Fraction(0)} for each in (self.enforced, self.hard))
+        if self.policy is None or enforced.keys() != hard.keys():
+            return enforced == hard
+        return all(limit <= hard[key] or limit == LIFTED for key, limit in enforced.items())
 
     @property
     def policy(self) -> str | None:
@@ -142,7 +150,7 @@ class Classification:
 
 @dataclass(frozen=True, slots=True)
 class Mark:
-    """The RoleBinding that tells the coverage guard that a namespace has a quota in force."""
+    """The RoleBinding that tells the guards that a namespace has a quota in force."""
 
     meta: Meta
     owners: tuple[Owner, ...] = ()

@@ -10,6 +10,7 @@ from sortedcontainers import SortedList
 
 from gpuquota.budget.amounts import Units
 from gpuquota.budget.annotations import lasting_annotations, stored_budget, stored_notice, stored_use
+from gpuquota.budget.status_limits import admits_its_budget
 from gpuquota.model.records import Namespace, Quota
 from gpuquota.model.share import NOTHING, Share
 from gpuquota.policy.render import Rendered
@@ -68,7 +69,9 @@ def observe(
         state = State.CONFLICT
     elif failure:
         state = State.WRITE_FAILED
-    elif ours and ours.synced and (rendered is None or is_current(rendered, ours)):
+    elif (
+        ours and ours.synced and admits_its_budget(ours) and (rendered is None or is_current(rendered, ours))
+    ):
         state = State.SYNCED
     else:
         state = State.SYNCING

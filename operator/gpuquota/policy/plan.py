@@ -197,6 +197,8 @@ def _facts(
     if scopes:
         facts["scopes", ""] = "; ".join(describe_scope(each) for each in scopes)
     facts["names without a key", ""] = "refused" if rules.governs else "allowed"
+    if rules.strict:
+        facts["strict", ""] = "true"
     if rules.free_classes:
         facts["classes that are not GPUs", ""] = ", ".join(sorted(rules.free_classes))
     for key in sorted(hard.keys() - {names.RECOUNT_KEY}):

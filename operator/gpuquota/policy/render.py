@@ -24,7 +24,7 @@ from gpuquota.policy.notes import is_charged, low_weights, uncounted_names
 _LONGEST_ANNOTATION = 200_000  # Kubernetes allows an object 256 KiB of them
 _FINEST_UNITS = 2**6 * 3**2 * 5**2 * 7 * 11 * 13  # every usual share is a whole number of these
 _LARGEST_SUM = 2**62  # CEL's integers have 64 bits
-_EXTENDED_NAME_COUNTS_CLAIMS = (1, 35)
+EXTENDED_NAME_COUNTS_CLAIMS = (1, 35)
 
 
 @dataclass(frozen=True)
@@ -128,6 +128,7 @@ def render(
         if covers_all
         else QuotaRules()
     )
+    rules = replace(rules, strict=bool(spec.strict))
     if selector:
         notes.append(
             "Kubernetes never matches a ResourceClaim to a scoped quota, so this policy limits pods only."
@@ -221,7 +222,7 @@ def _views(
     kubernetes: tuple[int, int] | None,
 ) -> tuple[list[Mapping[str, Share]], list[str]]:
     """Ways to add up the keys so that a device which Kubernetes counts under two of them costs once."""
-    name_counts_claims = kubernetes is not None and kubernetes >= _EXTENDED_NAME_COUNTS_CLAIMS
+    name_counts_claims = kubernetes is not None and kubernetes >= EXTENDED_NAME_COUNTS_CLAIMS
     classes_by_name = Counter(aliases.values())
     once, notes = {}, []
     for key, name_key in aliases.items():

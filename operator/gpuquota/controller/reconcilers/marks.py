@@ -1,4 +1,4 @@
-"""Marks the namespaces that have a quota in force, while the opt-in coverage guard is installed."""
+"""Marks the namespaces that have a quota in force, where the neighbour guard or the coverage guard will ask."""
 
 import asyncio
 from contextlib import ExitStack
@@ -10,7 +10,7 @@ from gpuquota.cluster.watch import keep_current
 from gpuquota.controller.state import LeaderState, subscribe
 from gpuquota.controller.tasks import WorkQueue, woken
 from gpuquota.install.coverage import mark
-from gpuquota.model.names import COVERAGE_GUARD, COVERAGE_MARK
+from gpuquota.model.names import COVERAGE_GUARD, COVERAGE_MARK, NEIGHBOUR_GUARD
 from gpuquota.model.records import Mark, Quota
 
 
@@ -21,7 +21,7 @@ class Marker:
         leader.listen(kinds.GUARD, lambda _old, _new: self._guards_changed.set())
 
     async def run(self) -> None:
-        # The right to watch marks is installed with the guard, so this watch is not among the others.
+        # The right to watch marks is installed with those guards, so this watch is not among the others.
         while True:
             await self._until(installed=True)
             async with asyncio.TaskGroup() as group:
@@ -30,7 +30,7 @@ class Marker:
                 marking.cancel()
 
     async def _until(self, installed: bool) -> None:
-        while bool(self._leader.store[kinds.GUARD].get(COVERAGE_GUARD)) != installed:
+        while any(map(self._leader.store[kinds.GUARD].get, (NEIGHBOUR_GUARD, COVERAGE_GUARD))) != installed:
             await woken(self._guards_changed)
 
     async def _mark(self) -> None:
@@ -44,7 +44,9 @@ class Marker:
             in_force: list[Quota] = [
                 each for each in quotas.inside(namespace) if each.policy and each.enforced
             ]
-            owners = sorted((each.meta.name, each.meta.uid) for each in in_force)
+            has_neighbour = any(not each.policy for each in quotas.inside(namespace))
+            is_asked_for = has_neighbour or leader.store[kinds.GUARD].get(COVERAGE_GUARD)
+            owners = sorted((each.meta.name, each.meta.uid) for each in in_force if is_asked_for)
             old: Mark | None = marks.get(COVERAGE_MARK, namespace)
             if old and not (owners and old.intact):
                 await writes.delete(leader.client, marks, old)
@@ -67,6 +69,7 @@ class Marker:
                 subscribe(
                     cache.listeners, lambda old, new: queue.add((new or old).meta.namespace), until_done
                 )
+            subscribe(leader.store[kinds.GUARD].listeners, lambda _old, _new: enqueue_all(), until_done)
             for each in (store, leader.store):
                 subscribe(each.on_health, enqueue_all, until_done)
             await asyncio.gather(keep_current(leader.client, store, marks), queue.run(8))

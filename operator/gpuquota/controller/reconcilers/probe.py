@@ -33,6 +33,9 @@ class GuardProbe:
     async def run(self) -> None:
         await asyncio.gather(self._queue.run(4), self._take_turns())
 
+    def guards_are_intact(self) -> bool:
+        return self._check.problem is None and not any(self._leader.store.problems(_GUARD_KINDS))
+
     def obstacle(self, state: PolicyState) -> Verdict | None:
         """Why the policy's guards cannot be trusted, if there is a reason."""
         if problem := next(self._leader.store.problems(_GUARD_KINDS), None):

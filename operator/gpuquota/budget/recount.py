@@ -1,0 +1,37 @@
+"""The operator's own count of what a quota should have in status.used."""
+
+from collections.abc import Collection, Iterable
+from fractions import Fraction
+
+from gpuquota.budget.charges import Charge, total
+from gpuquota.budget.unseen import UnseenCharges
+from gpuquota.model.devices import Claim
+from gpuquota.model.pods import Pod
+from gpuquota.model.records import Quota
+
+
+def charge_of(holder: Pod | Claim) -> Charge:
+    return Charge.of_pod(holder.meta, holder.spec) if isinstance(holder, Pod) else Charge.of_claim(holder)
+
+
+def uncharged(quota: Quota, holders: Iterable[Pod | Claim]) -> dict[str, Fraction]:
+    """The true use of each key for which the quota has less. What is being deleted may have been let go."""
+    held = _held(quota, (each for each in holders if each.meta.deleted_at is None))
+    return {key: held[key] for key, used in quota.used.items() if held.get(key, 0) > used}
+
+
+def freed(
+    unseen: UnseenCharges, holders: Iterable[Pod | Claim], uncertain: Collection[str]
+) -> dict[str, Fraction]:
+    """The most that can be in use of each key for which the quota has more.
+
+    `uncertain` are keys that Kubernetes may charge for more than is counted here. They are left to its recount.
+    """
+    held, used = _held(unseen.quota, holders), unseen.quota.used
+    most = {key: held.get(key, Fraction(0)) + unseen.count(key) for key in used if key not in uncertain}
+    return {key: count for key, count in most.items() if count < used[key]}
+
+
+def _held(quota: Quota, holders: Iterable[Pod | Claim]) -> dict[str, Fraction]:
+    charges = (charge_of(each) for each in holders if not (isinstance(each, Pod) and each.has_finished))
+    return total(each.amounts for each in charges if each.is_in(quota.all_scopes))

@@ -1,0 +1,54 @@
+"""What a managed quota's status.hard should be, so that the right check does the refusing.
+
+Kubernetes checks a namespace's concurrent requests as one batch. Its own check of a key refuses just the
+requests that don't fit, before anything is charged, whereas the budget guard refuses the whole batch and
+leaves the other quotas charged. So each key is held at its use plus what still fits.
+
+But if the write to another quota conflicts, Kubernetes checks the batch again against that quota alone, and
+admits what it does not count. A refusal by the budget guard survives that. So where that can happen, the key
+is lifted out of the way.
+"""
+
+from collections.abc import Iterable, Mapping
+from fractions import Fraction
+
+from gpuquota.budget.admission import policy_room
+from gpuquota.budget.annotations import stored_rules
+from gpuquota.model.names import CLASS_KEY_SUFFIX, LIFTED
+from gpuquota.model.records import Quota
+
+# A quota with one of these keys is charged for every pod: Kubernetes refuses a pod that leaves one unset.
+_EVERY_POD = frozenset(
+    {"pods", "count/pods"}
+    | {side + name for side in ("", "requests.", "limits.") for name in ("cpu", "memory")}
+)
+
+
+def status_limits(quota: Quota, contended: Iterable[Quota] = ()) -> dict[str, Fraction]:
+    """`contended` are the namespace's other quotas whose writes may conflict."""
+    rules, limits = stored_rules(quota), dict(quota.hard)
+    if rules.budget is None or rules.ceiling is None:
+        return limits
+    for key, more in policy_room(quota).items():
+        limits[key] = min(quota.used[key] + more, limits[key])
+    for other in contended:
+        for key in (
+            key for key in limits if key in rules.budget.weights.keys and not _counts_too(other, key)
+        ):
+            # A cap is enforced by its key alone, so that stays.
+            if not rules.budget.weights.cost({key: quota.hard[key] + 1}).fits(rules.ceiling):
+                limits[key] = Fraction(LIFTED)
+    return limits
+
+
+def admits_its_budget(quota: Quota) -> bool:
+    """False while status.hard still has a limit from before the budget was raised."""
+    enforced: Mapping[str, Fraction] = quota.enforced or {}
+    return enforced == quota.hard or all(
+        enforced.get(key, limit) >= limit for key, limit in status_limits(quota).items()
+    )
+
+
+def _counts_too(other: Quota, key: str) -> bool:
+    is_a_pods = not key.endswith(CLASS_KEY_SUFFIX) and not _EVERY_POD.isdisjoint(other.used)
+    return not other.all_scopes and (key in other.used or is_a_pods)

@@ -1,0 +1,160 @@
+"""Keeps the status of each managed quota true: what still fits, and what is in use."""
+
+import asyncio
+import logging
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from fractions import Fraction
+
+from gpuquota.budget.annotations import stored_rules
+from gpuquota.budget.recount import freed, uncharged
+from gpuquota.budget.status_limits import status_limits
+from gpuquota.cluster import kinds, writes
+from gpuquota.cluster.client import ApiError
+from gpuquota.cluster.live import list_kind
+from gpuquota.controller.charges import HOLDERS, ChargeWatch
+from gpuquota.controller.state import WRITES_AT_ONCE, LeaderState
+from gpuquota.controller.tasks import NotYet, WorkQueue, rest_after
+from gpuquota.model.devices import Claim
+from gpuquota.model.pods import Pod
+from gpuquota.model.records import Quota
+
+log = logging.getLogger(__name__)
+
+# A write in the middle of a burst would only conflict with its charges.
+_PAUSE = 0.05
+_LONGEST_WAIT = 1.0
+# A quota whose use falls this often is being recounted while it is charged.
+_CHURN_FALLS, _CHURN_SECONDS = 3, 5.0
+
+
+class QuotaStatusWriter:
+    def __init__(self, leader: LeaderState, guards_are_intact: Callable[[], bool]) -> None:
+        self._leader, self._now, self._guards_are_intact = leader, leader.clock.monotonic, guards_are_intact
+        self._queue: WorkQueue[str] = WorkQueue(self._reconcile)  # of namespaces
+        self._charges = ChargeWatch(leader, self._enqueue)
+        self._busy: dict[str, tuple[float, float]] = {}  # when a run of charges began, and its latest
+        self._falls: dict[str, dict[str, deque[float]]] = defaultdict(dict)  # by namespace and quota
+        leader.listen(kinds.QUOTA, self._quota_changed)
+        leader.on_health(self._enqueue_all)
+        for kind in (kinds.GUARD, kinds.GUARD_BINDING):
+            leader.listen(kind, lambda _old, _new: self._enqueue_all())
+
+    async def run(self) -> None:
+        self._enqueue_all()
+        await self._queue.run(WRITES_AT_ONCE)
+
+    def _enqueue_all(self) -> None:
+        for quota in self._leader.store[kinds.QUOTA].all():
+            self._enqueue(quota.meta.namespace)
+
+    def _enqueue(self, namespace: str, delay: float = _PAUSE) -> None:
+        if any(each.policy for each in self._leader.store[kinds.QUOTA].inside(namespace)):
+            self._queue.add_after(namespace, delay)
+
+    def _quota_changed(self, old: Quota | None, new: Quota | None) -> None:
+        namespace, now = (new or old).meta.namespace, self._now()  # type: ignore[union-attr]
+        charged = old is not None and new is not None and old.used != new.used
+        if old and new and any(count < old.used.get(key, 0) for key, count in new.used.items()):
+            self._falls[namespace].setdefault(new.meta.name, deque(maxlen=_CHURN_FALLS)).append(now)
+            self._queue.add_after(namespace, _CHURN_SECONDS)
+        if charged and new and new.policy:
+            self._busy[namespace] = (self._busy.get(namespace, (now,))[0], now)
+        self._enqueue(namespace, _PAUSE if charged else 0)
+
+    async def _reconcile(self, namespace: str) -> None:
+        leader, began = self._leader, self._now()
+        since, latest = self._busy.pop(namespace, (began, began - _PAUSE))
+        in_a_burst = began - latest < _PAUSE and began - since < _LONGEST_WAIT
+        if in_a_burst:
+            self._busy[namespace] = (since, latest)
+            self._queue.add_after(namespace, _PAUSE)
+        churning = self._churning(namespace)
+        home = leader.store[kinds.NAMESPACE].get(namespace)
+        if leader.unreadable or home is None or home.meta.deleted_at:
+            return
+        if leader.has_backlog():  # quotas that limit nothing yet come first
+            self._queue.add_after(namespace, _LONGEST_WAIT)
+            return
+        quotas: list[Quota] = list(leader.store[kinds.QUOTA].inside(namespace))
+        for quota in (each for each in quotas if each.policy in leader.policies and each.enforced):
+            strict = stored_rules(quota).strict
+            if not (quota.synced or strict):  # the recount that would sync a strict one may be refused
+                continue
+            contended = [
+                each for each in quotas if each is not quota and (strict or each.meta.name in churning)
+            ]
+            await self._update(quota, contended, in_a_burst)
+
+    def _churning(self, namespace: str) -> set[str]:
+        oldest = self._now() - _CHURN_SECONDS
+        if recent := {
+            name: times for name, times in self._falls.pop(namespace, {}).items() if times[-1] > oldest
+        }:
+            self._falls[namespace] = recent
+            self._queue.add_after(namespace, _LONGEST_WAIT)
+        return {name for name, times in recent.items() if len(times) == _CHURN_FALLS and times[0] > oldest}
+
+    async def _update(self, quota: Quota, contended: list[Quota], in_a_burst: bool) -> None:
+        leader = self._leader
+        # The guards of an earlier release refuse these writes, and a lifted key needs the budget guard.
+        if not self._guards_are_intact():
+            if quota.enforced == quota.hard:
+                return
+            contended = []
+        used = await self._corrected_use(quota, in_a_burst)
+        limits, enforced = (
+            status_limits(replace(quota, used={**quota.used, **used}), contended),
+            quota.enforced or {},
+        )
+        changed = {key: limit for key, limit in limits.items() if enforced.get(key, limit) != limit}
+        if not used and not any(not in_a_burst or limit > enforced[key] for key, limit in changed.items()):
+            return
+        try:
+            await writes.write_quota_status(leader.client, leader.store[kinds.QUOTA], quota, changed, used)
+        except ApiError as error:
+            if not writes.is_stale(error):
+                raise
+            self._enqueue(quota.meta.namespace)
+        else:
+            if raised := sorted(key for key, count in used.items() if count > quota.used[key]):
+                facts = {"policy": quota.policy, "namespace": quota.meta.namespace, "keys": raised}
+                log.warning("recorded GPUs that Kubernetes had admitted without a charge", extra=facts)
+
+    async def _corrected_use(self, quota: Quota, in_a_burst: bool) -> dict[str, Fraction]:
+        """The keys whose use is wrong. It holds only for this version of the quota, which the write names."""
+        namespace, strict = quota.meta.namespace, stored_rules(quota).strict
+        if any(self._leader.store.problems(HOLDERS)) or (in_a_burst and not strict):
+            return {}
+        began = self._now()
+        short = uncharged(quota, self._cached(namespace))
+        await asyncio.sleep(rest_after(self._now() - began, _LONGEST_WAIT))
+        # The cache may still have a pod that Kubernetes has seen go, so the API server has the last word.
+        if short and not in_a_burst and (short := uncharged(quota, await self._listed(namespace))):
+            return short
+        if not strict or (unseen := self._charges.unseen(quota)) is None:
+            return {}
+        now = self._now()
+        if unseen.has_overdue(now) and not all(map(self._is_cached, await self._listed(namespace))):
+            raise NotYet("the watch on pods or claims is behind")
+        unseen.forget_expired(now)
+        if unseen.next_expiry is not None:
+            self._queue.add_after(namespace, max(unseen.next_expiry - now, _PAUSE))
+        if self._charges.unseen(quota) is not unseen:  # the quota or a watch changed meanwhile
+            return {}
+        return freed(unseen, self._cached(namespace), self._charges.uncertain_keys(quota))
+
+    def _cached(self, namespace: str) -> Iterator[Pod | Claim]:
+        return (each for kind in HOLDERS for each in self._leader.store[kind].inside(namespace))
+
+    def _is_cached(self, holder: Pod | Claim) -> bool:
+        return self._leader.store[kinds.POD if isinstance(holder, Pod) else kinds.CLAIM].has_seen(holder)
+
+    async def _listed(self, namespace: str) -> list[Pod | Claim]:
+        found: list[Pod | Claim] = []
+        for kind in HOLDERS:
+            if version := self._leader.store[kind].served_version:
+                listing = await list_kind(self._leader.client, kind, kind.path(namespace, version=version))
+                found += [each for each in listing.records if isinstance(each, Pod | Claim)]
+        return found
