@@ -13,6 +13,7 @@ from gpuquota.controller.board import Board
 from gpuquota.controller.clock import SYSTEM_CLOCK, Clock
 from gpuquota.controller.events import Events
 from gpuquota.fleet.inventory import FleetSettings, Inventory
+from gpuquota.hours.spending import Spending
 from gpuquota.model.names import quota_name
 from gpuquota.model.records import Document, Quota
 from gpuquota.policy.namespaces import NamespaceTable
@@ -79,6 +80,7 @@ class LeaderState:
     quotas_waiting: Callable[[], int] = lambda: 0
     enqueue_report: Callable[[], None] = lambda: None
     clock: Clock = SYSTEM_CLOCK
+    hours: Spending = field(default_factory=Spending)
 
     @property
     def unreadable(self) -> str:

@@ -1,0 +1,142 @@
+"""How many GPUs one account held over time. Amounts are whole parts of a GPU, and times whole seconds."""
+
+from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime, tzinfo
+from fractions import Fraction
+from functools import lru_cache
+from itertools import pairwise
+from typing import NamedTuple
+
+from gpuquota.model.periods import period_at
+
+PARTS = 2**6 * 3**2 * 5**2 * 7 * 11 * 13  # in a GPU; every usual share is a whole number of these
+HOUR, DAY = 3600, 86400
+LONGEST_TOTAL = DAY
+# Where, around the start of a month in UTC, it starts in other time zones.
+_MONTH_STARTS = range(-14 * HOUR, 12 * HOUR)
+
+
+def as_parts(gpus: Fraction) -> int:
+    return round(gpus * PARTS)
+
+
+def as_hours(part_seconds: Fraction | int) -> Fraction:
+    return Fraction(part_seconds, PARTS * HOUR)
+
+
+def next_cut(moment: int, zone: tzinfo) -> int:
+    """The next moment that no total may span, so that the usual periods stay exact."""
+    return min(cut for cut in _cuts(moment // DAY, zone) if cut > moment)
+
+
+@lru_cache(maxsize=4096)
+def _cuts(day: int, zone: tzinfo) -> tuple[int, ...]:
+    start, end = day * DAY, (day + 1) * DAY
+    local = period_at("Day", zone, start).end
+    months = [each for each in (start, end) if datetime.fromtimestamp(each, UTC).day == 1]
+    hours = (month + offset for month in months for offset in _MONTH_STARTS[::HOUR])
+    return (end, local, period_at("Day", zone, local).end, *hours, *(each + 12 * HOUR for each in months))
+
+
+class Held(NamedTuple):
+    part_seconds: Fraction | int
+    estimated: Fraction | int  # of those: from totals that lie only partly in the time asked for
+
+
+class Series:
+    """The sum of exact changes of level, and of totals into which older changes were folded."""
+
+    __slots__ = ("_amounts", "_ends", "_starts", "changes")
+
+    def __init__(self) -> None:
+        self.changes: dict[int, int] = {}  # from this second on, so many parts more
+        # Arrays, because two years of a thousand namespaces are a million totals.
+        self._starts, self._ends, self._amounts = array("I"), array("I"), array("q")
+
+    def __bool__(self) -> bool:
+        return bool(self.changes or self._amounts)
+
+    def change(self, moment: int, parts: int) -> None:
+        if total := self.changes.pop(moment, 0) + parts:
+            self.changes[moment] = total
+
+    def level(self, moment: int) -> int:
+        return sum(parts for since, parts in self.changes.items() if since <= moment)
+
+    def totals(self) -> Iterator[tuple[int, int, int]]:
+        """(start, end, part-seconds), by start."""
+        return zip(self._starts, self._ends, self._amounts, strict=True)
+
+    def add_total(self, start: int, end: int, amount: int) -> None:
+        index = bisect_right(self._starts, start)
+        self._starts.insert(index, start)
+        self._ends.insert(index, end)
+        self._amounts.insert(index, amount)
+
+    def held(self, since: int, until: int) -> Held:
+        """The last level lasts for ever."""
+        if until <= since:
+            return Held(0, 0)
+        exact = sum(parts * (until - max(at, since)) for at, parts in self.changes.items() if at < until)
+        first, last = bisect_left(self._starts, since - LONGEST_TOTAL), bisect_left(self._starts, until)
+        # Totals that start well inside cannot stick out.
+        inner = bisect_left(self._starts, since)
+        outer = max(inner, bisect_left(self._starts, until - LONGEST_TOTAL))
+        exact += sum(self._amounts[inner:outer])
+        estimated: Fraction | int = 0
+        for index in (*range(first, inner), *range(outer, last)):
+            start, end, amount = self._starts[index], self._ends[index], self._amounts[index]
+            inside = min(end, until) - max(start, since)
+            if inside == end - start:
+                exact += amount
+            elif inside > 0:
+                estimated += Fraction(amount * inside, end - start)
+        return Held(exact + estimated, estimated)
+
+    def fold(self, before: int, cut_after: Callable[[int], int]) -> None:
+        """Turns what was held before a moment into totals."""
+        old = sorted(at for at in self.changes if at < before)
+        level = 0
+        for start, stop in pairwise([*old, before]):
+            level += self.changes.pop(start)
+            while level and start < stop:
+                end = min(stop, cut_after(start))
+                self._add_to_total(start, end, level * (end - start), cut_after)
+                start = end
+        self.change(before, level)
+
+    def _add_to_total(self, start: int, end: int, amount: int, cut_after: Callable[[int], int]) -> None:
+        index = bisect_right(self._starts, start) - 1
+        if index >= 0 and end <= cut_after(self._starts[index]):
+            self._ends[index] = max(end, self._ends[index])
+            self._amounts[index] += amount
+        else:
+            self.add_total(start, end, amount)
+
+    def add(self, other: "Series", until: int | None = None) -> None:
+        """With `until`, the other's level falls to nothing then."""
+        for at, parts in other.changes.items():
+            if until is None or at < until:
+                self.change(at, parts)
+        if until is not None:
+            self.change(until, -other.level(until - 1))
+        if self._starts and other._starts and other._starts[0] < self._starts[-1]:
+            for total in other.totals():
+                self.add_total(*total)
+        else:
+            self._starts += other._starts
+            self._ends += other._ends
+            self._amounts += other._amounts
+
+    def after(self, since: int) -> "Series":
+        """Without what was held before."""
+        rest = Series()
+        for at, parts in self.changes.items():
+            rest.change(max(at, since), parts)
+        for start, end, amount in self.totals():
+            if end > since:
+                kept = max(start, since)
+                rest.add_total(kept, end, amount * (end - kept) // (end - start))
+        return rest
