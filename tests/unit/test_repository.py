@@ -12,6 +12,7 @@ DEAD = yaml.safe_dump(quota("ml", "gpus", {GPU: 1}))
 LIVE = yaml.safe_dump(quota("ml", "gpus", {f"requests.{GPU}": 1}))
 SERVER = yaml.safe_dump(deployment("ml", "serve", {GPU: 1}, 1))
 TEMPLATED = LIVE.replace("name: gpus", "name: {{ .Release.Name }}")
+CLAIM = "apiVersion: resource.k8s.io/v1\nkind: ResourceClaimTemplate\nmetadata:\n  name: {{ .Name }}\n"
 PATCH = f"""
 apiVersion: apps/v1
 kind: Deployment
@@ -64,8 +65,9 @@ def test_all_that_is_skipped_is_counted_in_one_line(audit):
         "apiVersion: apps/v1\nkind: Deployment\nspec: {}\n",
         "\0GITCRYPT\0\0\0",
         SERVER.replace("'1'", "${GPUS}"),
+        CLAIM,
     ],
-    ids=["jsonc", "comment", "values", "namespace", "no name", "encrypted", "variable"],
+    ids=["jsonc", "comment", "values", "namespace", "no name", "encrypted", "variable", "claim"],
 )
 def test_a_file_that_could_give_no_finding_does_not_fail_a_folder(audit, text):
     status, codes, skipped = audit({"odd.yaml": text, "quota.yaml": LIVE})
@@ -76,6 +78,7 @@ def test_a_file_that_could_give_no_finding_does_not_fail_a_folder(audit, text):
     "text",
     [
         TEMPLATED,
+        CLAIM + "spec: {deviceClassName: gpu.nvidia.com}\n",
         LIVE + "  oops: [\n",
         LIVE.replace("'1'", "one"),
         LIVE.replace("kind: ResourceQuota\n", ""),

@@ -86,6 +86,11 @@ def test_audit_knows_accelerators_keys_and_who_holds_them():
     assert "max: 4" in only(in_cluster(neuron, budget, running({TPU: 4})), "NoQuota").fix
 
 
+@pytest.mark.parametrize(("key", "dead"), [(ODD, True), (f"limits.{ODD}", True), (f"requests.{ODD}", False)])
+def test_a_key_for_an_unclassified_name_is_counted_only_under_requests(key, dead):
+    assert faults(in_cluster(node("n", {ODD: 4}), quota({key: 1}))) == [("DeadKey", "warning", key)] * dead
+
+
 def test_inventory_lists_what_no_budget_counts():
     result = run("inventory", "-o", "json", given=[node("n", {TPU: 4, ODD: 2, "rdma/hca": 9})])
     listed = [
@@ -218,6 +223,8 @@ def visible(*values):
         (workload("Deployment", visible(0)), ["warning"]),
         (workload("Deployment", annotations={"gpu-fraction": "0.5"}), ["warning"]),
         (workload("StatefulSet", annotations={"gpu-memory": "2000"}), ["warning"]),
+        (workload("Notebook", visible("all")) | {"apiVersion": "kubeflow.org/v1"}, ["warning"]),
+        (workload("Trainer", annotations={"gpu-fraction": "0.5"}) | {"apiVersion": "x.io/v1"}, ["warning"]),
         (workload("DaemonSet", visible("all")), ["info"]),
         (workload("Deployment", visible("all", "void")), []),
         (workload("Deployment", visible("none")), []),

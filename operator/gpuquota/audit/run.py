@@ -19,6 +19,7 @@ from gpuquota.audit.checks.dra import dra_findings
 from gpuquota.audit.checks.fleet import fleet_findings
 from gpuquota.audit.checks.keys import check_keys
 from gpuquota.audit.checks.modifiers import modifier_keys
+from gpuquota.audit.checks.unclassified import unclassified_keys
 from gpuquota.audit.checks.unmetered import unmetered_access
 from gpuquota.audit.checks.workloads import check_workloads
 from gpuquota.audit.embedded import EmbeddedQuotas, queues_by_namespace, unjudged
@@ -79,6 +80,7 @@ def audit(
 def quota_findings(tenant: Tenant, arrivals: Arrivals, flat_after: float) -> Iterator[Finding]:
     yield from check_keys(tenant)
     yield from modifier_keys(tenant)
+    yield from unclassified_keys(tenant)
     yield from uncapped_resources(tenant)
     yield from uncapped_accelerators(tenant)
     yield from unmetered_access(tenant)

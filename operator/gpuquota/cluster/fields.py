@@ -87,6 +87,10 @@ def status_changed(raw: Raw) -> float | None:
 def parse_meta(kind: str, raw: Raw, origin: Origin | None) -> Meta:
     metadata = section(raw, "metadata")
     name = metadata.get("name") or metadata.get("generateName")
+    if not name and metadata.get("name") is False:
+        raise InputError(
+            "metadata.name is a word that YAML reads as false, such as n or no; put it in quotes"
+        )
     if not name:
         raise InputError("metadata.name is missing; give the object a name")
     owners = entries(metadata, "ownerReferences")

@@ -7,6 +7,7 @@ from fractions import Fraction
 
 from gpuquota.audit.keys import classify
 from gpuquota.cluster.fields import Raw, amounts, entries, section
+from gpuquota.cluster.parse_bypasses import parse_bypasses
 from gpuquota.cluster.parse_core import parse_quota
 from gpuquota.cluster.parse_pods import asks_for_devices, has_finished, parse_pod_spec
 from gpuquota.model.custom import CustomObject, EmbeddedQuota, KueueQueue
@@ -71,8 +72,10 @@ class _ShapeSearch:
         self.quotas: list[EmbeddedQuota] = []
         self.unjudged: list[str] = []
 
-    def visit(self, value: object, path: str, wrapped: Raw, judge: bool = True) -> None:
-        """`wrapped` is the nearest object inside the object, as in a Template."""
+    def visit(
+        self, value: object, path: str, wrapped: Raw, judge: bool = True, metadata: object = None
+    ) -> None:
+        """`wrapped` is the nearest object inside the object, as in a Template. `metadata` stands beside the value."""
         if isinstance(value, list):
             for index, each in enumerate(value):
                 self.visit(each, f"{path}[{index}]", wrapped, judge)
@@ -82,23 +85,24 @@ class _ShapeSearch:
             wrapped = value if path and "kind" in value and "apiVersion" in value else wrapped
             if wrapped.get("kind") == "Node":
                 return
-            read = self._read(value, path, wrapped) if judge else ()
+            read = self._read(value, path, wrapped, metadata) if judge else ()
             for name, each in value.items():
                 if name in read or name in _DESCRIPTIVE:
                     continue
                 if _is_gpu_amount(str(name), each, value):
                     self.unjudged.append(path or name)
                 else:
-                    self.visit(each, f"{path}.{name}".lstrip("."), wrapped, judge and name not in _OVERRIDES)
+                    inner = f"{path}.{name}".lstrip(".")
+                    self.visit(each, inner, wrapped, judge and name not in _OVERRIDES, value.get("metadata"))
 
-    def _read(self, value: Raw, path: str, wrapped: Raw) -> list[str]:
+    def _read(self, value: Raw, path: str, wrapped: Raw, metadata: object) -> list[str]:
         """Takes what has a known shape, and returns the names of those fields."""
         read: list[str] = []
         try:
             containers = value.get("containers")
             is_pod_spec = isinstance(containers, list) and all(isinstance(each, dict) for each in containers)
-            if is_pod_spec and asks_for_devices(value):
-                self.templates.append((path, parse_pod_spec(value)))
+            if is_pod_spec and (asks_for_devices(value) or parse_bypasses(value, metadata)):
+                self.templates.append((path, parse_pod_spec(value, metadata)))
                 read += ["containers", "initContainers", "resources", "overhead"]
             for name, each in value.items():
                 if name in read or name in _DESCRIPTIVE or not isinstance(each, dict):

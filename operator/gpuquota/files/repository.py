@@ -20,9 +20,13 @@ _VARIABLE = re.compile(r"\$[{(A-Za-z]")  # as envsubst and Flux fill in
 _TYPE_FIELD = re.compile(r"""\b(kind|apiVersion)["']? *:""")
 # The kinds that findings rest on. A kind that is itself what broke may be one of them.
 _NEEDED = re.compile(
-    r"""(?mi)\bkind["']? *:\s*["']?(Resource(Quota|Claim|Slice)|GPUQuota|DeviceClass|Node(List)?\b)"""
-    r"""|^kind: *["'\[]?\s*$|\b(hard|resourceClaims)["']? *:|\bapiVersion["']? *: *["']?gpuquota"""
+    r"""(?mi)\bkind["']? *:\s*["']?(ResourceQuota|GPUQuota|Node(List)?\b)"""
+    r"""|^kind: *["'\[]?\s*$|\bhard["']? *:|\bapiVersion["']? *: *["']?gpuquota"""
 )
+_DRA = re.compile(
+    r"""(?i)\bkind["']? *:\s*["']?(Resource(Claim|Slice)|DeviceClass)|\bresourceClaims["']? *:"""
+)
+_GPU_WORD = re.compile(r"(?i)gpu|\bmig\b|gaudi")
 
 
 class Skipped(Enum):
@@ -62,7 +66,7 @@ class Repository:
             why = Skipped.PATCH
         elif not is_object:
             why = Skipped.OTHER
-        elif text is not None and not _NEEDED.search(text) and not asks_for_gpus(text):
+        elif text is not None and not _is_needed(text):
             why = Skipped.BROKEN
         else:
             why = Skipped.VARIABLE if parsed and _VARIABLE.search(problem.message) else None
@@ -99,6 +103,12 @@ class Repository:
             parts.append(part)
         if parts:
             yield f"skipped {', '.join(parts)}"
+
+
+def _is_needed(text: str) -> bool:
+    # A driver keeps templates of claims for its own devices, which need not be GPUs.
+    may_claim_gpus = _DRA.search(text) and ("{{" not in text or _GPU_WORD.search(text))
+    return bool(_NEEDED.search(text) or may_claim_gpus or asks_for_gpus(text))
 
 
 def _chart_of(folder: Path) -> str | None:

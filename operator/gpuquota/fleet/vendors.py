@@ -21,11 +21,11 @@ class NameRule:
 
 # These are a card's wherever they stand as a word in a name.
 _MODELS = (
-    "[ah][18]00|g?[bh][1-3]00|[pv]100|a[2-6][05]00|l40|a10g|mi[1-4][0-9][05]|mi308"
+    "[ah][18]00([0-9]{2}g)?|g?[bh][1-3]00|[pv]100|a[2-6][05]00|l40|a10g|mi[1-4][0-9][05]|mi308|[1-5]0[6-9]0[-_]?ti"
     "|[gr]tx[-_]?(pro|a)?[-_]?[0-9]{4}|tesla|titan[-_]?(rtx|v|x)|geforce|quadro|radeon"
 )
 # These can mean other things, as L4 does to a network, so the rest of the name must suit a card.
-_SHORT_MODELS = "[lpt]4|t4g|a1[06]|a[34]0|[al]2|[hl]20|[mp]40|m60|k80"
+_SHORT_MODELS = "[lpt]4|t4g|a1[06]|a[34]0|[al]2|[hl]20|[mp]40|m60|k80|gb10|mi[56]0"
 
 NAMES = (
     NameRule(r"nvidia\.com/gpu(\.shared)?", "a card, a MIG instance or a replica", "labels"),
@@ -68,7 +68,7 @@ MODIFIERS = frozenset(
 ACCELERATORS = {
     r"(cloud-tpus\.)?google\.com/(tpu|(preemptible-)?v[0-9].*)": "a Google TPU",
     r"aws\.amazon\.com/neuron(core|device)?": "an AWS Neuron device or core",
-    r"huawei\.com/(Ascend|npu)(?!.*-(memory|core)$).*": "a Huawei Ascend NPU",
+    r"huawei\.com/([Aa]scend|npu)(?!.*-(memory|core)$).*": "a Huawei Ascend NPU",
     r"hygon\.com/dcu(num)?": "a Hygon DCU",
     r"cambricon\.com/v?mlu[0-9]*(\.share|\.mim-.+)?": "a Cambricon MLU",
     r"enflame\.com/v?gcu|(baidu|kunlunxin)\.com/v?xpu|graphcore\.ai/ipu|qualcomm\.com/qaic.*"
