@@ -23,24 +23,52 @@ spec:
   matchConditions:
   - name: mayBeRefused
     expression: >-
-      request.userInfo.username == 'system:apiserver' || request.dryRun ? oldObject.metadata.?annotations[?'gpuquota.dev/budgets'].orValue('none
+      request.userInfo.username == 'system:apiserver' || request.dryRun ? oldObject.metadata.?annotations[?'gpuquota.dev/schedule'].hasValue()
+      && object.metadata.?managedFields.orValue([]) .exists(entry, oldObject.metadata.annotations['gpuquota.dev/schedule']
+      < string(dyn(entry).?time.orValue('0')) + '~') || oldObject.metadata.?annotations[?'gpuquota.dev/budgets'].orValue('none
       0 1 requests.none=0').split('\n') .map(line, line.split(' ')).exists(words, words[3].split(',').map(term,
       term.split('=')).map(pair, int(pair[1]) * quantity(object.?status.?used[?pair[0]].orValue('0')).asInteger()).sum()
       > int(words[1])) : oldObject.metadata.?annotations[?'gpuquota.dev/strict'].hasValue() || !authorizer.group('').resource('resourcequotas').subresource('status').check('update').allowed()
   variables:
   - name: quota
     expression: dyn(oldObject)
+  - name: now
+    expression: >-
+      (dyn(object).metadata.?managedFields.orValue([]).map(entry, string(entry.?time.orValue(''))) + ['1970-01-01T00:00:00Z']).max()
   - name: asked
     expression: >-
       dyn(object).?status.?used.orValue({}).map(key, { 'key': dyn(key), 'count': dyn(quantity(dyn(object).status.used[key]).asInteger()
       - quantity(variables.quota.?status.?used[?key].orValue('0')).asInteger()) }).filter(each, each.count
       != 0)
+  - name: steps
+    expression: >-
+      variables.quota.metadata.?annotations[?'gpuquota.dev/schedule'].orValue('').split('\n') .filter(text,
+      text != '').map(text, text.split(' '))
+  - name: begun
+    expression: variables.steps.filter(words, words[0] <= variables.now)
+  - name: step
+    expression: >-
+      size(variables.begun) == 0 ? ['', '', ''] : variables.begun[size(variables.begun) - 1]
+  - name: stepLimits
+    expression: >-
+      variables.step[1].split(',').map(limit, limit.split('='))
+  - name: hoursSpent
+    expression: >-
+      variables.step[2] == 'hours-spent'
+  - name: reopenings
+    expression: >-
+      variables.steps.filter(words, words[0] > variables.now && words[2] != 'hours-spent')
+  - name: hoursAdvice
+    expression: >-
+      'The GPU-hours are spent, and ' + (size(variables.reopenings) == 0 ? 'do not come back. Ask for
+      a grant.' : 'come back at ' + variables.reopenings[0][0] + '.')
   - name: lines
     expression: >-
       variables.quota.metadata.?annotations[?'gpuquota.dev/budgets'].orValue('').split('\n') .filter(text,
-      text != '').map(text, text.split(' ')) .map(words, { 'dimension': dyn(words[0]), 'limit': dyn(int(words[1])),
-      'gpu': dyn(int(words[2])), 'terms': dyn(words[3].split(',').map(term, term.split('=')).map(pair,
-      {'key': pair[0], 'weight': pair[1]})) })
+      text != '').map(text, text.split(' ')) .map(words, { 'dimension': dyn(words[0]), 'gpu': dyn(int(words[2])),
+      'limit': dyn(int((variables.stepLimits.filter(pair, pair[0] == words[0]) + [words])[0][1])), 'terms':
+      dyn(words[3].split(',').map(term, term.split('=')).map(pair, {'key': pair[0], 'weight': pair[1]}))
+      })
   - name: askedKeys
     expression: variables.asked.map(each, each.key)
   - name: overdrawn
@@ -59,18 +87,23 @@ spec:
   - name: wantedGPUs
     expression: >-
       double(variables.overdraft.used + variables.overdraft.requested) / double(variables.overdraft.line.gpu)
-  - name: team
+  - name: notice
     expression: >-
       variables.quota.metadata.?annotations[?'gpuquota.dev/team'].orValue('').split(' ')
+  - name: team
+    expression: >-
+      size(variables.notice) == 3 && size(variables.step) == 5 ? [variables.step[3], variables.step[4],
+      variables.notice[2]] : variables.notice
   - name: inTeam
     expression: size(variables.team) == 3
   - name: advice
     expression: >-
-      !variables.inTeam ? 'Free some GPUs, or ask for a larger budget.' : variables.wantedGPUs > double(variables.team[1])
-      && variables.team[0] != variables.team[1] ? 'One namespace may hold at most ' + variables.team[1]
-      + ' GPUs.' : 'The team budget of ' + variables.team[0] + ' GPUs ' + (variables.team[2] == 'spent'
-      || variables.wantedGPUs > double(variables.team[0]) ? 'is spent.' : 'has room, so allowance may
-      be on its way: retry.' + ' A Job or Deployment calls for allowance; a bare pod or claim does not.')
+      variables.hoursSpent ? variables.hoursAdvice : !variables.inTeam ? 'Free some GPUs, or ask for a
+      larger budget.' : variables.wantedGPUs > double(variables.team[1]) && variables.team[0] != variables.team[1]
+      ? 'One namespace may hold at most ' + variables.team[1] + ' GPUs.' : 'The team budget of ' + variables.team[0]
+      + ' GPUs ' + (variables.team[2] == 'spent' || variables.wantedGPUs > double(variables.team[0]) ?
+      'is spent.' : 'has room, so allowance may be on its way: retry.' + ' A Job or Deployment calls for
+      allowance; a bare pod or claim does not.')
   - name: budgetRefusal
     expression: >-
       size(variables.overdrawn) == 0 ? '' : 'exceeded quota: ' + variables.quota.metadata.name + ': exceeded
@@ -133,8 +166,9 @@ spec:
     expression: >-
       has(object.spec.overhead) && object.spec.overhead.exists(name, name.contains('/')) || [object.spec.containers
       + object.spec.?initContainers.orValue([])].exists(containers, containers.exists(container, container.?resources.?requests.orValue({}).exists(name,
-      name.contains('/') && ( !params.spec.?hard[?('requests.' + name)].hasValue() || size(containers)
-      * size(params.spec.hard) * size(container.resources.requests) > 1500 || quantity(container.resources.requests[name]).asApproximateFloat()
+      name.contains('/') && ( !params.spec.?hard[?('requests.' + name)].hasValue() || params.metadata.?annotations[?'gpuquota.dev/schedule'].orValue('~')
+      < string(object.metadata.creationTimestamp) + '~' || size(containers) * size(params.spec.hard) *
+      size(container.resources.requests) > 1500 || quantity(container.resources.requests[name]).asApproximateFloat()
       * double(size(containers)) + quantity(params.status.?used[?('requests.' + name)].orValue('1E')).asApproximateFloat()
       > quantity(params.status.?hard[?('requests.' + name)].orValue('0')).asApproximateFloat() || params.metadata.?annotations[?'gpuquota.dev/budgets'].orValue('none
       0 1 requests.none=0').split('\n') .map(line, line.split(' ')).exists(words, words[3].split(',').map(term,
@@ -207,6 +241,8 @@ spec:
   - name: keylessAdvice
     expression: >-
       'If a node offers it, retry in a few seconds. If not, check its spelling, or list it in the policy.'
+  - name: now
+    expression: string(object.metadata.creationTimestamp)
   - name: fullKeys
     expression: >-
       variables.asked.map(each, { 'key': dyn(each.key), 'requested': dyn(each.count), 'used': dyn(quantity(variables.quota.status.used[each.key]).asApproximateFloat()),
@@ -228,12 +264,35 @@ spec:
       == variables.namedCount ? string(int(variables.namedCount)) : string(int(variables.namedCount *
       1000.0 + 0.5)) + 'm') + ', used: ' + variables.namedKey + '=' + variables.quota.status.used[variables.namedKey]
       + ', limited: ' + variables.namedKey + '=' + variables.quota.status.hard[variables.namedKey]
+  - name: steps
+    expression: >-
+      variables.quota.metadata.?annotations[?'gpuquota.dev/schedule'].orValue('').split('\n') .filter(text,
+      text != '').map(text, text.split(' '))
+  - name: begun
+    expression: variables.steps.filter(words, words[0] <= variables.now)
+  - name: step
+    expression: >-
+      size(variables.begun) == 0 ? ['', '', ''] : variables.begun[size(variables.begun) - 1]
+  - name: stepLimits
+    expression: >-
+      variables.step[1].split(',').map(limit, limit.split('='))
+  - name: hoursSpent
+    expression: >-
+      variables.step[2] == 'hours-spent'
+  - name: reopenings
+    expression: >-
+      variables.steps.filter(words, words[0] > variables.now && words[2] != 'hours-spent')
+  - name: hoursAdvice
+    expression: >-
+      'The GPU-hours are spent, and ' + (size(variables.reopenings) == 0 ? 'do not come back. Ask for
+      a grant.' : 'come back at ' + variables.reopenings[0][0] + '.')
   - name: lines
     expression: >-
       variables.quota.metadata.?annotations[?'gpuquota.dev/budgets'].orValue('').split('\n') .filter(text,
-      text != '').map(text, text.split(' ')) .map(words, { 'dimension': dyn(words[0]), 'limit': dyn(int(words[1])),
-      'gpu': dyn(int(words[2])), 'terms': dyn(words[3].split(',').map(term, term.split('=')).map(pair,
-      {'key': pair[0], 'weight': pair[1]})) })
+      text != '').map(text, text.split(' ')) .map(words, { 'dimension': dyn(words[0]), 'gpu': dyn(int(words[2])),
+      'limit': dyn(int((variables.stepLimits.filter(pair, pair[0] == words[0]) + [words])[0][1])), 'terms':
+      dyn(words[3].split(',').map(term, term.split('=')).map(pair, {'key': pair[0], 'weight': pair[1]}))
+      })
   - name: askedKeys
     expression: variables.asked.map(each, each.key)
   - name: overdrawn
@@ -252,18 +311,23 @@ spec:
   - name: wantedGPUs
     expression: >-
       double(variables.overdraft.used + variables.overdraft.requested) / double(variables.overdraft.line.gpu)
-  - name: team
+  - name: notice
     expression: >-
       variables.quota.metadata.?annotations[?'gpuquota.dev/team'].orValue('').split(' ')
+  - name: team
+    expression: >-
+      size(variables.notice) == 3 && size(variables.step) == 5 ? [variables.step[3], variables.step[4],
+      variables.notice[2]] : variables.notice
   - name: inTeam
     expression: size(variables.team) == 3
   - name: advice
     expression: >-
-      !variables.inTeam ? 'Free some GPUs, or ask for a larger budget.' : variables.wantedGPUs > double(variables.team[1])
-      && variables.team[0] != variables.team[1] ? 'One namespace may hold at most ' + variables.team[1]
-      + ' GPUs.' : 'The team budget of ' + variables.team[0] + ' GPUs ' + (variables.team[2] == 'spent'
-      || variables.wantedGPUs > double(variables.team[0]) ? 'is spent.' : 'has room, so allowance may
-      be on its way: retry.' + ' A Job or Deployment calls for allowance; a bare pod or claim does not.')
+      variables.hoursSpent ? variables.hoursAdvice : !variables.inTeam ? 'Free some GPUs, or ask for a
+      larger budget.' : variables.wantedGPUs > double(variables.team[1]) && variables.team[0] != variables.team[1]
+      ? 'One namespace may hold at most ' + variables.team[1] + ' GPUs.' : 'The team budget of ' + variables.team[0]
+      + ' GPUs ' + (variables.team[2] == 'spent' || variables.wantedGPUs > double(variables.team[0]) ?
+      'is spent.' : 'has room, so allowance may be on its way: retry.' + ' A Job or Deployment calls for
+      allowance; a bare pod or claim does not.')
   - name: budgetRefusal
     expression: >-
       size(variables.overdrawn) == 0 ? '' : 'exceeded quota: ' + variables.quota.metadata.name + ': exceeded
@@ -291,8 +355,8 @@ spec:
       size(variables.keyless) > 0 ? 'exceeded quota: ' + variables.quota.metadata.name + ': ' + (request.kind.kind
       == 'Pod' ? variables.keyless.min() : variables.keyless.min().split('/')[1]) + ' has no key in the
       GPU quota of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ' yet, so it cannot
-      be counted. ' + variables.keylessAdvice : size(variables.overSpec) == 0 && variables.budgetRefusal
-      != '' ? variables.budgetRefusal : variables.keyRefusal
+      be counted. ' + variables.keylessAdvice : (size(variables.overSpec) == 0 || variables.hoursSpent)
+      && variables.budgetRefusal != '' ? variables.budgetRefusal : variables.keyRefusal
   validations:
   - expression: >-
       variables.refusal == ''
@@ -358,6 +422,8 @@ spec:
   - name: keylessAdvice
     expression: >-
       'If the DeviceClass exists, retry in a few seconds. If not, check its spelling.'
+  - name: now
+    expression: string(object.metadata.creationTimestamp)
   - name: fullKeys
     expression: >-
       variables.asked.map(each, { 'key': dyn(each.key), 'requested': dyn(each.count), 'used': dyn(quantity(variables.quota.status.used[each.key]).asApproximateFloat()),
@@ -379,12 +445,35 @@ spec:
       == variables.namedCount ? string(int(variables.namedCount)) : string(int(variables.namedCount *
       1000.0 + 0.5)) + 'm') + ', used: ' + variables.namedKey + '=' + variables.quota.status.used[variables.namedKey]
       + ', limited: ' + variables.namedKey + '=' + variables.quota.status.hard[variables.namedKey]
+  - name: steps
+    expression: >-
+      variables.quota.metadata.?annotations[?'gpuquota.dev/schedule'].orValue('').split('\n') .filter(text,
+      text != '').map(text, text.split(' '))
+  - name: begun
+    expression: variables.steps.filter(words, words[0] <= variables.now)
+  - name: step
+    expression: >-
+      size(variables.begun) == 0 ? ['', '', ''] : variables.begun[size(variables.begun) - 1]
+  - name: stepLimits
+    expression: >-
+      variables.step[1].split(',').map(limit, limit.split('='))
+  - name: hoursSpent
+    expression: >-
+      variables.step[2] == 'hours-spent'
+  - name: reopenings
+    expression: >-
+      variables.steps.filter(words, words[0] > variables.now && words[2] != 'hours-spent')
+  - name: hoursAdvice
+    expression: >-
+      'The GPU-hours are spent, and ' + (size(variables.reopenings) == 0 ? 'do not come back. Ask for
+      a grant.' : 'come back at ' + variables.reopenings[0][0] + '.')
   - name: lines
     expression: >-
       variables.quota.metadata.?annotations[?'gpuquota.dev/budgets'].orValue('').split('\n') .filter(text,
-      text != '').map(text, text.split(' ')) .map(words, { 'dimension': dyn(words[0]), 'limit': dyn(int(words[1])),
-      'gpu': dyn(int(words[2])), 'terms': dyn(words[3].split(',').map(term, term.split('=')).map(pair,
-      {'key': pair[0], 'weight': pair[1]})) })
+      text != '').map(text, text.split(' ')) .map(words, { 'dimension': dyn(words[0]), 'gpu': dyn(int(words[2])),
+      'limit': dyn(int((variables.stepLimits.filter(pair, pair[0] == words[0]) + [words])[0][1])), 'terms':
+      dyn(words[3].split(',').map(term, term.split('=')).map(pair, {'key': pair[0], 'weight': pair[1]}))
+      })
   - name: askedKeys
     expression: variables.asked.map(each, each.key)
   - name: overdrawn
@@ -403,18 +492,23 @@ spec:
   - name: wantedGPUs
     expression: >-
       double(variables.overdraft.used + variables.overdraft.requested) / double(variables.overdraft.line.gpu)
-  - name: team
+  - name: notice
     expression: >-
       variables.quota.metadata.?annotations[?'gpuquota.dev/team'].orValue('').split(' ')
+  - name: team
+    expression: >-
+      size(variables.notice) == 3 && size(variables.step) == 5 ? [variables.step[3], variables.step[4],
+      variables.notice[2]] : variables.notice
   - name: inTeam
     expression: size(variables.team) == 3
   - name: advice
     expression: >-
-      !variables.inTeam ? 'Free some GPUs, or ask for a larger budget.' : variables.wantedGPUs > double(variables.team[1])
-      && variables.team[0] != variables.team[1] ? 'One namespace may hold at most ' + variables.team[1]
-      + ' GPUs.' : 'The team budget of ' + variables.team[0] + ' GPUs ' + (variables.team[2] == 'spent'
-      || variables.wantedGPUs > double(variables.team[0]) ? 'is spent.' : 'has room, so allowance may
-      be on its way: retry.' + ' A Job or Deployment calls for allowance; a bare pod or claim does not.')
+      variables.hoursSpent ? variables.hoursAdvice : !variables.inTeam ? 'Free some GPUs, or ask for a
+      larger budget.' : variables.wantedGPUs > double(variables.team[1]) && variables.team[0] != variables.team[1]
+      ? 'One namespace may hold at most ' + variables.team[1] + ' GPUs.' : 'The team budget of ' + variables.team[0]
+      + ' GPUs ' + (variables.team[2] == 'spent' || variables.wantedGPUs > double(variables.team[0]) ?
+      'is spent.' : 'has room, so allowance may be on its way: retry.' + ' A Job or Deployment calls for
+      allowance; a bare pod or claim does not.')
   - name: budgetRefusal
     expression: >-
       size(variables.overdrawn) == 0 ? '' : 'exceeded quota: ' + variables.quota.metadata.name + ': exceeded
@@ -442,8 +536,8 @@ spec:
       size(variables.keyless) > 0 ? 'exceeded quota: ' + variables.quota.metadata.name + ': ' + (request.kind.kind
       == 'Pod' ? variables.keyless.min() : variables.keyless.min().split('/')[1]) + ' has no key in the
       GPU quota of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ' yet, so it cannot
-      be counted. ' + variables.keylessAdvice : size(variables.overSpec) == 0 && variables.budgetRefusal
-      != '' ? variables.budgetRefusal : variables.keyRefusal
+      be counted. ' + variables.keylessAdvice : (size(variables.overSpec) == 0 || variables.hoursSpent)
+      && variables.budgetRefusal != '' ? variables.budgetRefusal : variables.keyRefusal
   validations:
   - expression: >-
       variables.refusal == ''

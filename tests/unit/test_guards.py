@@ -10,11 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuquota.budget.admission import admit, room
-from gpuquota.budget.annotations import Notice
+from gpuquota.budget.annotations import Notice, stored_rules
 from gpuquota.budget.charges import Charge
 from gpuquota.budget.refusals import BudgetRefusal, NameRefusal, TeamState, parse_refusal
+from gpuquota.budget.schedule import ALREADY, Basis, Step
 from gpuquota.guards.policies import budget_guard, claim_guard, guards, name_guard
 from gpuquota.guards.verify import check_guards
+from gpuquota.model.meta import format_time
 from gpuquota.model.share import Share
 from gpuquota.sandbox.devices import claim, device_class, request, resource_slice, whole_gpus
 from gpuquota.sandbox.objects import GPU, container, mig, pod, policy
@@ -30,6 +32,7 @@ FLEET = (
     device_class("nic.example.com"),
     resource_slice("dra", whole_gpus(8)),
 )
+NOW = 1_800_000_000
 KEYED = [GPU, SMALL, mig("1g.20gb"), mig("3g.40gb"), "example.com/gpu"]
 KEYLESS = [
     mig("9g.9gb"),
@@ -57,7 +60,7 @@ def stored(result, used=(), annotations=None):
 
 def defaulted(manifest):
     """What the API server fills in before the guards see a pod or claim."""
-    manifest["metadata"]["name"] = "x"
+    manifest["metadata"] |= {"name": "x", "creationTimestamp": format_time(NOW)}
     if manifest["kind"] == "Pod":
         everything = manifest["spec"]["containers"] + manifest["spec"].get("initContainers", [])
         for each in everything:
@@ -87,12 +90,30 @@ def random_quota(chance):
         team = Notice(Fraction(chance.choice([int(gpus), 16])), Fraction(int(gpus)), chance.random() < 0.3)
         annotations = result.annotations_for(allowance, team)
     quota = stored(result, {key: str(chance.choice([0, 0, 0, 1, 2])) for key in result.hard}, annotations)
+    if "gpus" in spec and chance.random() < 0.4:
+        add_random_schedule(chance, quota, gpus)
     for key in result.hard:
         if chance.random() < 0.1:
             quota["status"]["hard"][key] = str(chance.randint(0, result.hard[key] + 1))
         elif chance.random() < 0.02:
             del quota["status"]["hard"][key], quota["status"]["used"][key]
     return quota
+
+
+def add_random_schedule(chance, quota, most):
+    rules = stored_rules(snapshot(quota).quotas[0])
+    steps = (
+        Step(
+            start,
+            rules.budget.weights.in_units(Share.of(most * chance.randint(0, 4) / 4)),
+            chance.choice(list(Basis)),
+            (Fraction(chance.choice([4, 16])), Fraction(4)) if rules.team else None,
+        )
+        for start in sorted(
+            chance.sample([ALREADY, NOW - 1, NOW, NOW + 1, NOW + 86400], chance.randint(1, 3))
+        )
+    )
+    quota["metadata"]["annotations"] = replace(rules, schedule=tuple(steps)).as_annotations()
 
 
 def random_pod(chance):
@@ -141,7 +162,7 @@ def decide(quota, manifest):
         *(Charge.of_pod(each.meta, each.spec) for each in seen.pods),
         *map(Charge.of_claim, seen.claims),
     ]
-    return admit(seen.quotas[0], charges[0]).refusals if charges else ()
+    return admit(seen.quotas[0], charges[0], NOW).refusals if charges else ()
 
 
 def assert_says(message, refusal):
@@ -172,6 +193,7 @@ def test_the_early_refusal_agrees_with_admit(guard, make):
 
 def charged(quota, key, count):
     after = deepcopy(quota)
+    after["metadata"]["managedFields"] = [{"time": format_time(NOW)}, {"time": format_time(NOW - 60)}, {}]
     after["status"]["used"][key] = str(int(quota["status"]["used"][key]) + count)
     return after
 
@@ -181,7 +203,7 @@ def charged(quota, key, count):
 def test_the_budget_guard_and_room_agree_with_admit(chance):
     quota = random_quota(chance)
     quota["spec"].pop("scopeSelector", None)
-    for key, more in room(snapshot(quota).quotas[0]).items():
+    for key, more in room(snapshot(quota).quotas[0], NOW).items():
         if not key.startswith("requests.") or quota["status"]["hard"][key] != quota["spec"]["hard"][key]:
             continue
         for count in filter(None, (more, more + 1)):

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from math import floor
 
 from gpuquota.budget.annotations import Notice, QuotaRules, stored_rules
 from gpuquota.budget.charges import Charge
 from gpuquota.budget.refusals import BudgetRefusal, KeyRefusal, NameRefusal, Refusal, TeamState
+from gpuquota.budget.schedule import ALREADY, hours_return_at
 from gpuquota.model import names
 from gpuquota.model.records import Quota
 
@@ -24,9 +25,9 @@ class Decision:
         return not self.refusals
 
 
-def admit(quota: Quota, request: Charge) -> Decision:
+def admit(quota: Quota, request: Charge, now: float = ALREADY) -> Decision:
     """For any quota: one that is not managed has only its keys."""
-    rules = stored_rules(quota) if quota.policy else _NO_RULES
+    rules = stored_rules(quota).at(now) if quota.policy else _NO_RULES
     refusals: list[Refusal] = [NameRefusal(quota.policy or "", each) for each in _keyless(quota, request)]
     if request.is_in(quota.all_scopes):
         limits, used = (
@@ -41,25 +42,27 @@ def admit(quota: Quota, request: Charge) -> Decision:
             key: KeyRefusal(quota.meta.name, {key: asked[key]}, {key: used[key]}, {key: limits[key]})
             for key in full
         }
-        refusals += [by_key[key] for key in full if key not in lowered]
         over = next(_over_budget(quota, rules, asked), None)
+        if over and over.hours_spent:  # freeing GPUs would not help, as a full key suggests
+            lowered = full
+        refusals += [by_key[key] for key in full if key not in lowered]
         refusals += [over] if over else [by_key[key] for key in lowered]
     return Decision(tuple(refusals))
 
 
-def room(quota: Quota) -> dict[str, int]:
+def room(quota: Quota, now: float = ALREADY) -> dict[str, int]:
     """For each key whose use is known, how many more would be admitted."""
     limits = enforced_limits(quota)
     return {
         key: min(most, max(floor(limits[key] - quota.used[key]), 0))
-        for key, most in policy_room(quota).items()
+        for key, most in policy_room(quota, now).items()
         if key in limits
     }
 
 
-def policy_room(quota: Quota) -> dict[str, int]:
+def policy_room(quota: Quota, now: float = ALREADY) -> dict[str, int]:
     """The same by the spec and the budget alone, whatever status.hard says."""
-    budget = stored_rules(quota).budget if quota.policy else None
+    budget = stored_rules(quota).at(now).budget if quota.policy else None
     most = {key: floor(limit - quota.used[key]) for key, limit in quota.hard.items() if key in quota.used}
     if budget and budget.limit:
         for line in budget.weights.lines:
@@ -114,8 +117,15 @@ def _over_budget(quota: Quota, rules: QuotaRules, asked: Mapping[str, Fraction])
             Fraction(each, rules.budget.weights.units[line.dimension]) for each in amounts
         )
         if requested and used + requested > limit:
-            team = _team_state(rules.team, used + requested) if rules.team else None
-            yield BudgetRefusal(quota.policy or "", requested, used, limit, line.dimension, bool(team), team)
+            refusal = BudgetRefusal(
+                quota.policy or "", requested, used, limit, line.dimension, bool(rules.team)
+            )
+            if rules.hours_spent:
+                yield replace(
+                    refusal, hours_spent=True, hours_return_at=hours_return_at(rules.schedule, ALREADY)
+                )
+            else:
+                yield replace(refusal, team=_team_state(rules.team, used + requested) if rules.team else None)
 
 
 def _team_state(team: Notice, wanted: Fraction) -> TeamState:

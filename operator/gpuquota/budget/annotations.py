@@ -1,13 +1,15 @@
 """The one reader and writer of a managed quota's annotations. docs/architecture.md gives their format."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import lru_cache
+from functools import lru_cache, reduce
 
-from gpuquota.budget.amounts import Units
+from gpuquota.budget.amounts import Units, higher
+from gpuquota.budget.schedule import ALREADY, Basis, Schedule, Step, begun
 from gpuquota.budget.weights import Budget, Line, Weights
 from gpuquota.model import names
+from gpuquota.model.meta import format_time, parse_time
 from gpuquota.model.records import Quota
 from gpuquota.model.share import DIMENSIONS, Share
 
@@ -17,7 +19,9 @@ NO_EPOCH: Epoch = (0, "")
 _LINE = re.compile(r"([a-z][a-z0-9./-]*) ([0-9]{1,19}|-) ([1-9][0-9]{0,18}) (\S+)")
 _WEIGHT = re.compile(r"([^=]+)=([1-9][0-9]{0,18})")
 _NO_WEIGHTS = "-"  # of a policy that has no budget and caps no GPU
-_NOTICE = re.compile(r"(\d{1,7}(?:\.\d{1,6})?) (\d{1,7}(?:\.\d{1,6})?) (room|spent)")
+_GPUS = r"(\d{1,7}(?:\.\d{1,6})?)"
+_NOTICE = re.compile(rf"{_GPUS} {_GPUS} (room|spent)")
+_STEP = re.compile(rf"(\d{{4}}-\d\d-\d\dT\d\d:\d\d:\d\dZ) (\S+) (\S+)(?: {_GPUS} {_GPUS})?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,8 +34,7 @@ class Notice:
 
     @property
     def text(self) -> str:
-        numbers = (f"{float(each):.6f}".rstrip("0").rstrip(".") for each in (self.budget, self.ceiling))
-        return f"{' '.join(numbers)} {'spent' if self.spent else 'room'}"
+        return f"{_gpus_text(self.budget, self.ceiling)} {'spent' if self.spent else 'room'}"
 
     def is_on(self, quota: Quota) -> bool:
         return quota.annotations.get(names.TEAM_ANNOTATION) == self.text
@@ -48,6 +51,37 @@ class QuotaRules:
     team: Notice | None = None
     epoch: Epoch = NO_EPOCH
     strict: bool = False  # only the operator lowers use while charges arrive
+    schedule: Schedule = ()  # a step that has begun replaces the budget's limit
+
+    @property
+    def hours_spent(self) -> bool:
+        step = begun(self.schedule, ALREADY)
+        return step is not None and step.basis == Basis.HOURS_SPENT
+
+    def at(self, now: float) -> "QuotaRules":
+        """With the limit that is in force then, and the steps that are still to come."""
+        step = begun(self.schedule, now)
+        if step is None or self.budget is None:
+            return self
+        reason = (replace(step, start=ALREADY),) if step.basis == Basis.HOURS_SPENT else ()
+        return replace(
+            self,
+            budget=Budget(self.budget.weights, step.limit),
+            team=Notice(*step.team, self.team.spent) if self.team and step.team else self.team,
+            schedule=(*reason, *(each for each in self.schedule if each.start > now)),
+        )
+
+    def at_highest(self, now: float, until: float) -> "QuotaRules":
+        """With the highest limit between two times, as if it were for good."""
+        rules = self.at(now)
+        steps = [each for each in rules.schedule if each.start <= until]
+        if not steps or rules.budget is None or rules.budget.limit is None:
+            return replace(rules, schedule=())
+        limit = reduce(higher, (each.limit for each in steps), rules.budget.limit)
+        team = rules.team and replace(
+            rules.team, ceiling=max([rules.team.ceiling, *(each.team[1] for each in steps if each.team)])
+        )
+        return replace(rules, budget=Budget(rules.budget.weights, limit), team=team, schedule=())
 
     @property
     def ceiling(self) -> Share | None:
@@ -66,6 +100,7 @@ class QuotaRules:
             names.IGNORES_ANNOTATION: self.ignores,
             names.FREE_CLASSES_ANNOTATION: None if free is None else ",".join(sorted(free)),
             weighed: _budget_text(budget) if budget else None,
+            names.SCHEDULE_ANNOTATION: "\n".join(map(_step_text, self.schedule)) or None,
             names.TEAM_ANNOTATION: self.team.text if self.team else None,
             names.TERM_ANNOTATION: None if self.epoch == NO_EPOCH else f"{self.epoch[0]} {self.epoch[1]}",
             names.STRICT_ANNOTATION: "true" if self.strict else None,
@@ -81,15 +116,29 @@ def stored_rules(quota: Quota) -> QuotaRules:
 def _parse_rules(annotations: tuple[tuple[str, str], ...]) -> QuotaRules:
     texts = dict(annotations)
     free = texts.get(names.FREE_CLASSES_ANNOTATION)
+    budget = parse_budget(texts.get(names.BUDGETS_ANNOTATION) or texts.get(names.WEIGHTS_ANNOTATION, ""))
     return QuotaRules(
-        parse_budget(texts.get(names.BUDGETS_ANNOTATION) or texts.get(names.WEIGHTS_ANNOTATION, "")),
+        budget,
         texts.get(names.GOVERNS_ANNOTATION),
         texts.get(names.IGNORES_ANNOTATION),
         None if free is None else frozenset(filter(None, free.split(","))),
         _parse_notice(texts.get(names.TEAM_ANNOTATION, "")),
         parse_epoch(texts.get(names.TERM_ANNOTATION, "")),
         strict=names.STRICT_ANNOTATION in texts,
+        schedule=_parse_schedule(texts.get(names.SCHEDULE_ANNOTATION, ""), budget),
     )
+
+
+def quota_at(quota: Quota, now: float, until: float | None = None) -> Quota:
+    """The quota as the guards read it at that time; with `until`, at its highest limit up to then."""
+    if names.SCHEDULE_ANNOTATION not in quota.annotations:
+        return quota
+    rules = stored_rules(quota)
+    then = rules.at(now) if until is None else rules.at_highest(now, until)
+    if then == rules:
+        return quota
+    others = {name: text for name, text in quota.annotations.items() if name != names.SCHEDULE_ANNOTATION}
+    return replace(quota, annotations=others | then.as_annotations())
 
 
 def stored_budget(quota: Quota) -> Budget | None:
@@ -152,9 +201,41 @@ def parse_budget(text: str) -> Budget | None:
 def _parse_notice(text: str) -> Notice | None:
     if not (match := _NOTICE.fullmatch(text)):
         return None
-    # Six decimals are enough to get back a fraction such as 1/7.
-    budget, ceiling = (Fraction(each).limit_denominator(1000) for each in match.group(1, 2))
-    return Notice(budget, ceiling, match[3] == "spent")
+    return Notice(*_parse_gpus(match[1], match[2]), match[3] == "spent")
+
+
+def _gpus_text(budget: Fraction, ceiling: Fraction) -> str:
+    return " ".join(f"{float(each):.6f}".rstrip("0").rstrip(".") for each in (budget, ceiling))
+
+
+def _parse_gpus(budget: str, ceiling: str) -> tuple[Fraction, Fraction]:
+    """Six decimals are enough to get back a fraction such as 1/7."""
+    return Fraction(budget).limit_denominator(1000), Fraction(ceiling).limit_denominator(1000)
+
+
+def _step_text(step: Step) -> str:
+    limits = ",".join(f"{name}={step.limit[name]}" for name in step.limit.dimensions)
+    return f"{format_time(step.start)} {limits} {step.basis}" + (
+        f" {_gpus_text(*step.team)}" if step.team else ""
+    )
+
+
+def _parse_schedule(text: str, budget: Budget | None) -> Schedule:
+    """Empty if the text is not what gpuquota writes."""
+    if not text or budget is None or budget.limit is None:
+        return ()
+    steps = []
+    try:
+        for line in text.split("\n"):
+            if not (match := _STEP.fullmatch(line)):
+                return ()
+            limits = {name: int(limit) for name, limit in (each.split("=") for each in match[2].split(","))}
+            limit = Units.of({name: limits.get(name, budget.limit[name]) for name in budget.limit.dimensions})
+            team = _parse_gpus(match[4], match[5]) if match[4] else None
+            steps.append(Step(int(parse_time(match[1]) or 0), limit, Basis(match[3]), team))
+    except ValueError:
+        return ()
+    return tuple(steps)
 
 
 def parse_epoch(text: str) -> Epoch:

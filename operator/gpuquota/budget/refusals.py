@@ -6,6 +6,7 @@ from enum import StrEnum
 from fractions import Fraction
 
 from gpuquota.model.errors import InputError
+from gpuquota.model.meta import parse_time
 from gpuquota.model.quantity import parse_quantity
 
 _NUMBER = r"(\d{1,19}(?:\.\d\d)?)"
@@ -15,6 +16,7 @@ _BUDGET = re.compile(
 )
 _KEY = re.compile(r"exceeded quota: (\S+), requested: (\S+), used: (\S+), limited: (\S+)")
 _NAME = re.compile(r"(\S{1,320}) has no key in the GPU quota of policy (\S+) yet")
+_HOURS = re.compile(r"The GPU-hours are spent, and (?:do not come back|come back at ([-0-9T:]{19}Z))")
 _ROUNDING = Fraction(1, 200)
 
 
@@ -37,6 +39,8 @@ class BudgetRefusal:
     dimension: str
     shared: bool  # the limit is an allowance from a team's budget
     team: TeamState | None = None
+    hours_spent: bool = False
+    hours_return_at: int | None = None
 
     @property
     def team_has_room(self) -> bool:
@@ -76,8 +80,16 @@ def parse_refusal(message: str) -> Refusal | None:
     if match := _BUDGET.search(message):
         policy, requested, used, kind, limit, dimension = match.groups()
         team = next((each for each in TeamState if each in message[match.end() :]), None)
+        figures = (Fraction(requested), Fraction(used), Fraction(limit))
+        hours = _HOURS.search(message, match.end())
         return BudgetRefusal(
-            policy, Fraction(requested), Fraction(used), Fraction(limit), dimension, kind != "budget", team
+            policy,
+            *figures,
+            dimension,
+            kind != "budget",
+            team,
+            bool(hours),
+            _moment(hours[1]) if hours else None,
         )
     if match := _NAME.search(message):
         return NameRefusal(match[2], match[1])
@@ -87,6 +99,14 @@ def parse_refusal(message: str) -> Refusal | None:
         except InputError:
             return None
     return None
+
+
+def _moment(text: str | None) -> int | None:
+    try:
+        moment = parse_time(text)
+    except ValueError:
+        return None
+    return None if moment is None else int(moment)
 
 
 def _amounts(text: str) -> dict[str, Fraction]:

@@ -2,13 +2,15 @@
 
 import functools
 import sys
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import click
 
+from gpuquota.budget.annotations import quota_at
 from gpuquota.cli.options import cluster_options
 from gpuquota.cli.output import warn
 from gpuquota.cluster.kinds import Kind
@@ -40,7 +42,7 @@ class Input:
         # Otherwise a failed `helm template |` would look like a clean bill of health.
         if not contents.objects and not contents.snapshot.problems:
             warn("the input holds no Kubernetes objects; check what -f points at")
-        return contents.snapshot
+        return _as_of_now(contents.snapshot)
 
     def context_namespace(self) -> str:
         """Where kubectl would look for an object."""
@@ -70,10 +72,16 @@ class Input:
                 )
 
         try:
-            return asyncio.run(read())
+            return _as_of_now(asyncio.run(read()))
         finally:
             if counts:
                 click.echo("\r\x1b[K", err=True, nl=False)
+
+
+def _as_of_now(snapshot: Snapshot) -> Snapshot:
+    """A step of a quota's schedule is in force from its time, whether or not an operator runs."""
+    now = time.time()
+    return replace(snapshot, quotas=tuple(quota_at(each, now) for each in snapshot.quotas))
 
 
 def report_gaps(snapshot: Snapshot) -> bool:

@@ -1,9 +1,10 @@
 """Evidence that the guards work: they are the ones that were shipped, and the budget guard refuses."""
 
 import asyncio
+import math
 
 from gpuquota.api.status import Reason
-from gpuquota.budget.annotations import stored_budget
+from gpuquota.budget.annotations import quota_at, stored_budget
 from gpuquota.budget.refusals import BudgetRefusal, parse_refusal
 from gpuquota.cluster import kinds
 from gpuquota.cluster.client import MERGE, ApiError
@@ -94,7 +95,7 @@ class GuardProbe:
     async def _probe(self, policy: str) -> None:
         leader, namespace = self._leader, self._subject(policy)
         quota = leader.quota(policy, namespace) if namespace else None
-        budget = stored_budget(quota) if quota else None
+        budget = stored_budget(quota_at(quota, 0, math.inf)) if quota else None
         if quota is None or budget is None or budget.limit is None or self._check.problem:
             self._failing.pop(policy, None)
             return

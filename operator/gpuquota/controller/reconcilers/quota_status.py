@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from fractions import Fraction
 
-from gpuquota.budget.annotations import stored_rules
+from gpuquota.budget.annotations import quota_at, stored_rules
 from gpuquota.budget.recount import freed, uncharged
 from gpuquota.budget.status_limits import status_limits
 from gpuquota.cluster import kinds, writes
@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 # A write in the middle of a burst would only conflict with its charges.
 _PAUSE = 0.05
 _LONGEST_WAIT = 1.0
+# Kubernetes puts spec.hard back within five minutes. Until then, a scheduled rise needs its room.
+_FORESIGHT = 600.0
 # A quota whose use falls this often is being recounted while it is charged.
 _CHURN_FALLS, _CHURN_SECONDS = 3, 5.0
 
@@ -104,10 +106,9 @@ class QuotaStatusWriter:
                 return
             contended = []
         used = await self._corrected_use(quota, in_a_burst)
-        limits, enforced = (
-            status_limits(replace(quota, used={**quota.used, **used}), contended),
-            quota.enforced or {},
-        )
+        now, enforced = leader.clock.now(), quota.enforced or {}
+        highest = quota_at(quota, now, now + _FORESIGHT)
+        limits = status_limits(replace(highest, used={**quota.used, **used}), contended)
         changed = {key: limit for key, limit in limits.items() if enforced.get(key, limit) != limit}
         if not used and not any(not in_a_burst or limit > enforced[key] for key, limit in changed.items()):
             return

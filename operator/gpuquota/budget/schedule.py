@@ -1,0 +1,43 @@
+"""A quota's coming limits. They are written ahead of time, so the guards switch with no operator."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from fractions import Fraction
+
+from gpuquota.budget.amounts import Units
+
+ALREADY = 0  # the start of a step that is there only to say why today's limit is what it is
+
+
+class Basis(StrEnum):
+    """Why a limit is what it is."""
+
+    POLICY = "policy"
+    GRANT = "grant"
+    HOURS_SPENT = "hours-spent"
+    FALLBACK = "fallback"  # a team's namespace goes back to what is surely its own
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """The limit from `start` until the next step."""
+
+    start: int  # seconds since 1970, by the API server's clock
+    limit: Units
+    basis: Basis
+    team: tuple[Fraction, Fraction] | None = None  # its budget and the ceiling by then, to word a refusal
+
+
+Schedule = tuple[Step, ...]  # earliest first
+
+
+def begun(schedule: Sequence[Step], now: float) -> Step | None:
+    return next((step for step in reversed(schedule) if step.start <= now), None)
+
+
+def hours_return_at(schedule: Sequence[Step], now: float) -> int | None:
+    """While GPU-hours are spent: when there are more. None if there will be none."""
+    return next(
+        (step.start for step in schedule if step.start > now and step.basis != Basis.HOURS_SPENT), None
+    )
