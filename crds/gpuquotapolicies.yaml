@@ -148,6 +148,63 @@ spec:
                 description: >-
                   Never pass the budget, even when creates race with deletes. The operator then returns
                   freed GPUs itself.
+              models:
+                items:
+                  properties:
+                    name:
+                      description: >-
+                        What status, refusals and grants call the model, such as h100.
+                      maxLength: 32
+                      pattern: ^[a-z0-9]([-a-z0-9]{0,30}[a-z0-9])?$
+                      type: string
+                    match:
+                      items:
+                        maxLength: 63
+                        pattern: ^(\*|[A-Za-z0-9][-A-Za-z0-9_. ]*)$
+                        type: string
+                      maxItems: 16
+                      minItems: 1
+                      type: array
+                      description: >-
+                        Products, by whole words in any case: H100, "A100 80GB", or "*" for every other.
+                        Default: the name.
+                    gpus:
+                      maximum: 1000000
+                      minimum: 0
+                      pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: >-
+                        The most of this model that each namespace may hold, inside the policy's budget.
+                    sharedGPUs:
+                      maximum: 1000000
+                      minimum: 0
+                      pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: >-
+                        Under the policy's sharedGPUs: the most of this model that all the namespaces
+                        may hold together.
+                    rate:
+                      maximum: 1000000
+                      minimum: 0
+                      pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: >-
+                        How many of gpuHours one hour on one GPU of this model spends. Default: 1.
+                  required:
+                  - name
+                  type: object
+                maxItems: 16
+                minItems: 1
+                type: array
+                description: >-
+                  The GPU models that are allowed, in order of preference. Any other model is refused.
+              modelLabel:
+                maxLength: 317
+                pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                type: string
+                description: >-
+                  The node label that names the model. Default: GPU Feature Discovery's and the cloud
+                  providers'.
               resources:
                 items:
                   properties:

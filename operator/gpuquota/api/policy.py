@@ -16,6 +16,7 @@ from pydantic import (
 
 from gpuquota.api.base import ApiModel
 from gpuquota.model.errors import InputError
+from gpuquota.model.products import product_words
 from gpuquota.model.quantity import GPU_AMOUNT_PATTERN, parse_gpus
 
 MOST_GPUS = 1_000_000
@@ -161,6 +162,51 @@ class ResourceRule(SpecModel):
         return self
 
 
+MODEL_NAME_PATTERN = "^[a-z0-9]([-a-z0-9]{0,30}[a-z0-9])?$"
+ANY_MODEL = "*"
+
+
+class ModelRule(SpecModel):
+    name: str = Field(max_length=32, pattern=MODEL_NAME_PATTERN)
+    """What status, refusals and grants call the model, such as h100."""
+    match: (
+        list[Annotated[str, Field(max_length=63, pattern=r"^(\*|[A-Za-z0-9][-A-Za-z0-9_. ]*)$")]] | None
+    ) = Field(default=None, min_length=1, max_length=16)
+    """Products, by whole words in any case: H100, "A100 80GB", or "*" for every other. Default: the name."""
+    gpus: Gpus | None = None
+    """The most of this model that each namespace may hold, inside the policy's budget."""
+    shared_gpus: Gpus | None = Field(default=None, alias="sharedGPUs")
+    """Under the policy's sharedGPUs: the most of this model that all the namespaces may hold together."""
+    rate: Gpus | None = None
+    """How many of gpuHours one hour on one GPU of this model spends. Default: 1."""
+
+    @property
+    def ceiling(self) -> Fraction | None:
+        """The most of it that one namespace can hold; None if only the policy's budget limits it."""
+        return min((each for each in (self.gpus, self.shared_gpus) if each is not None), default=None)
+
+    @property
+    def word_sets(self) -> list[frozenset[str]]:
+        """A product matches if it has every word of one of these. That of "*" is empty."""
+        return [product_words(each) for each in self.match or [self.name]]
+
+
+def _check_models(models: list[ModelRule], is_team: bool) -> None:
+    seen: dict[object, int] = {}
+    for index, rule in enumerate(models):
+        if rule.shared_gpus is not None and not is_team:
+            raise ValueError(
+                f"models[{index}].sharedGPUs is a part of the policy's sharedGPUs; set that too, or use gpus"
+            )
+        if seen.setdefault(rule.name, index) != index:
+            raise ValueError(f"models[{index}] repeats the name {rule.name}; merge the two entries")
+        for text, words in zip(rule.match or [rule.name], rule.word_sets, strict=True):
+            if seen.setdefault(words, index) != index:
+                raise ValueError(
+                    f"models[{index}] matches {text}, as models[{seen[words]}] does; keep it in only one"
+                )
+
+
 _SOME_NAMESPACES = "set namespaces, namespaceSelector or both"
 
 
@@ -186,6 +232,10 @@ class PolicySpec(SpecModel):
     """The part of sharedGPUs that each namespace always keeps, and that is never lent."""
     strict: bool | None = Field(default=None, strict=True)
     """Never pass the budget, even when creates race with deletes. The operator then returns freed GPUs itself."""
+    models: list[ModelRule] | None = Field(default=None, min_length=1, max_length=16)
+    """The GPU models that are allowed, in order of preference. Any other model is refused."""
+    model_label: str | None = Field(default=None, max_length=317, pattern=f"^({_DNS_NAME}/)?{_LABEL_NAME}$")
+    """The node label that names the model. Default: GPU Feature Discovery's and the cloud providers'."""
     resources: list[ResourceRule] | None = Field(default=None, max_length=256)
     """Caps and weights for single resources or device classes."""
     unlisted: Literal["Deny", "Allow"] | None = None
@@ -201,6 +251,9 @@ class PolicySpec(SpecModel):
             raise ValueError("guaranteedGPUs is a part of sharedGPUs; set sharedGPUs too, or use gpus")
         if self.gpus is not None and (self.guaranteed_gpus or 0) > self.gpus:
             raise ValueError("guaranteedGPUs is above gpus, each namespace's ceiling; lower it or raise gpus")
+        if self.model_label and not self.models:
+            raise ValueError("modelLabel has no effect without models; list the models, or remove it")
+        _check_models(self.models or [], self.shared_gpus is not None)
         seen = set()
         for index, rule in enumerate(self.resources or ()):
             subject = rule.name or rule.device_class

@@ -102,6 +102,22 @@ PROVIDER_COUNT = re.compile(
 INTEL_COUNT = re.compile(r"gpu\.intel\.com/device-id\..+\.count")
 INTEL_CARDS = re.compile(r"gpu\.intel\.com/cards[0-9]*")
 
+# A provider's label is on a node from its registration, and its autoscaler knows it.
+PROVIDER_MODEL_LABELS = (
+    GKE_ACCELERATOR,
+    "karpenter.k8s.aws/instance-gpu-name",
+    "eks.amazonaws.com/instance-gpu-name",
+    "karpenter.azure.com/sku-gpu-name",
+    "gpu.nvidia.com/class",
+)
+# The most exact first: a provider may call every size of A100 a100.
+MODEL_LABELS = (
+    f"{DEFAULT_RESOURCE}.product",
+    "amd.com/gpu.product-name",
+    "beta.amd.com/gpu.product-name",
+    *PROVIDER_MODEL_LABELS,
+)
+
 _DESCRIBING = (
     re.compile(r"nvidia\.com/.+\.(product|count|memory|replicas|sharing-strategy|slices\.[gc]i)"),
     re.compile(r"nvidia\.com/mig\.(strategy|config|config\.state)"),
@@ -124,6 +140,6 @@ def is_gpu_name(name: str) -> bool:
 @lru_cache(maxsize=4096)
 def describes_gpus(label: str) -> bool:
     """Whether a node's label is worth keeping."""
-    return label in (GKE_ACCELERATOR, GKE_PARTITION, GKE_SHARING, GKE_CLIENTS) or any(
+    return label in (*MODEL_LABELS, GKE_PARTITION, GKE_SHARING, GKE_CLIENTS) or any(
         pattern.fullmatch(label) for pattern in _DESCRIBING
     )
