@@ -90,7 +90,7 @@ def test_a_file_that_could_give_no_finding_does_not_fail_a_folder(audit, text):
         json.dumps(quota("ml", "gpus", {GPU: 1}))[:-5],
         "apiVersion: gpuquota.dev/v1alpha1\nkind: GPUQoutaPolicy\nspec: {gpus: 1}\n",
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_broken_quota_policy_or_gpu_workload_is_still_an_error(audit, text):
     assert audit({"broken.yaml": text, "kustomization.yaml": "resources: [broken.yaml]"})[0] == 2

@@ -50,11 +50,14 @@ NAMES = (
 )
 
 GPU_NAMES = "^(" + "|".join(rule.pattern for rule in NAMES) + ")$"
+_NETWORK = "(nics?|rdma|roce|ib|hca|usb)"
+# The start of any name but a MIG profile's, whose suffix may be any word. RE2 cannot look ahead.
+_NOT_MIG = "(mi?|([^m]|m[^i]|mi[^g]|mig[^-]).*)?"
 # What stands beside cards under names like theirs: switches (also by PCI id), sound devices, network
 # cards, and amounts of a card's memory or cores. It has no backslash, so it suits any CEL string.
 NOT_GPU_NAMES = (
-    "(?i)nvswitch|audio|/(1ac2|1af1|22a3)$|kubernetes[.]io/|(^|[-_./])(nics?|rdma|roce|ib|hca|usb)([-_./]|$)"
-    "|[0-9][a-z]?[-_.](mem|memory|cores?)([-_.]percent(age)?)?$"
+    f"(?i)/(1ac2|1af1|22a3)$|kubernetes[.]io/|(^|[-.]){_NETWORK}([-.].*)?/|/{_NETWORK}([-_.]|$)|/{_NOT_MIG}"
+    f"(nvswitch|audio|[-_.]{_NETWORK}([-_.]|$)|[0-9][a-z]?[-_.](mem|memory|cores?)([-_.]percent(age)?)?$)"
 )
 
 # They size each card's share in HAMi and its kin, beside a name that counts the cards.
