@@ -18,9 +18,9 @@ from contextlib import ExitStack
 from benchmarks.result import Result
 from benchmarks.stage import bare_cluster, enforce, operating, plain_quota
 from benchmarks.strict import prompting, recount_guard
-from benchmarks.watching import Watch
 from gpuquota.sandbox.objects import GPU, mig, pod, policy
 from gpuquota.sandbox.processes import wait_for
+from gpuquota.sandbox.watching import Watch
 
 SECONDS = 40
 LIMIT = 56

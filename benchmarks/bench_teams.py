@@ -10,12 +10,12 @@ import time
 
 from benchmarks.result import Result
 from benchmarks.stage import bare_cluster, enforce, operating, plain_quota
-from benchmarks.watching import Watch
 from gpuquota.budget.annotations import parse_budget
 from gpuquota.model.names import BUDGETS_ANNOTATION
 from gpuquota.sandbox.api import path_of
 from gpuquota.sandbox.objects import GPU, deployment, policy
 from gpuquota.sandbox.processes import wait_for
+from gpuquota.sandbox.watching import Watch
 
 ROUNDS = 15
 

@@ -10,10 +10,10 @@ import time
 
 from benchmarks.result import Result
 from benchmarks.stage import bare_cluster, enforce, operating
-from benchmarks.watching import Watch
 from gpuquota.install.coverage import coverage
 from gpuquota.sandbox.objects import GPU, pod, policy
 from gpuquota.sandbox.processes import wait_for
+from gpuquota.sandbox.watching import Watch
 
 ROUNDS = 30
 LABELS = {"tier": "research"}

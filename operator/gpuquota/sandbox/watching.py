@@ -5,6 +5,7 @@ import json
 import socket
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from gpuquota.model.meta import Json
@@ -36,7 +37,7 @@ class Watch:
                 at, event = time.perf_counter(), json.loads(line)
                 self.events.append((at, event["type"], event["object"]))
 
-    def first(self, since: int, matches, timeout: float = 60) -> float:
+    def first(self, since: int, matches: Callable[[Json], object], timeout: float = 60) -> float:
         """When the first matching object after event number `since` arrived."""
 
         def arrival() -> float | None:
