@@ -119,16 +119,21 @@ spec:
       'gpuquota.dev/strict' in variables.quota.metadata.?annotations.orValue({}) && variables.asked.exists(each,
       each.count < 0) && variables.quota.metadata.?managedFields.orValue([]).exists(charge, charge.manager
       in ['kube-apiserver', 'gpuquota'] && charge.?subresource.orValue('') == 'status' && dyn(object).metadata.managedFields.all(write,
-      !has(write.time) || timestamp(write.time) <= timestamp(charge.time) + duration('5s'))) && !variables.isOperator
+      !has(write.time) || timestamp(write.time) <= timestamp(charge.time) + duration('5s')))
+  - name: isCharge
+    expression: >-
+      request.userInfo.username == 'system:apiserver' || request.dryRun
+  - name: admitted
+    expression: >-
+      variables.isCharge ? variables.budgetRefusal == '' : authorizer.group('').resource('resourcequotas').subresource('status').check('update').allowed()
+      && (!variables.recountIsEarly || variables.isOperator)
   - name: refusal
     expression: >-
-      request.userInfo.username == 'system:apiserver' || request.dryRun ? variables.budgetRefusal : !authorizer.group('').resource('resourcequotas').subresource('status').check('update').allowed()
-      ? 'only Kubernetes may write the status of a quota of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy']
-      : variables.recountIsEarly ? 'this quota is strict, and a charge may still be on its way: recount
-      later' : ''
+      variables.isCharge ? variables.budgetRefusal : variables.recountIsEarly ? 'this quota is strict,
+      and a charge may still be on its way: recount later' : 'only Kubernetes may write the status of
+      a quota of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy']
   validations:
-  - expression: >-
-      variables.refusal == ''
+  - expression: variables.admitted
     reason: Forbidden
     messageExpression: variables.refusal
 ---

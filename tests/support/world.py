@@ -1,12 +1,12 @@
 """One test's view of a shared cluster: it makes what it needs, and everything is cleared away after."""
 
 import itertools
-from concurrent.futures import ThreadPoolExecutor
 
 from gpuquota.guards.policies import guards
 from gpuquota.install.rbac import rbac
 from gpuquota.model.names import API_VERSION
-from gpuquota.sandbox import objects
+from gpuquota.sandbox import objects, traffic
+from gpuquota.sandbox.api import path_of
 from gpuquota.sandbox.operator import Operator
 from gpuquota.sandbox.processes import wait_for
 from tests.support.cli import gpuquota
@@ -72,13 +72,17 @@ class World:
     def quota(self, namespace, policy):
         return self.api.find(f"/api/v1/namespaces/{namespace}/resourcequotas/gpuquota-{policy}")
 
+    def plain_quota(self, namespace, name, hard, **spec):
+        """Its path, once it is in force."""
+        path = path_of(self.api.create(objects.quota(namespace, name, hard, **spec)))
+        wait_for("the quota to sync", lambda: self.api.get(path)["status"].get("used"))
+        return path
+
     def pods(self, namespace):
         return self.api.items(f"/api/v1/namespaces/{namespace}/pods")
 
     def burst(self, manifests, clients=16):
-        """Creates them all at once, and returns the answers in order."""
-        with ThreadPoolExecutor(clients) as pool:
-            return list(pool.map(self.api.try_create, manifests))
+        return traffic.burst(self.api, manifests, clients)
 
     def admit(self, manifest, timeout=60):
         """Retries until the object is created, as a controller would."""
