@@ -143,6 +143,14 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
                 description: >-
                   The part of sharedGPUs that each namespace always keeps, and that is never lent.
+              enforcement:
+                enum:
+                - Deny
+                - Warn
+                type: string
+                description: >-
+                  Deny (the default) refuses what does not fit. Warn refuses nothing, and records what
+                  Deny would have.
               strict:
                 type: boolean
                 description: >-

@@ -220,3 +220,47 @@ rules:
   - get
   - list
   - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpuquota-public-info
+rules:
+- apiGroups:
+  - admissionregistration.k8s.io
+  resources:
+  - validatingadmissionpolicies
+  - validatingadmissionpolicybindings
+  verbs:
+  - get
+  resourceNames:
+  - gpuquota-budget
+  - gpuquota-names
+  - gpuquota-claim-names
+  - gpuquota-neighbours
+  - gpuquota-quotas
+  - gpuquota-warn-names
+  - gpuquota-warn-claim-names
+  - gpuquota-coverage
+  - gpuquota-coverage-claims
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - list
+  resourceNames:
+  - gpuquota
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: gpuquota-public-info
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: gpuquota-public-info
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: system:authenticated

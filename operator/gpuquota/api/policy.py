@@ -230,6 +230,8 @@ class PolicySpec(SpecModel):
     """One budget for all the namespaces together. gpus, if given too, is each namespace's ceiling."""
     guaranteed_gpus: Gpus | None = Field(default=None, alias="guaranteedGPUs")
     """The part of sharedGPUs that each namespace always keeps, and that is never lent."""
+    enforcement: Literal["Deny", "Warn"] | None = None
+    """Deny (the default) refuses what does not fit. Warn refuses nothing, and records what Deny would have."""
     strict: bool | None = Field(default=None, strict=True)
     """Never pass the budget, even when creates race with deletes. The operator then returns freed GPUs itself."""
     models: list[ModelRule] | None = Field(default=None, min_length=1, max_length=16)
@@ -263,6 +265,10 @@ class PolicySpec(SpecModel):
                 raise ValueError(f"resources[{index}] has no max and the policy no budget; set max or gpus")
             seen.add(subject)
         return self
+
+    @property
+    def warn_only(self) -> bool:
+        return self.enforcement == "Warn"
 
     @property
     def ceiling(self) -> Fraction | None:

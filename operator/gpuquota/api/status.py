@@ -13,6 +13,7 @@ class Reason(StrEnum):
     """Every reason that a policy's conditions can give."""
 
     ENFORCED = "Enforced"
+    WARN_ONLY = "WarnOnly"
     NO_NAMESPACES = "NoNamespaces"
     SYNCING = "Syncing"
     PROBING = "Probing"

@@ -74,6 +74,8 @@ def is_live(key: Key, quota: Quota) -> bool:
 
 def limit_of_quota(quota: Quota, offers: Offers) -> Limit | None:
     """None if it limits no GPU."""
+    if quota.warn_only:
+        return None
     if policy := quota.policy:
         rules = stored_rules(quota)
         return Limit(

@@ -27,6 +27,8 @@ class Decision:
 
 def admit(quota: Quota, request: Charge, now: float = ALREADY) -> Decision:
     """For any quota: one that is not managed has only its keys."""
+    if quota.warn_only:
+        return Decision()
     rules = stored_rules(quota).at(now) if quota.policy else _NO_RULES
     refusals: list[Refusal] = [NameRefusal(quota.policy or "", each) for each in _keyless(quota, request)]
     if request.is_in(quota.all_scopes):
@@ -73,6 +75,8 @@ def policy_room(quota: Quota, now: float = ALREADY) -> dict[str, int]:
 
 def enforced_limits(quota: Quota) -> Mapping[str, Fraction]:
     """Admission reads the status. A manifest has none yet, and is taken as applied."""
+    if quota.warn_only:
+        return {}
     return quota.enforced or ({} if quota.meta.uid else quota.hard)
 
 

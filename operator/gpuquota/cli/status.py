@@ -1,19 +1,33 @@
 """`gpuquota status`."""
 
-from fractions import Fraction
-from typing import Any
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import click
 
+from gpuquota.api.status import Reason
 from gpuquota.cli.main import EXIT_FAILED
 from gpuquota.cli.options import output_option
-from gpuquota.cli.output import print_data, print_table, warn
+from gpuquota.cli.output import print_data, warn
+from gpuquota.cli.prose import some
 from gpuquota.cli.source import Input, report_gaps, source_options
+from gpuquota.cli.status_output import Overview, overview_json, print_overview
 from gpuquota.cluster import kinds
-from gpuquota.model.quantity import format_gpus
-from gpuquota.model.share import gpus_of
+from gpuquota.model.errors import GpuquotaError
+from gpuquota.model.quantity import format_duration
+from gpuquota.model.snapshot import Snapshot
+from gpuquota.policy.absent import lacking_quotas
+from gpuquota.policy.enforcement import QUOTA_MISSING, Evidence
 from gpuquota.policy.standing import Standing, policy_problems, standings
 from gpuquota.teams.totals import TeamTotal, team_totals
+from gpuquota.teams.view import reported_totals
+
+_KINDS = (kinds.QUOTA, kinds.POLICY, kinds.NAMESPACE)
+_WITHOUT_A_QUOTA = (*kinds.FLEET, kinds.NAMESPACE, kinds.POD, kinds.CLAIM)
+# What the operator's own status would say, if it were running.
+_ALARMS = (QUOTA_MISSING, Reason.GUARD_MISSING, Reason.GUARD_MODIFIED)
 
 
 @click.command()
@@ -22,96 +36,79 @@ from gpuquota.teams.totals import TeamTotal, team_totals
 def command(source: Input, output: str) -> None:
     """Show each namespace's budget, use and room, in GPUs.
 
-    It needs only the right to list quotas, so a team can run it with -n.
+    It shows every namespace, or the context's if you may not list the others' quotas. The built-in view role
+    is enough.
     """
-    snapshot = source.read([kinds.QUOTA, kinds.POLICY], needs=[kinds.QUOTA])
-    rows = [each for each in standings(snapshot) if source.namespace in (None, each.namespace)]
-    # One namespace's quota does not show the team's total.
-    teams = {} if source.namespace else team_totals(snapshot.quotas)
+    now = time.time()
+    source, snapshot = _read(source)
+    evidence = Evidence()
+    if not source.files:
+        from gpuquota.cli.evidence import gather_evidence  # the client is slow to load
+
+        evidence = gather_evidence(source, snapshot.namespaces, now)
+    every = standings(snapshot, now, evidence)
+    rows = [each for each in every if source.namespace in (None, each.namespace)]
+    overview = Overview(rows, _teams(source, every, rows, evidence), snapshot.policies, evidence, now)
     if output in ("json", "yaml"):
-        print_data(
-            {"namespaces": [_data(each) for each in rows], "teams": [_team(*each) for each in teams.items()]},
-            output,
-        )
+        print_data(overview_json(overview), output)
     elif rows:
-        _print(rows, teams, wide=output == "wide")
+        print_overview(overview, wide=output == "wide")
     else:
         where = f" in {source.namespace}" if source.namespace else ""
         warn(f"gpuquota manages no quota{where}. `gpuquota audit` shows what else limits GPUs.")
-    for problem in policy_problems(snapshot, source.namespace):
+    for problem in _problems(snapshot, source.namespace, overview):
         warn(problem)
-    if report_gaps(snapshot):
+    # A namespace's own users may list none of the cluster's kinds, and need none.
+    unread = {kind: why for kind, why in snapshot.unread.items() if not why.startswith("no right")}
+    if report_gaps(replace(snapshot, unread=unread)):
         raise SystemExit(EXIT_FAILED)
 
 
-def _number(amount: Fraction | None) -> float | None:
-    return None if amount is None else round(float(amount), 6)
+def _read(source: Input) -> tuple[Input, Snapshot]:
+    """Also returns the source, narrowed to the context's namespace if the user may see no more."""
+    snapshot = source.read(_KINDS)
+    if kinds.QUOTA.name in snapshot.unread and not (source.namespace or source.all_namespaces):
+        source = replace(source, namespace=source.context_namespace())
+        snapshot = source.read(_KINDS)
+    if why := snapshot.unread.get(kinds.QUOTA.name):
+        where = f"in {source.namespace}" if source.namespace else "in all namespaces"
+        raise GpuquotaError(f"{why} {where}. Ask for it, or pass -n with a namespace of yours.")
+    if not source.files and any(lacking_quotas(snapshot)):
+        snapshot = source.read(_WITHOUT_A_QUOTA)
+    return source, snapshot
 
 
-def _text(amount: Fraction | None, absent: str = "unknown") -> str:
-    return absent if amount is None else format_gpus(amount)
+def _teams(
+    source: Input, every: Sequence[Standing], rows: Sequence[Standing], evidence: Evidence
+) -> dict[str, TeamTotal]:
+    if not source.namespace:
+        return team_totals(each.quota for each in every if each.quota)
+    own = reported_totals((each.quota for each in rows if each.quota), evidence.operator_runs is not False)
+    if not own or source.files:
+        return own
+    wide = replace(source, namespace=None).read([kinds.QUOTA])
+    return own | {name: total for name, total in team_totals(wide.quotas).items() if name in own}
 
 
-def _data(row: Standing) -> dict[str, Any]:
-    return {
-        "namespace": row.namespace,
-        "policy": row.policy,
-        "enforced": row.enforced,
-        "budget": _number(row.budget),
-        "used": _number(gpus_of(row.used)),
-        "room": _number(row.room),
-        "compute": row.used and str(row.used.compute),
-        "memory": row.used and str(row.used.memory),
-        "teamBudget": _number(row.team_budget),
-        "allowance": _number(row.allowance),
-        "resources": [{"name": name, "used": used, "fits": fits} for name, used, fits in row.resources],
-    }
-
-
-def _team(policy: str, total: TeamTotal) -> dict[str, Any]:
-    return {
-        "policy": policy,
-        "budget": _number(total.budget),
-        "used": _number(gpus_of(total.used)),
-        "allowance": _number(total.allowance.gpus),
-        "namespaces": total.namespaces,
-    }
-
-
-def _print(rows: list[Standing], teams: dict[str, TeamTotal], wide: bool) -> None:
-    def cells(row: Standing) -> dict[str, str]:
-        found = {
-            "NAMESPACE": row.namespace,
-            "POLICY": row.policy,
-            "ENFORCED": row.enforced,
-            "BUDGET": _text(row.budget, "-"),
-            "ALLOWANCE": _text(row.allowance, "-"),
-            "USED": _text(gpus_of(row.used)),
-            "ROOM": _text(row.room, "-" if row.budget is None else "unknown"),
-        }
-        return found | {
-            "COMPUTE": str(row.used.compute) if row.used else "unknown",
-            "MEMORY": str(row.used.memory) if row.used else "unknown",
-            "STILL FITS": ", ".join(f"{fits} {name}" for name, _, fits in row.resources if fits) or "-",
-        }
-
-    hidden = set() if wide else {"COMPUTE", "MEMORY", "STILL FITS"}
-    if all(row.allowance is None for row in rows):
-        hidden.add("ALLOWANCE")
-    header = [name for name in cells(rows[0]) if name not in hidden]
-    print_table(header, ([cell for name, cell in cells(row).items() if name not in hidden] for row in rows))
-    if teams:
-        click.echo()
-        print_table(
-            ["TEAM", "NAMESPACES", "BUDGET", "USED", "ROOM"],
-            (
-                [
-                    policy,
-                    total.namespaces,
-                    _text(total.budget),
-                    _text(gpus_of(total.used)),
-                    _text(max(total.budget - total.used.gpus, Fraction(0)) if total.used else None),
-                ]
-                for policy, total in teams.items()
-            ),
+def _problems(snapshot: Snapshot, namespace: str | None, overview: Overview) -> Iterator[str]:
+    evidence = overview.evidence
+    if evidence.operator_runs is not False:
+        yield from policy_problems(snapshot, namespace)
+    elif snapshot.policies or overview.rows:
+        renewed = evidence.lease_renewed
+        age = (
+            ""
+            if renewed is None
+            else f" (its Lease was renewed {format_duration(max(overview.now - renewed, 0))} ago)"
         )
+        yield (
+            f"the operator is not running{age}, so what `kubectl get gpuquotapolicies` shows is stale. "
+            "ENFORCED here is judged from the quotas and the guards."
+        )
+    said = set(policy_problems(snapshot, namespace)) if evidence.operator_runs is not False else set()
+    alike: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+    for row in overview.rows:
+        if row.reason in _ALARMS and f"policy {row.policy}: {row.reason}: {row.message}" not in said:
+            alike[row.policy, row.reason, row.message].append(row.namespace)
+    for (policy, reason, message), namespaces in alike.items():
+        yield f"policy {policy} in {some(list(dict.fromkeys(namespaces)), 3)}: {reason}: {message}"

@@ -6,6 +6,7 @@ from sys import intern
 
 from gpuquota.api.classification import ClassificationSpec
 from gpuquota.api.policy import parse_model
+from gpuquota.budget.warn_only import read_back
 from gpuquota.cluster.fields import (
     Raw,
     amounts,
@@ -74,7 +75,7 @@ def parse_namespace(meta: Meta, raw: Raw) -> Namespace:
 def parse_quota(meta: Meta, raw: Raw) -> Quota:
     spec = section(raw, "spec")
     annotations = texts(raw, "metadata", "annotations")
-    return Quota(
+    stored = Quota(
         meta,
         amounts(raw, "spec", "hard"),
         amounts(raw, "status", "hard") or None,
@@ -96,7 +97,9 @@ def parse_quota(meta: Meta, raw: Raw) -> Quota:
         },
         parse_owners(raw),
         status_changed=status_changed(raw) if names.STRICT_ANNOTATION in annotations else None,
+        reports={key: text for key, text in annotations.items() if key.startswith(names.REPORT_PREFIX)},
     )
+    return read_back(stored)
 
 
 def parse_event(meta: Meta, raw: Raw) -> Event:

@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any
 
+from gpuquota.budget.warn_only import stored_annotation_names
 from gpuquota.cluster.client import MERGE, ApiError, Client
 from gpuquota.cluster.kinds import QUOTA
 from gpuquota.cluster.store import Cache
 from gpuquota.model.meta import Json
-from gpuquota.model.names import RECOUNT_KEY
+from gpuquota.model.names import ENFORCEMENT_LABEL, RECOUNT_KEY
 from gpuquota.model.records import Document, Quota, Scope
 from gpuquota.model.snapshot import Record
 
@@ -51,7 +52,8 @@ async def write_quota(
         "metadata": {
             **metadata,
             "resourceVersion": old.meta.version,
-            "annotations": dict.fromkeys(old.annotations) | metadata["annotations"],
+            "labels": {ENFORCEMENT_LABEL: None} | metadata["labels"],
+            "annotations": dict.fromkeys(stored_annotation_names(old)) | metadata["annotations"],
         },
         "spec": {"hard": hard, "scopeSelector": manifest["spec"].get("scopeSelector")},
     }
@@ -69,6 +71,22 @@ async def write_quota_status(
     change = {"metadata": {"resourceVersion": meta.version}, "status": status}
     path = QUOTA.path(meta.namespace, meta.name) + "/status"
     await _write(client, cache, meta.name, meta.namespace, "PATCH", path, change, MERGE)
+
+
+async def write_reports(client: Client, cache: Cache, old: Quota, reports: Mapping[str, str | None]) -> None:
+    """They limit nothing, so a charge in between need not make the write fail."""
+    meta = old.meta
+    change = {"metadata": {"uid": meta.uid, "annotations": reports}}
+    await _write(
+        client,
+        cache,
+        meta.name,
+        meta.namespace,
+        "PATCH",
+        QUOTA.path(meta.namespace, meta.name),
+        change,
+        MERGE,
+    )
 
 
 async def write_status(client: Client, cache: Cache, old: Document, status: Mapping[str, Any]) -> None:

@@ -20,6 +20,7 @@ from gpuquota.controller.metrics import leader_metrics
 from gpuquota.controller.reconcilers.marks import Marker
 from gpuquota.controller.reconcilers.planner import Planner
 from gpuquota.controller.reconcilers.probe import GuardProbe
+from gpuquota.controller.reconcilers.quota_reports import QuotaReports
 from gpuquota.controller.reconcilers.quota_status import QuotaStatusWriter
 from gpuquota.controller.reconcilers.quotas import QuotaWriter
 from gpuquota.controller.reconcilers.report import ReportWriter
@@ -64,6 +65,7 @@ class Leader:
             writers = (
                 status,
                 ReportWriter(leader),
+                QuotaReports(leader),
                 QuotaWriter(leader),
                 QuotaStatusWriter(leader, probe.guards_are_intact),
                 Teams(leader),

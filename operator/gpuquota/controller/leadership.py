@@ -14,11 +14,9 @@ from gpuquota.cluster.kinds import NAMESPACE
 from gpuquota.controller.clock import SYSTEM_CLOCK, Clock
 from gpuquota.controller.tasks import cancel
 from gpuquota.model.meta import Json
-from gpuquota.model.names import SYSTEM_NAMESPACE
+from gpuquota.model.names import LEASE_NAME, SYSTEM_NAMESPACE
 
 log = logging.getLogger(__name__)
-
-LEASE_NAME = "gpuquota"
 
 
 class Leadership:

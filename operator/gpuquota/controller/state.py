@@ -80,6 +80,8 @@ class LeaderState:
     quotas_waiting: Callable[[], int] = lambda: 0
     enqueue_report: Callable[[], None] = lambda: None
     clock: Clock = SYSTEM_CLOCK
+    # Sets or, with None, removes one of a quota's reports.
+    publish: Callable[[Quota, str, str | None], None] = lambda _quota, _name, _text: None
     hours: Spending = field(default_factory=Spending)
 
     @property

@@ -7,16 +7,24 @@ sifts the requests, and one that plainly passes pays for one conversion and one 
 
 import json
 from collections.abc import Sequence
+from itertools import chain
 
 from gpuquota.fleet.vendors import GPU_NAMES, NOT_GPU_NAMES
 from gpuquota.guards.admission import guard, on
 from gpuquota.guards.programs import program
+from gpuquota.guards.warnings import warning_twin
 from gpuquota.model import names
 from gpuquota.model.meta import Json
 
 
 def _labelled(operator: str) -> Json:
     return {"matchExpressions": [{"key": names.POLICY_LABEL, "operator": operator}]}
+
+
+def _enforcing() -> Json:
+    """Managed quotas, other than those whose policy only warns."""
+    denies = {"key": names.ENFORCEMENT_LABEL, "operator": "NotIn", "values": [names.WARN]}
+    return {"matchExpressions": [*_labelled("Exists")["matchExpressions"], denies]}
 
 
 def _for_each_quota(name: str, rule: Json, source: str, selector: Json, **more: str) -> list[Json]:
@@ -38,11 +46,11 @@ def budget_guard() -> list[Json]:
 
 
 def name_guard() -> list[Json]:
-    return _for_each_quota(names.NAME_GUARD, _pods(), "name_guard", _labelled("Exists"))
+    return _for_each_quota(names.NAME_GUARD, _pods(), "name_guard", _enforcing())
 
 
 def claim_guard() -> list[Json]:
-    return _for_each_quota(names.CLAIM_GUARD, _claims(), "claim_guard", _labelled("Exists"))
+    return _for_each_quota(names.CLAIM_GUARD, _claims(), "claim_guard", _enforcing())
 
 
 def neighbour_guard() -> list[Json]:
@@ -59,7 +67,20 @@ def quota_guard() -> list[Json]:
 
 
 def guards() -> list[Json]:
-    return [*budget_guard(), *name_guard(), *claim_guard(), *neighbour_guard(), *quota_guard()]
+    on_requests = (name_guard(), claim_guard())
+    return [
+        *budget_guard(),
+        *chain(*on_requests),
+        *neighbour_guard(),
+        *quota_guard(),
+        *chain(*map(warning_twin, on_requests)),
+    ]
+
+
+def guard_names(coverage: bool = False) -> list[str]:
+    """Each is the name of a policy and of its binding."""
+    found = [*guards(), *(coverage_guards((), ()) if coverage else ())]
+    return list(dict.fromkeys(each["metadata"]["name"] for each in found))
 
 
 def coverage_guards(exempt_namespaces: Sequence[str], free_classes: Sequence[str]) -> list[Json]:

@@ -15,15 +15,22 @@ from gpuquota.model.meta import Json
 
 def program(name: str, **values: str) -> Json:
     """`values` fill in `$name` in the file."""
+    parts = statements(name, **values)
+    decides = any(each["name"] == "admitted" for each in parts["let"])
+    admitted = "variables.admitted" if decides else "variables.refusal == ''"
+    return {
+        "matchConditions": parts["match"],
+        "variables": parts["let"],
+        "validations": [refuse_unless(admitted, "variables.refusal")],
+    }
+
+
+def statements(name: str, **values: str) -> dict[str, list[Json]]:
+    """The named expressions of a file, by keyword."""
     parts: dict[str, dict[str, str]] = {"match": {}, "let": {}}
     for keyword, subject, expression in _statements(name):
         parts[keyword][subject] = Template(expression).safe_substitute(values)
-    admitted = "variables.admitted" if "admitted" in parts["let"] else "variables.refusal == ''"
-    return {
-        "matchConditions": named(**parts["match"]),
-        "variables": named(**parts["let"]),
-        "validations": [refuse_unless(admitted, "variables.refusal")],
-    }
+    return {keyword: named(**expressions) for keyword, expressions in parts.items()}
 
 
 def _statements(name: str) -> Iterator[tuple[str, str, str]]:

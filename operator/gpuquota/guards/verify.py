@@ -7,7 +7,7 @@ from typing import Any
 from gpuquota.api.policy import LabelSelector
 from gpuquota.api.status import Reason
 from gpuquota.guards.policies import guards
-from gpuquota.model.records import Document
+from gpuquota.model.records import Document, Namespace
 from gpuquota.policy.status import Verdict
 
 _REINSTALL = "Run `kubectl apply -k config/guards`, or sync the install."
@@ -21,6 +21,13 @@ class GuardCheck:
     problem: Verdict | None
     # Some platforms keep admission policies out of their own namespaces by adding a selector.
     selectors: tuple[tuple[str, LabelSelector], ...] = ()
+
+    def leaves_out(self, namespace: Namespace) -> Verdict | None:
+        for ref, selector in self.selectors:
+            if not selector.matches(namespace.labels):
+                message = f"The namespaceSelector of {ref} leaves out {namespace.meta.name}. Remove it."
+                return Verdict("False", Reason.GUARD_MODIFIED, message)
+        return None
 
 
 def check_guards(found: Iterable[Document]) -> GuardCheck:

@@ -5,8 +5,10 @@ API_VERSION = f"{GROUP}/v1alpha1"
 REPORT_NAME = "cluster"
 QUOTA_PREFIX = "gpuquota-"
 SYSTEM_NAMESPACE = "gpuquota-system"
+LEASE_NAME = "gpuquota"
 
 POLICY_LABEL = f"{GROUP}/policy"
+ENFORCEMENT_LABEL, WARN = f"{GROUP}/enforcement", "Warn"  # absent under Deny
 
 BUDGETS_ANNOTATION = f"{GROUP}/budgets"
 WEIGHTS_ANNOTATION = f"{GROUP}/weights"  # in place of budgets, where a policy has none
@@ -18,6 +20,11 @@ SCHEDULE_ANNOTATION = f"{GROUP}/schedule"
 TERM_ANNOTATION = f"{GROUP}/term"
 STRICT_ANNOTATION = f"{GROUP}/strict"
 SILENCE_ANNOTATION = f"{GROUP}/ignore-findings"
+
+# Annotations that tell a namespace's users something, and limit nothing.
+REPORT_PREFIX = f"status.{GROUP}/"
+REST_OF_TEAM_REPORT = f"{REPORT_PREFIX}rest-of-team"
+TRIAL_REPORT = f"{REPORT_PREFIX}trial"
 
 # Kubernetes recounts a quota only when spec.hard changes. This key limits nothing.
 RECOUNT_KEY = f"{GROUP}/recount"

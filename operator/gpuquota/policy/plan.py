@@ -160,12 +160,18 @@ def _plan_quota(rendered: Rendered, namespace: str, quota: Quota | None) -> Quot
         return QuotaPlan(namespace, "conflict")
     budget = rendered.budget.gpus if rendered.limits.team is None else None
     wanted = _facts(rendered.hard, replace(rendered.rules, budget=rendered.budget), budget, rendered.selector)
+    wanted |= _enforcement(rendered.spec.warn_only, quota is not None and quota.warn_only)
     if quota is None:
         return QuotaPlan(namespace, "create", _diff({}, wanted))
-    changes = _diff(_stored_facts(quota), wanted)
+    changes = _diff(_stored_facts(quota) | _enforcement(quota.warn_only, rendered.spec.warn_only), wanted)
     if not changes and not _is_as_written(rendered, quota):
         changes = (Change("metadata", "", "as it is", "as the operator writes it"),)
     return QuotaPlan(namespace, "update" if changes else "none", changes, quota)
+
+
+def _enforcement(warn_only: bool, other_side: bool) -> _Facts:
+    """Deny goes without saying, unless it changes."""
+    return {("enforcement", ""): "Warn" if warn_only else "Deny"} if warn_only or other_side else {}
 
 
 def _is_as_written(rendered: Rendered, quota: Quota) -> bool:

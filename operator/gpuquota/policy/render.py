@@ -11,6 +11,7 @@ from gpuquota.api.policy import LONGEST_POLICY_NAME, PolicySpec, parse_spec
 from gpuquota.budget.amounts import Units
 from gpuquota.budget.annotations import NO_EPOCH, Epoch, Notice, QuotaRules
 from gpuquota.budget.limits import PolicyLimits, limits_at
+from gpuquota.budget.warn_only import limiting_nothing
 from gpuquota.budget.weights import Budget, Weights
 from gpuquota.fleet.inventory import Inventory, Resource
 from gpuquota.fleet.vendors import GPU_NAMES
@@ -69,6 +70,7 @@ class Rendered:
             and quota.selector == self.selector
             and quota.labels.get(names.POLICY_LABEL) == self.name
             and quota.owners == (self.owner,)
+            and quota.warn_only == self.spec.warn_only == (names.ENFORCEMENT_LABEL in quota.labels)
         )
 
     def manifest(self, namespace: str, annotations: Mapping[str, str] | None = None) -> dict[str, Any]:
@@ -81,7 +83,7 @@ class Rendered:
             "name": self.name,
             "uid": self.owner.uid,
         }
-        return {
+        manifest = {
             "apiVersion": "v1",
             "kind": "ResourceQuota",
             "metadata": {
@@ -93,6 +95,7 @@ class Rendered:
             },
             "spec": spec,
         }
+        return limiting_nothing(manifest) if self.spec.warn_only else manifest
 
 
 def render(

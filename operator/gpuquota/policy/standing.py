@@ -1,43 +1,65 @@
-"""Where each namespace stands, read from its managed quota alone."""
+"""Where each namespace stands. A namespace's own quotas are enough, so its users can ask too."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
-from gpuquota.budget.admission import policy_room
-from gpuquota.budget.annotations import stored_budget, stored_notice, stored_use
+from gpuquota.api.status import Reason
+from gpuquota.budget.annotations import stored_rules, stored_use
+from gpuquota.budget.namespace_room import namespace_room
 from gpuquota.model.names import key_subject
-from gpuquota.model.records import Document, Quota
+from gpuquota.model.records import Quota
 from gpuquota.model.share import Share, gpus_of
 from gpuquota.model.snapshot import Snapshot
-from gpuquota.policy.status import stored_conditions
+from gpuquota.policy.absent import absent_quotas
+from gpuquota.policy.enforcement import QUOTA_MISSING, Evidence, judge, operators_word
+from gpuquota.policy.status import Verdict
+
+_NO_EVIDENCE = Evidence()
+_MISSING = Verdict(
+    "False", QUOTA_MISSING, "Its quota is missing, so it limits nothing there. The operator creates it."
+)
 
 
 @dataclass(frozen=True, slots=True)
 class Standing:
+    """Under one managed quota."""
+
     namespace: str
     policy: str
     enforced: str  # True, False or Unknown
     budget: Fraction | None  # None: the policy has caps only
     used: Share | None  # None: not counted yet
-    room: Fraction | None
+    room: Fraction | None  # the least that any of the namespace's quotas leaves
     team_budget: Fraction | None
     allowance: Fraction | None
     resources: tuple[tuple[str, int, int], ...]  # name, in use, how many more would be admitted
+    reason: str = ""  # for `enforced`
+    message: str = ""
+    quota: Quota | None = None
+    bound_by: Quota | None = None  # the quota that leaves the least room
 
 
-def standings(snapshot: Snapshot) -> list[Standing]:
+def standings(snapshot: Snapshot, now: float = 0.0, evidence: Evidence = _NO_EVIDENCE) -> list[Standing]:
     policies = {each.meta.name: each for each in snapshot.policies}
-    found = (
-        _standing(quota, quota.policy, policies.get(quota.policy))
+    neighbours: dict[str, list[Quota]] = defaultdict(list)
+    for quota in snapshot.quotas:
+        neighbours[quota.meta.namespace].append(quota)
+    found = [
+        _standing(quota, judge(quota, policies.get(quota.policy), evidence), neighbours[quota.meta.namespace])
         for quota in snapshot.quotas
         if quota.policy
-    )
+    ]
+    found += [
+        replace(_standing(quota, _MISSING, ()), room=None, allowance=None, resources=(), bound_by=None)
+        for quota in absent_quotas(snapshot, now)
+    ]
     return sorted(found, key=lambda each: (each.namespace, each.policy))
 
 
 def policy_problems(snapshot: Snapshot, namespace: str | None) -> Iterator[str]:
-    """Policies that are not in force, which may have no quota to show for it."""
+    """Policies that the operator says are not in force, which may have no quota to show for it."""
     shown = {quota.policy for quota in snapshot.quotas if quota.meta.namespace == namespace}
     for policy in snapshot.policies:
         listed = policy.spec.get("namespaces")
@@ -47,35 +69,27 @@ def policy_problems(snapshot: Snapshot, namespace: str | None) -> Iterator[str]:
             and not (isinstance(listed, list) and namespace in listed)
         ):
             continue
-        status, message = _enforced(policy)
-        if status != "True":
-            yield f"policy {policy.meta.name}: {message}"
+        word = operators_word(policy)
+        if word.status != "True" and word.reason != Reason.WARN_ONLY:
+            reason = "" if word.reason == Reason.NOT_CHECKED else f"{word.reason}: "
+            yield f"policy {policy.meta.name}: {reason}{word.message}"
 
 
-def _enforced(policy: Document) -> tuple[str, str]:
-    condition = stored_conditions(policy.status).get("Enforced", {})
-    if not condition or condition.get("observedGeneration") != policy.generation:
-        return "Unknown", "the operator has not seen this spec yet. Is it running?"
-    return str(condition.get("status")), f"{condition.get('reason')}: {condition.get('message')}"
-
-
-def _standing(quota: Quota, policy: str, document: Document | None) -> Standing:
-    budget, used, notice = stored_budget(quota), stored_use(quota), stored_notice(quota)
-    limit = budget.gpus if budget else None
-    least = min(limit.compute, limit.memory) if limit else None
-    left = limit - used if limit and used else None
+def _standing(quota: Quota, verdict: Verdict, neighbours: Sequence[Quota]) -> Standing:
+    rules, room = stored_rules(quota), namespace_room(quota, neighbours)
+    allowance = rules.allowance
     return Standing(
         quota.meta.namespace,
-        policy,
-        "False" if not quota.synced else _enforced(document)[0] if document else "Unknown",
-        notice.ceiling if notice else gpus_of(limit),
-        used,
-        max(min(left.compute, left.memory), Fraction(0)) if left else None,
-        notice.budget if notice else None,
-        least if notice else None,
-        tuple(
-            (key_subject(key), int(quota.used[key]), more)
-            for key, more in sorted(policy_room(quota).items())
-            if used
-        ),
+        quota.policy or "",
+        verdict.status,
+        gpus_of(rules.ceiling),
+        stored_use(quota),
+        room.gpus,
+        rules.team.budget if rules.team else None,
+        min(allowance.compute, allowance.memory) if allowance else None,
+        tuple((key_subject(key), int(quota.used[key]), more) for key, more in sorted(room.by_key.items())),
+        str(verdict.reason),
+        verdict.message,
+        quota,
+        None if room.gpus is None else room.bound_by,
     )

@@ -34,6 +34,11 @@ class Verdict:
 PROBING = Verdict(
     "Unknown", Reason.PROBING, "Checking that the budget guard refuses a charge over the budget."
 )
+WARN_ONLY = Verdict(
+    "False",
+    Reason.WARN_ONLY,
+    "enforcement is Warn, so nothing is refused. `gpuquota status` shows what would have been.",
+)
 _IN_PROGRESS = (Reason.SYNCING, Reason.PROBING)
 
 
@@ -93,7 +98,7 @@ def _describe(row: NamespaceRow, shared: bool) -> NamespaceStatus:
 
 def _conditions(facts: Facts, now: float) -> list[Condition]:
     enforced = _enforced(facts, now)
-    ready = enforced.reason in (Reason.ENFORCED, Reason.NO_NAMESPACES)
+    ready = enforced.reason in (Reason.ENFORCED, Reason.WARN_ONLY, Reason.NO_NAMESPACES)
     working = enforced.reason in _IN_PROGRESS
 
     def because(holds: bool) -> Verdict:
@@ -172,6 +177,8 @@ def _enforced(facts: Facts, now: float) -> Verdict:
         return Verdict(
             "False", Reason.SYNCING, "Waiting for the quotas to be written, and for Kubernetes to sync them."
         )
+    if facts.rendered.spec.warn_only:
+        return WARN_ONLY
     tested = "" if facts.rendered.spec.ceiling is None else ", and the budget guard refused a test charge"
     return facts.guards or Verdict(
         "True", Reason.ENFORCED, f"The quotas are synced and the guards in place{tested}."
@@ -199,7 +206,8 @@ def _within_budget(facts: Facts) -> Verdict | None:
     if over:
         message = (
             f"{over[0]} holds {format_gpus(over[1])} GPUs, above the budget of {format_gpus(over[2])}. "
-            "Nothing is evicted; new GPU pods and claims are refused until enough have finished."
+            f"Nothing is evicted; new GPU pods and claims {'would be' if spec.warn_only else 'are'} refused "
+            "until enough have finished."
         )
         return Verdict("False", Reason.OVER_BUDGET, message)
     if ledger.total is None or facts.unreadable:

@@ -15,8 +15,8 @@ class TeamTotal:
 
     budget: Fraction
     used: Share | None  # None while any namespace's use is unknown
-    allowance: Share
-    namespaces: int
+    allowance: Share | None  # None for those who see one namespace only
+    namespaces: int  # 0 if unknown
 
 
 def team_totals(quotas: Iterable[Quota]) -> dict[str, TeamTotal]:
@@ -32,7 +32,7 @@ def team_totals(quotas: Iterable[Quota]) -> dict[str, TeamTotal]:
             totals[policy] = TeamTotal(
                 notice.budget,
                 so_far.used + used if so_far.used and used else None,
-                so_far.allowance + (budget.gpus or NOTHING),
+                (so_far.allowance or NOTHING) + (budget.gpus or NOTHING),
                 so_far.namespaces + 1,
             )
     return totals

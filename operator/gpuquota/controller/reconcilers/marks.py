@@ -42,7 +42,9 @@ class Marker:
             if marks.problem or quotas.problem or (home and home.meta.deleted_at):
                 return
             in_force: list[Quota] = [
-                each for each in quotas.inside(namespace) if each.policy and each.enforced
+                each
+                for each in quotas.inside(namespace)
+                if each.policy and each.enforced and not each.warn_only
             ]
             has_neighbour = any(not each.policy for each in quotas.inside(namespace))
             is_asked_for = has_neighbour or leader.store[kinds.GUARD].get(COVERAGE_GUARD)

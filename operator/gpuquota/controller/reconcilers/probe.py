@@ -21,6 +21,11 @@ _PATIENCE = 5.0
 _GUARD_KINDS = (kinds.GUARD, kinds.GUARD_BINDING)
 
 
+def _has_a_budget_to_test(state: PolicyState) -> bool:
+    rendered = state.rendered
+    return rendered is not None and rendered.limits.ceiling is not None and not rendered.spec.warn_only
+
+
 class GuardProbe:
     def __init__(self, leader: LeaderState) -> None:
         self._leader, self._now = leader, leader.clock.monotonic
@@ -44,15 +49,12 @@ class GuardProbe:
         if self._check.problem:
             return self._check.problem
         namespaces = self._leader.store[kinds.NAMESPACE]
-        for ref, selector in self._check.selectors:
-            present = filter(None, map(namespaces.get, sorted(state.members)))
-            if name := next((each.meta.name for each in present if not selector.matches(each.labels)), ""):
-                return Verdict(
-                    "False",
-                    Reason.GUARD_MODIFIED,
-                    f"The namespaceSelector of {ref} leaves out {name}. Remove it.",
-                )
-        if state.rendered is None or state.rendered.spec.ceiling is None:
+        for namespace in (
+            filter(None, map(namespaces.get, sorted(state.members))) if self._check.selectors else ()
+        ):
+            if left_out := self._check.leaves_out(namespace):
+                return left_out
+        if not _has_a_budget_to_test(state):
             return None
         since, verdict = self._failing.get(state.name, (self._now(), PROBING))
         if self._now() - since >= _PATIENCE:
@@ -86,7 +88,7 @@ class GuardProbe:
     def _subject(self, policy: str) -> str | None:
         """A namespace whose quota can be probed."""
         state = self._leader.policies.get(policy)
-        if state is None or state.rendered is None or state.rendered.spec.ceiling is None:
+        if state is None or not _has_a_budget_to_test(state):
             return None
         return next(
             (name for name in state.ledger.by_state[State.SYNCED] if name not in state.unvisited), None

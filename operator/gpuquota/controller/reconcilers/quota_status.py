@@ -82,6 +82,8 @@ class QuotaStatusWriter:
         quotas: list[Quota] = list(leader.store[kinds.QUOTA].inside(namespace))
         for quota in (each for each in quotas if each.policy in leader.policies and each.enforced):
             strict = stored_rules(quota).strict
+            if quota.warn_only:
+                continue
             if not (quota.synced or strict):  # the recount that would sync a strict one may be refused
                 continue
             contended = [

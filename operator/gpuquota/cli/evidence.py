@@ -1,0 +1,32 @@
+"""What a command finds of gpuquota's own parts in a cluster: the guards, and whether the operator runs."""
+
+import asyncio
+from collections.abc import Iterable
+
+from gpuquota.api.status import Reason
+from gpuquota.cli.source import Input
+from gpuquota.cluster.client import Client
+from gpuquota.cluster.installation import Liveness, read_guards, read_liveness
+from gpuquota.guards.policies import guard_names
+from gpuquota.guards.verify import check_guards
+from gpuquota.model import names
+from gpuquota.model.records import Document, Namespace
+from gpuquota.policy.enforcement import Evidence
+from gpuquota.policy.status import Verdict
+
+_IN_EVERY_VERSION = (names.BUDGET_GUARD, names.NAME_GUARD, names.CLAIM_GUARD, names.QUOTA_GUARD)
+
+
+def gather_evidence(source: Input, namespaces: Iterable[Namespace], now: float) -> Evidence:
+    async def read() -> tuple[tuple[Document, ...] | None, Liveness]:
+        async with Client(source.kubeconfig, source.context) as client:
+            return await read_guards(client, guard_names()), await read_liveness(client, now)
+
+    guards, operator = asyncio.run(read())
+    check = check_guards(guards or ())
+    problem = check.problem
+    if problem and problem.reason == Reason.GUARD_MODIFIED:
+        problem = Verdict("Unknown", problem.reason, problem.message)
+    lacks_one = sum(each.meta.name in _IN_EVERY_VERSION for each in guards or ()) < 2 * len(_IN_EVERY_VERSION)
+    unguarded = {each.meta.name: found for each in namespaces if (found := check.leaves_out(each))}
+    return Evidence(guards is not None, problem, not lacks_one, unguarded, operator.running, operator.renewed)
