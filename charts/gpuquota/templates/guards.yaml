@@ -382,6 +382,10 @@ spec:
       matchExpressions:
       - key: gpuquota.dev/policy
         operator: Exists
+      - key: gpuquota.dev/enforcement
+        operator: NotIn
+        values:
+        - Warn
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -563,6 +567,10 @@ spec:
       matchExpressions:
       - key: gpuquota.dev/policy
         operator: Exists
+      - key: gpuquota.dev/enforcement
+        operator: NotIn
+        values:
+        - Warn
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -743,3 +751,434 @@ spec:
   policyName: gpuquota-quotas
   validationActions:
   - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuquota-warn-names
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      resources:
+      - pods
+      scope: '*'
+  paramKind:
+    apiVersion: v1
+    kind: ResourceQuota
+  matchConditions:
+  - name: asksForADevice
+    expression: >-
+      has(object.spec.overhead) || (object.spec.containers + object.spec.?initContainers.orValue([])).exists(container,
+      container.?resources.?requests.orValue({}).exists(name, name.contains('/')))
+  variables:
+  - name: warnLimits
+    expression: >-
+      params.metadata.?annotations[?'gpuquota.dev/warn.hard'].orValue('').split(',').map(term, term.split('='))
+  - name: quota
+    expression: dyn(params)
+  - name: spec
+    expression: dyn(object).spec
+  - name: initContainers
+    expression: variables.spec.?initContainers.orValue([])
+  - name: containers
+    expression: variables.spec.containers + variables.initContainers
+  - name: sidecars
+    expression: >-
+      variables.initContainers.filter(container, container.?restartPolicy.orValue('') == 'Always')
+  - name: startOrder
+    expression: >-
+      variables.initContainers.map(container, string(container.name))
+  - name: phases
+    expression: >-
+      [variables.spec.containers + variables.sidecars] + variables.initContainers.filter(init, init.?restartPolicy.orValue('')
+      != 'Always').map(init, [init] + (size(variables.sidecars) * size(variables.initContainers) > 1000
+      ? [] : variables.sidecars).filter(sidecar, variables.startOrder.indexOf(string(sidecar.name)) <
+      variables.startOrder.indexOf(string(init.name))))
+  - name: affinityTerms
+    expression: >-
+      ['podAffinity', 'podAntiAffinity'].map(kind, variables.spec.?affinity[?kind].orValue({})).map(rules,
+      rules.?requiredDuringSchedulingIgnoredDuringExecution.orValue([]) + rules.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]).map(each,
+      each.podAffinityTerm))
+  - name: traits
+    expression: >-
+      { 'Terminating': has(variables.spec.activeDeadlineSeconds), 'NotTerminating': !has(variables.spec.activeDeadlineSeconds),
+      'BestEffort': dyn(object).?status.?qosClass.orValue('') == 'BestEffort', 'NotBestEffort': dyn(object).?status.?qosClass.orValue('')
+      != 'BestEffort', 'PriorityClass': has(variables.spec.priorityClassName), 'CrossNamespacePodAffinity':
+      variables.affinityTerms.exists(terms, terms.exists(term, has(term.namespaces) || has(term.namespaceSelector)))
+      }
+  - name: inScope
+    expression: >-
+      variables.quota.spec.?scopes.orValue([]).all(scope, variables.traits[?scope].orValue(false)) &&
+      variables.quota.spec.?scopeSelector.?matchExpressions.orValue([]).all(scope, (scope.operator in
+      ['In', 'Exists']) == (has(scope.values) ? variables.spec.?priorityClassName.orValue('') in scope.values
+      : variables.traits[?scope.scopeName].orValue(false)))
+  - name: countedKeys
+    expression: >-
+      variables.quota.?status.?used.orValue({}).filter(key, variables.inScope && key in variables.quota.status.hard)
+      .map(key, { 'key': string(key), 'side': key.startsWith('limits.') ? 'limits' : 'requests', 'name':
+      key.startsWith('limits.') || key.startsWith('requests.') ? key.split('.', 2)[1] : string(key) })
+  - name: overhead
+    expression: variables.spec.?overhead.orValue({})
+  - name: mentionedKeys
+    expression: >-
+      (size(variables.countedKeys) * size(variables.containers) > 50000 ? [] : variables.countedKeys).filter(each,
+      each.name in variables.overhead || variables.spec.?resources[?each.side][?each.name].hasValue()
+      || variables.containers.exists(container, container.?resources[?each.side][?each.name].hasValue()))
+  - name: asked
+    expression: >-
+      (size(variables.mentionedKeys) * variables.phases.map(phase, size(phase)).sum() > 25000 ? [] : variables.mentionedKeys)
+      .map(each, { 'key': dyn(each.key), 'count': dyn( (variables.spec.?resources[?each.side][?each.name].hasValue()
+      ? dyn([[variables.spec]]) : dyn(variables.phases)) .map(phase, phase.map(container, quantity(container.?resources[?each.side][?each.name].orValue('0')).asApproximateFloat()).sum()).max()
+      + quantity(each.side == 'limits' ? '0' : variables.overhead[?each.name].orValue('0')).asApproximateFloat())
+      }).filter(each, each.count > 0.0) + variables.countedKeys.filter(each, each.key in ['pods', 'count/pods']).map(each,
+      {'key': dyn(each.key), 'count': dyn(1.0)})
+  - name: names
+    expression: >-
+      (variables.containers.map(container, container.?resources.?requests.orValue({})) + [variables.overhead])
+      .map(requests, requests.filter(name, name.contains('/') && requests[name] != '0'))
+  - name: keylessAdvice
+    expression: >-
+      'If a node offers it, retry in a few seconds. If not, check its spelling, or list it in the policy.'
+  - name: now
+    expression: string(object.metadata.creationTimestamp)
+  - name: fullKeys
+    expression: >-
+      variables.asked.map(each, { 'key': dyn(each.key), 'requested': dyn(each.count), 'used': dyn(quantity(variables.quota.status.used[each.key]).asApproximateFloat()),
+      'limit': dyn(quantity(variables.warnLimits.filter(pair, pair[0] == each.key)[0][1]).asApproximateFloat())
+      }).filter(each, each.used + each.requested > each.limit * 1.000000000001)
+  - name: overSpec
+    expression: >-
+      variables.fullKeys.filter(each, each.used + each.requested > quantity(variables.warnLimits.filter(pair,
+      pair[0] == each.key)[0][1]).asApproximateFloat())
+  - name: namedKey
+    expression: >-
+      (size(variables.overSpec) > 0 ? variables.overSpec : variables.fullKeys).map(each, string(each.key)).min()
+  - name: namedCount
+    expression: >-
+      double(variables.asked.filter(each, each.key == variables.namedKey)[0].count)
+  - name: keyRefusal
+    expression: >-
+      size(variables.fullKeys) == 0 ? '' : 'exceeded quota: ' + variables.quota.metadata.name + ', requested:
+      ' + variables.namedKey + '=' + (variables.namedCount > 1e15 ? string(variables.namedCount) : double(int(variables.namedCount))
+      == variables.namedCount ? string(int(variables.namedCount)) : string(int(variables.namedCount *
+      1000.0 + 0.5)) + 'm') + ', used: ' + variables.namedKey + '=' + variables.quota.status.used[variables.namedKey]
+      + ', limited: ' + variables.namedKey + '=' + variables.warnLimits.filter(pair, pair[0] == variables.namedKey)[0][1]
+  - name: steps
+    expression: >-
+      variables.quota.metadata.?annotations[?'gpuquota.dev/warn.schedule'].orValue('').split('\n') .filter(text,
+      text != '').map(text, text.split(' '))
+  - name: begun
+    expression: variables.steps.filter(words, words[0] <= variables.now)
+  - name: step
+    expression: >-
+      size(variables.begun) == 0 ? ['', '', ''] : variables.begun[size(variables.begun) - 1]
+  - name: stepLimits
+    expression: >-
+      variables.step[1].split(',').map(limit, limit.split('='))
+  - name: hoursSpent
+    expression: >-
+      variables.step[2] == 'hours-spent'
+  - name: reopenings
+    expression: >-
+      variables.steps.filter(words, words[0] > variables.now && words[2] != 'hours-spent')
+  - name: hoursAdvice
+    expression: >-
+      'The GPU-hours are spent, and ' + (size(variables.reopenings) == 0 ? 'do not come back. Ask for
+      a grant.' : 'come back at ' + variables.reopenings[0][0] + '.')
+  - name: lines
+    expression: >-
+      variables.quota.metadata.?annotations[?'gpuquota.dev/warn.budgets'].orValue('').split('\n') .filter(text,
+      text != '').map(text, text.split(' ')) .map(words, { 'dimension': dyn(words[0]), 'gpu': dyn(int(words[2])),
+      'limit': dyn(int((variables.stepLimits.filter(pair, pair[0] == words[0]) + [words])[0][1])), 'terms':
+      dyn(words[3].split(',').map(term, term.split('=')).map(pair, {'key': pair[0], 'weight': pair[1]}))
+      })
+  - name: askedKeys
+    expression: variables.asked.map(each, each.key)
+  - name: overdrawn
+    expression: >-
+      variables.lines.map(line, { 'line': dyn(line), 'requested': dyn(line.terms.filter(term, term.key
+      in variables.askedKeys).map(term, int(term.weight) * int(variables.asked[variables.askedKeys.indexOf(term.key)].count)).sum()),
+      'used': dyn(line.terms.map(term, int(term.weight) * quantity(variables.quota.?status.?used[?term.key].orValue('0')).asInteger()).sum())
+      }).filter(sum, sum.requested > 0 && sum.used + sum.requested > sum.line.limit)
+  - name: overdraft
+    expression: variables.overdrawn[0]
+  - name: figures
+    expression: >-
+      [variables.overdraft.requested, variables.overdraft.used, variables.overdraft.line.limit].map(units,
+      units % variables.overdraft.line.gpu == 0 ? string(units / variables.overdraft.line.gpu) : '%.2f'.format([double(units)
+      / double(variables.overdraft.line.gpu)]).replace(',', ''))
+  - name: wantedGPUs
+    expression: >-
+      double(variables.overdraft.used + variables.overdraft.requested) / double(variables.overdraft.line.gpu)
+  - name: notice
+    expression: >-
+      variables.quota.metadata.?annotations[?'gpuquota.dev/warn.team'].orValue('').split(' ')
+  - name: team
+    expression: >-
+      size(variables.notice) == 3 && size(variables.step) == 5 ? [variables.step[3], variables.step[4],
+      variables.notice[2]] : variables.notice
+  - name: inTeam
+    expression: size(variables.team) == 3
+  - name: advice
+    expression: >-
+      variables.hoursSpent ? variables.hoursAdvice : !variables.inTeam ? 'Free some GPUs, or ask for a
+      larger budget.' : variables.wantedGPUs > double(variables.team[1]) && variables.team[0] != variables.team[1]
+      ? 'One namespace may hold at most ' + variables.team[1] + ' GPUs.' : 'The team budget of ' + variables.team[0]
+      + ' GPUs ' + (variables.team[2] == 'spent' || variables.wantedGPUs > double(variables.team[0]) ?
+      'is spent.' : 'has room, so allowance may be on its way: retry.' + ' A Job or Deployment calls for
+      allowance; a bare pod or claim does not.')
+  - name: budgetRefusal
+    expression: >-
+      size(variables.overdrawn) == 0 ? '' : 'exceeded quota: ' + variables.quota.metadata.name + ': exceeded
+      GPU budget of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ': requested '
+      + variables.figures[0] + ', in use ' + variables.figures[1] + (variables.inTeam ? ', allowance '
+      : ', budget ') + variables.figures[2] + ' (GPUs, by ' + variables.overdraft.line.dimension + ').
+      ' + variables.advice
+  - name: annotations
+    expression: variables.quota.metadata.?annotations.orValue({})
+  - name: inSpec
+    expression: variables.quota.spec.?hard.orValue({})
+  - name: inStatus
+    expression: variables.quota.?status.?hard.orValue({})
+  - name: keyless
+    expression: >-
+      variables.names.map(names, names.filter(name, name.startsWith('deviceclass.resource.kubernetes.io/')
+      ? [name.split('/')[1] + '.deviceclass.resource.k8s.io/devices'].exists(key, key in variables.inSpec
+      ? !(key in variables.inStatus) : 'gpuquota.dev/warn.free-classes' in variables.annotations && !(name.split('/')[1]
+      in variables.annotations['gpuquota.dev/warn.free-classes'].split(','))) : ('requests.' + name) in
+      variables.inSpec ? !(('requests.' + name) in variables.inStatus) : name.matches(variables.annotations[?'gpuquota.dev/warn.governs'].orValue('^$'))
+      && !name.matches(variables.annotations[?'gpuquota.dev/warn.ignores'].orValue('^$')))) .filter(names,
+      size(names) > 0).map(names, names.map(name, string(name)).min())
+  - name: refusal
+    expression: >-
+      size(variables.keyless) > 0 ? 'exceeded quota: ' + variables.quota.metadata.name + ': ' + (request.kind.kind
+      == 'Pod' ? variables.keyless.min() : variables.keyless.min().split('/')[1]) + ' has no key in the
+      GPU quota of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ' yet, so it cannot
+      be counted. ' + variables.keylessAdvice : (size(variables.overSpec) == 0 || variables.hoursSpent)
+      && variables.budgetRefusal != '' ? variables.budgetRefusal : variables.keyRefusal
+  validations:
+  - expression: >-
+      variables.refusal == ''
+    reason: Forbidden
+    messageExpression: >-
+      'admitted only because policy ' + params.metadata.labels['gpuquota.dev/policy'] + ' has enforcement:
+      Warn. It would be refused with: ' + variables.refusal
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuquota-warn-names
+spec:
+  policyName: gpuquota-warn-names
+  validationActions:
+  - Warn
+  - Audit
+  paramRef:
+    parameterNotFoundAction: Allow
+    selector:
+      matchExpressions:
+      - key: gpuquota.dev/policy
+        operator: Exists
+      - key: gpuquota.dev/enforcement
+        operator: In
+        values:
+        - Warn
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuquota-warn-claim-names
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - resource.k8s.io
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      resources:
+      - resourceclaims
+      scope: '*'
+  paramKind:
+    apiVersion: v1
+    kind: ResourceQuota
+  matchConditions:
+  - name: mayLackAKeyOrRoom
+    expression: '!dyn(params).?spec.?scopeSelector.hasValue()'
+  variables:
+  - name: warnLimits
+    expression: >-
+      params.metadata.?annotations[?'gpuquota.dev/warn.hard'].orValue('').split(',').map(term, term.split('='))
+  - name: requests
+    expression: >-
+      (dyn(object).spec.?devices.?requests.orValue(null) == null ? [] : dyn(object).spec.devices.requests)
+      .map(each, each.?firstAvailable.orValue([each.?exactly.orValue(each)]))
+  - name: quota
+    expression: dyn(params)
+  - name: names
+    expression: >-
+      variables.requests.map(alternatives, alternatives.map(each, 'deviceclass.resource.kubernetes.io/'
+      + each.deviceClassName))
+  - name: asked
+    expression: >-
+      variables.quota.?status.?used.orValue({}) .filter(key, key in variables.quota.status.hard && key.endsWith('.deviceclass.resource.k8s.io/devices'))
+      .filter(key, variables.requests.exists(alternatives, alternatives.exists(each, key.startsWith(each.deviceClassName))))
+      .map(key, { 'key': dyn(key), 'count': dyn(variables.requests.map(alternatives, alternatives.map(each,
+      each.deviceClassName + '.deviceclass.resource.k8s.io/devices' == key ? double(each.?count.orValue(32))
+      : 0.0 ).max()).sum()) }).filter(each, each.count > 0.0)
+  - name: keylessAdvice
+    expression: >-
+      'If the DeviceClass exists, retry in a few seconds. If not, check its spelling.'
+  - name: now
+    expression: string(object.metadata.creationTimestamp)
+  - name: fullKeys
+    expression: >-
+      variables.asked.map(each, { 'key': dyn(each.key), 'requested': dyn(each.count), 'used': dyn(quantity(variables.quota.status.used[each.key]).asApproximateFloat()),
+      'limit': dyn(quantity(variables.warnLimits.filter(pair, pair[0] == each.key)[0][1]).asApproximateFloat())
+      }).filter(each, each.used + each.requested > each.limit * 1.000000000001)
+  - name: overSpec
+    expression: >-
+      variables.fullKeys.filter(each, each.used + each.requested > quantity(variables.warnLimits.filter(pair,
+      pair[0] == each.key)[0][1]).asApproximateFloat())
+  - name: namedKey
+    expression: >-
+      (size(variables.overSpec) > 0 ? variables.overSpec : variables.fullKeys).map(each, string(each.key)).min()
+  - name: namedCount
+    expression: >-
+      double(variables.asked.filter(each, each.key == variables.namedKey)[0].count)
+  - name: keyRefusal
+    expression: >-
+      size(variables.fullKeys) == 0 ? '' : 'exceeded quota: ' + variables.quota.metadata.name + ', requested:
+      ' + variables.namedKey + '=' + (variables.namedCount > 1e15 ? string(variables.namedCount) : double(int(variables.namedCount))
+      == variables.namedCount ? string(int(variables.namedCount)) : string(int(variables.namedCount *
+      1000.0 + 0.5)) + 'm') + ', used: ' + variables.namedKey + '=' + variables.quota.status.used[variables.namedKey]
+      + ', limited: ' + variables.namedKey + '=' + variables.warnLimits.filter(pair, pair[0] == variables.namedKey)[0][1]
+  - name: steps
+    expression: >-
+      variables.quota.metadata.?annotations[?'gpuquota.dev/warn.schedule'].orValue('').split('\n') .filter(text,
+      text != '').map(text, text.split(' '))
+  - name: begun
+    expression: variables.steps.filter(words, words[0] <= variables.now)
+  - name: step
+    expression: >-
+      size(variables.begun) == 0 ? ['', '', ''] : variables.begun[size(variables.begun) - 1]
+  - name: stepLimits
+    expression: >-
+      variables.step[1].split(',').map(limit, limit.split('='))
+  - name: hoursSpent
+    expression: >-
+      variables.step[2] == 'hours-spent'
+  - name: reopenings
+    expression: >-
+      variables.steps.filter(words, words[0] > variables.now && words[2] != 'hours-spent')
+  - name: hoursAdvice
+    expression: >-
+      'The GPU-hours are spent, and ' + (size(variables.reopenings) == 0 ? 'do not come back. Ask for
+      a grant.' : 'come back at ' + variables.reopenings[0][0] + '.')
+  - name: lines
+    expression: >-
+      variables.quota.metadata.?annotations[?'gpuquota.dev/warn.budgets'].orValue('').split('\n') .filter(text,
+      text != '').map(text, text.split(' ')) .map(words, { 'dimension': dyn(words[0]), 'gpu': dyn(int(words[2])),
+      'limit': dyn(int((variables.stepLimits.filter(pair, pair[0] == words[0]) + [words])[0][1])), 'terms':
+      dyn(words[3].split(',').map(term, term.split('=')).map(pair, {'key': pair[0], 'weight': pair[1]}))
+      })
+  - name: askedKeys
+    expression: variables.asked.map(each, each.key)
+  - name: overdrawn
+    expression: >-
+      variables.lines.map(line, { 'line': dyn(line), 'requested': dyn(line.terms.filter(term, term.key
+      in variables.askedKeys).map(term, int(term.weight) * int(variables.asked[variables.askedKeys.indexOf(term.key)].count)).sum()),
+      'used': dyn(line.terms.map(term, int(term.weight) * quantity(variables.quota.?status.?used[?term.key].orValue('0')).asInteger()).sum())
+      }).filter(sum, sum.requested > 0 && sum.used + sum.requested > sum.line.limit)
+  - name: overdraft
+    expression: variables.overdrawn[0]
+  - name: figures
+    expression: >-
+      [variables.overdraft.requested, variables.overdraft.used, variables.overdraft.line.limit].map(units,
+      units % variables.overdraft.line.gpu == 0 ? string(units / variables.overdraft.line.gpu) : '%.2f'.format([double(units)
+      / double(variables.overdraft.line.gpu)]).replace(',', ''))
+  - name: wantedGPUs
+    expression: >-
+      double(variables.overdraft.used + variables.overdraft.requested) / double(variables.overdraft.line.gpu)
+  - name: notice
+    expression: >-
+      variables.quota.metadata.?annotations[?'gpuquota.dev/warn.team'].orValue('').split(' ')
+  - name: team
+    expression: >-
+      size(variables.notice) == 3 && size(variables.step) == 5 ? [variables.step[3], variables.step[4],
+      variables.notice[2]] : variables.notice
+  - name: inTeam
+    expression: size(variables.team) == 3
+  - name: advice
+    expression: >-
+      variables.hoursSpent ? variables.hoursAdvice : !variables.inTeam ? 'Free some GPUs, or ask for a
+      larger budget.' : variables.wantedGPUs > double(variables.team[1]) && variables.team[0] != variables.team[1]
+      ? 'One namespace may hold at most ' + variables.team[1] + ' GPUs.' : 'The team budget of ' + variables.team[0]
+      + ' GPUs ' + (variables.team[2] == 'spent' || variables.wantedGPUs > double(variables.team[0]) ?
+      'is spent.' : 'has room, so allowance may be on its way: retry.' + ' A Job or Deployment calls for
+      allowance; a bare pod or claim does not.')
+  - name: budgetRefusal
+    expression: >-
+      size(variables.overdrawn) == 0 ? '' : 'exceeded quota: ' + variables.quota.metadata.name + ': exceeded
+      GPU budget of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ': requested '
+      + variables.figures[0] + ', in use ' + variables.figures[1] + (variables.inTeam ? ', allowance '
+      : ', budget ') + variables.figures[2] + ' (GPUs, by ' + variables.overdraft.line.dimension + ').
+      ' + variables.advice
+  - name: annotations
+    expression: variables.quota.metadata.?annotations.orValue({})
+  - name: inSpec
+    expression: variables.quota.spec.?hard.orValue({})
+  - name: inStatus
+    expression: variables.quota.?status.?hard.orValue({})
+  - name: keyless
+    expression: >-
+      variables.names.map(names, names.filter(name, name.startsWith('deviceclass.resource.kubernetes.io/')
+      ? [name.split('/')[1] + '.deviceclass.resource.k8s.io/devices'].exists(key, key in variables.inSpec
+      ? !(key in variables.inStatus) : 'gpuquota.dev/warn.free-classes' in variables.annotations && !(name.split('/')[1]
+      in variables.annotations['gpuquota.dev/warn.free-classes'].split(','))) : ('requests.' + name) in
+      variables.inSpec ? !(('requests.' + name) in variables.inStatus) : name.matches(variables.annotations[?'gpuquota.dev/warn.governs'].orValue('^$'))
+      && !name.matches(variables.annotations[?'gpuquota.dev/warn.ignores'].orValue('^$')))) .filter(names,
+      size(names) > 0).map(names, names.map(name, string(name)).min())
+  - name: refusal
+    expression: >-
+      size(variables.keyless) > 0 ? 'exceeded quota: ' + variables.quota.metadata.name + ': ' + (request.kind.kind
+      == 'Pod' ? variables.keyless.min() : variables.keyless.min().split('/')[1]) + ' has no key in the
+      GPU quota of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ' yet, so it cannot
+      be counted. ' + variables.keylessAdvice : (size(variables.overSpec) == 0 || variables.hoursSpent)
+      && variables.budgetRefusal != '' ? variables.budgetRefusal : variables.keyRefusal
+  validations:
+  - expression: >-
+      variables.refusal == ''
+    reason: Forbidden
+    messageExpression: >-
+      'admitted only because policy ' + params.metadata.labels['gpuquota.dev/policy'] + ' has enforcement:
+      Warn. It would be refused with: ' + variables.refusal
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuquota-warn-claim-names
+spec:
+  policyName: gpuquota-warn-claim-names
+  validationActions:
+  - Warn
+  - Audit
+  paramRef:
+    parameterNotFoundAction: Allow
+    selector:
+      matchExpressions:
+      - key: gpuquota.dev/policy
+        operator: Exists
+      - key: gpuquota.dev/enforcement
+        operator: In
+        values:
+        - Warn

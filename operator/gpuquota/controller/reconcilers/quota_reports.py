@@ -46,10 +46,12 @@ class QuotaReports:
             raise NotYet("limits are written first")
         quota: Quota | None = leader.store[kinds.QUOTA].get(name, namespace)
         wanted = dict(self._wanted.get(key, {}))
-        if quota and quota.meta.uid == uid and quota.policy:
-            if change := {name: text for name, text in wanted.items() if quota.reports.get(name) != text}:
-                await writes.write_reports(leader.client, leader.store[kinds.QUOTA], quota, change)
-                await asyncio.sleep(_BETWEEN_WRITES)
+        change = {
+            report: text for report, text in wanted.items() if quota and quota.reports.get(report) != text
+        }
+        if change and quota and quota.meta.uid == uid and quota.policy:
+            await writes.write_reports(leader.client, leader.store[kinds.QUOTA], quota, change)
+            await asyncio.sleep(_BETWEEN_WRITES)
         if self._wanted.get(key) == wanted:
             del self._wanted[key]
 
