@@ -213,6 +213,45 @@ spec:
                 description: >-
                   The node label that names the model. Default: GPU Feature Discovery's and the cloud
                   providers'.
+              gpuHours:
+                properties:
+                  limit:
+                    description: >-
+                      GPU-hours for each period: what pods and claims hold, by share of a card, times
+                      the model's rate.
+                    maximum: 100000000000
+                    minimum: 0
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
+                    x-kubernetes-preserve-unknown-fields: true
+                  period:
+                    description: >-
+                      A calendar period. A Week starts on Monday, and Once never ends.
+                    enum:
+                    - Day
+                    - Week
+                    - Month
+                    - Quarter
+                    - Year
+                    - Once
+                    type: string
+                  timeZone:
+                    maxLength: 64
+                    type: string
+                    description: >-
+                      Where periods begin and end, such as Europe/Paris. Default: UTC.
+                  gpusWhenSpent:
+                    maximum: 1000000
+                    minimum: 0
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: >-
+                      The budget while the hours are spent. Default: 0. Nothing is evicted.
+                required:
+                - limit
+                - period
+                type: object
+                description: >-
+                  A bound on GPU-hours for each namespace, or under sharedGPUs for the team.
               resources:
                 items:
                   properties:

@@ -5,3 +5,4 @@ resources:
 - gpuquotapolicies.yaml
 - gpuclusterreports.yaml
 - gpuclassifications.yaml
+- gpugrants.yaml

@@ -102,6 +102,7 @@ rules:
   - gpuquota.dev
   resources:
   - gpuquotapolicies
+  - gpugrants
   - gpuclassifications
   verbs:
   - get
@@ -111,6 +112,7 @@ rules:
   - gpuquota.dev
   resources:
   - gpuquotapolicies/status
+  - gpugrants/status
   verbs:
   - patch
 - apiGroups:

@@ -12,6 +12,7 @@ from gpuquota.sandbox.processes import wait_for
 from tests.support.cli import gpuquota
 
 POLICIES = f"/apis/{API_VERSION}/gpuquotapolicies"
+GRANTS = f"/apis/{API_VERSION}/gpugrants"
 REPORT = f"/apis/{API_VERSION}/gpuclusterreports/cluster"
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/gpuquota-system/leases/gpuquota"
 
@@ -107,7 +108,7 @@ class World:
                     "PATCH", path, {"metadata": {"finalizers": None}}, "application/merge-patch+json"
                 )
                 self.api.delete(path)
-        shared = [POLICIES, f"/apis/{API_VERSION}/gpuclassifications", REPORT, LEASE]
+        shared = [POLICIES, GRANTS, f"/apis/{API_VERSION}/gpuclassifications", REPORT, LEASE]
         if dra:
             shared += [f"/apis/{dra}/deviceclasses", f"/apis/{dra}/resourceslices"]
             shared += ["/apis/resource.k8s.io/v1alpha3/devicetaintrules"]

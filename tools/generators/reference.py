@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import click
 
+from gpuquota.api.grant import GrantReason
 from gpuquota.api.status import Reason
 from gpuquota.cli.main import COMMANDS, cli
 from gpuquota.fleet import cards, vendors
@@ -92,7 +93,7 @@ def _fields(schema: dict, prefix: str = "") -> Iterator[list[str]]:
 
 
 def policy_reference() -> str:
-    policy, report, classification = (
+    policy, report, classification, grant, *_ = (
         each["spec"]["versions"][0]["schema"]["openAPIV3Schema"] for each in crds()
     )
 
@@ -113,6 +114,9 @@ def policy_reference() -> str:
         section("GPUQuotaPolicy: status", policy["properties"]["status"]),
         f"A condition's message says what to do. Its reason is one of {_code(Reason)}; "
         "`QuotasHealthy` may also give a finding's code.",
+        section("GPUGrant: spec", grant["properties"]["spec"]),
+        section("GPUGrant: status", grant["properties"]["status"]),
+        f"The reason is one of {_code(GrantReason)}.",
         section("GPUClassification: spec", classification["properties"]["spec"]),
         section("GPUClusterReport: status", report["properties"]["status"]),
     )

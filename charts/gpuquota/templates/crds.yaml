@@ -214,6 +214,45 @@ spec:
                 description: >-
                   The node label that names the model. Default: GPU Feature Discovery's and the cloud
                   providers'.
+              gpuHours:
+                properties:
+                  limit:
+                    description: >-
+                      GPU-hours for each period: what pods and claims hold, by share of a card, times
+                      the model's rate.
+                    maximum: 100000000000
+                    minimum: 0
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
+                    x-kubernetes-preserve-unknown-fields: true
+                  period:
+                    description: >-
+                      A calendar period. A Week starts on Monday, and Once never ends.
+                    enum:
+                    - Day
+                    - Week
+                    - Month
+                    - Quarter
+                    - Year
+                    - Once
+                    type: string
+                  timeZone:
+                    maxLength: 64
+                    type: string
+                    description: >-
+                      Where periods begin and end, such as Europe/Paris. Default: UTC.
+                  gpusWhenSpent:
+                    maximum: 1000000
+                    minimum: 0
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: >-
+                      The budget while the hours are spent. Default: 0. Nothing is evicted.
+                required:
+                - limit
+                - period
+                type: object
+                description: >-
+                  A bound on GPU-hours for each namespace, or under sharedGPUs for the team.
               resources:
                 items:
                   properties:
@@ -959,4 +998,186 @@ spec:
                 write each name as pods ask for it, without requests. or limits. and outside kubernetes.io
               rule: >-
                 !has(self.otherNames) || self.otherNames.all(name, !name.matches('^(requests|limits)[.]|kubernetes[.]io/'))
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gpugrants.gpuquota.dev
+spec:
+  group: gpuquota.dev
+  scope: Cluster
+  names:
+    kind: GPUGrant
+    plural: gpugrants
+    singular: gpugrant
+    shortNames:
+    - gpug
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Policy
+      type: string
+      jsonPath: .spec.policy
+    - name: Namespace
+      type: string
+      jsonPath: .spec.namespace
+    - name: Model
+      type: string
+      jsonPath: .spec.model
+      priority: 1
+    - name: GPUs
+      type: string
+      jsonPath: .spec.gpus
+    - name: Hours
+      type: string
+      jsonPath: .spec.gpuHours
+    - name: From
+      type: string
+      jsonPath: .spec.from
+      priority: 1
+    - name: Until
+      type: string
+      jsonPath: .spec.until
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: More GPUs or GPU-hours for a policy, until a time.
+        required:
+        - spec
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: >-
+              What is added to which policy, and until when. Grants add up.
+            properties:
+              policy:
+                description: The GPUQuotaPolicy to add to.
+                maxLength: 63
+                minLength: 1
+                type: string
+              namespace:
+                maxLength: 63
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                type: string
+                description: >-
+                  The namespace that gets it. Without one, each namespace does, or under sharedGPUs the
+                  team.
+              model:
+                maxLength: 63
+                minLength: 1
+                type: string
+                description: >-
+                  An entry of the policy's models. The GPUs are added to its budget as well as to the
+                  policy's.
+              gpus:
+                maximum: 1000000
+                minimum: 0
+                pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
+                x-kubernetes-preserve-unknown-fields: true
+                description: GPUs to add to the budget.
+              gpuHours:
+                maximum: 100000000000
+                minimum: 0
+                pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
+                x-kubernetes-preserve-unknown-fields: true
+                description: >-
+                  GPU-hours to add, once. They are used after the period's own, and what is left lapses
+                  at the end.
+              from:
+                format: date-time
+                type: string
+                description: >-
+                  When it begins, such as 2027-01-04T00:00:00Z. At once by default.
+              until:
+                description: When it ends. Nothing is evicted then.
+                format: date-time
+                type: string
+              reason:
+                maxLength: 1000
+                type: string
+                description: Why it was given, for whoever reads it later.
+            required:
+            - policy
+            - until
+            type: object
+            x-kubernetes-validations:
+            - message: until must be after from
+              rule: '!has(self.from) || self.from < self.until'
+          status:
+            description: Whether the grant is in force.
+            properties:
+              observedGeneration:
+                description: >-
+                  The generation of the spec that this status describes; -1 until the operator has seen
+                  one.
+                type: integer
+                default: -1
+              phase:
+                type: string
+                description: >-
+                  Pending, Active or Ended. A grant that cannot be applied stays Pending, and the condition
+                  says why.
+              conditions:
+                items:
+                  properties:
+                    type:
+                      description: What the condition is about.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: The cause, as one stable word.
+                      type: string
+                    message:
+                      description: The cause and what to do about it.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that this describes.
+                      type: integer
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  type: object
+                type: array
+                description: >-
+                  Ready: whether the quotas have the grant, or have it in their schedule.
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+            type: object
+            default:
+              observedGeneration: -1
 {{- end }}

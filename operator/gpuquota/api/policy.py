@@ -11,15 +11,18 @@ from pydantic import (
     PlainValidator,
     ValidationError,
     WithJsonSchema,
+    field_validator,
     model_validator,
 )
 
 from gpuquota.api.base import ApiModel
 from gpuquota.model.errors import InputError
+from gpuquota.model.periods import CalendarPeriod, PeriodKind, period_at, time_zone
 from gpuquota.model.products import product_words
 from gpuquota.model.quantity import GPU_AMOUNT_PATTERN, parse_gpus
 
 MOST_GPUS = 1_000_000
+MOST_HOURS = 100_000_000_000
 LONGEST_POLICY_NAME = 63
 
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
@@ -35,25 +38,27 @@ def _bounded_gpus(value: object) -> Fraction:
     return amount
 
 
+def _bounded_hours(value: object) -> Fraction:
+    amount = parse_gpus(value)
+    if amount > MOST_HOURS:
+        raise InputError(f"{value} is more hours than can be counted; write at most {MOST_HOURS}")
+    return amount
+
+
+def _amount_schema(most: int) -> WithJsonSchema:
+    """No type: that is the only way for a CRD to take integers, decimals and strings alike."""
+    bounds = {"minimum": 0, "maximum": most, "pattern": GPU_AMOUNT_PATTERN}
+    return WithJsonSchema({"x-kubernetes-preserve-unknown-fields": True, **bounds})
+
+
 def _rules(*rules: tuple[str, str]) -> ConfigDict:
     checks: list[Any] = [{"rule": rule, "message": message} for rule, message in rules]
     return ConfigDict(json_schema_extra={"x-kubernetes-validations": checks})
 
 
-Gpus = Annotated[
-    Fraction,
-    PlainValidator(_bounded_gpus),
-    PlainSerializer(lambda amount: amount.numerator if amount.denominator == 1 else str(amount)),
-    # No type: that is the only way for a CRD to take integers, decimals and strings alike.
-    WithJsonSchema(
-        {
-            "x-kubernetes-preserve-unknown-fields": True,
-            "minimum": 0,
-            "maximum": MOST_GPUS,
-            "pattern": GPU_AMOUNT_PATTERN,
-        }
-    ),
-]
+_AS_WRITTEN = PlainSerializer(lambda amount: amount.numerator if amount.denominator == 1 else str(amount))
+Gpus = Annotated[Fraction, PlainValidator(_bounded_gpus), _AS_WRITTEN, _amount_schema(MOST_GPUS)]
+Hours = Annotated[Fraction, PlainValidator(_bounded_hours), _AS_WRITTEN, _amount_schema(MOST_HOURS)]
 NamespaceName = Annotated[str, Field(max_length=63, pattern=f"^{_DNS_LABEL}$")]
 Word = Annotated[str, Field(max_length=317)]
 
@@ -207,6 +212,26 @@ def _check_models(models: list[ModelRule], is_team: bool) -> None:
                 )
 
 
+class GpuHours(SpecModel):
+    limit: Hours
+    """GPU-hours for each period: what pods and claims hold, by share of a card, times the model's rate."""
+    period: PeriodKind
+    """A calendar period. A Week starts on Monday, and Once never ends."""
+    time_zone: str | None = Field(default=None, max_length=64)
+    """Where periods begin and end, such as Europe/Paris. Default: UTC."""
+    gpus_when_spent: Gpus | None = None
+    """The budget while the hours are spent. Default: 0. Nothing is evicted."""
+
+    @field_validator("time_zone")
+    @classmethod
+    def _is_known(cls, name: str | None) -> str | None:
+        time_zone(name)
+        return name
+
+    def period_at(self, moment: float) -> CalendarPeriod:
+        return period_at(self.period, time_zone(self.time_zone), moment)
+
+
 _SOME_NAMESPACES = "set namespaces, namespaceSelector or both"
 
 
@@ -238,6 +263,8 @@ class PolicySpec(SpecModel):
     """The GPU models that are allowed, in order of preference. Any other model is refused."""
     model_label: str | None = Field(default=None, max_length=317, pattern=f"^({_DNS_NAME}/)?{_LABEL_NAME}$")
     """The node label that names the model. Default: GPU Feature Discovery's and the cloud providers'."""
+    gpu_hours: GpuHours | None = None
+    """A bound on GPU-hours for each namespace, or under sharedGPUs for the team."""
     resources: list[ResourceRule] | None = Field(default=None, max_length=256)
     """Caps and weights for single resources or device classes."""
     unlisted: Literal["Deny", "Allow"] | None = None
@@ -253,6 +280,10 @@ class PolicySpec(SpecModel):
             raise ValueError("guaranteedGPUs is a part of sharedGPUs; set sharedGPUs too, or use gpus")
         if self.gpus is not None and (self.guaranteed_gpus or 0) > self.gpus:
             raise ValueError("guaranteedGPUs is above gpus, each namespace's ceiling; lower it or raise gpus")
+        if self.gpu_hours and self.ceiling is None:
+            raise ValueError(
+                "gpuHours lowers a budget of GPUs once they are spent; set gpus or sharedGPUs too"
+            )
         if self.model_label and not self.models:
             raise ValueError("modelLabel has no effect without models; list the models, or remove it")
         _check_models(self.models or [], self.shared_gpus is not None)

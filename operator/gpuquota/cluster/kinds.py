@@ -26,6 +26,7 @@ class Kind:
     versions: tuple[str, ...] = ("v1",)  # best first
     field_selector: str = ""
     optional: bool = False  # a cluster may not serve it
+    add_on: bool = False  # without its CRD there are none, and the operator goes on
 
     def path(self, namespace: str | None = None, name: str = "", version: str = "") -> str:
         root = f"/apis/{self.group}" if self.group else "/api"
@@ -83,8 +84,11 @@ POD = Kind("Pod", "pods", "", "pods", parse_pods.parse_pod, namespaced=True)
 POLICY = _own("GPUQuotaPolicy", "gpuquotapolicies", "policies")
 REPORT = _own("GPUClusterReport", "gpuclusterreports", "reports")
 CLASSIFICATION = replace(
-    _own("GPUClassification", "gpuclassifications", "classifications"), parser=parse_core.parse_classification
+    _own("GPUClassification", "gpuclassifications", "classifications"),
+    parser=parse_core.parse_classification,
+    add_on=True,
 )
+GRANT = replace(_own("GPUGrant", "gpugrants", "grants"), add_on=True)
 GUARD = _admission("ValidatingAdmissionPolicy", "validatingadmissionpolicies")
 GUARD_BINDING = _admission("ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings")
 MARK = Kind(
@@ -119,6 +123,7 @@ FLEET = (NODE, DEVICE_CLASS, SLICE, POLICY, CLASSIFICATION, REPORT, QUOTA)
 
 _EVERY = (
     *FLEET,
+    GRANT,
     NAMESPACE,
     POD,
     GUARD,

@@ -106,5 +106,8 @@ class OwnKinds:
         return response
 
     def _fail(self, cache: Cache | None, cause: str) -> None:
-        if cache:
+        if cache and cache.kind.add_on and cause == CRD_MISSING:
+            cache.replace((), "")
+            self._store.set_problem(cache, None)
+        elif cache:
             self._store.set_problem(cache, f"cannot watch {cache.kind.plural}: {cause}")

@@ -66,7 +66,7 @@ async def _relist(client: Client, cache: Cache) -> str | None:
     """Where to watch from; None if the cluster does not serve the kind."""
     kind = cache.kind
     version = await client.served_version(kind)
-    if version is None and kind.group == GROUP:
+    if version is None and kind.group == GROUP and not kind.add_on:
         raise ApiError(404, CRD_MISSING)
     cache.begin_list()
     listing = await list_kind(client, kind, kind.path(version=version)) if version else None

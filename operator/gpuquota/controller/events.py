@@ -25,7 +25,7 @@ class Events:
         now = self._clock.now()
         digest = hashlib.sha256(f"{about.uid} {reason} {once or now}".encode()).hexdigest()[:16]
         involved = {
-            "apiVersion": API_VERSION if about.kind == "GPUQuotaPolicy" else "v1",
+            "apiVersion": API_VERSION if about.kind in ("GPUQuotaPolicy", "GPUGrant") else "v1",
             "kind": about.kind,
             "namespace": about.namespace,
             "name": about.name,

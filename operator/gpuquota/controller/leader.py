@@ -91,7 +91,7 @@ class Leader:
                 for record in (await list_kind(self.client, kind, kind.path())).records:
                     self.store[kind].learn(record)
             except ApiError as error:
-                if kind in ESSENTIAL or error.status not in (403, 404):
+                if (kind in ESSENTIAL and not kind.add_on) or error.status not in (403, 404):
                     raise
 
     async def _run_job(self, leader: LeaderState, job: Job) -> None:

@@ -22,7 +22,7 @@ from gpuquota.policy.render import Rendered
 T = TypeVar("T")
 
 # No quota is written unless the caches of all of these are in step with the cluster.
-ESSENTIAL = (*(kind for kind in kinds.FLEET if kind is not kinds.REPORT), kinds.NAMESPACE)
+ESSENTIAL = (*(kind for kind in kinds.FLEET if kind is not kinds.REPORT), kinds.NAMESPACE, kinds.GRANT)
 WRITES_AT_ONCE = 16
 
 

@@ -3,6 +3,7 @@
 from pydantic import BaseModel
 
 from gpuquota.api.classification import ClassificationSpec
+from gpuquota.api.grant import GrantSpec, GrantStatus
 from gpuquota.api.policy import LONGEST_POLICY_NAME, PolicySpec
 from gpuquota.api.report import ReportStatus
 from gpuquota.api.status import PolicyStatus
@@ -67,6 +68,30 @@ def _crd(kind: str, plural: str, short: list[str], schema: Json, columns: list[J
     }
 
 
+def _grant_crd() -> Json:
+    schema = {
+        "description": "More GPUs or GPU-hours for a policy, until a time.",
+        "required": ["spec"],
+        "properties": {
+            "spec": structural_schema(GrantSpec),
+            "status": structural_schema(GrantStatus) | {"default": {"observedGeneration": -1}},
+        },
+    }
+    columns = [
+        _column("Policy", ".spec.policy"),
+        _column("Namespace", ".spec.namespace"),
+        _column("Model", ".spec.model", wide=True),
+        _column("GPUs", ".spec.gpus"),
+        _column("Hours", ".spec.gpuHours"),
+        _column("From", ".spec.from", wide=True),
+        _column("Until", ".spec.until"),
+        _column("Phase", ".status.phase"),
+        _column("Reason", _condition("Ready", "reason")),
+        _column("Message", _condition("Ready", "message"), wide=True),
+    ]
+    return _crd("GPUGrant", "gpugrants", ["gpug"], schema, columns)
+
+
 def crds() -> list[Json]:
     policy = {
         "description": "A GPU budget for namespaces, in physical GPUs, whatever the GPUs are called.",
@@ -116,4 +141,5 @@ def crds() -> list[Json]:
         _crd("GPUQuotaPolicy", "gpuquotapolicies", ["gqp", "gpuquota"], policy, policy_columns),
         _crd("GPUClusterReport", "gpuclusterreports", ["gpureport"], report, report_columns),
         _crd("GPUClassification", "gpuclassifications", ["gpuc"], classification, classification_columns),
+        _grant_crd(),
     ]

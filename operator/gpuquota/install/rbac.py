@@ -53,8 +53,8 @@ def rbac(home: str = SYSTEM_NAMESPACE) -> list[Json]:
         rule("", "replicationcontrollers", "get"),
         rule("apps", "replicasets statefulsets daemonsets", "get"),
         rule("batch", "jobs", "get"),
-        rule(GROUP, "gpuquotapolicies gpuclassifications", _READ),
-        rule(GROUP, "gpuquotapolicies/status", "patch"),
+        rule(GROUP, "gpuquotapolicies gpugrants gpuclassifications", _READ),
+        rule(GROUP, "gpuquotapolicies/status gpugrants/status", "patch"),
         rule(GROUP, "gpuclusterreports", f"{_READ} create"),
         rule(GROUP, "gpuclusterreports/status", "patch"),
         rule(

@@ -60,3 +60,4 @@ class Snapshot:
     # Files that were passed over, and are no error.
     skipped: tuple[str, ...] = ()
     volumes: tuple[Volume, ...] = ()
+    grants: tuple[Document, ...] = ()
