@@ -32,12 +32,12 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # Needs uv. The lock files name versions only, so they work with any index.
-# requirements.lock is the image's, and leaves out what only the sandbox needs.
+# requirements.lock is the image's, and leaves out what only the sandbox and `gpuquota layout` need.
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
 lock:
 	$(LOCK) --extra dev -o requirements-dev.lock
 	$(LOCK) --constraint requirements-dev.lock -o requirements.lock \
-		$(addprefix --no-emit-package ,py-rattler cryptography cffi pycparser)
+		$(addprefix --no-emit-package ,py-rattler cryptography cffi pycparser highspy numpy)
 
 $(READY): pyproject.toml requirements-dev.lock
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gpuquota needs Python 3.11 or later: run make PYTHON=python3.11")'

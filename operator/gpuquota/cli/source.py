@@ -4,7 +4,7 @@ import functools
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -37,8 +37,8 @@ class Input:
                 raise GpuquotaError(f"{snapshot.unread[kind.name]}.{hint}")
         return snapshot
 
-    def read_files(self, keep_others: bool = False) -> Snapshot:
-        contents = read_contents(self.files, self.namespace, keep_others, self.exclude)
+    def read_files(self, keep_others: bool = False, extra: Sequence[Kind] = ()) -> Snapshot:
+        contents = read_contents(self.files, self.namespace, keep_others, self.exclude, extra)
         # Otherwise a failed `helm template |` would look like a clean bill of health.
         if not contents.objects and not contents.snapshot.problems:
             warn("the input holds no Kubernetes objects; check what -f points at")

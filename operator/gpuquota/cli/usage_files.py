@@ -3,11 +3,12 @@
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpuquota.files.read import read_files
+from gpuquota.cluster.kinds import Kind
+from gpuquota.files.read import read_contents
 from gpuquota.files.text import STDIN, SUFFIXES, read_text
 from gpuquota.model.errors import InputError
 from gpuquota.model.snapshot import Snapshot
@@ -68,7 +69,7 @@ def _read(path: str) -> tuple[bytes | None, bool]:
     return text, objects
 
 
-def read_inputs(paths: Iterable[str], filters: tuple[Matcher, ...]) -> Inputs:
+def read_inputs(paths: Iterable[str], filters: tuple[Matcher, ...], extra: Sequence[Kind] = ()) -> Inputs:
     scrapes, scrape_files = Scrapes(filters), 0
     manifests: dict[str, str] = {}  # where each can be read, and what to call it
     with tempfile.TemporaryDirectory() as scratch:
@@ -92,7 +93,7 @@ def read_inputs(paths: Iterable[str], filters: tuple[Matcher, ...]) -> Inputs:
                     f"{name}: holds neither dcgm-exporter's metrics nor Kubernetes objects; "
                     "save a scrape with `curl http://NODE:9400/metrics`"
                 )
-        snapshot = read_files(manifests) if manifests else None
+        snapshot = read_contents(manifests, extra=extra).snapshot if manifests else None
     if snapshot:
         problems = list(snapshot.problems)
         for path, name in manifests.items():

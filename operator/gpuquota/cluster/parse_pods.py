@@ -9,6 +9,7 @@ from gpuquota.cluster.parse_bypasses import parse_bypasses
 from gpuquota.cluster.parse_scheduling import parse_scheduling
 from gpuquota.model.meta import Meta, parse_time
 from gpuquota.model.pods import QOS_RESOURCES, Container, Pod, PodClaim, PodSpec, Workload
+from gpuquota.model.scheduling import PodDetail
 
 _DEEPEST_TEMPLATE = 12
 
@@ -75,9 +76,13 @@ def _crosses_namespaces(affinity: Raw) -> bool:
 
 
 def parse_pod(meta: Meta, raw: Raw) -> Pod | None:
+    spec = section(raw, "spec")
+    has_gpus = asks_for_devices(spec) or parse_bypasses(spec, raw.get("metadata"))
+    return parse_any_pod(meta, raw) if has_gpus else None
+
+
+def parse_any_pod(meta: Meta, raw: Raw, detail: PodDetail | None = None) -> Pod:
     spec, status = section(raw, "spec"), section(raw, "status")
-    if not asks_for_devices(spec) and not parse_bypasses(spec, raw.get("metadata")):
-        return None
     scheduling = next(
         (each for each in entries(status, "conditions") if each.get("type") == "PodScheduled"), {}
     )
@@ -94,6 +99,7 @@ def parse_pod(meta: Meta, raw: Raw) -> Pod | None:
             (str(each.get("name")), str(each.get("resourceClaimName") or ""))
             for each in entries(status, "resourceClaimStatuses")
         ),
+        detail,
     )
 
 

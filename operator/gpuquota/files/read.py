@@ -40,17 +40,23 @@ def read_files(paths: Iterable[str], namespace: str | None = None) -> Snapshot:
 
 
 def read_contents(
-    paths: Iterable[str], namespace: str | None = None, keep_others: bool = False, exclude: Sequence[str] = ()
+    paths: Iterable[str],
+    namespace: str | None = None,
+    keep_others: bool = False,
+    exclude: Sequence[str] = (),
+    extra: Sequence[Kind] = (),
 ) -> Contents:
     """What cannot be read goes to the snapshot's `problems` or `skipped`. Only a missing path raises.
 
     With a namespace, objects in none are put in it, and objects in others are left out unless kept.
+    `extra` are kinds that are otherwise passed over, or read in less detail.
     """
     paths = list(paths)
     repository = Repository(paths)
     records: dict[Hashable, tuple[Kind, Record]] = {}
     problems: list[str] = []
     objects = 0
+    asked_for = {(kind.group, kind.name): kind for kind in extra}
     for path, found in _objects(find_files(paths, exclude), repository):
         if isinstance(found, Problem):
             problems.append(str(found))
@@ -64,6 +70,7 @@ def read_contents(
                 continue
             # A dead key is dead in a patch too, unless the patch removes it.
             raw = _without_nulls(raw)
+        kind = asked_for.get((kind.group, kind.name), kind)
         try:
             record = _parse(kind, raw, origin, namespace, keep_others)
         except InputError as error:

@@ -1,0 +1,51 @@
+"""Answers to the puzzle, and what makes one better than another."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from gpuquota.fleet.placements import CardLayout
+from gpuquota.layout.puzzle import Choice, PodGroup, Puzzle, Role
+
+# Compared from the left; more is better. Pods served at each priority, the highest first. Then free nodes and
+# free cards, when right-sizing. Then, negated: pods moved, nodes changed, and moved pods that have no controller.
+Score = tuple[int, ...]
+
+
+def choice_score(puzzle: Puzzle, choice: Choice) -> Score:
+    costs = (-len(choice.lifts), -choice.changed, -choice.unowned)
+    return (*[0] * len(puzzle.priorities), int(choice.released > 0), choice.released, *costs)
+
+
+def pod_score(puzzle: Puzzle, group: PodGroup) -> Score:
+    served = (int(group.role is Role.WAITING and group.priority == each) for each in puzzle.priorities)
+    return (*served, 0, int(group.role is Role.SPARE), 0, 0, 0)
+
+
+def served_in(puzzle: Puzzle, score: Score) -> int:
+    return sum(score[: len(puzzle.priorities)])
+
+
+@dataclass
+class Bin:
+    """Pooled nodes, and what the program puts on them together."""
+
+    nodes: dict[str, Choice]
+    pods: Counter[int]  # by group
+    layouts: Counter[CardLayout]
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """The program's answer, in which pods have yet to be given nodes."""
+
+    bins: list[Bin]
+    score: Score
+    proven: bool  # that no answer is better
+
+
+@dataclass(frozen=True)
+class Solution:
+    choices: Mapping[str, Choice]  # by node
+    pods: Mapping[str, Counter[int]]  # by node and group
+    score: Score
