@@ -56,9 +56,9 @@ def enforce(cluster: Cluster, policy: Json) -> None:
     wait_for("the policy to be enforced", enforced, 600, every=0.2)
 
 
-def plain_quota(cluster: Cluster, namespace: str, hard: dict[str, int]) -> str:
+def plain_quota(cluster: Cluster, namespace: str, hard: dict[str, int], name: str = "plain") -> str:
     """Its path, once it is in force."""
-    path = path_of(cluster.api.create(objects.quota(namespace, "plain", hard)))
+    path = path_of(cluster.api.create(objects.quota(namespace, name, hard)))
     wait_for("the quota to sync", lambda: cluster.api.get(path)["status"].get("used"))
     return path
 
