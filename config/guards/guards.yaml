@@ -40,6 +40,8 @@ spec:
       dyn(object).?status.?used.orValue({}).map(key, { 'key': dyn(key), 'count': dyn(quantity(dyn(object).status.used[key]).asInteger()
       - quantity(variables.quota.?status.?used[?key].orValue('0')).asInteger()) }).filter(each, each.count
       != 0)
+  - name: unserved
+    expression: dyn([])
   - name: steps
     expression: >-
       variables.quota.metadata.?annotations[?'gpuquota.dev/schedule'].orValue('').split('\n') .filter(text,
@@ -74,9 +76,11 @@ spec:
   - name: overdrawn
     expression: >-
       variables.lines.map(line, { 'line': dyn(line), 'requested': dyn(line.terms.filter(term, term.key
-      in variables.askedKeys).map(term, int(term.weight) * int(variables.asked[variables.askedKeys.indexOf(term.key)].count)).sum()),
-      'used': dyn(line.terms.map(term, int(term.weight) * quantity(variables.quota.?status.?used[?term.key].orValue('0')).asInteger()).sum())
-      }).filter(sum, sum.requested > 0 && sum.used + sum.requested > sum.line.limit)
+      in variables.askedKeys).map(term, int(term.weight) * int(variables.asked[variables.askedKeys.indexOf(term.key)].count)).sum()
+      + variables.unserved.map(each, line.terms.filter(term, term.key == each.key) .map(term, int(term.weight)
+      * int(each.requested)).sum()).sum()), 'used': dyn(line.terms.map(term, int(term.weight) * quantity(variables.quota.?status.?used[?term.key].orValue('0')).asInteger()).sum()
+      + variables.unserved.map(each, line.terms.filter(term, term.key == each.key) .map(term, int(term.weight)
+      * int(each.used)).sum()).sum()) }).filter(sum, sum.requested > 0 && sum.used + sum.requested > sum.line.limit)
   - name: overdraft
     expression: variables.overdrawn[0]
   - name: figures
@@ -172,8 +176,8 @@ spec:
       has(object.spec.overhead) && object.spec.overhead.exists(name, name.contains('/')) || [object.spec.containers
       + object.spec.?initContainers.orValue([])].exists(containers, containers.exists(container, container.?resources.?requests.orValue({}).exists(name,
       name.contains('/') && ( !params.spec.?hard[?('requests.' + name)].hasValue() || params.metadata.?annotations[?'gpuquota.dev/schedule'].orValue('~')
-      < string(object.metadata.creationTimestamp) + '~' || size(containers) * size(params.spec.hard) *
-      size(container.resources.requests) > 1500 || quantity(container.resources.requests[name]).asApproximateFloat()
+      < string(object.metadata.creationTimestamp) + '~' || params.metadata.?annotations[?'gpuquota.dev/aliases'].hasValue()
+      || size(containers) * size(params.spec.hard) * size(container.resources.requests) > 1500 || quantity(container.resources.requests[name]).asApproximateFloat()
       * double(size(containers)) + quantity(params.status.?used[?('requests.' + name)].orValue('1E')).asApproximateFloat()
       > quantity(params.status.?hard[?('requests.' + name)].orValue('0')).asApproximateFloat() || params.metadata.?annotations[?'gpuquota.dev/budgets'].orValue('none
       0 1 requests.none=0').split('\n') .map(line, line.split(' ')).exists(words, words[3].split(',').map(term,
@@ -269,6 +273,21 @@ spec:
       == variables.namedCount ? string(int(variables.namedCount)) : string(int(variables.namedCount *
       1000.0 + 0.5)) + 'm') + ', used: ' + variables.namedKey + '=' + variables.quota.status.used[variables.namedKey]
       + ', limited: ' + variables.namedKey + '=' + variables.quota.status.hard[variables.namedKey]
+  - name: aliases
+    expression: >-
+      variables.quota.metadata.?annotations[?'gpuquota.dev/aliases'].orValue('').split('\n').filter(text,
+      text != '' && !(object.metadata.?annotations[?'resource.kubernetes.io/extended-resource-claim'].hasValue()
+      && request.kind.kind != 'Pod' && authorizer.group('').resource('pods').subresource('binding').check('create').allowed()))
+      .map(text, text.split(' '))
+  - name: unserved
+    expression: >-
+      variables.aliases.map(keys, { 'keys': dyn(keys), 'counts': dyn(keys.map(key, quantity(variables.quota.?status.?used[?key].orValue('0')).asInteger())),
+      'recorded': dyn(variables.quota.metadata.annotations[?'status.gpuquota.dev/served'].orValue('').split(',')
+      .map(term, term.split('=')).filter(pair, pair[0] == keys[0]).map(pair, int(pair[1]))) }).map(each,
+      [int(each.counts.sum()) - int(each.counts[0])].map(claimed, { 'key': dyn(each.keys[1]), 'requested':
+      dyn(variables.asked.filter(one, one.key == each.keys[0]).map(one, int(one.count)).sum()), 'used':
+      dyn(int(each.counts[0]) - [int(each.counts[0]), claimed, size(each.recorded) > 0 ? int(each.recorded[0])
+      : claimed > each.counts[0] ? 0 : claimed].min()) })[0])
   - name: steps
     expression: >-
       variables.quota.metadata.?annotations[?'gpuquota.dev/schedule'].orValue('').split('\n') .filter(text,
@@ -303,9 +322,11 @@ spec:
   - name: overdrawn
     expression: >-
       variables.lines.map(line, { 'line': dyn(line), 'requested': dyn(line.terms.filter(term, term.key
-      in variables.askedKeys).map(term, int(term.weight) * int(variables.asked[variables.askedKeys.indexOf(term.key)].count)).sum()),
-      'used': dyn(line.terms.map(term, int(term.weight) * quantity(variables.quota.?status.?used[?term.key].orValue('0')).asInteger()).sum())
-      }).filter(sum, sum.requested > 0 && sum.used + sum.requested > sum.line.limit)
+      in variables.askedKeys).map(term, int(term.weight) * int(variables.asked[variables.askedKeys.indexOf(term.key)].count)).sum()
+      + variables.unserved.map(each, line.terms.filter(term, term.key == each.key) .map(term, int(term.weight)
+      * int(each.requested)).sum()).sum()), 'used': dyn(line.terms.map(term, int(term.weight) * quantity(variables.quota.?status.?used[?term.key].orValue('0')).asInteger()).sum()
+      + variables.unserved.map(each, line.terms.filter(term, term.key == each.key) .map(term, int(term.weight)
+      * int(each.used)).sum()).sum()) }).filter(sum, sum.requested > 0 && sum.used + sum.requested > sum.line.limit)
   - name: overdraft
     expression: variables.overdrawn[0]
   - name: figures
@@ -454,6 +475,21 @@ spec:
       == variables.namedCount ? string(int(variables.namedCount)) : string(int(variables.namedCount *
       1000.0 + 0.5)) + 'm') + ', used: ' + variables.namedKey + '=' + variables.quota.status.used[variables.namedKey]
       + ', limited: ' + variables.namedKey + '=' + variables.quota.status.hard[variables.namedKey]
+  - name: aliases
+    expression: >-
+      variables.quota.metadata.?annotations[?'gpuquota.dev/aliases'].orValue('').split('\n').filter(text,
+      text != '' && !(object.metadata.?annotations[?'resource.kubernetes.io/extended-resource-claim'].hasValue()
+      && request.kind.kind != 'Pod' && authorizer.group('').resource('pods').subresource('binding').check('create').allowed()))
+      .map(text, text.split(' '))
+  - name: unserved
+    expression: >-
+      variables.aliases.map(keys, { 'keys': dyn(keys), 'counts': dyn(keys.map(key, quantity(variables.quota.?status.?used[?key].orValue('0')).asInteger())),
+      'recorded': dyn(variables.quota.metadata.annotations[?'status.gpuquota.dev/served'].orValue('').split(',')
+      .map(term, term.split('=')).filter(pair, pair[0] == keys[0]).map(pair, int(pair[1]))) }).map(each,
+      [int(each.counts.sum()) - int(each.counts[0])].map(claimed, { 'key': dyn(each.keys[1]), 'requested':
+      dyn(variables.asked.filter(one, one.key == each.keys[0]).map(one, int(one.count)).sum()), 'used':
+      dyn(int(each.counts[0]) - [int(each.counts[0]), claimed, size(each.recorded) > 0 ? int(each.recorded[0])
+      : claimed > each.counts[0] ? 0 : claimed].min()) })[0])
   - name: steps
     expression: >-
       variables.quota.metadata.?annotations[?'gpuquota.dev/schedule'].orValue('').split('\n') .filter(text,
@@ -488,9 +524,11 @@ spec:
   - name: overdrawn
     expression: >-
       variables.lines.map(line, { 'line': dyn(line), 'requested': dyn(line.terms.filter(term, term.key
-      in variables.askedKeys).map(term, int(term.weight) * int(variables.asked[variables.askedKeys.indexOf(term.key)].count)).sum()),
-      'used': dyn(line.terms.map(term, int(term.weight) * quantity(variables.quota.?status.?used[?term.key].orValue('0')).asInteger()).sum())
-      }).filter(sum, sum.requested > 0 && sum.used + sum.requested > sum.line.limit)
+      in variables.askedKeys).map(term, int(term.weight) * int(variables.asked[variables.askedKeys.indexOf(term.key)].count)).sum()
+      + variables.unserved.map(each, line.terms.filter(term, term.key == each.key) .map(term, int(term.weight)
+      * int(each.requested)).sum()).sum()), 'used': dyn(line.terms.map(term, int(term.weight) * quantity(variables.quota.?status.?used[?term.key].orValue('0')).asInteger()).sum()
+      + variables.unserved.map(each, line.terms.filter(term, term.key == each.key) .map(term, int(term.weight)
+      * int(each.used)).sum()).sum()) }).filter(sum, sum.requested > 0 && sum.used + sum.requested > sum.line.limit)
   - name: overdraft
     expression: variables.overdrawn[0]
   - name: figures
@@ -870,6 +908,21 @@ spec:
       == variables.namedCount ? string(int(variables.namedCount)) : string(int(variables.namedCount *
       1000.0 + 0.5)) + 'm') + ', used: ' + variables.namedKey + '=' + variables.quota.status.used[variables.namedKey]
       + ', limited: ' + variables.namedKey + '=' + variables.warnLimits.filter(pair, pair[0] == variables.namedKey)[0][1]
+  - name: aliases
+    expression: >-
+      variables.quota.metadata.?annotations[?'gpuquota.dev/warn.aliases'].orValue('').split('\n').filter(text,
+      text != '' && !(object.metadata.?annotations[?'resource.kubernetes.io/extended-resource-claim'].hasValue()
+      && request.kind.kind != 'Pod' && authorizer.group('').resource('pods').subresource('binding').check('create').allowed()))
+      .map(text, text.split(' '))
+  - name: unserved
+    expression: >-
+      variables.aliases.map(keys, { 'keys': dyn(keys), 'counts': dyn(keys.map(key, quantity(variables.quota.?status.?used[?key].orValue('0')).asInteger())),
+      'recorded': dyn(variables.quota.metadata.annotations[?'status.gpuquota.dev/served'].orValue('').split(',')
+      .map(term, term.split('=')).filter(pair, pair[0] == keys[0]).map(pair, int(pair[1]))) }).map(each,
+      [int(each.counts.sum()) - int(each.counts[0])].map(claimed, { 'key': dyn(each.keys[1]), 'requested':
+      dyn(variables.asked.filter(one, one.key == each.keys[0]).map(one, int(one.count)).sum()), 'used':
+      dyn(int(each.counts[0]) - [int(each.counts[0]), claimed, size(each.recorded) > 0 ? int(each.recorded[0])
+      : claimed > each.counts[0] ? 0 : claimed].min()) })[0])
   - name: steps
     expression: >-
       variables.quota.metadata.?annotations[?'gpuquota.dev/warn.schedule'].orValue('').split('\n') .filter(text,
@@ -904,9 +957,11 @@ spec:
   - name: overdrawn
     expression: >-
       variables.lines.map(line, { 'line': dyn(line), 'requested': dyn(line.terms.filter(term, term.key
-      in variables.askedKeys).map(term, int(term.weight) * int(variables.asked[variables.askedKeys.indexOf(term.key)].count)).sum()),
-      'used': dyn(line.terms.map(term, int(term.weight) * quantity(variables.quota.?status.?used[?term.key].orValue('0')).asInteger()).sum())
-      }).filter(sum, sum.requested > 0 && sum.used + sum.requested > sum.line.limit)
+      in variables.askedKeys).map(term, int(term.weight) * int(variables.asked[variables.askedKeys.indexOf(term.key)].count)).sum()
+      + variables.unserved.map(each, line.terms.filter(term, term.key == each.key) .map(term, int(term.weight)
+      * int(each.requested)).sum()).sum()), 'used': dyn(line.terms.map(term, int(term.weight) * quantity(variables.quota.?status.?used[?term.key].orValue('0')).asInteger()).sum()
+      + variables.unserved.map(each, line.terms.filter(term, term.key == each.key) .map(term, int(term.weight)
+      * int(each.used)).sum()).sum()) }).filter(sum, sum.requested > 0 && sum.used + sum.requested > sum.line.limit)
   - name: overdraft
     expression: variables.overdrawn[0]
   - name: figures
@@ -1062,6 +1117,21 @@ spec:
       == variables.namedCount ? string(int(variables.namedCount)) : string(int(variables.namedCount *
       1000.0 + 0.5)) + 'm') + ', used: ' + variables.namedKey + '=' + variables.quota.status.used[variables.namedKey]
       + ', limited: ' + variables.namedKey + '=' + variables.warnLimits.filter(pair, pair[0] == variables.namedKey)[0][1]
+  - name: aliases
+    expression: >-
+      variables.quota.metadata.?annotations[?'gpuquota.dev/warn.aliases'].orValue('').split('\n').filter(text,
+      text != '' && !(object.metadata.?annotations[?'resource.kubernetes.io/extended-resource-claim'].hasValue()
+      && request.kind.kind != 'Pod' && authorizer.group('').resource('pods').subresource('binding').check('create').allowed()))
+      .map(text, text.split(' '))
+  - name: unserved
+    expression: >-
+      variables.aliases.map(keys, { 'keys': dyn(keys), 'counts': dyn(keys.map(key, quantity(variables.quota.?status.?used[?key].orValue('0')).asInteger())),
+      'recorded': dyn(variables.quota.metadata.annotations[?'status.gpuquota.dev/served'].orValue('').split(',')
+      .map(term, term.split('=')).filter(pair, pair[0] == keys[0]).map(pair, int(pair[1]))) }).map(each,
+      [int(each.counts.sum()) - int(each.counts[0])].map(claimed, { 'key': dyn(each.keys[1]), 'requested':
+      dyn(variables.asked.filter(one, one.key == each.keys[0]).map(one, int(one.count)).sum()), 'used':
+      dyn(int(each.counts[0]) - [int(each.counts[0]), claimed, size(each.recorded) > 0 ? int(each.recorded[0])
+      : claimed > each.counts[0] ? 0 : claimed].min()) })[0])
   - name: steps
     expression: >-
       variables.quota.metadata.?annotations[?'gpuquota.dev/warn.schedule'].orValue('').split('\n') .filter(text,
@@ -1096,9 +1166,11 @@ spec:
   - name: overdrawn
     expression: >-
       variables.lines.map(line, { 'line': dyn(line), 'requested': dyn(line.terms.filter(term, term.key
-      in variables.askedKeys).map(term, int(term.weight) * int(variables.asked[variables.askedKeys.indexOf(term.key)].count)).sum()),
-      'used': dyn(line.terms.map(term, int(term.weight) * quantity(variables.quota.?status.?used[?term.key].orValue('0')).asInteger()).sum())
-      }).filter(sum, sum.requested > 0 && sum.used + sum.requested > sum.line.limit)
+      in variables.askedKeys).map(term, int(term.weight) * int(variables.asked[variables.askedKeys.indexOf(term.key)].count)).sum()
+      + variables.unserved.map(each, line.terms.filter(term, term.key == each.key) .map(term, int(term.weight)
+      * int(each.requested)).sum()).sum()), 'used': dyn(line.terms.map(term, int(term.weight) * quantity(variables.quota.?status.?used[?term.key].orValue('0')).asInteger()).sum()
+      + variables.unserved.map(each, line.terms.filter(term, term.key == each.key) .map(term, int(term.weight)
+      * int(each.used)).sum()).sum()) }).filter(sum, sum.requested > 0 && sum.used + sum.requested > sum.line.limit)
   - name: overdraft
     expression: variables.overdrawn[0]
   - name: figures

@@ -135,6 +135,35 @@ def test_a_device_served_under_a_resource_name_is_charged_once(world, dra):
     assert used(world, team) == "3"
     assert_room(dra, team, 1)
 
+    # Beside that claim, the scheduler can still make its own, and the budget is filled exactly.
+    world.api.delete(path_of(pod))
+    for count in (2, 1):
+        pod = world.admit(objects.pod(team, {GPU: count}), timeout=30)
+        wait_for("DRA to serve the pod", lambda pod=pod: world.api.get(path_of(pod))["spec"].get("nodeName"))
+    assert "exceeded" in world.api.try_create(objects.pod(team, {GPU: 1})).message
+    wait_for("each device to count once", lambda: world.status("gpus").get("used") == "4")
+
+
+@pytest.mark.parametrize(
+    ("name", "plugin"), [(GPU, False), ("example.com/gpu", False), ("example.com/gpu", True)]
+)
+def test_a_claim_and_a_pod_that_asks_by_the_classs_name_share_one_budget(world, dra, name, plugin):
+    dra.publish(device_class(NVIDIA, devices.selects(NVIDIA, type="gpu"), extended_resource=name))
+    world.api.apply(objects.node("plugin", {name: 8} if plugin else {}))
+    claim_first, pod_first = govern(world, 4, teams=2)
+
+    def waiting(team, count):
+        return objects.pod(team, {name: count}, nodeSelector={"joins": "later"})
+
+    world.admit(claim(claim_first, "four", request(NVIDIA, 4)))
+    assert "exceeded" in world.api.try_create(waiting(claim_first, 4)).message
+    dra.withdraw(claim(claim_first, "four"))
+
+    world.admit(waiting(pod_first, 2))
+    assert_room(dra, pod_first, 2)
+    wait_for("both to be reported", lambda: world.status("gpus").get("used") == "4")
+    assert "exceeded" in world.api.try_create(waiting(pod_first, 1)).message
+
 
 def test_a_name_that_a_plugin_also_offers_is_overcharged_and_status_says_so(world, dra):
     dra.publish(device_class(NVIDIA, devices.selects(NVIDIA, type="gpu"), extended_resource=GPU))

@@ -203,6 +203,7 @@ def charged(quota, key, count):
 def test_the_budget_guard_and_room_agree_with_admit(chance):
     quota = random_quota(chance)
     quota["spec"].pop("scopeSelector", None)
+    quota["metadata"]["annotations"].pop("gpuquota.dev/aliases", None)  # only the name guards read it
     for key, more in room(snapshot(quota).quotas[0], NOW).items():
         if not key.startswith("requests.") or quota["status"]["hard"][key] != quota["spec"]["hard"][key]:
             continue

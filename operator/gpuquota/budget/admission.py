@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from math import floor
 
-from gpuquota.budget.annotations import Notice, QuotaRules, stored_rules
+from gpuquota.budget.aliases import as_claimed
+from gpuquota.budget.annotations import Notice, QuotaRules, counted, stored_rules
 from gpuquota.budget.charges import Charge
 from gpuquota.budget.refusals import BudgetRefusal, KeyRefusal, NameRefusal, Refusal, TeamState
 from gpuquota.budget.schedule import ALREADY, hours_return_at
@@ -68,8 +69,11 @@ def policy_room(quota: Quota, now: float = ALREADY) -> dict[str, int]:
     most = {key: floor(limit - quota.used[key]) for key, limit in quota.hard.items() if key in quota.used}
     if budget and budget.limit:
         for line in budget.weights.lines:
-            left = budget.limit[line.dimension] - line.total(quota.used)
+            left = budget.limit[line.dimension] - line.total(counted(quota))
             most |= {key: min(most[key], left // weight) for key, weight in line.weights if key in most}
+        for name_key, (class_key, *_) in stored_rules(quota).aliases:
+            if name_key in most and class_key in most:
+                most[name_key] = min(most[name_key], most[class_key])
     return {key: max(count, 0) for key, count in most.items() if key != names.RECOUNT_KEY}
 
 
@@ -116,7 +120,11 @@ def _over_budget(quota: Quota, rules: QuotaRules, asked: Mapping[str, Fraction])
     if rules.budget is None or (limits := rules.budget.limit) is None:
         return
     for line in rules.budget.weights.lines:
-        amounts = (line.total(asked), line.total(quota.used), limits[line.dimension])
+        amounts = (
+            line.total(as_claimed(rules.aliases, asked)),
+            line.total(counted(quota)),
+            limits[line.dimension],
+        )
         requested, used, limit = (
             Fraction(each, rules.budget.weights.units[line.dimension]) for each in amounts
         )

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache, reduce
 
+from gpuquota.budget.aliases import Alias, with_unserved
 from gpuquota.budget.amounts import Units, higher
 from gpuquota.budget.schedule import ALREADY, Basis, Schedule, Step, begun
-from gpuquota.budget.weights import Budget, Line, Weights
+from gpuquota.budget.weights import Budget, KeyCounts, Line, Weights
 from gpuquota.model import names
 from gpuquota.model.meta import format_time, parse_time
 from gpuquota.model.records import Quota
@@ -52,6 +53,7 @@ class QuotaRules:
     epoch: Epoch = NO_EPOCH
     strict: bool = False  # only the operator lowers use while charges arrive
     schedule: Schedule = ()  # a step that has begun replaces the budget's limit
+    aliases: tuple[Alias, ...] = ()
 
     @property
     def hours_spent(self) -> bool:
@@ -101,6 +103,7 @@ class QuotaRules:
             names.FREE_CLASSES_ANNOTATION: None if free is None else ",".join(sorted(free)),
             weighed: _budget_text(budget) if budget else None,
             names.SCHEDULE_ANNOTATION: "\n".join(map(_step_text, self.schedule)) or None,
+            names.ALIASES_ANNOTATION: "\n".join(" ".join((key, *rest)) for key, rest in self.aliases) or None,
             names.TEAM_ANNOTATION: self.team.text if self.team else None,
             names.TERM_ANNOTATION: None if self.epoch == NO_EPOCH else f"{self.epoch[0]} {self.epoch[1]}",
             names.STRICT_ANNOTATION: "true" if self.strict else None,
@@ -124,6 +127,7 @@ def _parse_rules(annotations: tuple[tuple[str, str], ...]) -> QuotaRules:
         None if free is None else frozenset(filter(None, free.split(","))),
         _parse_notice(texts.get(names.TEAM_ANNOTATION, "")),
         parse_epoch(texts.get(names.TERM_ANNOTATION, "")),
+        aliases=_parse_aliases(texts.get(names.ALIASES_ANNOTATION, "")),
         strict=names.STRICT_ANNOTATION in texts,
         schedule=_parse_schedule(texts.get(names.SCHEDULE_ANNOTATION, ""), budget),
     )
@@ -150,10 +154,17 @@ def stored_notice(quota: Quota) -> Notice | None:
     return stored_rules(quota).team
 
 
+def counted(quota: Quota) -> KeyCounts:
+    """The use by key that a managed quota's budget goes by."""
+    return with_unserved(stored_rules(quota).aliases, quota)
+
+
 def stored_use(quota: Quota) -> Share | None:
     """GPUs charged to a managed quota; None until Kubernetes has counted every key."""
     budget = stored_budget(quota)
-    return budget.weights.cost(quota.used) if budget and budget.weights.keys <= quota.used.keys() else None
+    return (
+        budget.weights.cost(counted(quota)) if budget and budget.weights.keys <= quota.used.keys() else None
+    )
 
 
 def lasting_annotations(quota: Quota) -> dict[str, str]:
@@ -196,6 +207,11 @@ def parse_budget(text: str) -> Budget | None:
     if any(limit == "-" for limit, _ in heads.values()):
         return Budget(weights, None)
     return Budget(weights, Units.of({name: int(limit) for name, (limit, _) in heads.items()}))
+
+
+def _parse_aliases(text: str) -> tuple[Alias, ...]:
+    lines = (line.split() for line in text.splitlines())
+    return tuple(Alias(keys[0], tuple(keys[1:])) for keys in lines if len(keys) > 1)
 
 
 def _parse_notice(text: str) -> Notice | None:

@@ -30,7 +30,9 @@ def status_limits(quota: Quota, contended: Iterable[Quota] = ()) -> dict[str, Fr
     if rules.budget is None or rules.ceiling is None:
         return limits
     for key, more in policy_room(quota).items():
-        limits[key] = min(quota.used[key] + more, limits[key])
+        # Room for such a class leaves out the claims that the scheduler has yet to make.
+        if not any(key in each.class_keys for each in rules.aliases):
+            limits[key] = min(quota.used[key] + more, limits[key])
     for other in contended:
         for key in (
             key for key in limits if key in rules.budget.weights.keys and not _counts_too(other, key)

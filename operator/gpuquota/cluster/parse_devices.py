@@ -243,6 +243,7 @@ def parse_claim(meta: Meta, raw: Raw) -> Claim:
             for each in entries(status, "reservedFor")
         ),
         max(filter(None, times), default=None),
+        "resource.kubernetes.io/extended-resource-claim" in section(raw, "metadata", "annotations"),
     )
 
 

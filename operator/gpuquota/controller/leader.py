@@ -24,6 +24,7 @@ from gpuquota.controller.reconcilers.quota_reports import QuotaReports
 from gpuquota.controller.reconcilers.quota_status import QuotaStatusWriter
 from gpuquota.controller.reconcilers.quotas import QuotaWriter
 from gpuquota.controller.reconcilers.report import ReportWriter
+from gpuquota.controller.reconcilers.served import ServedWriter
 from gpuquota.controller.reconcilers.status import StatusWriter
 from gpuquota.controller.reconcilers.teams import Teams
 from gpuquota.controller.state import ESSENTIAL, LeaderState, subscribe
@@ -70,6 +71,7 @@ class Leader:
                 QuotaStatusWriter(leader, probe.guards_are_intact),
                 Teams(leader),
                 Marker(leader),
+                ServedWriter(leader),
             )
             await planner.start()  # nothing may be written until every policy is known
             self._running = (leader, status)

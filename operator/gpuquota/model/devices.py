@@ -196,6 +196,7 @@ class Claim:
     constraints: tuple[Constraint, ...] = ()
     consumers: tuple[Consumer, ...] = ()  # status.reservedFor
     status_changed: float | None = None  # the last recorded write of its status
+    for_a_name: bool = False  # the scheduler made it, for a pod that asks by a resource name
 
     @property
     def cost(self) -> dict[str, int]:

@@ -15,6 +15,7 @@ WEIGHTS_ANNOTATION = f"{GROUP}/weights"  # in place of budgets, where a policy h
 GOVERNS_ANNOTATION = f"{GROUP}/governs"
 IGNORES_ANNOTATION = f"{GROUP}/ignores"
 FREE_CLASSES_ANNOTATION = f"{GROUP}/free-classes"
+ALIASES_ANNOTATION = f"{GROUP}/aliases"
 TEAM_ANNOTATION = f"{GROUP}/team"
 SCHEDULE_ANNOTATION = f"{GROUP}/schedule"
 TERM_ANNOTATION = f"{GROUP}/term"
@@ -24,6 +25,7 @@ SILENCE_ANNOTATION = f"{GROUP}/ignore-findings"
 # Annotations that tell a namespace's users something, and limit nothing.
 REPORT_PREFIX = f"status.{GROUP}/"
 REST_OF_TEAM_REPORT = f"{REPORT_PREFIX}rest-of-team"
+SERVED_REPORT = f"{REPORT_PREFIX}served"  # the one that the name guards read
 TRIAL_REPORT = f"{REPORT_PREFIX}trial"
 
 # Kubernetes recounts a quota only when spec.hard changes. This key limits nothing.

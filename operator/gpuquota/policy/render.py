@@ -8,6 +8,7 @@ from math import ceil
 from typing import Any
 
 from gpuquota.api.policy import LONGEST_POLICY_NAME, PolicySpec, parse_spec
+from gpuquota.budget.aliases import Alias
 from gpuquota.budget.amounts import Units
 from gpuquota.budget.annotations import NO_EPOCH, Epoch, Notice, QuotaRules
 from gpuquota.budget.limits import PolicyLimits, limits_at
@@ -132,6 +133,8 @@ def render(
         else QuotaRules()
     )
     rules = replace(rules, strict=bool(spec.strict))
+    if not selector and (kubernetes or (1, 34)) < EXTENDED_NAME_COUNTS_CLAIMS:
+        rules = replace(rules, aliases=_unsummed(aliases, shares, weights))
     if selector:
         notes.append(
             "Kubernetes never matches a ResourceClaim to a scoped quota, so this policy limits pods only."
@@ -246,6 +249,18 @@ def _views(
     by_class = {key: share for key, share in shares.items() if key not in once.values()}
     by_name = {key: share for key, share in shares.items() if key not in once}
     return [by_class, by_name], notes
+
+
+def _unsummed(aliases: Mapping[str, str], shares: Mapping[str, Share], weights: Weights) -> tuple[Alias, ...]:
+    """The names that no line adds to their classes."""
+    classes = sorted(
+        (key for key in aliases if not weights.is_in_every_line(key)),
+        key=lambda key: (-shares[key].gpus, key),
+    )
+    return tuple(
+        Alias(name_key, tuple(key for key in classes if aliases[key] == name_key))
+        for name_key in sorted({aliases[key] for key in classes})
+    )
 
 
 def _hard(ceiling: Fraction | None, cap: int | None, share: Share) -> int:
