@@ -53,13 +53,14 @@ class Guard:
         )
         return self._environment.compile(expression, disable_check=True)
 
-    def refusal(self, new, *, old=None, params=None, user="tenant", allowed=()):
+    def refusal(self, new, *, old=None, params=None, user="tenant", allowed=(), manager=""):
         """Its message, or '' if it admits. `allowed` are the verbs that the authorizer grants."""
         request = {
             "kind": {"kind": new["kind"]},
             "namespace": "a",
             "userInfo": {"username": user},
             "dryRun": False,
+            "options": {"fieldManager": manager},
         }
         data = dict(zip(ROOTS, (new, old, params, request, list(allowed)), strict=True))
 

@@ -9,7 +9,8 @@ admits what it does not count. A refusal by the budget guard survives that. So w
 is lifted out of the way.
 """
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Collection, Iterable, Mapping
 from fractions import Fraction
 
 from gpuquota.budget.admission import policy_room
@@ -24,7 +25,7 @@ _EVERY_POD = frozenset(
 )
 
 
-def status_limits(quota: Quota, contended: Iterable[Quota] = ()) -> dict[str, Fraction]:
+def status_limits(quota: Quota, contended: Collection[Quota] = ()) -> dict[str, Fraction]:
     """`contended` are the namespace's other quotas whose writes may conflict."""
     rules, limits = stored_rules(quota), dict(quota.hard)
     if rules.budget is None or rules.ceiling is None:
@@ -33,14 +34,24 @@ def status_limits(quota: Quota, contended: Iterable[Quota] = ()) -> dict[str, Fr
         # Room for such a class leaves out the claims that the scheduler has yet to make.
         if not any(key in each.class_keys for each in rules.aliases):
             limits[key] = min(quota.used[key] + more, limits[key])
-    for other in contended:
-        for key in (
-            key for key in limits if key in rules.budget.weights.keys and not _counts_too(other, key)
-        ):
-            # A cap is enforced by its key alone, so that stays.
-            if not rules.budget.weights.cost({key: quota.hard[key] + 1}).fits(rules.ceiling):
-                limits[key] = Fraction(LIFTED)
-    return limits
+    return limits | dict.fromkeys(keys_to_lift(quota, contended), Fraction(LIFTED))
+
+
+def keys_to_lift(quota: Quota, contended: Collection[Quota]) -> frozenset[str]:
+    exposed = (key for key in quota.hard if not all(_counts_too(other, key) for other in contended))
+    return liftable(quota, exposed)
+
+
+def liftable(quota: Quota, keys: Iterable[str]) -> frozenset[str]:
+    """Those that the budget alone holds to their limit. A cap is enforced by its key, so that stays."""
+    rules = stored_rules(quota).at_highest(0, math.inf)
+    budget, ceiling = rules.budget, rules.ceiling
+    if budget is None or ceiling is None or quota.warn_only:
+        return frozenset()
+    weighed = (key for key in keys if key in budget.weights.keys and key in quota.hard)
+    return frozenset(
+        key for key in weighed if not budget.weights.cost({key: quota.hard[key] + 1}).fits(ceiling)
+    )
 
 
 def admits_its_budget(quota: Quota) -> bool:
@@ -52,5 +63,5 @@ def admits_its_budget(quota: Quota) -> bool:
 
 
 def _counts_too(other: Quota, key: str) -> bool:
-    is_a_pods = not key.endswith(CLASS_KEY_SUFFIX) and not _EVERY_POD.isdisjoint(other.used)
-    return not other.all_scopes and (key in other.used or is_a_pods)
+    is_a_pods = not key.endswith(CLASS_KEY_SUFFIX) and not _EVERY_POD.isdisjoint(other.hard)
+    return not other.all_scopes and (key in other.hard or is_a_pods)

@@ -5,12 +5,10 @@ that guard's version. Inside gpuquota it is the quota that Deny would give, with
 same code plans it, shares its budget and says what it would refuse.
 """
 
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
-from fractions import Fraction
-from functools import lru_cache
 
+from gpuquota.budget.lifted import limits_text, parse_limits
 from gpuquota.model import names
 from gpuquota.model.meta import Json
 from gpuquota.model.records import Quota
@@ -18,7 +16,6 @@ from gpuquota.model.records import Quota
 _PREFIX = f"{names.GROUP}/"
 _WARN_PREFIX = f"{_PREFIX}warn."
 _HARD = f"{_WARN_PREFIX}hard"  # "<key>=<limit>,..."
-_LIMIT = re.compile(r"([^=]+)=([0-9]{1,19})")
 
 
 def warn_annotation(name: str) -> str:
@@ -29,7 +26,7 @@ def limiting_nothing(manifest: Json) -> Json:
     """The manifest of a managed quota, as it is stored under Warn."""
     metadata, hard = manifest["metadata"], manifest["spec"]["hard"]
     annotations = {warn_annotation(name): text for name, text in metadata["annotations"].items()}
-    annotations[_HARD] = ",".join(f"{key}={limit}" for key, limit in hard.items())
+    annotations[_HARD] = limits_text(hard)
     labels = metadata["labels"] | {names.ENFORCEMENT_LABEL: names.WARN}
     return manifest | {
         "metadata": metadata | {"labels": labels, "annotations": annotations},
@@ -41,7 +38,7 @@ def read_back(stored: Quota) -> Quota:
     """Undoes `limiting_nothing`. A quota that someone has edited is left as it is, and so gets repaired."""
     if stored.labels.get(names.ENFORCEMENT_LABEL) != names.WARN:
         return stored
-    limits = _parse_limits(stored.annotations.get(_HARD, ""))
+    limits = parse_limits(stored.annotations.get(_HARD, ""))
     recount = {key: limit for key, limit in stored.hard.items() if key == names.RECOUNT_KEY}
     if (
         not limits
@@ -67,9 +64,3 @@ def stored_annotation_names(quota: Quota) -> Iterable[str]:
 def if_enforced(quota: Quota) -> Quota:
     """To ask what a quota would refuse once its policy is switched to Deny."""
     return replace(quota, enforced=quota.hard, warn_only=False) if quota.warn_only else quota
-
-
-@lru_cache(maxsize=1024)
-def _parse_limits(text: str) -> Mapping[str, Fraction]:
-    terms = [_LIMIT.fullmatch(term) for term in text.split(",")]
-    return {term[1]: Fraction(term[2]) for term in terms if term} if all(terms) else {}

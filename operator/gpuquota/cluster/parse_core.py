@@ -6,6 +6,7 @@ from sys import intern
 
 from gpuquota.api.classification import ClassificationSpec
 from gpuquota.api.policy import parse_model
+from gpuquota.budget.lifted import unlifted
 from gpuquota.budget.warn_only import read_back
 from gpuquota.cluster.fields import (
     Raw,
@@ -99,7 +100,7 @@ def parse_quota(meta: Meta, raw: Raw) -> Quota:
         status_changed=status_changed(raw) if names.STRICT_ANNOTATION in annotations else None,
         reports={key: text for key, text in annotations.items() if key.startswith(names.REPORT_PREFIX)},
     )
-    return read_back(stored)
+    return unlifted(read_back(stored))
 
 
 def parse_event(meta: Meta, raw: Raw) -> Event:

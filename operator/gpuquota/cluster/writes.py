@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any
 
+from gpuquota.budget.lifted import lifting
+from gpuquota.budget.status_limits import liftable
 from gpuquota.budget.warn_only import stored_annotation_names
 from gpuquota.cluster.client import MERGE, ApiError, Client
 from gpuquota.cluster.kinds import QUOTA
@@ -45,7 +47,11 @@ async def write_quota(
     if old is None:
         await _write(client, cache, name, namespace, "POST", QUOTA.path(namespace), manifest)
         return
-    hard = dict.fromkeys(old.hard) | manifest["spec"]["hard"]
+    # Keys that are lifted stay so, or each edit would open the gap that lifting closes.
+    new = cache.kind.parse(manifest) if old.lifted else None
+    kept = liftable(new, old.lifted) if isinstance(new, Quota) else frozenset()
+    limits, note = lifting(manifest["spec"]["hard"], kept)
+    hard = dict.fromkeys(old.hard) | limits
     if old.selector != scopes and RECOUNT_KEY not in old.hard:
         hard[RECOUNT_KEY] = "0"  # a new scope alone prompts no recount; the next write removes the key
     change = {
@@ -53,11 +59,26 @@ async def write_quota(
             **metadata,
             "resourceVersion": old.meta.version,
             "labels": {ENFORCEMENT_LABEL: None} | metadata["labels"],
-            "annotations": dict.fromkeys(stored_annotation_names(old)) | metadata["annotations"],
+            "annotations": dict.fromkeys(stored_annotation_names(old)) | metadata["annotations"] | note,
         },
         "spec": {"hard": hard, "scopeSelector": manifest["spec"].get("scopeSelector")},
     }
     await _write(client, cache, name, namespace, "PATCH", QUOTA.path(namespace, name), change, MERGE)
+
+
+async def write_lifted_keys(client: Client, cache: Cache, old: Quota, keys: frozenset[str]) -> None:
+    meta, (hard, note) = old.meta, lifting(old.hard, keys)
+    change = {"metadata": {"resourceVersion": meta.version, "annotations": note}, "spec": {"hard": hard}}
+    await _write(
+        client,
+        cache,
+        meta.name,
+        meta.namespace,
+        "PATCH",
+        QUOTA.path(meta.namespace, meta.name),
+        change,
+        MERGE,
+    )
 
 
 async def write_quota_status(

@@ -77,6 +77,7 @@ class Quota:
     owners: tuple[Owner, ...] = ()
     path: str = "spec.hard"  # of `hard` in the object
     status_changed: float | None = field(default=None, compare=False)  # kept for a strict quota only
+    lifted: frozenset[str] = frozenset()  # keys that are stored without their limit: see budget/lifted.py
     warn_only: bool = False  # it refuses nothing, and the rest is as under Deny: see budget/warn_only.py
     reports: Mapping[str, str] = field(default_factory=dict)  # annotations that limit nothing
 

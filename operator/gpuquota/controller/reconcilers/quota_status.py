@@ -9,7 +9,7 @@ from fractions import Fraction
 
 from gpuquota.budget.annotations import quota_at, stored_rules
 from gpuquota.budget.recount import freed, uncharged
-from gpuquota.budget.status_limits import status_limits
+from gpuquota.budget.status_limits import keys_to_lift, status_limits
 from gpuquota.cluster import kinds, writes
 from gpuquota.cluster.client import ApiError
 from gpuquota.cluster.live import list_kind
@@ -28,7 +28,7 @@ _LONGEST_WAIT = 1.0
 # Kubernetes puts spec.hard back within five minutes. Until then, a scheduled rise needs its room.
 _FORESIGHT = 600.0
 # A quota whose use falls this often is being recounted while it is charged.
-_CHURN_FALLS, _CHURN_SECONDS = 3, 5.0
+_CHURN_FALLS, _CHURN_SECONDS = 2, 5.0
 
 
 class QuotaStatusWriter:
@@ -89,7 +89,12 @@ class QuotaStatusWriter:
             contended = [
                 each for each in quotas if each is not quota and (strict or each.meta.name in churning)
             ]
-            await self._update(quota, contended, in_a_burst)
+            try:
+                await self._update(quota, contended, in_a_burst)
+            except ApiError as error:
+                if not writes.is_stale(error):
+                    raise
+                self._enqueue(namespace)
 
     def _churning(self, namespace: str) -> set[str]:
         oldest = self._now() - _CHURN_SECONDS
@@ -104,26 +109,23 @@ class QuotaStatusWriter:
         leader = self._leader
         # The guards of an earlier release refuse these writes, and a lifted key needs the budget guard.
         if not self._guards_are_intact():
-            if quota.enforced == quota.hard:
+            if quota.enforced == quota.hard and not quota.lifted:
                 return
             contended = []
-        used = await self._corrected_use(quota, in_a_burst)
-        now, enforced = leader.clock.now(), quota.enforced or {}
+        client, quotas, now = leader.client, leader.store[kinds.QUOTA], leader.clock.now()
         highest = quota_at(quota, now, now + _FORESIGHT)
+        lifted = keys_to_lift(quota, contended if stored_rules(quota).strict else ())
+        if lifted != quota.lifted:
+            await writes.write_lifted_keys(client, quotas, quota, lifted)
+            return
+        used, enforced = await self._corrected_use(quota, in_a_burst), quota.enforced or {}
         limits = status_limits(replace(highest, used={**quota.used, **used}), contended)
         changed = {key: limit for key, limit in limits.items() if enforced.get(key, limit) != limit}
-        if not used and not any(not in_a_burst or limit > enforced[key] for key, limit in changed.items()):
-            return
-        try:
-            await writes.write_quota_status(leader.client, leader.store[kinds.QUOTA], quota, changed, used)
-        except ApiError as error:
-            if not writes.is_stale(error):
-                raise
-            self._enqueue(quota.meta.namespace)
-        else:
-            if raised := sorted(key for key, count in used.items() if count > quota.used[key]):
-                facts = {"policy": quota.policy, "namespace": quota.meta.namespace, "keys": raised}
-                log.warning("recorded GPUs that Kubernetes had admitted without a charge", extra=facts)
+        if used or any(not in_a_burst or limit > enforced[key] for key, limit in changed.items()):
+            await writes.write_quota_status(client, quotas, quota, changed, used)
+        if raised := sorted(key for key, count in used.items() if count > quota.used[key]):
+            facts = {"policy": quota.policy, "namespace": quota.meta.namespace, "keys": raised}
+            log.warning("recorded GPUs that Kubernetes had admitted without a charge", extra=facts)
 
     async def _corrected_use(self, quota: Quota, in_a_burst: bool) -> dict[str, Fraction]:
         """The keys whose use is wrong. It holds only for this version of the quota, which the write names."""
