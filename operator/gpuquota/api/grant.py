@@ -1,5 +1,7 @@
 """GPUGrant's spec and status."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Self
@@ -8,7 +10,9 @@ from pydantic import ConfigDict, Field, PlainSerializer, PlainValidator, WithJso
 
 from gpuquota.api.base import ApiModel, Condition
 from gpuquota.api.policy import LONGEST_POLICY_NAME, Gpus, Hours, NamespaceName, SpecModel, parse_model
-from gpuquota.model.meta import format_time
+from gpuquota.model.errors import InputError
+from gpuquota.model.meta import Meta, format_time
+from gpuquota.model.records import Document
 
 _SOMETHING = "a grant adds gpus, gpuHours or both; set one"
 _IN_ORDER = "until must be after from"
@@ -74,6 +78,14 @@ class GrantSpec(SpecModel):
 
 def parse_grant(raw: object) -> GrantSpec:
     return parse_model(GrantSpec, raw, "gpugrant")
+
+
+def valid_grants(documents: Iterable[Document], policy: str) -> Iterator[tuple[Meta, GrantSpec]]:
+    """A policy's grants, ended ones too. One that is invalid adds nothing, and its own status says so."""
+    for each in documents:
+        if each.spec.get("policy") == policy and each.meta.deleted_at is None:
+            with suppress(InputError):
+                yield each.meta, parse_grant(each.spec)
 
 
 class Phase(StrEnum):

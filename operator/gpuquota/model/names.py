@@ -27,6 +27,7 @@ SILENCE_ANNOTATION = f"{GROUP}/ignore-findings"
 REPORT_PREFIX = f"status.{GROUP}/"
 REST_OF_TEAM_REPORT = f"{REPORT_PREFIX}rest-of-team"
 SERVED_REPORT = f"{REPORT_PREFIX}served"  # the one that the name guards read
+HOURS_REPORT = f"{REPORT_PREFIX}hours"
 TRIAL_REPORT = f"{REPORT_PREFIX}trial"
 
 # Kubernetes recounts a quota only when spec.hard changes. This key limits nothing.

@@ -1,0 +1,152 @@
+"""How many GPU-hours are left, and when they run out and come back.
+
+Nothing here is stored. It all follows from the ledger, so a crash or a second leader cannot change it.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from math import ceil
+from typing import NamedTuple
+
+from gpuquota.api.grant import valid_grants
+from gpuquota.api.policy import GpuHours
+from gpuquota.budget.hours_report import HoursReport
+from gpuquota.budget.schedule import ALREADY
+from gpuquota.budget.timeline import Closure
+from gpuquota.model.periods import FOREVER, CalendarPeriod
+from gpuquota.model.records import Document
+
+PERIODS_REMEMBERED = 120  # an overspend from before is forgiven
+_PERIODS_FORESEEN = 4
+_LONGEST_DEBT = 400  # in periods; a longer one is reported as having no end
+_NOTHING = Fraction(0)
+
+Spent = Callable[[int, int], Fraction]  # rated hours between two times
+LimitHistory = Sequence[tuple[int, GpuHours | None]]  # spec.gpuHours from each time on, oldest first
+
+
+class HoursGrant(NamedTuple):
+    uid: str
+    namespace: str | None
+    hours: Fraction
+    start: int
+    end: int
+
+
+def hours_grants(documents: Iterable[Document], policy: str) -> list[HoursGrant]:
+    return [
+        HoursGrant(
+            meta.uid, spec.namespace, spec.gpu_hours, max(spec.start or 0, int(meta.created or 0)), spec.until
+        )
+        for meta, spec in valid_grants(documents, policy)
+        if spec.gpu_hours
+    ]
+
+
+@dataclass
+class Opening:
+    """What a period takes over from those before."""
+
+    period: CalendarPeriod
+    carried: Fraction = _NOTHING
+    unused: dict[HoursGrant, Fraction] = field(default_factory=dict)  # by when they end
+
+
+def opening(history: LimitHistory, grants: Iterable[HoursGrant], spent: Spent, now: int) -> Opening:
+    """Only time under a limit of today's period and time zone can leave a debt."""
+    since, terms = _present_run(history)
+    periods = [terms.period_at(now)]
+    while periods[-1].start > since and len(periods) <= PERIODS_REMEMBERED:
+        periods.append(terms.period_at(periods[-1].start - 1))
+    live = (each for each in grants if each.end > max(each.start, periods[-1].start))
+    unused, carried = {each: each.hours for each in sorted(live, key=lambda each: each.end)}, _NOTHING
+    for period in reversed(periods[1:]):
+        limit = next(each.limit for at, each in reversed(history) if each and at < period.end) - carried
+        limit += _settle(unused, limit, spent, period.start, period.end)
+        owed = max(spent(*period) - limit, _NOTHING)
+        carried = owed - _draw(unused, owed, period.end)
+    return Opening(periods[0], carried, unused)
+
+
+def balance(
+    terms: GpuHours, opened: Opening, spent: Spent, rate: Fraction, now: int
+) -> tuple[HoursReport, tuple[Closure, ...]]:
+    """`rate` is in hours an hour. The closures are those to expect if it stays the same."""
+    period, unused = opened.period, dict(opened.unused)
+    drawn = _settle(unused, terms.limit - opened.carried, spent, period.start, now)
+    so_far = spent(period.start, now)
+    granted = drawn + sum((left for each, left in unused.items() if each.start <= now), _NOTHING)
+    own = terms.limit - opened.carried + drawn - so_far
+    closures = tuple(_joined(_foresee(terms, own, unused, rate, now)))
+    first = closures[0] if closures and closures[0].start < period.end else None
+    return HoursReport(now, period.end, terms.limit, granted, opened.carried, so_far, rate, first), closures
+
+
+def _present_run(history: LimitHistory) -> tuple[int, GpuHours]:
+    since, terms = history[-1]
+    assert terms is not None
+    for at, each in reversed(history):
+        if each is None or (each.period, each.time_zone or "UTC") != (terms.period, terms.time_zone or "UTC"):
+            break
+        since = at
+    return since, terms
+
+
+def _settle(
+    unused: dict[HoursGrant, Fraction], limit: Fraction, spent: Spent, since: int, until: int
+) -> Fraction:
+    """Takes out the grants that have ended. Returns what they paid for: the rest of them lapses."""
+    drawn = _NOTHING
+    for grant in [each for each in unused if each.end <= until]:
+        drawn += min(unused.pop(grant), max(spent(since, grant.end) - limit - drawn, _NOTHING))
+    return drawn
+
+
+def _draw(unused: dict[HoursGrant, Fraction], owed: Fraction, before: int) -> Fraction:
+    drawn = _NOTHING
+    for grant in (each for each in unused if each.start < before):
+        part = min(unused[grant], owed - drawn)
+        unused[grant] -= part
+        drawn += part
+    return drawn
+
+
+def _foresee(
+    terms: GpuHours, own: Fraction, unused: dict[HoursGrant, Fraction], rate: Fraction, now: int
+) -> Iterator[Closure]:
+    """Only what has been overspent so far delays a reopening, since the pods may end at any moment."""
+    moment, period_end, periods = now, terms.period_at(now).end, 1
+    while moment < FOREVER:
+        edges = (edge for each in unused for edge in (each.start, each.end) if edge > moment)
+        until = min((period_end, *edges))
+        left = own + sum(hours for each, hours in unused.items() if each.start <= moment)
+        if left <= 0 and (periods > _LONGEST_DEBT or not (terms.limit or unused)):
+            yield Closure(ALREADY if moment == now else moment, FOREVER)
+            return
+        if left <= 0:
+            yield Closure(ALREADY if moment == now else moment, until)
+        elif periods > _PERIODS_FORESEEN:
+            return
+        else:
+            wanted = rate * (until - moment) / 3600
+            if wanted > left and (closes := moment + ceil(left * 3600 / rate)) < until:
+                yield Closure(closes, until)
+            own -= min(wanted, left)
+        moment = until
+        for grant in [each for each in unused if each.end <= moment]:
+            own += min(unused.pop(grant), max(-own, _NOTHING))
+        if moment == period_end < FOREVER:
+            owed = max(-own, _NOTHING)
+            own = terms.limit - owed + _draw(unused, owed, moment)
+            period_end, periods = terms.period_at(moment).end, periods + 1
+
+
+def _joined(closures: Iterable[Closure]) -> list[Closure]:
+    joined: list[Closure] = []
+    for each in closures:
+        if joined and joined[-1].end == each.start:
+            joined[-1] = Closure(joined[-1].start, each.end)
+        else:
+            joined.append(each)
+    return joined
