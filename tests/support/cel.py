@@ -55,6 +55,7 @@ class Guard:
 
     def refusal(self, new, *, old=None, params=None, user="tenant", allowed=(), manager=""):
         """Its message, or '' if it admits. `allowed` are the verbs that the authorizer grants."""
+        new = new | {"metadata": {"creationTimestamp": "2027-01-01T00:00:00Z"} | new["metadata"]}
         request = {
             "kind": {"kind": new["kind"]},
             "namespace": "a",
