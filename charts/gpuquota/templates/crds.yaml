@@ -449,6 +449,141 @@ spec:
                 type: array
                 description: >-
                   Where the policy charges more, or covers less, than one might expect.
+              trial:
+                description: 'Under enforcement: Warn, what Deny would have refused.'
+                properties:
+                  affectedNamespaces:
+                    description: >-
+                      How many namespaces were above a limit, or had something that would have been refused.
+                    type: integer
+                  teams:
+                    items:
+                      properties:
+                        namespace:
+                          type: string
+                          description: The namespace; absent for a team as a whole.
+                        model:
+                          type: string
+                          description: >-
+                            The GPU model, if this is about a model's budget.
+                        since:
+                          description: When the trial began here.
+                          type: string
+                        observedAt:
+                          description: When this record last changed.
+                          type: string
+                        peak:
+                          description: The most GPUs held at once, as an exact fraction.
+                          type: string
+                        smallestBudget:
+                          description: >-
+                            The smallest gpus, or for a team sharedGPUs, that would have refused nothing.
+                          type: string
+                        smallestMax:
+                          additionalProperties:
+                            type: integer
+                          type: object
+                          description: >-
+                            By resource or class: the most held at once, which is the smallest max that
+                            would have refused nothing.
+                        secondsOver:
+                          description: Time spent above a limit, up to observedAt.
+                          minimum: 0
+                          type: integer
+                        over:
+                          description: Whether it was above a limit at observedAt.
+                          type: boolean
+                        workloads:
+                          items:
+                            properties:
+                              name:
+                                description: >-
+                                  Kind/name of the workload, or of a pod or claim that has none.
+                                type: string
+                              reason:
+                                description: >-
+                                  Why it would have been refused the first time, such as OverBudget.
+                                type: string
+                            required:
+                            - name
+                            - reason
+                            type: object
+                          type: array
+                          description: What would have been refused, in order.
+                        moreWorkloads:
+                          type: boolean
+                          description: True if that list is cut short.
+                      required:
+                      - since
+                      - observedAt
+                      type: object
+                    type: array
+                    description: 'Under sharedGPUs: all the namespaces together.'
+                  namespaces:
+                    items:
+                      properties:
+                        namespace:
+                          type: string
+                          description: The namespace; absent for a team as a whole.
+                        model:
+                          type: string
+                          description: >-
+                            The GPU model, if this is about a model's budget.
+                        since:
+                          description: When the trial began here.
+                          type: string
+                        observedAt:
+                          description: When this record last changed.
+                          type: string
+                        peak:
+                          description: The most GPUs held at once, as an exact fraction.
+                          type: string
+                        smallestBudget:
+                          description: >-
+                            The smallest gpus, or for a team sharedGPUs, that would have refused nothing.
+                          type: string
+                        smallestMax:
+                          additionalProperties:
+                            type: integer
+                          type: object
+                          description: >-
+                            By resource or class: the most held at once, which is the smallest max that
+                            would have refused nothing.
+                        secondsOver:
+                          description: Time spent above a limit, up to observedAt.
+                          minimum: 0
+                          type: integer
+                        over:
+                          description: Whether it was above a limit at observedAt.
+                          type: boolean
+                        workloads:
+                          items:
+                            properties:
+                              name:
+                                description: >-
+                                  Kind/name of the workload, or of a pod or claim that has none.
+                                type: string
+                              reason:
+                                description: >-
+                                  Why it would have been refused the first time, such as OverBudget.
+                                type: string
+                            required:
+                            - name
+                            - reason
+                            type: object
+                          type: array
+                          description: What would have been refused, in order.
+                        moreWorkloads:
+                          type: boolean
+                          description: True if that list is cut short.
+                      required:
+                      - since
+                      - observedAt
+                      type: object
+                    type: array
+                    description: >-
+                      Up to 100 records, the worst first. `gpuquota status` shows all.
+                type: object
               usage:
                 properties:
                   state:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field, WithJsonSchema
 
 from gpuquota.api.base import ApiModel, Condition
+from gpuquota.api.trial import TrialStatus
 from gpuquota.api.usage import PolicyUsage
 
 
@@ -75,6 +76,8 @@ class PolicyStatus(ApiModel):
     """Up to 100 namespaces: those with a problem first, then the fullest."""
     notes: list[str] | None = None
     """Where the policy charges more, or covers less, than one might expect."""
+    trial: TrialStatus | None = None
+    """Under enforcement: Warn, what Deny would have refused."""
     usage: PolicyUsage | None = None
     """How much work the allocated GPUs do, if the operator is given a Prometheus."""
     last_good_spec: Annotated[

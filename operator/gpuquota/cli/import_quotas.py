@@ -35,8 +35,17 @@ _PLAIN = re.compile(r"(?!(y|n|yes|no|on|off|true|false|null)$)[a-z][-a-z0-9_./]*
 @source_options
 @exclude_option
 @driver_option
+@click.option(
+    "--warn", "warn_only", is_flag=True, help="Give each policy enforcement: Warn, to try it first."
+)
 @click.option("-o", "--output", type=click.Choice(["yaml", "json"]), default="yaml", help="Output format.")
-def command(source: Input, drivers: tuple[str, ...], output: str, exclude: tuple[str, ...] = ()) -> None:
+def command(
+    source: Input,
+    drivers: tuple[str, ...],
+    output: str,
+    exclude: tuple[str, ...] = (),
+    warn_only: bool = False,
+) -> None:
     """Print existing GPU quotas as equivalent policies, ready to commit. Changes nothing.
 
     A dead key becomes the limit that its author meant, and names with no limit stay allowed.
@@ -54,6 +63,7 @@ def command(source: Input, drivers: tuple[str, ...], output: str, exclude: tuple
     now = time.time()
     inventory = inventory_of(snapshot, now, FleetSettings(drivers))
     result = import_quotas(snapshot, offers_of(snapshot, inventory, listed_kinds(snapshot)), now)
+    result.policies = [replace(each, warn_only=warn_only) for each in result.policies]
     if output == "json":
         items = [each.manifest() for each in result.policies]
         print_data({"apiVersion": "v1", "kind": "List", "items": items}, output)
@@ -87,6 +97,11 @@ def _yaml(policy: Imported) -> Iterator[str]:
         yield from _comment("More are above their limits: `gpuquota plan` lists them all.")
     yield from (f"apiVersion: {API_VERSION}", "kind: GPUQuotaPolicy", "metadata:")
     yield from (f"  name: {_text(policy.name)}", "spec:")
+    if policy.warn_only:
+        yield from _comment(
+            "It refuses nothing yet. When `gpuquota status` shows no surprise, make this Deny.", "  "
+        )
+        yield "  enforcement: Warn"
     yield (
         f"  namespaceSelector: {json.dumps(spec['namespaceSelector'])}"
         if limits.selector

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from gpuquota.cli.output import print_table
+from gpuquota.cli.status_trial import PolicyTrial, print_trials, trials_json, trials_of
 from gpuquota.model.quantity import format_gpus
 from gpuquota.model.records import Document, Quota
 from gpuquota.model.share import gpus_of
@@ -23,6 +24,10 @@ class Overview:
     policies: Sequence[Document]  # none for a user who may not list them
     evidence: Evidence
     now: float
+
+    @property
+    def trials(self) -> list[PolicyTrial]:
+        return trials_of(self.rows, self.policies, self.now if self.evidence.operator_runs else None)
 
 
 @dataclass(frozen=True)
@@ -75,6 +80,7 @@ def print_overview(overview: Overview, wide: bool) -> None:
     shown = [each for each in COLUMNS if (any(map(each.matters, overview.rows)) if each.matters else wide)]
     print_table([each.title for each in shown], ([each.cell(row) for each in shown] for row in overview.rows))
     _print_teams(overview.teams)
+    print_trials(overview.trials, overview.now, wide)
 
 
 def _print_teams(teams: Mapping[str, TeamTotal]) -> None:
@@ -101,6 +107,7 @@ def overview_json(overview: Overview) -> dict[str, Any]:
     return {
         "namespaces": [_row_json(each) for each in overview.rows],
         "teams": [_team_json(*each) for each in overview.teams.items()],
+        "trials": trials_json(overview.trials),
         "operator": {"running": running, "stale": None if running is None else not running},
     }
 

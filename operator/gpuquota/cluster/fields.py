@@ -68,9 +68,7 @@ def texts(raw: Raw, *path: str) -> dict[str, str]:
 
 
 def parse_owner(raw: Raw) -> Owner:
-    return Owner(
-        intern(str(raw.get("kind", ""))), intern(str(raw.get("name", ""))), intern(str(raw.get("uid", "")))
-    )
+    return Owner(*(intern(str(raw.get(name, ""))) for name in ("kind", "name", "uid", "apiVersion")))
 
 
 def parse_owners(raw: Raw) -> tuple[Owner, ...]:

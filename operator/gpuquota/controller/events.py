@@ -20,12 +20,15 @@ class Events:
         self._client, self._clock = client, clock
         self._waiting: asyncio.Queue[Json] = asyncio.Queue(_MOST_WAITING)
 
-    def emit(self, about: Meta, reason: str, message: str, warning: bool, once: str = "") -> None:
+    def emit(
+        self, about: Meta, reason: str, message: str, warning: bool, once: str = "", api_version: str = ""
+    ) -> None:
         """Events with the same `once` share a name, so a new leader does not repeat them."""
         now = self._clock.now()
         digest = hashlib.sha256(f"{about.uid} {reason} {once or now}".encode()).hexdigest()[:16]
         involved = {
-            "apiVersion": API_VERSION if about.kind in ("GPUQuotaPolicy", "GPUGrant") else "v1",
+            "apiVersion": api_version
+            or (API_VERSION if about.kind in ("GPUQuotaPolicy", "GPUGrant") else "v1"),
             "kind": about.kind,
             "namespace": about.namespace,
             "name": about.name,

@@ -27,6 +27,7 @@ from gpuquota.controller.reconcilers.report import ReportWriter
 from gpuquota.controller.reconcilers.served import ServedWriter
 from gpuquota.controller.reconcilers.status import StatusWriter
 from gpuquota.controller.reconcilers.teams import Teams
+from gpuquota.controller.reconcilers.trials import Trials
 from gpuquota.controller.state import ESSENTIAL, LeaderState, subscribe
 from gpuquota.controller.tasks import supervised, woken
 from gpuquota.fleet.inventory import FleetSettings
@@ -67,6 +68,7 @@ class Leader:
                 status,
                 ReportWriter(leader),
                 QuotaReports(leader),
+                Trials(leader),
                 QuotaWriter(leader),
                 QuotaStatusWriter(leader, probe.guards_are_intact),
                 Teams(leader),

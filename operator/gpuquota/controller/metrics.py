@@ -8,6 +8,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 
 from gpuquota.api.status import PolicyStatus
 from gpuquota.controller.state import LeaderState
+from gpuquota.controller.trial_metrics import trial_metrics
 from gpuquota.model.findings import Code
 from gpuquota.model.share import DIMENSIONS, Share, gpus_of
 
@@ -38,6 +39,7 @@ def replica_metrics(ready: bool, leading: bool) -> Iterator[Metric]:
 def leader_metrics(leader: LeaderState, statuses: Mapping[str, PolicyStatus]) -> Iterator[Metric]:
     yield from _conditions(statuses)
     yield from _budgets(leader)
+    yield from trial_metrics(leader, statuses)
     yield from _inventory(leader)
     yield from _findings(leader)
 

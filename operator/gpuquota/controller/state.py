@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from gpuquota.api.trial import TrialStatus
 from gpuquota.cluster import kinds
 from gpuquota.cluster.client import Client
 from gpuquota.cluster.kinds import Kind
@@ -80,6 +81,7 @@ class LeaderState:
     quotas_waiting: Callable[[], int] = lambda: 0
     enqueue_report: Callable[[], None] = lambda: None
     clock: Clock = SYSTEM_CLOCK
+    trial_status: Callable[[str], TrialStatus | None] = lambda _policy: None
     # Sets or, with None, removes one of a quota's reports.
     publish: Callable[[Quota, str, str | None], None] = lambda _quota, _name, _text: None
     hours: Spending = field(default_factory=Spending)

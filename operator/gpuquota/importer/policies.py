@@ -85,13 +85,14 @@ class Imported:
     namespaces: tuple[str, ...]
     limits: Limits
     warnings: tuple[str, ...]  # about what is in use now
+    warn_only: bool = False
 
     def manifest(self) -> dict[str, Any]:
         return {
             "apiVersion": names.API_VERSION,
             "kind": "GPUQuotaPolicy",
             "metadata": {"name": self.name},
-            "spec": self.limits.spec(self.namespaces),
+            "spec": ({"enforcement": "Warn"} if self.warn_only else {}) | self.limits.spec(self.namespaces),
         }
 
 
@@ -139,7 +140,11 @@ def import_quotas(snapshot: Snapshot, offers: Offers, now: float) -> Import:
         else:
             alike[limits].update(namespaces)
 
-    stored = {each.meta.name: each.spec for each in snapshot.policies}
+    # Importing again, with or without --warn, gives the same names.
+    stored = {
+        each.meta.name: {name: value for name, value in each.spec.items() if name != "enforcement"}
+        for each in snapshot.policies
+    }
     # A policy cannot have a quota whose name somebody else's has.
     taken = {each.meta.name for each in snapshot.quotas if not each.policy}
     groups += [(sorted(namespaces), limits) for limits, namespaces in alike.items()]

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from gpuquota.api.base import Condition
 from gpuquota.api.status import NamespaceStatus, PolicyStatus, Reason
+from gpuquota.api.trial import TrialStatus
 from gpuquota.api.usage import PolicyUsage
 from gpuquota.model.findings import Finding
 from gpuquota.model.meta import format_time
@@ -57,6 +58,7 @@ class Facts:
     worst_finding: Finding | None = None
     usage: PolicyUsage | None = None
     last_good_spec: Mapping[str, Any] | None = None
+    trial: TrialStatus | None = None
 
 
 def policy_status(facts: Facts, now: float) -> PolicyStatus:
@@ -74,6 +76,7 @@ def policy_status(facts: Facts, now: float) -> PolicyStatus:
         namespace_count=ledger.active,
         namespaces=[_describe(row, shared) for row in ledger.first(MOST_NAMESPACES)] or None,
         notes=(list(facts.rendered.notes[:MOST_NOTES]) or None) if facts.rendered else None,
+        trial=facts.trial,
         usage=facts.usage,
         last_good_spec=dict(facts.last_good_spec) if facts.last_good_spec else None,
     )

@@ -111,6 +111,9 @@ class StatusWriter:
             worst_finding=leader.board.worst_in(state.members),
             usage=leader.board.usage.get(state.name),
             last_good_spec=state.last_good_spec,
+            trial=leader.trial_status(state.name)
+            if state.rendered and state.rendered.spec.warn_only
+            else None,
         )
 
     def _announce(self, before: Document, status: PolicyStatus) -> None:
@@ -123,7 +126,7 @@ class StatusWriter:
             if condition.type in _ECHOES or condition.reason in (*_PASSING, last):
                 continue
             announced[condition.type] = condition.reason
-            fine = condition.status == "True" or condition.reason == Reason.NO_NAMESPACES
+            fine = condition.status == "True" or condition.reason in (Reason.NO_NAMESPACES, Reason.WARN_ONLY)
             if last or not fine or condition.type == "Enforced":
                 self._leader.events.emit(before.meta, condition.reason, condition.message, warning=not fine)
                 facts = {"policy": before.meta.name, "condition": condition.type, "reason": condition.reason}

@@ -1,0 +1,255 @@
+"""Runs the trials of policies that only warn: keeps their records, and tells each workload by an Event."""
+
+import asyncio
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from functools import partial
+
+from gpuquota.api.trial import TrialRecord, TrialStatus
+from gpuquota.budget.annotations import stored_rules
+from gpuquota.budget.charges import Charge
+from gpuquota.budget.recount import charge_of
+from gpuquota.budget.refusals import Refusal
+from gpuquota.cluster import kinds
+from gpuquota.controller.charges import HOLDERS
+from gpuquota.controller.owners import workload_of
+from gpuquota.controller.state import LeaderState
+from gpuquota.controller.tasks import WorkQueue, woken
+from gpuquota.model.devices import Claim
+from gpuquota.model.meta import Meta, Owner
+from gpuquota.model.names import QUOTA_PREFIX, TRIAL_REPORT
+from gpuquota.model.pods import Pod
+from gpuquota.model.records import Quota
+from gpuquota.policy.trial import Trial, TrialTerms, Watermarks
+from gpuquota.policy.trial_records import (
+    in_words,
+    record_text,
+    stored_team_trials,
+    stored_trial,
+    trial_status,
+)
+
+EVENT_REASON = "WouldBeRefused"
+_DELAY = 0.2
+_CHECKPOINT = 30.0  # while something is over its limit
+_EVENT_LIFETIME = 3600
+_MOST_WAITING = 2000
+
+WarnedKey = tuple[str, str, Owner]  # the quota's name, the namespace, and what made the pod or claim
+
+
+@dataclass
+class _Running:
+    policy: str
+    trial: Trial
+    published: dict[str, TrialRecord | None] = field(default_factory=dict)  # by namespace, less its time
+    team: TrialRecord | None = None
+    checkpoint: float = 0.0
+
+
+def _limits(quota: Quota) -> object:
+    """All that a trial goes by. A team's allowance is not among it."""
+    rules = stored_rules(quota)
+    unmoving = replace(rules, budget=None, team=None, epoch=(0, ""), schedule=())
+    team = (rules.team.budget, rules.hours_spent) if rules.team else rules.schedule
+    return quota.hard, quota.all_scopes, rules.budget and rules.budget.weights, rules.ceiling, team, unmoving
+
+
+class Trials:
+    def __init__(self, leader: LeaderState) -> None:
+        self._leader, self._now = leader, leader.clock.now
+        self._running: dict[str, _Running] = {}  # by the quotas' name
+        self._records: WorkQueue[str] = WorkQueue(self._publish)
+        self._warnings: WorkQueue[WarnedKey] = WorkQueue(self._warn)
+        self._warned: dict[WarnedKey, tuple[Meta, Refusal]] = {}
+        self._endings: WorkQueue[tuple[str, str]] = WorkQueue(self._end)
+        self._told: set[WarnedKey] = set()  # in this hour, which is how long Kubernetes keeps an Event
+        self._hour, self._started = 0, False
+        leader.trial_status = self._status
+
+    async def run(self) -> None:
+        leader, healthy = self._leader, asyncio.Event()
+        if not self._started:
+            leader.on_health(healthy.set)
+            while any(leader.store.problems(HOLDERS)):
+                await woken(healthy)
+            self._start()
+        await asyncio.gather(self._records.run(1), self._warnings.run(4), self._endings.run(1))
+
+    def _start(self) -> None:
+        """Catches up on what was created while no operator led."""
+        leader, self._started = self._leader, True
+        for quota in leader.store[kinds.QUOTA].all():
+            if quota.warn_only and quota.policy:
+                self._join(quota, stored_trial(quota))
+            elif quota.policy:
+                leader.publish(quota, TRIAL_REPORT, None)
+        for name, running in self._running.items():
+            charges = [each for namespace in running.trial.namespaces for each in self._charges(namespace)]
+            for charge, refusal in running.trial.replay(charges, judge=True):
+                self._note(name, charge.meta, refusal)
+            leader.enqueue_status(running.policy)
+        leader.listen(kinds.QUOTA, self._quota_changed)
+        for kind in HOLDERS:
+            leader.listen(kind, self._holder_changed)
+
+    def _join(self, quota: Quota, record: TrialRecord | None) -> Trial:
+        name, policy, now = quota.meta.name, quota.policy or "", self._now()
+        if name not in self._running:
+            team = next(
+                (each for each in self._stored_teams(policy) if record and each.model == record.model), None
+            )
+            trial = Trial(partial(self._terms, name), Watermarks.resumed(team, now))
+            self._running[name] = _Running(policy, trial, team=team)
+        running = self._running[name]
+        running.trial.join(quota, Watermarks.resumed(record, now))
+        running.published[quota.meta.namespace] = record and _timeless(record)
+        self._records.add_after(name, _DELAY)
+        return running.trial
+
+    def _stored_teams(self, policy: str) -> list[TrialRecord]:
+        document = self._leader.store[kinds.POLICY].get(policy)
+        return stored_team_trials(document) if document else []
+
+    def _terms(self, name: str, namespace: str) -> TrialTerms:
+        state = self._leader.policies.get(name.removeprefix(QUOTA_PREFIX))
+        if state is None or state.rendered is None:
+            return TrialTerms()
+        return TrialTerms(state.rendered.limits.guarantee or Fraction(0))
+
+    def _charges(self, namespace: str) -> Iterator[Charge]:
+        for kind in HOLDERS:
+            yield from (
+                charge_of(each) for each in self._leader.store[kind].inside(namespace) if self._holds(each)
+            )
+
+    def _holds(self, holder: Pod | Claim) -> bool:
+        if not isinstance(holder, Pod):
+            return True
+        # No event marks the end of a pod's grace period.
+        if (left := (holder.meta.deleted_at or 0) - self._now()) >= 0:
+            self._endings.add_after((holder.meta.namespace, holder.meta.name), left + _DELAY)
+        return holder.is_charged(self._now())
+
+    async def _end(self, key: tuple[str, str]) -> None:
+        if pod := self._leader.store[kinds.POD].get(key[1], key[0]):
+            self._holder_changed(pod, pod)
+
+    def _quota_changed(self, old: Quota | None, new: Quota | None) -> None:
+        meta = (new or old).meta  # type: ignore[union-attr]
+        name, namespace, running = meta.name, meta.namespace, self._running.get(meta.name)
+        on_trial = new is not None and new.warn_only and new.policy is not None
+        if not running or namespace not in running.published:
+            if new and on_trial:
+                list(self._join(new, None).replay(self._charges(namespace), judge=False))
+            return
+        if new and old and on_trial:
+            if _limits(old) != _limits(new):
+                running.trial.follow(new, self._now())
+                self._told.clear()
+                running.published[namespace] = None  # what came before was judged by other limits
+            elif old.reports == new.reports:
+                return
+            running.trial.changed.add(namespace)
+        else:
+            running.trial.leave(namespace, self._now())
+            self._told.clear()
+            del running.published[namespace]
+            if new:
+                self._leader.publish(new, TRIAL_REPORT, None)
+            if not running.published:
+                del self._running[name]
+        self._records.add_after(name, _DELAY)
+        self._leader.enqueue_status(running.policy)
+
+    def _holder_changed(self, old: Pod | Claim | None, new: Pod | Claim | None) -> None:
+        if not self._running:
+            return
+        namespace, now = (new or old).meta.namespace, self._now()  # type: ignore[union-attr]
+        for name in (each.meta.name for each in self._leader.store[kinds.QUOTA].inside(namespace)):
+            if (running := self._running.get(name)) is None or namespace not in running.published:
+                continue
+            is_new = new is not None and (old is None or old.meta.uid != new.meta.uid)
+            if old and (new is None or is_new):
+                running.trial.depart(namespace, old.meta.uid, now)
+            if new and not self._holds(new):
+                running.trial.depart(namespace, new.meta.uid, now)
+            elif new and is_new and (refusal := running.trial.arrive(charge_of(new), now)):
+                self._note(name, new.meta, refusal)
+            self._records.add_after(name, _DELAY)
+
+    def _note(self, name: str, meta: Meta, refusal: Refusal) -> None:
+        key = (name, meta.namespace, meta.owner or Owner(meta.kind, meta.name, meta.uid))
+        hour = int(self._now() // _EVENT_LIFETIME)
+        if hour != self._hour or len(self._told) > _MOST_WAITING:
+            self._hour, self._told = hour, set()
+        if key not in self._told and key not in self._warned and len(self._warned) < _MOST_WAITING:
+            self._told.add(key)
+            self._warned[key] = (meta, refusal)
+            self._warnings.add(key)
+
+    async def _warn(self, key: WarnedKey) -> None:
+        leader, (name, namespace, _), (meta, refusal) = self._leader, key, self._warned[key]
+        workload = await workload_of(leader, meta)
+        del self._warned[key]
+        running = self._running.get(name)
+        if running is None or (marks := running.trial.marks(namespace)) is None:
+            return
+        about, (reason, sentence) = (
+            Meta(workload.kind, workload.name, namespace, workload.uid),
+            in_words(refusal),
+        )
+        marks.add_workload(about.ref, reason)
+        running.trial.changed.add(namespace)
+        self._records.add_after(name, _DELAY)
+        message = f"Policy {running.policy} only warns. Enforced, it would have refused {meta.ref}. {reason}: {sentence}"
+        once = f"{running.policy} {reason} {self._hour}"
+        leader.events.emit(about, EVENT_REASON, message, True, once, workload.api_version)
+
+    async def _publish(self, name: str) -> None:
+        leader, now = self._leader, self._now()
+        if (running := self._running.get(name)) is None:
+            return
+        trial = running.trial
+        if now >= running.checkpoint:
+            running.checkpoint = now + _CHECKPOINT
+            trial.changed.update(each for each, record in running.published.items() if record and record.over)
+        for namespace in trial.changed & running.published.keys():
+            marks, quota = trial.marks(namespace), leader.store[kinds.QUOTA].get(name, namespace)
+            assert marks is not None
+            record, last = marks.record(now), running.published[namespace]
+            is_due = last is not None and record.seconds_over - last.seconds_over >= _CHECKPOINT / 2
+            if is_due or _is_news(last, record) or stored_trial(quota) is None:
+                running.published[namespace] = _timeless(record)
+                leader.publish(quota, TRIAL_REPORT, record_text(record))
+        trial.changed.clear()
+        team = trial.team.record(now) if trial.is_shared else None
+        if (team and _timeless(team)) != (running.team and _timeless(running.team)):
+            running.team = team
+            leader.enqueue_status(running.policy)
+        if trial.team.over or any(each and each.over for each in running.published.values()):
+            self._records.add_after(name, running.checkpoint - now)
+
+    def _status(self, policy: str) -> TrialStatus:
+        """From the quotas, so that it shows nothing that a restart would lose."""
+        quotas = self._leader.store[kinds.QUOTA]
+        if not self._started:
+            stored = (stored_trial(each) for each in quotas.all() if each.policy == policy)
+            return trial_status(filter(None, stored), self._stored_teams(policy))
+        own = {name: each for name, each in self._running.items() if each.policy == policy}
+        stored = (
+            stored_trial(quotas.get(name, namespace)) for name in own for namespace in own[name].published
+        )
+        return trial_status(filter(None, stored), [each.team for each in own.values() if each.team])
+
+
+def _timeless(record: TrialRecord) -> TrialRecord:
+    return record.model_copy(update={"observed_at": "", "namespace": None})
+
+
+def _is_news(last: TrialRecord | None, record: TrialRecord) -> bool:
+    """Time that passes while it stays over is not: readers add it."""
+    if last and last.over and record.over:
+        record = record.model_copy(update={"seconds_over": last.seconds_over})
+    return last != _timeless(record)

@@ -1,0 +1,93 @@
+"""A trial's results: on each quota, where they outlive the operator, and summed up for a policy's status."""
+
+from collections.abc import Iterable
+from fractions import Fraction
+from functools import lru_cache
+from heapq import nsmallest
+from typing import Any
+
+from gpuquota.api.trial import TrialRecord, TrialStatus
+from gpuquota.budget.refusals import BudgetRefusal, KeyRefusal, Refusal, TeamState
+from gpuquota.model.meta import parse_time
+from gpuquota.model.names import TRIAL_REPORT, key_subject
+from gpuquota.model.quantity import format_gpus, parse_gpus
+from gpuquota.model.records import Document, Quota
+
+_MOST_RECORDS = 100
+_WORKLOADS_IN_STATUS = 5
+
+
+def record_text(record: TrialRecord) -> str:
+    return record.model_dump_json(by_alias=True, exclude_none=True)
+
+
+def stored_trial(quota: Quota) -> TrialRecord | None:
+    text = quota.reports.get(TRIAL_REPORT) if quota.warn_only else None
+    return _parse(text, quota.meta.namespace) if text else None
+
+
+@lru_cache(maxsize=8192)
+def _parse(text: str, namespace: str) -> TrialRecord | None:
+    try:
+        return _checked(TrialRecord.model_validate_json(text)).model_copy(update={"namespace": namespace})
+    except ValueError:  # someone edited it, so the trial starts again there
+        return None
+
+
+def stored_team_trials(policy: Document) -> list[TrialRecord]:
+    found: Any = policy.status.get("trial")
+    try:
+        return [_checked(each) for each in TrialStatus.model_validate(found).teams or ()] if found else []
+    except ValueError:
+        return []
+
+
+def _checked(record: TrialRecord) -> TrialRecord:
+    parse_gpus(record.peak), parse_gpus(record.smallest_budget)
+    parse_time(record.since), parse_time(record.observed_at)
+    return record
+
+
+def seconds_over(record: TrialRecord, now: float) -> int:
+    """For as long as an operator runs, a record that says `over` is still true."""
+    return record.seconds_over + record.over * int(max(now - (parse_time(record.observed_at) or now), 0))
+
+
+def is_affected(record: TrialRecord) -> bool:
+    return bool(record.over or record.seconds_over or record.workloads)
+
+
+def trial_status(records: Iterable[TrialRecord], teams: list[TrialRecord]) -> TrialStatus:
+    def worst_first(each: TrialRecord) -> tuple[object, ...]:
+        return not is_affected(each), -Fraction(each.peak), each.namespace, each.model or ""
+
+    def shortened(each: TrialRecord) -> TrialRecord:
+        if each.workloads is None or len(each.workloads) <= _WORKLOADS_IN_STATUS:
+            return each
+        return each.model_copy(
+            update={"workloads": each.workloads[:_WORKLOADS_IN_STATUS], "more_workloads": True}
+        )
+
+    records = list(records)
+    return TrialStatus(
+        affected_namespaces=len({each.namespace for each in records if is_affected(each)}),
+        teams=teams or None,
+        namespaces=[shortened(each) for each in nsmallest(_MOST_RECORDS, records, key=worst_first)] or None,
+    )
+
+
+def in_words(refusal: Refusal) -> tuple[str, str]:
+    """A reason, as `gpuquota why` names it, and a sentence."""
+    if isinstance(refusal, BudgetRefusal):
+        asked, used, limit = map(format_gpus, (refusal.requested, refusal.used, refusal.limit))
+        figures = f"In GPUs, it asked for {asked}, with {used} in use and a limit of {limit}."
+        if refusal.hours_spent:
+            return "HoursSpent", f"The GPU-hours are spent. {figures}"
+        if refusal.team == TeamState.SPENT:
+            return "TeamBudgetSpent", f"The team's budget is spent. {figures}"
+        return "OverBudget", figures
+    if isinstance(refusal, KeyRefusal):
+        key, count = min(refusal.requested.items())
+        figures = f"with {refusal.used[key]} in use and a limit of {refusal.limited[key]}"
+        return "OverLimit", f"It asked for {count} {key_subject(key)}, {figures}."
+    return "NoKey", f"{refusal.subject} has no key in the quota."
