@@ -247,6 +247,12 @@ spec:
     expression: >-
       (variables.containers.map(container, container.?resources.?requests.orValue({})) + [variables.overhead])
       .map(requests, requests.filter(name, name.contains('/') && requests[name] != '0'))
+  - name: uncountable
+    expression: >-
+      (has(params.spec.scopeSelector) && variables.inScope ? variables.names : []).map(names, names.filter(name,
+      name.startsWith('deviceclass.resource.kubernetes.io/') && params.spec.?hard[?(name.split('/')[1]
+      + '.deviceclass.resource.k8s.io/devices')].hasValue())) .filter(names, size(names) > 0).map(names,
+      names.map(name, string(name)).min())
   - name: keylessAdvice
     expression: >-
       'If a node offers it, retry in a few seconds. If not, check its spelling, or list it in the policy.'
@@ -381,8 +387,10 @@ spec:
       size(variables.keyless) > 0 ? 'exceeded quota: ' + variables.quota.metadata.name + ': ' + (request.kind.kind
       == 'Pod' ? variables.keyless.min() : variables.keyless.min().split('/')[1]) + ' has no key in the
       GPU quota of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ' yet, so it cannot
-      be counted. ' + variables.keylessAdvice : (size(variables.overSpec) == 0 || variables.hoursSpent)
-      && variables.budgetRefusal != '' ? variables.budgetRefusal : variables.keyRefusal
+      be counted. ' + variables.keylessAdvice : size(variables.uncountable) > 0 ? string(variables.uncountable.min())
+      + ' cannot be counted by policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ',
+      which has a scopeSelector. Ask by the extendedResourceName of the class.' : (size(variables.overSpec)
+      == 0 || variables.hoursSpent) && variables.budgetRefusal != '' ? variables.budgetRefusal : variables.keyRefusal
   validations:
   - expression: >-
       variables.refusal == ''
@@ -452,6 +460,8 @@ spec:
   - name: keylessAdvice
     expression: >-
       'If the DeviceClass exists, retry in a few seconds. If not, check its spelling.'
+  - name: uncountable
+    expression: dyn([])
   - name: now
     expression: string(object.metadata.creationTimestamp)
   - name: fullKeys
@@ -583,8 +593,10 @@ spec:
       size(variables.keyless) > 0 ? 'exceeded quota: ' + variables.quota.metadata.name + ': ' + (request.kind.kind
       == 'Pod' ? variables.keyless.min() : variables.keyless.min().split('/')[1]) + ' has no key in the
       GPU quota of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ' yet, so it cannot
-      be counted. ' + variables.keylessAdvice : (size(variables.overSpec) == 0 || variables.hoursSpent)
-      && variables.budgetRefusal != '' ? variables.budgetRefusal : variables.keyRefusal
+      be counted. ' + variables.keylessAdvice : size(variables.uncountable) > 0 ? string(variables.uncountable.min())
+      + ' cannot be counted by policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ',
+      which has a scopeSelector. Ask by the extendedResourceName of the class.' : (size(variables.overSpec)
+      == 0 || variables.hoursSpent) && variables.budgetRefusal != '' ? variables.budgetRefusal : variables.keyRefusal
   validations:
   - expression: >-
       variables.refusal == ''
@@ -881,6 +893,12 @@ spec:
     expression: >-
       (variables.containers.map(container, container.?resources.?requests.orValue({})) + [variables.overhead])
       .map(requests, requests.filter(name, name.contains('/') && requests[name] != '0'))
+  - name: uncountable
+    expression: >-
+      (has(params.spec.scopeSelector) && variables.inScope ? variables.names : []).map(names, names.filter(name,
+      name.startsWith('deviceclass.resource.kubernetes.io/') && params.spec.?hard[?(name.split('/')[1]
+      + '.deviceclass.resource.k8s.io/devices')].hasValue())) .filter(names, size(names) > 0).map(names,
+      names.map(name, string(name)).min())
   - name: keylessAdvice
     expression: >-
       'If a node offers it, retry in a few seconds. If not, check its spelling, or list it in the policy.'
@@ -1016,8 +1034,10 @@ spec:
       size(variables.keyless) > 0 ? 'exceeded quota: ' + variables.quota.metadata.name + ': ' + (request.kind.kind
       == 'Pod' ? variables.keyless.min() : variables.keyless.min().split('/')[1]) + ' has no key in the
       GPU quota of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ' yet, so it cannot
-      be counted. ' + variables.keylessAdvice : (size(variables.overSpec) == 0 || variables.hoursSpent)
-      && variables.budgetRefusal != '' ? variables.budgetRefusal : variables.keyRefusal
+      be counted. ' + variables.keylessAdvice : size(variables.uncountable) > 0 ? string(variables.uncountable.min())
+      + ' cannot be counted by policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ',
+      which has a scopeSelector. Ask by the extendedResourceName of the class.' : (size(variables.overSpec)
+      == 0 || variables.hoursSpent) && variables.budgetRefusal != '' ? variables.budgetRefusal : variables.keyRefusal
   validations:
   - expression: >-
       variables.refusal == ''
@@ -1093,6 +1113,8 @@ spec:
   - name: keylessAdvice
     expression: >-
       'If the DeviceClass exists, retry in a few seconds. If not, check its spelling.'
+  - name: uncountable
+    expression: dyn([])
   - name: now
     expression: string(object.metadata.creationTimestamp)
   - name: fullKeys
@@ -1225,8 +1247,10 @@ spec:
       size(variables.keyless) > 0 ? 'exceeded quota: ' + variables.quota.metadata.name + ': ' + (request.kind.kind
       == 'Pod' ? variables.keyless.min() : variables.keyless.min().split('/')[1]) + ' has no key in the
       GPU quota of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ' yet, so it cannot
-      be counted. ' + variables.keylessAdvice : (size(variables.overSpec) == 0 || variables.hoursSpent)
-      && variables.budgetRefusal != '' ? variables.budgetRefusal : variables.keyRefusal
+      be counted. ' + variables.keylessAdvice : size(variables.uncountable) > 0 ? string(variables.uncountable.min())
+      + ' cannot be counted by policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ',
+      which has a scopeSelector. Ask by the extendedResourceName of the class.' : (size(variables.overSpec)
+      == 0 || variables.hoursSpent) && variables.budgetRefusal != '' ? variables.budgetRefusal : variables.keyRefusal
   validations:
   - expression: >-
       variables.refusal == ''

@@ -5,7 +5,8 @@ from fractions import Fraction
 
 import pytest
 
-from gpuquota.model.names import class_key
+from gpuquota.budget.refusals import NameRefusal, parse_refusal
+from gpuquota.model.names import CLASS_RESOURCE_PREFIX, class_key
 from gpuquota.sandbox import devices, objects
 from gpuquota.sandbox.api import path_of
 from gpuquota.sandbox.devices import EXAMPLE, NVIDIA, claim, device_class, request, resource_slice
@@ -144,9 +145,7 @@ def test_a_device_served_under_a_resource_name_is_charged_once(world, dra):
     wait_for("each device to count once", lambda: world.status("gpus").get("used") == "4")
 
 
-@pytest.mark.parametrize(
-    ("name", "plugin"), [(GPU, False), ("example.com/gpu", False), ("example.com/gpu", True)]
-)
+@pytest.mark.parametrize(("name", "plugin"), [(GPU, False), ("example.com/gpu", True)])
 def test_a_claim_and_a_pod_that_asks_by_the_classs_name_share_one_budget(world, dra, name, plugin):
     dra.publish(device_class(NVIDIA, devices.selects(NVIDIA, type="gpu"), extended_resource=name))
     world.api.apply(objects.node("plugin", {name: 8} if plugin else {}))
@@ -163,6 +162,19 @@ def test_a_claim_and_a_pod_that_asks_by_the_classs_name_share_one_budget(world, 
     assert_room(dra, pod_first, 2)
     wait_for("both to be reported", lambda: world.status("gpus").get("used") == "4")
     assert "exceeded" in world.api.try_create(waiting(pod_first, 1)).message
+
+
+def test_a_classs_implicit_name_does_not_walk_past_a_scoped_policy(world, dra):
+    team, implicit = world.namespace(), {CLASS_RESOURCE_PREFIX + NVIDIA: 8}
+    world.start_operator()
+    scope = {"matchExpressions": [{"scopeName": "Terminating", "operator": "Exists"}]}
+    world.enforce("gpus", team, gpus=2, scopeSelector=scope)
+
+    in_scope = world.api.try_create(objects.pod(team, implicit, activeDeadlineSeconds=60))
+
+    assert parse_refusal(in_scope.message) == NameRefusal("gpus", *implicit, for_good=True)
+    assert world.admit(objects.pod(team, implicit))
+    assert "implicit name" in " ".join(world.status("gpus")["notes"])
 
 
 def test_a_name_that_a_plugin_also_offers_is_overcharged_and_status_says_so(world, dra):

@@ -7,12 +7,20 @@ import pytest
 from gpuquota.budget.admission import room
 from gpuquota.budget.aliases import Alias, served_report
 from gpuquota.budget.annotations import stored_use
+from gpuquota.budget.refusals import NameRefusal, parse_refusal
 from gpuquota.budget.status_limits import status_limits
-from gpuquota.model.names import ALIASES_ANNOTATION, SERVED_REPORT, class_key, resource_key
+from gpuquota.model.names import (
+    ALIASES_ANNOTATION,
+    CLASS_RESOURCE_PREFIX,
+    SERVED_REPORT,
+    class_key,
+    resource_key,
+)
 from gpuquota.model.share import Share
 from gpuquota.policy.render import render
 from gpuquota.sandbox.devices import NVIDIA, claim, device_class, request, resource_slice, whole_gpus
 from gpuquota.sandbox.objects import GPU, pod, policy, whole_node
+from tests.support.audit import priority as priority_in
 from tests.support.audit import with_metadata
 from tests.support.snapshots import inventory, rendered, snapshot
 from tests.unit.test_guards import CLAIMS, NAMES, assert_says, decide, defaulted, stored
@@ -77,6 +85,18 @@ def test_only_the_scheduler_may_claim_what_a_waiting_pod_was_charged_for():
 def test_the_record_is_of_what_the_scheduler_claimed_for_pods_that_exist(claims, report):
     seen = snapshot(with_metadata(pod("a", {GPU: 2}, "p"), uid="1"), *claims)
     assert served_report([Alias(NAME, (CLASS,))], seen.pods, seen.claims) == report
+
+
+@pytest.mark.parametrize(("priority", "refused"), [("high", True), ("low", False)])
+def test_a_scoped_policy_refuses_a_classs_implicit_name_in_its_scope(priority, refused):
+    quota = stored(rendered(policy("p", "a", gpus=2, scopeSelector=priority_in("In", "high")), *FLEET))
+    asked = defaulted(pod("a", {CLASS_RESOURCE_PREFIX + NVIDIA: 1}, priorityClassName=priority))
+    expected = NameRefusal("p", CLASS_RESOURCE_PREFIX + NVIDIA, for_good=True) if refused else None
+    assert (
+        next(iter(decide(quota, asked)), None)
+        == parse_refusal(NAMES.refusal(asked, params=quota))
+        == expected
+    )
 
 
 def test_a_quota_whose_keys_add_up_exactly_needs_none_of_this():

@@ -174,7 +174,7 @@ def assert_says(message, refusal):
         )
         refusal = replace(refusal, **figures)
     assert said == refusal
-    assert ("exceeded quota" in message) == bool(refusal)
+    assert ("exceeded quota" in message) == (bool(refusal) and not getattr(refusal, "for_good", False))
 
 
 @pytest.mark.parametrize(

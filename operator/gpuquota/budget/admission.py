@@ -33,6 +33,7 @@ def admit(quota: Quota, request: Charge, now: float = ALREADY) -> Decision:
     rules = stored_rules(quota).at(now) if quota.policy else _NO_RULES
     refusals: list[Refusal] = [NameRefusal(quota.policy or "", each) for each in _keyless(quota, request)]
     if request.is_in(quota.all_scopes):
+        refusals += [NameRefusal(quota.policy or "", each, True) for each in _uncountable(quota, request)]
         limits, used = (
             enforced_limits(quota),
             {key: quota.used.get(key, Fraction(0)) for key in request.amounts},
@@ -112,6 +113,14 @@ def _keyless(quota: Quota, request: Charge) -> Iterator[str]:
         )
         # A key counts once it is in both the spec and the status.
         if key not in enforced_limits(quota) if key in quota.hard else needs_key(stored_rules(quota), key):
+            yield name
+
+
+def _uncountable(quota: Quota, request: Charge) -> Iterator[str]:
+    """A pod that asks by a class's implicit name is charged only through its claim, which matches no scope."""
+    for name in sorted(request.spec.cost) if request.spec and quota.policy and quota.selector else ():
+        subject = name.removeprefix(names.CLASS_RESOURCE_PREFIX)
+        if subject != name and names.class_key(subject) in quota.hard:
             yield name
 
 

@@ -16,6 +16,7 @@ _BUDGET = re.compile(
 )
 _KEY = re.compile(r"exceeded quota: (\S+), requested: (\S+), used: (\S+), limited: (\S+)")
 _NAME = re.compile(r"(\S{1,320}) has no key in the GPU quota of policy (\S+) yet")
+_UNCOUNTABLE = re.compile(r"(\S{1,320}) cannot be counted by policy (\S+), which has a scopeSelector")
 _HOURS = re.compile(r"The GPU-hours are spent, and (?:do not come back|come back at ([-0-9T:]{19}Z))")
 _ROUNDING = Fraction(1, 200)
 
@@ -71,6 +72,7 @@ class NameRefusal:
 
     policy: str
     subject: str
+    for_good: bool = False  # a class's implicit name, which no key of a scoped quota counts
 
 
 Refusal = BudgetRefusal | KeyRefusal | NameRefusal
@@ -93,6 +95,8 @@ def parse_refusal(message: str) -> Refusal | None:
         )
     if match := _NAME.search(message):
         return NameRefusal(match[2], match[1])
+    if match := _UNCOUNTABLE.search(message):
+        return NameRefusal(match[2], match[1], for_good=True)
     if match := _KEY.search(message):
         try:
             return KeyRefusal(match[1], *(_amounts(text) for text in match.groups()[1:]))

@@ -39,7 +39,7 @@ class Admission:
 
     def _causes(self, quota: Quota, charge: Charge) -> Iterator[Cause]:
         refusals, rules = admit(quota, charge).refusals, stored_rules(quota)
-        yield from (_no_key(each.subject, each.policy) for each in refusals if isinstance(each, NameRefusal))
+        yield from (_no_key(each) for each in refusals if isinstance(each, NameRefusal))
         over = next((each for each in refusals if isinstance(each, BudgetRefusal)), None)
         if over and rules.budget and rules.ceiling:
             yield self._over_budget(quota, charge, rules.budget, rules.ceiling, over)
@@ -160,7 +160,11 @@ def _team_verdict(
     )
 
 
-def _no_key(name: str, policy: str) -> Cause:
+def _no_key(refusal: NameRefusal) -> Cause:
+    name, policy = refusal.subject, refusal.policy
+    if refusal.for_good:
+        message = f"{name} cannot be counted by policy {policy}, which has a scopeSelector, so it is refused."
+        return Cause(CauseReason.NO_KEY, message, "Ask by the class's extendedResourceName.")
     return Cause(
         CauseReason.NO_KEY,
         f"{name} has no key in the quota of policy {policy}, so it is refused.",
@@ -173,8 +177,8 @@ def reported_cause(message: str, has_room: bool) -> Cause | None:
     match parse_refusal(message):
         case BudgetRefusal() as refusal:
             cause = _reported_budget(refusal)
-        case NameRefusal(policy, subject):
-            cause = _no_key(subject, policy)
+        case NameRefusal() as keyless:
+            cause = _no_key(keyless)
         case KeyRefusal(quota, requested, used, limited) if keys := [
             key for key in requested if _is_device(key)
         ]:

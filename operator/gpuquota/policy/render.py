@@ -139,6 +139,11 @@ def render(
         notes.append(
             "Kubernetes never matches a ResourceClaim to a scoped quota, so this policy limits pods only."
         )
+        if classes := sorted(each.name for each in resources.values() if each.is_class):
+            notes.append(
+                "A pod in scope is refused if it asks by a GPU class's implicit name, such as "
+                f"{names.CLASS_RESOURCE_PREFIX}{classes[0]}, because no key would count it."
+            )
     if limits.ceiling is not None and spec.unlisted == "Allow":
         notes.append("unlisted: Allow has no effect, because a budget counts every GPU name.")
     hard = caps | {key: _hard(limits.ceiling, caps.get(key), share) for key, share in shares.items()}
