@@ -50,9 +50,8 @@ def _selected(stored, params):
     field, _, wanted = params.get("fieldSelector", "").partition("=")
     label, _, value = params.get("labelSelector", "").partition("=")
     fields = {"reason": stored.get("reason"), "metadata.name": stored["metadata"]["name"]}
-    return (not field or fields[field] == wanted) and (
-        not label or stored["metadata"].get("labels", {}).get(label) == value
-    )
+    matches = stored.get("type") != wanted if field == "type!" else not field or fields[field] == wanted
+    return matches and (not label or stored["metadata"].get("labels", {}).get(label) == value)
 
 
 class FakeApi(Client):

@@ -93,11 +93,24 @@ rules:
   verbs:
   - get
 - apiGroups:
+  - kubeflow.org
+  resources:
+  - pytorchjobs
+  - tfjobs
+  - mpijobs
+  - xgboostjobs
+  - paddlejobs
+  - jaxjobs
+  verbs:
+  - get
+- apiGroups:
   - batch
   resources:
   - jobs
   verbs:
   - get
+  - list
+  - watch
 - apiGroups:
   - gpuquota.dev
   resources:

@@ -1,13 +1,13 @@
 """The operator's own count of what a quota should have in status.used."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from fractions import Fraction
 
 from gpuquota.budget.charges import Charge, total
 from gpuquota.budget.unseen import UnseenCharges
 from gpuquota.model.devices import Claim
 from gpuquota.model.pods import Pod
-from gpuquota.model.records import Quota
+from gpuquota.model.records import Quota, Scope
 
 
 def charge_of(holder: Pod | Claim) -> Charge:
@@ -16,7 +16,7 @@ def charge_of(holder: Pod | Claim) -> Charge:
 
 def uncharged(quota: Quota, holders: Iterable[Pod | Claim]) -> dict[str, Fraction]:
     """The true use of each key for which the quota has less. What is being deleted may have been let go."""
-    held = _held(quota, (each for each in holders if each.meta.deleted_at is None))
+    held = held_by((each for each in holders if each.meta.deleted_at is None), quota.all_scopes)
     return {key: held[key] for key, used in quota.used.items() if held.get(key, 0) > used}
 
 
@@ -27,11 +27,11 @@ def freed(
 
     `uncertain` are keys that Kubernetes may charge for more than is counted here. They are left to its recount.
     """
-    held, used = _held(unseen.quota, holders), unseen.quota.used
+    held, used = held_by(holders, unseen.quota.all_scopes), unseen.quota.used
     most = {key: held.get(key, Fraction(0)) + unseen.count(key) for key in used if key not in uncertain}
     return {key: count for key, count in most.items() if count < used[key]}
 
 
-def _held(quota: Quota, holders: Iterable[Pod | Claim]) -> dict[str, Fraction]:
+def held_by(holders: Iterable[Pod | Claim], scopes: Sequence[Scope]) -> dict[str, Fraction]:
     charges = (charge_of(each) for each in holders if not (isinstance(each, Pod) and each.has_finished))
-    return total(each.amounts for each in charges if each.is_in(quota.all_scopes))
+    return total(each.amounts for each in charges if each.is_in(scopes))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import quote
 
-from gpuquota.cluster import parse_core, parse_devices, parse_pods
+from gpuquota.cluster import parse_core, parse_devices, parse_pods, parse_refusals
 from gpuquota.cluster.fields import Raw, parse_meta
 from gpuquota.model import names
 from gpuquota.model.custom import CustomObject
@@ -112,6 +112,7 @@ CLAIM_TEMPLATE = _dra(
 )
 TAINT_RULE = _dra("DeviceTaintRule", "devicetaintrules", "taint_rules", parse_devices.parse_taint_rule)
 CREATE_FAILURES = (event_kind("FailedCreate"), event_kind("FailedResourceClaimCreation"))
+REFUSALS = replace(event_kind(""), parser=parse_refusals.parse_refusal_event, field_selector="type!=Normal")
 SCHEDULING_FAILURES = event_kind("FailedScheduling")
 WORKLOADS = (
     *(workload_kind(name, "apps") for name in ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet")),

@@ -38,7 +38,7 @@ WATCHED = (
     kinds.POD,
     kinds.CLAIM,
     kinds.TAINT_RULE,
-    *kinds.CREATE_FAILURES,
+    kinds.REFUSALS,
 )
 _REQUEST_TIMEOUT = 15.0
 _VERSION_INTERVAL = 60.0

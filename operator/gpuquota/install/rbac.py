@@ -1,5 +1,6 @@
 """The operator's identity and rights."""
 
+from gpuquota.cluster.parse_shortfall import KUBEFLOW, KUBEFLOW_JOBS
 from gpuquota.model.meta import Json
 from gpuquota.model.names import COVERAGE_MARK, GROUP, SYSTEM_NAMESPACE
 
@@ -52,7 +53,9 @@ def rbac(home: str = SYSTEM_NAMESPACE) -> list[Json]:
         # To see how many pods a refused workload still lacks.
         rule("", "replicationcontrollers", "get"),
         rule("apps", "replicasets statefulsets daemonsets", "get"),
-        rule("batch", "jobs", "get"),
+        rule(KUBEFLOW, " ".join(f"{name.lower()}s" for name in KUBEFLOW_JOBS), "get"),
+        # A team's Job with several workers gets its allowance before its first pod.
+        rule("batch", "jobs", _READ),
         rule(GROUP, "gpuquotapolicies gpugrants gpuclassifications", _READ),
         rule(GROUP, "gpuquotapolicies/status gpugrants/status", "patch"),
         rule(GROUP, "gpuclusterreports", f"{_READ} create"),

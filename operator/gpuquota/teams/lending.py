@@ -1,7 +1,7 @@
 """Where a team's allowance should be. Moving it there safely is transfers.py's job."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import reduce
 
 from gpuquota.budget.amounts import Units, beyond, fits, how_many, lower, plus, times
@@ -17,6 +17,15 @@ class Terms:
     ceiling: Units
     guarantee: Units
     gpu: Units
+    # Of the namespaces that have their own.
+    ceilings: Mapping[str, Units] = field(default_factory=dict)
+    guarantees: Mapping[str, Units] = field(default_factory=dict)
+
+    def ceiling_of(self, namespace: str) -> Units:
+        return self.ceilings.get(namespace, self.ceiling)
+
+    def guarantee_of(self, namespace: str) -> Units:
+        return self.guarantees.get(namespace, self.guarantee)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +43,12 @@ class Demand:
     namespace: str
     each: Units
     count: int = 1
+    running: int = 0  # the pods that it has already
+    gang: bool = False  # its pods may be of no use until it has them all
+
+    @property
+    def held(self) -> Units:
+        return times(self.each, self.running)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +57,7 @@ class Layout:
     waiting: frozenset[int]  # indexes of the demands for which the team has no room
     free: Units  # neither used nor guaranteed
     unguaranteed: int  # members that lack some of their guarantee
+    offers: Mapping[str, Units] = field(default_factory=dict)  # what each could hold with all the headroom
 
 
 def lay_out(terms: Terms, members: Sequence[Member], demands: Sequence[Demand]) -> Layout:
@@ -50,9 +66,50 @@ def lay_out(terms: Terms, members: Sequence[Member], demands: Sequence[Demand]) 
     unguaranteed = plan.guarantee()
     free = plan.pool
     waiting = plan.serve(demands)
+    offers = {
+        each.namespace: lower(plus(plan.given[each.namespace], plan.pool), terms.ceiling_of(each.namespace))
+        for each in plan.staying
+    }
     plan.spread()
-    allowances = {name: lower(amount, terms.ceiling) for name, amount in plan.given.items()}
-    return Layout(allowances, waiting, free, unguaranteed)
+    allowances = {name: lower(amount, terms.ceiling_of(name)) for name, amount in plan.given.items()}
+    return Layout(allowances, waiting, free, unguaranteed, offers)
+
+
+class Gangs:
+    """Which gangs may have some of their pods, without any two then waiting for each other for ever."""
+
+    def __init__(self, demands: Mapping[int, Demand], reach: Callable[[str], Units]) -> None:
+        # For each, how much the others may hold while it can still get all of its pods.
+        self._slack = {
+            index: beyond(reach(each.namespace), whole)
+            for index, each in demands.items()
+            if fits(whole := times(each.each, each.running + each.count), reach(each.namespace))
+        }
+        self._demands = demands
+        self._held = {index: demands[index].held for index in self._slack}  # by the incomplete ones
+        self._one_is_filling = False
+        # If none can be completed, an order helps nobody. Their pods may yet be of use one by one.
+        if not any(map(self._can_be_completed, self._slack)):
+            self._slack = {}
+
+    def __contains__(self, index: int) -> bool:
+        return index in self._slack
+
+    def take_turn(self, index: int, has_room_for_all: bool) -> int:
+        """How many more pods it may have: only one gang at a time gets a part. Call it for each gang, in the queue's order."""
+        demand = self._demands[index]
+        if has_room_for_all:
+            del self._held[index]
+            return demand.count
+        if self._one_is_filling or not self._can_be_completed(index):
+            return 0
+        self._one_is_filling = True
+        return demand.count
+
+    def _can_be_completed(self, index: int) -> bool:
+        slack = self._slack[index]
+        others = (held for other, held in self._held.items() if other != index)
+        return fits(reduce(plus, others, times(slack, 0)), slack)
 
 
 class _Plan:
@@ -62,50 +119,75 @@ class _Plan:
         self.spoken_for = {member.namespace: member.use for member in members}  # in use, or about to be
         self.given = dict(self.spoken_for)
         self.guaranteed: set[str] = set()
+        self.unguaranteed = terms.budget
         self.pool = reduce(beyond, self.given.values(), terms.budget)
 
     def raise_to(self, namespace: str, level: Units) -> None:
         """As far as the pool and the ceiling allow."""
-        extra = lower(beyond(lower(level, self.terms.ceiling), self.given[namespace]), self.pool)
+        level = lower(level, self.terms.ceiling_of(namespace))
+        extra = lower(beyond(level, self.given[namespace]), self.pool)
         self.given[namespace] = plus(self.given[namespace], extra)
         self.pool = beyond(self.pool, extra)
 
     def guarantee(self) -> int:
-        guarantee = self.terms.guarantee
-        if not any(guarantee):
-            return 0
+        """Returns how many members lack some of theirs."""
+        promised = [
+            (member, amount)
+            for member in self.staying
+            if any(amount := self.terms.guarantee_of(member.namespace))
+        ]
         # If not all fit, whole guarantees for some are of more use than crumbs for all.
-        holders_first = sorted(
-            self.staying, key=lambda each: (not fits(guarantee, each.allowance), each.namespace)
+        promised.sort(
+            key=lambda each: (
+                not fits(each[1], each[0].allowance),
+                each[0].namespace not in self.terms.guarantees,
+                each[0].namespace,
+            )
         )
-        chosen = holders_first[: how_many(guarantee, self.terms.budget)]
-        self.guaranteed = {member.namespace for member in chosen}
-        for member in chosen:
-            kept = beyond(lower(member.allowance, guarantee), member.use)
-            self.given[member.namespace] = plus(member.use, kept)
-            self.pool = beyond(self.pool, kept)
-        for member in chosen:
-            self.raise_to(member.namespace, guarantee)
-        return sum(not fits(guarantee, self.given[member.namespace]) for member in self.staying)
+        for member, amount in promised:
+            if fits(amount, self.unguaranteed):
+                self.unguaranteed = beyond(self.unguaranteed, amount)
+                self.guaranteed.add(member.namespace)
+                kept = beyond(lower(member.allowance, amount), member.use)
+                self.given[member.namespace] = plus(member.use, kept)
+                self.pool = beyond(self.pool, kept)
+        for member, amount in promised:
+            if member.namespace in self.guaranteed:
+                self.raise_to(member.namespace, amount)
+        return sum(not fits(amount, self.given[member.namespace]) for member, amount in promised)
+
+    def reach(self, namespace: str) -> Units:
+        """The most that it could hold if its siblings were idle."""
+        own = self.terms.guarantee_of(namespace) if namespace in self.guaranteed else None
+        return lower(
+            plus(self.unguaranteed, own) if own else self.unguaranteed, self.terms.ceiling_of(namespace)
+        )
 
     def serve(self, demands: Sequence[Demand]) -> frozenset[int]:
-        """One pod each, in order; then the rest of their pods, evenly."""
+        """In order, all of its pods for a gang and one pod for any other; then the rest of their pods, evenly."""
         staying = {member.namespace for member in self.staying}
+        queue = {
+            index: each
+            for index, each in enumerate(demands)
+            if each.namespace in staying and any(each.each) and not self._is_at_its_ceiling(each)
+        }
+        gangs = Gangs({index: each for index, each in queue.items() if each.gang}, self.reach)
         waiting, more = set(), []
-        for index, demand in enumerate(demands):
-            name = demand.namespace
-            if name not in staying or not any(demand.each):
-                continue
-            level = plus(self.spoken_for[name], demand.each)
-            if not fits(level, self.terms.ceiling) and self.terms.ceiling != self.terms.budget:
-                continue
-            if self._grant(demand, 1):
+        for index, demand in queue.items():
+            name, wanted = demand.namespace, 1
+            if index in gangs:
+                wanted = gangs.take_turn(index, self._room(demand) >= demand.count)
+            if wanted < demand.count and index in gangs:
+                # Its controller would take any headroom, and leave two gangs waiting for each other.
+                self.staying = [each for each in self.staying if each.namespace != name]
+            granted = self._grant(demand, wanted)
+            if not granted:
+                waiting.add(index)
+            elif index not in gangs:
                 more.append(demand)
-                continue
-            waiting.add(index)
-            others = times(self.terms.guarantee, len(self.guaranteed - {name}))
             # Hold back what is free, in nobody's quota, or small requests would take it for ever.
-            if fits(demand.each, lower(self.terms.ceiling, beyond(self.terms.budget, others))):
+            if granted < wanted and fits(plus(demand.held, demand.each), self.reach(name)):
+                level = lower(plus(self.spoken_for[name], demand.each), self.reach(name))
                 self.pool = beyond(self.pool, beyond(level, self.given[name]))
         left = [demand.count - 1 for demand in more]
         for evenly in (True, False):
@@ -113,10 +195,20 @@ class _Plan:
                 left[index] -= self._grant(demand, left[index], len(more) - index if evenly else 1)
         return frozenset(waiting)
 
+    def _is_at_its_ceiling(self, demand: Demand) -> bool:
+        ceiling = self.terms.ceiling_of(demand.namespace)
+        level = plus(self.spoken_for[demand.namespace], demand.each)
+        return ceiling != self.terms.budget and not fits(level, ceiling)
+
+    def _room(self, demand: Demand, sharers: int = 1) -> int:
+        """In pods."""
+        name = demand.namespace
+        most = lower(plus(self.given[name], times(self.pool, 1, sharers)), self.terms.ceiling_of(name))
+        return how_many(demand.each, beyond(most, self.spoken_for[name]))
+
     def _grant(self, demand: Demand, pods: int, sharers: int = 1) -> int:
         name = demand.namespace
-        reach = lower(plus(self.given[name], times(self.pool, 1, sharers)), self.terms.ceiling)
-        pods = min(pods, how_many(demand.each, beyond(reach, self.spoken_for[name])))
+        pods = min(pods, self._room(demand, sharers))
         self.spoken_for[name] = plus(self.spoken_for[name], times(demand.each, pods))
         self.raise_to(name, self.spoken_for[name])
         return pods

@@ -1,8 +1,9 @@
 """One leader's decisions for one team: what to write next, what the quotas should say, and when to retry."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from fractions import Fraction
 
-from gpuquota.budget.amounts import Units, fits
+from gpuquota.budget.amounts import Units, fits, higher
 from gpuquota.budget.annotations import Notice
 from gpuquota.budget.limits import PolicyLimits
 from gpuquota.budget.weights import Weights
@@ -14,11 +15,23 @@ from gpuquota.teams.waits import Wait
 _FIRST_RETRY, _LONGEST_RETRY = 2.0, 8.0
 # A team that hovers at its budget would otherwise rewrite every quota's notice with every pod.
 _NOTICE_DELAY = 1.0
+# New quotas are counted one after another. Headroom that went to the first would have to move again.
+_COUNT_DELAY = 2.0
 
 
 def terms_in_units(limits: PolicyLimits, weights: Weights) -> Terms:
-    amounts = (limits.team, limits.ceiling, limits.guarantee, 1)
-    return Terms(*(weights.in_units(Share.of(amount or 0)) for amount in amounts))
+    def units(gpus: Fraction | int | None) -> Units:
+        return weights.in_units(Share.of(gpus or 0))
+
+    ceilings = {name: units(each.ceiling) for name, each in limits.members.items()}
+    guarantees = {name: units(each.guarantee) for name, each in limits.members.items()}
+    usual = (units(limits.team), units(limits.ceiling), units(limits.guarantee), units(1))
+    return Terms(*usual, ceilings, guarantees)
+
+
+def _notice(budget: Fraction | None, ceiling: Fraction | None, spent: bool) -> Notice:
+    assert budget is not None and ceiling is not None
+    return Notice(budget, ceiling, spent)
 
 
 class TeamPlanner:
@@ -31,10 +44,13 @@ class TeamPlanner:
         self._retry_pauses: dict[str, float] = {}
         self._spent = False
         self._notice_changes_at: float | None = None
+        self._uncounted: frozenset[str] = frozenset()
+        self._uncounted_since = self._estimate_at = 0.0
 
     @property
     def look_again_at(self) -> float | None:
-        return min(filter(None, (self._notice_changes_at, *self.stuck_until.values())), default=None)
+        moments = (self._notice_changes_at, self._estimate_at, *self.stuck_until.values())
+        return min(filter(None, moments), default=None)
 
     def decide(
         self,
@@ -45,6 +61,7 @@ class TeamPlanner:
         missing: Collection[str],
         waits: Sequence[Wait],
         now: float,
+        might_hold: Callable[[str], Units | None] = lambda _namespace: None,
     ) -> list[Move]:
         """`allowed` are the shares of the keys that pods may ask for. `waits` are in the queue's order."""
         terms = terms_in_units(limits, weights)
@@ -54,17 +71,24 @@ class TeamPlanner:
             return self.layout.allowances
 
         self.stuck_until = {name: until for name, until in self.stuck_until.items() if until > now}
-        moves = self.mover.decide(terms.budget, holdings, missing, aim, self.stuck_until)
+        is_overdue = self._follow_counting(holdings, missing, now) or bool(waits)
+
+        def set_aside(namespace: str) -> Units | None:
+            most = might_hold(namespace) if is_overdue else None
+            return most and higher(most, terms.guarantee_of(namespace))
+
+        moves = self.mover.decide(terms.budget, holdings, missing, aim, self.stuck_until, set_aside)
         for index, wait in enumerate(waits):
             wait.held_up = index in self.layout.waiting
         self._follow_spending(
             not any(fits(weights.in_units(each), self.layout.free) for each in allowed), now
         )
-        assert limits.team is not None and limits.ceiling is not None
-        either = [Notice(limits.team, limits.ceiling, spent) for spent in (False, True)]
         held_up = {wait.namespace for wait in waits if wait.held_up}
         names = (*(each.namespace for each in holdings), *missing)
-        self.notices = {name: either[self._spent or name in held_up] for name in names}
+        self.notices = {
+            name: _notice(limits.team, limits.of(name).ceiling, self._spent or name in held_up)
+            for name in names
+        }
         return moves
 
     def written(self, move: Move) -> None:
@@ -76,6 +100,14 @@ class TeamPlanner:
         pause = self._retry_pauses.get(move.namespace, _FIRST_RETRY)
         self._retry_pauses[move.namespace] = min(2 * pause, _LONGEST_RETRY)
         self.stuck_until[move.namespace] = now + pause
+
+    def _follow_counting(self, holdings: Sequence[Holding], missing: Collection[str], now: float) -> bool:
+        """Whether Kubernetes has stopped getting on with the quotas that it has yet to count."""
+        uncounted = frozenset((*missing, *(each.namespace for each in holdings if each.use is None)))
+        if uncounted != self._uncounted:
+            self._uncounted, self._uncounted_since = uncounted, now
+        self._estimate_at = now + _COUNT_DELAY if uncounted else 0.0
+        return now - self._uncounted_since >= _COUNT_DELAY
 
     def _follow_spending(self, spent: bool, now: float) -> None:
         due = self._notice_changes_at or now + _NOTICE_DELAY

@@ -4,7 +4,7 @@ Every write is conditional on the resourceVersion of the holding that it was dec
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Literal
 
@@ -23,10 +23,11 @@ class Holding:
     term: Epoch  # named after the annotation that holds it
     current: bool = True  # it has today's keys and weights
     leaving: bool = False
+    at_most: Units | None = None  # while `use` is None: the most that it can come to hold, if that is known
 
     @property
     def held(self) -> Units:
-        return higher(self.allowance, self.use or self.allowance)
+        return higher(self.allowance, self.use or self.at_most or self.allowance)
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,12 +64,24 @@ class AllowanceMover:
         missing: Collection[str],
         aim: Callable[[list[Member]], Mapping[str, Units]],
         stuck: Collection[str] = (),
+        might_hold: Callable[[str], Units | None] = lambda _namespace: None,
     ) -> list[Move]:
-        """The next moves, which may be written in any order. `stuck` quotas cannot be written for now."""
+        """The next moves, which may be written in any order.
+
+        `stuck` quotas cannot be written for now. `might_hold` is asked about a namespace whose use is not
+        counted; nothing is given while it does not know.
+        """
         newest = max((each.term for each in holdings), default=NO_EPOCH)
         if self.epoch == NO_EPOCH or newest > self.epoch:
             self.epoch = newest
             self.start_new_epoch()
+        nothing = times(budget, 0)
+        # A quota that cannot be created has no allowance. If it appears after all, it is fenced then.
+        absent = [Holding(name, nothing, None, self.epoch) for name in missing if name in stuck]
+        holdings = [
+            each if each.use else replace(each, at_most=might_hold(each.namespace))
+            for each in (*holdings, *absent)
+        ]
         # What cannot be counted or written is taken to need all that it holds.
         fixed = {each.namespace for each in holdings if each.use is None or each.namespace in stuck}
         targets = aim(
@@ -79,7 +92,7 @@ class AllowanceMover:
                 for each in holdings
             ]
         )
-        moves = [Move("create", namespace, times(budget, 0)) for namespace in missing]
+        moves = [Move("create", namespace, nothing) for namespace in missing if namespace not in stuck]
         for each in holdings:
             kept = lower(each.allowance, targets[each.namespace])
             if each.term != self.epoch or not each.current:
@@ -90,7 +103,7 @@ class AllowanceMover:
         self._listed &= fenced
         self.needs_listing = fenced and not self._listed
         moves = [move for move in moves if move.namespace not in stuck]
-        if moves or not self._listed or any(each.use is None for each in holdings):
+        if moves or not self._listed or any(each.use is None and each.at_most is None for each in holdings):
             return moves
         return gives(budget, holdings, targets)
 
@@ -102,7 +115,7 @@ def gives(budget: Units, holdings: Sequence[Holding], targets: Mapping[str, Unit
         return []
     free = beyond(budget, held)
     moves = []
-    for each in holdings:
+    for each in (each for each in holdings if each.use is not None):
         raised = higher(each.allowance, lower(targets[each.namespace], plus(each.held, free)))
         if raised != each.allowance:
             free = beyond(free, beyond(raised, each.held))

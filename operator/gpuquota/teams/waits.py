@@ -1,26 +1,38 @@
 """A workload that waits for allowance, and its place in the team's queue."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gpuquota.budget.amounts import how_many
 from gpuquota.budget.annotations import stored_budget, stored_use
+from gpuquota.budget.charges import KeyAmounts, pod_cost
+from gpuquota.budget.status_limits import liftable
 from gpuquota.budget.weights import Weights
-from gpuquota.model.names import resource_key
 from gpuquota.model.pods import PodSpec
 from gpuquota.model.records import Quota
 from gpuquota.model.share import Share
 from gpuquota.teams.lending import Demand
 
-_REMEMBERED = 1200.0  # a ReplicaSet retries at least every 1000 s
+_REMEMBERED = 1200.0  # a controller retries at least every 1000 s
 _REMEMBERED_UNREAD = 120.0
+_REMEMBERED_UNREFUSED = 5.0
 _FIRST_PATIENCE = 600.0
+
+
+@dataclass(frozen=True, slots=True)
+class Shortfall:
+    """What a workload says of itself."""
+
+    template: PodSpec | None
+    missing: int  # the pods that its controller is trying to create now
+    running: int = 0
+    gang: bool = False
 
 
 @dataclass
 class Wait:
     policy: str
     namespace: str
-    asked: Share  # from the refusal
+    asked: Share  # from a refusal by the budget
     refused_at: float
     queued_at: float
     group: str = ""  # of the workload's kind
@@ -30,14 +42,31 @@ class Wait:
     unread: bool = False  # nothing but the Event is known
     held_up: bool = False  # the team had no room for it at the last look
     patience: float = _FIRST_PATIENCE
+    asked_keys: KeyAmounts = field(default_factory=dict)  # from a refusal by a key
+    reason: str | None = None  # of the Event; None for a new gang that has not been refused yet
+    first_refused_at: float | None = None
+    running: int = 0
+    gang: bool = False
 
     def demand(self, weights: Weights) -> Demand:
-        cost = self.template.cost if self.template else {}
-        each = weights.total({resource_key(name): amount for name, amount in cost.items()})
-        return Demand(self.namespace, each if any(each) else weights.in_units(self.asked), self.pods)
+        # If its template shows no GPUs, a webhook adds them, and only the Event tells how many.
+        each = next(
+            filter(
+                any, map(weights.total, (pod_cost(self.template) if self.template else {}, self.asked_keys))
+            ),
+            None,
+        )
+        return Demand(
+            self.namespace, each or weights.in_units(self.asked), self.pods, self.running, self.gang
+        )
 
     def has_expired(self, now: float) -> bool:
-        return now - self.refused_at > (_REMEMBERED_UNREAD if self.unread else _REMEMBERED)
+        remembered = _REMEMBERED_UNREFUSED if self.reason is None else _REMEMBERED
+        if self.unread:
+            # A controller doubles its pause, so its next retry is about as far off as its first refusal.
+            waited = self.refused_at - (self.first_refused_at or self.refused_at)
+            remembered = min(_REMEMBERED_UNREAD + waited, remembered)
+        return now - self.refused_at > remembered
 
     def take_charge(self, old: Quota, new: Quota, now: float) -> bool:
         """True if a rise in use served it. Its own status lags, and would have it ask for the same pods."""
@@ -46,15 +75,31 @@ class Wait:
             return False
         each = self.demand(budget.weights).each
         served = max(how_many(each, budget.weights.in_units(after - before)), 0) if any(each) else 0
-        self.pods = max(self.pods - served, 0)
-        self.queued_at = self.served_at = now
+        served = min(served, self.pods)
+        self.pods, self.running, self.served_at = self.pods - served, self.running + served, now
+        if not self.gang:  # a gang keeps its place until it is complete
+            self.queued_at = now
         return True
+
+    def learn(self, shortfall: Shortfall | None) -> None:
+        """None if the workload cannot be read. It is then taken to want one pod."""
+        self.unread, shortfall = shortfall is None, shortfall or Shortfall(None, 1)
+        self.template, self.pods = shortfall.template, shortfall.missing
+        self.running, self.gang = shortfall.running, shortfall.gang
+
+    def keep_within_caps(self, quota: Quota) -> None:
+        """No allowance gets a pod past the `max` of a resource."""
+        cost = (pod_cost(self.template) if self.template else {}) or self.asked_keys
+        for key in (cost.keys() & quota.hard.keys()) - liftable(quota, cost):
+            if (count := cost[key]) > 0:
+                self.pods = min(self.pods, max((quota.hard[key] - quota.used.get(key, 0)) // count, 0))
 
     def review(self, was_waiting: bool, read_at: float) -> None:
         """Call it once `pods` has been read from the workload."""
-        if self.served_at > read_at:  # while it was being read, so the answer may count a pod too many
+        # While it was being read, so the answer may count a pod too many. A gang's pods are counted afterwards.
+        if self.served_at > read_at and not self.gang:
             self.pods = max(self.pods - 1, 0)
-        if self.pods and not was_waiting:
+        if self.pods and not was_waiting and not self.gang:
             self.queued_at = read_at
         # It has kept GPUs idle for long enough. The next turn is twice as long, so it does get through.
         if self.held_up and read_at - self.queued_at > self.patience:

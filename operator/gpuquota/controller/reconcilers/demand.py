@@ -1,126 +1,198 @@
 """Which workloads are waiting for a team's allowance.
 
 An Event says that one was refused. The workload itself then says how many pods it still lacks, because
-Events are rate-limited and nothing announces that a wait is over.
+Events are rate-limited and nothing announces that a wait is over. A new gang is served before any Event,
+because by then two of them may each hold a part of what the other needs.
 """
 
-from gpuquota.budget.refusals import BudgetRefusal, parse_refusal
+import asyncio
+from collections import defaultdict
+from dataclasses import replace
+
+from gpuquota.budget.annotations import stored_budget, stored_notice
+from gpuquota.budget.charges import Charge
+from gpuquota.budget.refusals import BudgetRefusal, KeyRefusal, NameRefusal, parse_refusal
 from gpuquota.cluster import kinds
 from gpuquota.cluster.client import ApiError
+from gpuquota.cluster.parse_shortfall import NEW_GANGS, POD_CREATORS, parse_shortfall
+from gpuquota.cluster.store import Store
+from gpuquota.cluster.watch import keep_current
 from gpuquota.controller.state import LeaderState
 from gpuquota.controller.tasks import WorkQueue
+from gpuquota.model.errors import InputError
 from gpuquota.model.meta import Owner
 from gpuquota.model.names import QUOTA_PREFIX
 from gpuquota.model.pods import Pod, Workload
 from gpuquota.model.records import Event, Quota
-from gpuquota.model.share import Share
-from gpuquota.teams.waits import Wait
+from gpuquota.model.share import NOTHING, Share
+from gpuquota.model.snapshot import Record
+from gpuquota.teams.waits import Shortfall, Wait
 
-_READABLE = {
-    (kind.group, kind.name): kind for kind in kinds.WORKLOADS if kind.name not in ("Deployment", "CronJob")
-}
 _POLL = 2.0
 _FRESH = 5.0
 _STATUS_LAG = 1.5
-_MOST_WAITS = 1000
+_MOST_WAITS = 100  # in each namespace, so that no tenant's Events crowd out another's
+_CLAIM_REASONS = ("FailedResourceClaimCreation", "FailedScheduling")
 
 WorkloadKey = tuple[str, Owner]  # namespace, workload
+_WaitKey = tuple[str, str, Owner]  # namespace, team, workload
+
+
+def _team_of(quota: Quota | None) -> str | None:
+    is_a_teams = quota is not None and quota.policy and stored_notice(quota)
+    return quota.meta.name.removeprefix(QUOTA_PREFIX) if quota and is_a_teams else None
 
 
 class Demands:
     def __init__(self, leader: LeaderState) -> None:
         self._leader, self._now = leader, leader.clock.now
-        self._waits: dict[WorkloadKey, Wait] = {}
-        self._queue: WorkQueue[WorkloadKey] = WorkQueue(self._look_again)
+        self._waits: dict[str, dict[_WaitKey, Wait]] = defaultdict(dict)  # by namespace
+        self._queue: WorkQueue[_WaitKey] = WorkQueue(self._look_again)
+        self._has_a_team = asyncio.Event()
         leader.listen(kinds.QUOTA, self._quota_changed)
-        for kind in kinds.CREATE_FAILURES:
-            leader.listen(kind, lambda _old, new: self._refused(new) if new else None)
-            for event in sorted(leader.store[kind].all(), key=lambda each: each.last_seen or 0):
-                self._refused(event)
+        leader.listen(kinds.REFUSALS, lambda _old, new: self._refused(new) if new else None)
+        for event in sorted(leader.store[kinds.REFUSALS].all(), key=lambda each: each.last_seen or 0):
+            self._refused(event)
 
     async def run(self) -> None:
-        await self._queue.run(4)
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._queue.run(4))
+            await self._has_a_team.wait()  # a cluster without one does not pay for a watch on its Jobs
+            jobs = Store([NEW_GANGS])
+            jobs[NEW_GANGS].listeners.append(self._gang_changed)
+            await keep_current(self._leader.client, jobs, jobs[NEW_GANGS])
 
     def queue_of(self, policy: str) -> list[Wait]:
         """Longest waiting first."""
-        waits = (each for each in self._waits.values() if each.policy == policy and each.pods)
-        return sorted(waits, key=lambda each: each.queued_at)
+        self._has_a_team.set()
+        waits = (each for inside in self._waits.values() for each in inside.values())
+        return sorted(
+            (each for each in waits if each.policy == policy and each.pods), key=lambda each: each.queued_at
+        )
+
+    def _inside(self, namespace: str) -> list[tuple[_WaitKey, Wait]]:
+        return list(self._waits.get(namespace, {}).items())
+
+    def _add(self, key: _WaitKey, wait: Wait) -> None:
+        if len(self._waits[wait.namespace]) < _MOST_WAITS:
+            self._waits[wait.namespace][key] = wait
+            self._keep_within_caps(wait)
+            self._leader.enqueue_team(wait.policy)
+
+    def _drop(self, key: _WaitKey) -> None:
+        inside = self._waits[key[0]]
+        if wait := inside.pop(key, None):
+            self._leader.enqueue_team(wait.policy)
+        if not inside:
+            del self._waits[key[0]]
+
+    def _keep_within_caps(self, wait: Wait) -> None:
+        if quota := self._leader.quota(wait.policy, wait.namespace):
+            wait.keep_within_caps(quota)
 
     def _refused(self, event: Event) -> None:
-        key, now = (event.meta.namespace, event.about), self._now()
-        refusal, wait = parse_refusal(event.message), self._waits.get(key)
+        namespace, refusal, now = event.meta.namespace, parse_refusal(event.message), self._now()
+        asked, asked_keys, team = NOTHING, {}, None
         if isinstance(refusal, BudgetRefusal) and refusal.shared:
-            asked, at = Share.of(refusal.requested_at_most), min(event.last_seen or now, now)
-            if wait and wait.policy == refusal.policy:
-                wait.asked, wait.refused_at = asked, at
-            elif wait or len(self._waits) < _MOST_WAITS:
-                # A fresh refusal is acted on at once; an old one only if the workload bears it out.
-                pods = int(now - at < _FRESH)
-                self._waits[key] = Wait(
-                    refusal.policy, event.meta.namespace, asked, at, now, event.about_group, pods=pods
-                )
-                self._leader.enqueue_team(refusal.policy)
-            self._queue.add(key)
-        elif wait and QUOTA_PREFIX not in event.message:
-            self._drop(key)  # allowance is not what it lacks
+            asked = Share.of(refusal.requested_at_most)
+            team = _team_of(self._leader.quota(refusal.policy, namespace))
+        elif isinstance(refusal, KeyRefusal):  # status.hard is held at what the allowance leaves
+            asked_keys = refusal.requested
+            team = _team_of(self._leader.store[kinds.QUOTA].get(refusal.quota, namespace))
+        if team is None:
+            for key, each in self._inside(namespace) if not isinstance(refusal, NameRefusal) else ():
+                if key[2] == event.about and each.reason in (None, event.reason):
+                    self._drop(key)  # allowance is not what it lacks
+            return
+        key, at = (namespace, team, event.about), min(event.last_seen or now, now)
+        if wait := self._waits[namespace].get(key):
+            wait.asked, wait.asked_keys, wait.reason = asked, asked_keys, event.reason
+            wait.refused_at = max(at, wait.refused_at)
+        else:
+            # A fresh refusal is acted on at once; an old one only if the workload bears it out.
+            wait = Wait(team, namespace, asked, at, now, event.about_group, pods=int(now - at < _FRESH))
+            first = min(event.first_seen or at, at)
+            self._add(key, replace(wait, asked_keys=asked_keys, reason=event.reason, first_refused_at=first))
+        self._queue.add(key)
 
-    def _drop(self, key: WorkloadKey) -> None:
-        if wait := self._waits.pop(key, None):
-            self._leader.enqueue_team(wait.policy)
+    def _gang_changed(self, old: Record | None, job: Record | None) -> None:
+        if not isinstance(job, Workload) or (old and old.meta.uid == job.meta.uid):
+            return
+        meta, template, now = job.meta, job.templates[0][1], self._now()
+        charge = Charge.of_pod(meta, template)
+        for quota in self._leader.store[kinds.QUOTA].inside(meta.namespace):
+            team, budget = _team_of(quota), stored_budget(quota)
+            if not (team and budget and charge.is_in(quota.all_scopes)):
+                continue
+            key = (meta.namespace, team, Owner(meta.kind, meta.name, meta.uid))
+            if any(budget.weights.total(charge.amounts)) and key not in self._waits[meta.namespace]:
+                wait = Wait(team, meta.namespace, NOTHING, now, now, NEW_GANGS.group)
+                wait.learn(Shortfall(template, job.missing_pods or 0, gang=True))
+                self._add(key, wait)
+                self._queue.add_after(key, _POLL)
 
     def _quota_changed(self, old: Quota | None, new: Quota | None) -> None:
         if not self._waits or old is None or new is None or old.used == new.used:
             return
-        for key, wait in list(self._waits.items()):
-            if (wait.policy, wait.namespace) != (new.policy, new.meta.namespace):
+        for key, wait in self._inside(new.meta.namespace):
+            if wait.policy != _team_of(new):
                 continue
             if not wait.take_charge(old, new, self._now()):
                 self._queue.add_after(key, 0.1)
             elif wait.unread:
                 self._drop(key)
 
-    async def _look_again(self, key: WorkloadKey) -> None:
-        if (wait := self._waits.get(key)) is None:
+    async def _look_again(self, key: _WaitKey) -> None:
+        if (wait := self._waits.get(key[0], {}).get(key)) is None:
             return
         if (lag := wait.served_at + _STATUS_LAG - self._now()) > 0 and wait.template:
             self._queue.add_after(key, lag)
             return
-        before, now = (wait.pods, wait.queued_at, wait.template), self._now()
-        exists = await self._read(wait, key[1])
+        before, now = replace(wait), self._now()
+        exists = await self._read(wait, key[2])
         if not exists or wait.has_expired(now):
             self._drop(key)
             return
-        wait.review(was_waiting=bool(before[0]), read_at=now)
-        if wait.template is None or before != (wait.pods, wait.queued_at, wait.template):
+        self._keep_within_caps(wait)
+        wait.review(was_waiting=bool(before.pods), read_at=now)
+        if wait.template is None or wait != before:
             self._leader.enqueue_team(wait.policy)
         self._queue.add_after(key, _POLL)
 
     async def _read(self, wait: Wait, about: Owner) -> bool:
         """False if the workload is gone."""
-        leader = self._leader
-        pod: Pod | None = (
-            leader.store[kinds.POD].get(about.name, wait.namespace) if about.kind == "Pod" else None
-        )
-        if pod:
-            wanted = sum(claim.template is not None for claim in pod.spec.claims)
-            wait.pods = max(wanted - len(pod.made_claims), 0) if pod.is_charged(self._now()) else 0
-            wait.unread = False
-            return pod.meta.uid == about.uid
-        if about.kind == "Pod" and not leader.store[kinds.POD].problem:
+        pods = self._leader.store[kinds.POD]
+        if about.kind == "Pod" and wait.reason in _CLAIM_REASONS and not pods.problem:
+            if pod := pods.get(about.name, wait.namespace):
+                wait.learn(Shortfall(None, self._missing_claims(wait, pod)))
+                return about.uid in ("", pod.meta.uid)
             return self._now() - wait.refused_at < 2 * _POLL  # the Event may be ahead of the pod
-        if kind := _READABLE.get((wait.group, about.kind)):
+        shortfall = None
+        if kind := POD_CREATORS.get((wait.group, about.kind)):
             try:
-                raw = await leader.client.find(kind.path(wait.namespace, about.name))
+                raw = await self._leader.client.find(kind.path(wait.namespace, about.name))
+                if raw is None or about.uid not in ("", raw["metadata"]["uid"]):
+                    # A custom kind that has never been found may be served under another version.
+                    if raw or kind in kinds.WORKLOADS or wait.template:
+                        return False
+                elif isinstance(workload := kind.parse(raw), Workload):
+                    charged = [each for each in pods.inside(wait.namespace) if each.is_charged(self._now())]
+                    shortfall = parse_shortfall(workload, raw, charged)
             except ApiError as error:
                 if error.status != 403:
                     raise
-            else:
-                if raw is None or about.uid not in ("", raw["metadata"]["uid"]):
-                    return False
-                # If its template shows no GPUs, a webhook adds them, and only the Event tells how many.
-                if isinstance(workload := kind.parse(raw), Workload):
-                    wait.template, wait.pods = workload.templates[0][1], workload.missing_pods or 0
-                    wait.unread = False
-                    return True
-        wait.pods, wait.unread = 1, True
+            except InputError:
+                pass  # the Event still tells of one pod
+        wait.learn(shortfall)
         return True
+
+    def _missing_claims(self, wait: Wait, pod: Pod) -> int:
+        now = self._now()
+        if pod.node or not pod.is_charged(now):
+            return 0
+        if wait.reason == "FailedResourceClaimCreation":
+            return max(sum(claim.template is not None for claim in pod.spec.claims) - len(pod.made_claims), 0)
+        # The scheduler creates this claim. It repeats its Event only every half hour, but the pod has its words.
+        if parse_refusal(pod.unschedulable):
+            wait.refused_at = now
+        return int(now - wait.refused_at < _FRESH or not pod.unschedulable)

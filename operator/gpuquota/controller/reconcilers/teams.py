@@ -3,11 +3,15 @@
 import asyncio
 import logging
 from dataclasses import dataclass, field, replace
+from functools import partial
 
+from gpuquota.budget.amounts import Units, higher, plus
 from gpuquota.budget.annotations import stored_rules
+from gpuquota.budget.recount import held_by
 from gpuquota.cluster import kinds, writes
 from gpuquota.cluster.client import ApiError
 from gpuquota.cluster.live import list_kind
+from gpuquota.controller.charges import HOLDERS
 from gpuquota.controller.reconcilers.demand import Demands
 from gpuquota.controller.reconcilers.quotas import write_quota
 from gpuquota.controller.state import WRITES_AT_ONCE, LeaderState, PolicyState
@@ -60,8 +64,9 @@ class Teams:
         planner, missing = team.planner, self._read_holdings(state, rendered, team)
         holdings, waits = [holding for _, holding in team.holdings.values()], self._demands.queue_of(policy)
         allowed = {rendered.shares[key] for key, most in rendered.hard.items() if most}
+        might_hold = partial(self._might_hold, rendered, team)
         moves = planner.decide(
-            rendered.limits, rendered.budget.weights, allowed, holdings, missing, waits, now
+            rendered.limits, rendered.budget.weights, allowed, holdings, missing, waits, now, might_hold
         )
         if planner.look_again_at:
             self._queue.add_after(policy, planner.look_again_at - now)
@@ -130,6 +135,20 @@ class Teams:
                 holding if holding.leaving != staying else replace(holding, leaving=not staying),
             )
         return missing
+
+    def _might_hold(self, rendered: Rendered, team: _Team, namespace: str) -> Units | None:
+        """For a quota that Kubernetes has not counted, the operator's own caches tell what is there."""
+        store, weights = self._leader.store, rendered.budget.weights
+        if any(store.problems(HOLDERS)):
+            return None
+        quota, holding = team.holdings.get(namespace, (None, None))
+        counted = quota.used if quota and quota.selector == rendered.selector else {}
+        there = held_by(
+            (each for kind in HOLDERS for each in store[kind].inside(namespace)), rendered.selector
+        )
+        # The guards refuse a key until it is counted, but let the others fill the allowance beside it.
+        unseen = weights.total({key: count for key, count in there.items() if key not in counted})
+        return plus(higher(holding.allowance, weights.total(counted)), unseen) if holding else unseen
 
     def _note_rest(self, state: PolicyState, team: _Team, settled: bool) -> None:
         facts = (
