@@ -96,7 +96,7 @@ class Gangs:
         return index in self._slack
 
     def take_turn(self, index: int, has_room_for_all: bool) -> int:
-        """How many more pods it may have: only one gang at a time gets a part. Call it for each gang, in the queue's order."""
+        """How many more pods it may have. Call it in the queue's order: only the first in need gets a part."""
         demand = self._demands[index]
         if has_room_for_all:
             del self._held[index]
@@ -167,33 +167,35 @@ class _Plan:
         """In order, all of its pods for a gang and one pod for any other; then the rest of their pods, evenly."""
         staying = {member.namespace for member in self.staying}
         queue = {
-            index: each
-            for index, each in enumerate(demands)
-            if each.namespace in staying and any(each.each) and not self._is_at_its_ceiling(each)
+            index: each for index, each in enumerate(demands) if each.namespace in staying and any(each.each)
         }
         gangs = Gangs({index: each for index, each in queue.items() if each.gang}, self.reach)
         waiting, more = set(), []
         for index, demand in queue.items():
-            name, wanted = demand.namespace, 1
-            if index in gangs:
-                wanted = gangs.take_turn(index, self._room(demand) >= demand.count)
-            if wanted < demand.count and index in gangs:
+            if self._is_at_its_ceiling(demand):
+                continue
+            wanted = gangs.take_turn(index, self._room(demand) >= demand.count) if index in gangs else 1
+            if not wanted:
                 # Its controller would take any headroom, and leave two gangs waiting for each other.
-                self.staying = [each for each in self.staying if each.namespace != name]
+                self.staying = [each for each in self.staying if each.namespace != demand.namespace]
             granted = self._grant(demand, wanted)
             if not granted:
                 waiting.add(index)
             elif index not in gangs:
                 more.append(demand)
-            # Hold back what is free, in nobody's quota, or small requests would take it for ever.
-            if granted < wanted and fits(plus(demand.held, demand.each), self.reach(name)):
-                level = lower(plus(self.spoken_for[name], demand.each), self.reach(name))
-                self.pool = beyond(self.pool, beyond(level, self.given[name]))
+            if granted < wanted:
+                self._hold_back(demand)
         left = [demand.count - 1 for demand in more]
         for evenly in (True, False):
             for index, demand in enumerate(more):
                 left[index] -= self._grant(demand, left[index], len(more) - index if evenly else 1)
         return frozenset(waiting)
+
+    def _hold_back(self, demand: Demand) -> None:
+        """Keeps what is free in nobody's quota, or small requests would take it for ever."""
+        name = demand.namespace
+        if fits(plus(demand.held, demand.each), self.reach(name)) and not self._is_at_its_ceiling(demand):
+            self.pool = beyond(self.pool, beyond(plus(self.spoken_for[name], demand.each), self.given[name]))
 
     def _is_at_its_ceiling(self, demand: Demand) -> bool:
         ceiling = self.terms.ceiling_of(demand.namespace)
