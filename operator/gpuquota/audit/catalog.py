@@ -224,6 +224,16 @@ CATALOG = {
         "resources:\n  limits: {nvidia.com/gpu: 8}  # the policy has gpus: 4",
         "Ask for less, or raise the limit.",
     ),
+    Code.LAYOUT_MISMATCH: Entry(
+        "workloads",
+        "warning",
+        "A pod waits only because of how cards are partitioned.",
+        "No node has its MIG profile, or a whole card, free. But some node that it may run on could hold it beside "
+        "all that runs there, under another layout. One pod is reported for all those of its owner.",
+        "kind: Pod\nspec:\n  containers:\n  - name: train  # pending, beside 14 free 1g.5gb\n"
+        "    resources:\n      limits: {nvidia.com/mig-3g.20gb: 1}",
+        "Run `gpuquota layout`, which prints a layout and the commands that apply it.",
+    ),
     Code.POOL_INCOMPLETE: Entry(
         "DRA",
         "warning",
@@ -307,7 +317,8 @@ CATALOG = {
         "called idle.",
         "kind: Pod\nspec:\n  containers:\n  - name: notebook  # left open over the weekend\n"
         "    resources:\n      limits: {nvidia.com/gpu: 2}",
-        "Stop the pod or scale its owner down. For a standby that must stay, silence the finding.",
+        "Run the command that the finding gives for the workload's kind; its undo is beside it. "
+        "For a standby that must stay, silence the finding.",
     ),
     Code.OVERSIZED_CLAIM: Entry(
         "usage",

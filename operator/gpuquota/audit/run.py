@@ -18,6 +18,7 @@ from gpuquota.audit.checks.coverage import abandoned_keys, no_quota, scope_gaps,
 from gpuquota.audit.checks.dra import dra_findings
 from gpuquota.audit.checks.fleet import fleet_findings
 from gpuquota.audit.checks.keys import check_keys
+from gpuquota.audit.checks.layout import layout_mismatches
 from gpuquota.audit.checks.modifiers import modifier_keys
 from gpuquota.audit.checks.unclassified import unclassified_keys
 from gpuquota.audit.checks.unmetered import unmetered_access
@@ -46,9 +47,16 @@ class Audit:
 
 
 def audit(
-    snapshot: Snapshot, now: float, settings: FleetSettings | None = None, partial: bool = False
+    snapshot: Snapshot,
+    now: float,
+    settings: FleetSettings | None = None,
+    partial: bool = False,
+    one_namespace: bool = False,
 ) -> Audit:
-    """`partial`: the snapshot is from some of a set of files, so nothing follows from what is not in it."""
+    """`partial`: the snapshot is from some of a set of files, so nothing follows from what is not in it.
+
+    `one_namespace`: it lacks the other namespaces' pods, so what is free on a node is unknown.
+    """
     settings = settings or FleetSettings()
     inventory = inventory_of(snapshot, now, settings)
     embedded, queues = EmbeddedQuotas(snapshot), queues_by_namespace(snapshot)
@@ -56,6 +64,8 @@ def audit(
     listed = listed_kinds(snapshot, partial)
     offers = offers_of(snapshot, inventory, listed)
     findings = [*fleet_findings(snapshot, inventory, offers), *dra_findings(snapshot, settings.drivers, now)]
+    if listed.nodes and listed.pods and not one_namespace:
+        findings += layout_mismatches(snapshot, inventory, now)
     gaps = dict.fromkeys(unchecked(snapshot, listed, partial))
     gaps |= dict.fromkeys((*embedded.unchecked(offers), *unjudged(snapshot), *snapshot.skipped))
     stand_ins = StandIns(snapshot, inventory, offers) if snapshot.policies and not listed.live else None

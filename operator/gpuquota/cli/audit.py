@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import click
 
+from gpuquota.audit.checks.layout import layout_mismatches
 from gpuquota.audit.debounce import may_pass, seen_twice
 from gpuquota.audit.embedded import EmbeddedQuotas
 from gpuquota.audit.run import Audit, audit
@@ -17,10 +18,12 @@ from gpuquota.cli.output import print_data, warn
 from gpuquota.cli.source import Input, exclude_option, source_options
 from gpuquota.cluster import kinds
 from gpuquota.fleet.inventory import FleetSettings
+from gpuquota.layout.waiting import asks_for_layout
 from gpuquota.model.errors import GpuquotaError
 from gpuquota.model.findings import Severity
 from gpuquota.model.quantity import format_duration
 from gpuquota.model.snapshot import Snapshot
+from gpuquota.policy.recall import inventory_of
 
 _COUNTED = (kinds.QUOTA, kinds.POD, kinds.CLAIM)
 _KINDS = (
@@ -91,9 +94,13 @@ def command(
     settings = FleetSettings(drivers)
     snapshot = source.read(_KINDS, custom=True)
     if source.files:
-        result = audit(replace(snapshot, kubernetes=kubernetes_version), time.time(), settings, partial)
+        versioned = replace(snapshot, kubernetes=kubernetes_version)
+        result = audit(versioned, time.time(), settings, partial, bool(source.namespace))
     else:
         result = _audit_cluster(source, snapshot, settings, settle)
+
+    if source.namespace and any(each.unschedulable and asks_for_layout(each) for each in snapshot.pods):
+        result = _with_layout_mismatches(result, source, snapshot, settings)
 
     in_scope = result.findings
     if source.namespace and not source.files:
@@ -117,7 +124,7 @@ def _audit_cluster(source: Input, snapshot: Snapshot, settings: FleetSettings, s
         )
     if source.namespace and kinds.NAMESPACE.name in snapshot.complete and not snapshot.namespaces:
         raise GpuquotaError(f"there is no namespace {source.namespace!r}; check -n")
-    first = audit(snapshot, time.time(), settings)
+    first = audit(snapshot, time.time(), settings, one_namespace=bool(source.namespace))
     doubted = {each.about.namespace for each in first.findings if may_pass(each) and not each.silenced}
     if not doubted or not settle:
         return first
@@ -140,6 +147,20 @@ def _audit_cluster(source: Input, snapshot: Snapshot, settings: FleetSettings, s
         if kind in snapshot.complete
     ]
     return Audit(findings, first.unchecked + missed, first.problems)
+
+
+def _with_layout_mismatches(
+    result: Audit, source: Input, snapshot: Snapshot, settings: FleetSettings
+) -> Audit:
+    """For one namespace. What is free on a node depends on the pods of all."""
+    wide = None if source.files else replace(source, namespace=None).read_cluster((kinds.POD, kinds.CLAIM))
+    if wide is None or wide.unread:
+        return replace(
+            result, unchecked=[*result.unchecked, "MIG layouts: other namespaces' pods were not read"]
+        )
+    snapshot, now = replace(snapshot, pods=wide.pods, claims=wide.claims), time.time()
+    found = layout_mismatches(snapshot, inventory_of(snapshot, now, settings), now)
+    return replace(result, findings=sorted([*result.findings, *found], key=lambda each: each.order))
 
 
 def _report(result: Audit, output: str) -> None:

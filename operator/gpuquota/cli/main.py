@@ -24,6 +24,7 @@ COMMANDS = {
     "pools": ("pools", "Show what is free in each DRA pool."),
     "classes": ("classes", "Print a DeviceClass for each MIG profile on offer."),
     "usage": ("usage", "Compare allocated GPUs with the work they do."),
+    "layout": ("layout", "Print the MIG layout that would serve waiting pods."),
     "manifests": ("manifests", "Print the objects that install gpuquota."),
     "operator": ("operator", "Run the controller."),
     "demo": ("demo", "Tell the whole story on a local control plane."),

@@ -36,8 +36,7 @@ from gpuquota.usage.telemetry import Telemetry
 _KINDS = (*kinds.FLEET, kinds.NAMESPACE, kinds.POD, kinds.CLAIM, *kinds.WORKLOADS)
 
 
-@click.command(params=list(shared_options()))
-@click.option(
+price_option = click.option(
     "--price",
     "prices",
     type=Parsed("[MODEL=]AMOUNT", Price.parse),
@@ -45,6 +44,10 @@ _KINDS = (*kinds.FLEET, kinds.NAMESPACE, kinds.POD, kinds.CLAIM, *kinds.WORKLOAD
     envvar="GPUQUOTA_PRICE",
     help="The price of a GPU-hour, such as A100=2.50. Repeatable.",
 )
+
+
+@click.command(params=list(shared_options()))
+@price_option
 @click.option("--compare", "shift", type=Span(), help="Set the period beside the one this long before it.")
 @click.option("--by", "level", type=click.Choice(list(LEVELS)), help="The table's rows. Default: namespace.")
 @click.option(
@@ -78,7 +81,7 @@ def command(
     inputs = read_inputs(source.files, settings.filters)
     for problem in inputs.scrapes.problems:
         warn(problem, label="error")
-    telemetry, *earlier = _telemetry(server, inputs, settings, [0.0, shift] if shift else [0.0])
+    telemetry, *earlier = read_telemetry(server, inputs, settings, [0.0, shift] if shift else [0.0])
     snapshot = _objects(source, inputs, telemetry)
     estate = estate_of(snapshot, inventory_of(snapshot, time.time(), FleetSettings(drivers)))
     report = assess(telemetry, estate, settings, prices)
@@ -98,7 +101,7 @@ def command(
         raise SystemExit(EXIT_FOUND)
 
 
-def _telemetry(
+def read_telemetry(
     server: Server | None, inputs: Inputs, settings: UsageSettings, offsets: list[float]
 ) -> list[Telemetry]:
     if inputs.scrape_files:

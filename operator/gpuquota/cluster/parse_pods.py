@@ -110,7 +110,18 @@ def parse_workload(meta: Meta, raw: Raw) -> Workload | None:
         for path, spec, metadata in _pod_specs(raw.get(root), root, 0, raw.get("metadata"))
         if asks_for_devices(spec) or parse_bypasses(spec, metadata)
     )
-    return Workload(meta, templates, _missing_pods(meta, raw), has_finished(meta, raw)) if templates else None
+    if not templates:
+        return None
+    return Workload(meta, templates, _missing_pods(meta, raw), has_finished(meta, raw), _replicas(meta, raw))
+
+
+def _replicas(meta: Meta, raw: Raw) -> int | None:
+    if meta.kind not in ("Deployment", "ReplicaSet", "StatefulSet", "ReplicationController"):
+        return None
+    desired = str(section(raw, "metadata", "annotations").get("deployment.kubernetes.io/desired-replicas"))
+    return (
+        int(desired) if meta.owner and desired.isdecimal() else _number(section(raw, "spec"), "replicas", 1)
+    )
 
 
 def has_finished(meta: Meta, raw: Raw) -> bool:

@@ -22,6 +22,7 @@ class CauseReason(StrEnum):
     TOO_FEW = "TooFewDevices"
     ALL_ALLOCATED = "AllAllocated"
     FRAGMENTED = "Fragmented"
+    LAYOUT_MISMATCH = "LayoutMismatch"
     TAINTED = "Tainted"
     NO_NODE_MATCHES = "NoNodeMatches"
     NO_CLAIM = "NoSuchClaim"

@@ -16,6 +16,7 @@ from gpuquota.fleet.classifier import ResourceKind
 from gpuquota.fleet.dra.cheaper import Overcharges
 from gpuquota.fleet.dra.fit import Outcome
 from gpuquota.fleet.inventory import Inventory
+from gpuquota.layout.mismatch import find_mismatches
 from gpuquota.model.devices import Claim, DeviceRequest
 from gpuquota.model.meta import Meta
 from gpuquota.model.names import CLASS_RESOURCE_PREFIX
@@ -29,6 +30,14 @@ Subject = Pod | Workload | Claim
 SHARED_KINDS = frozenset(("Pod", "ResourceClaim", "ResourceQuota"))
 # These make pods only through another workload, which is the one that is refused.
 _DELEGATES = ("Deployment", "CronJob")
+# What a pod can be told when its profile is short. One that was never on offer has no key either.
+_OF_LAYOUT = (
+    CauseReason.NOT_OFFERED,
+    CauseReason.TOO_FEW,
+    CauseReason.ALL_ALLOCATED,
+    CauseReason.FRAGMENTED,
+    CauseReason.NO_KEY,
+)
 
 
 def is_stored(subject: Subject) -> bool:
@@ -60,6 +69,7 @@ class _Inquiry:
     def __init__(
         self, snapshot: Snapshot, inventory: Inventory, now: float, everywhere: Collection[str]
     ) -> None:
+        self._inventory, self._now = inventory, now
         self._snapshot, self._sight = snapshot, listed_kinds(snapshot)
         # A manifest holds nothing yet.
         stored = replace(
@@ -194,6 +204,8 @@ class _Inquiry:
             for _, spec in maker.templates
             for each in self._admission.causes(Charge.of_pod(maker.meta, spec))
         ]
+        for _, spec in maker.templates[:1]:
+            causes = self._with_layout(Pod(replace(maker.meta, uid=""), spec), causes)
         if not causes and last:
             other = Cause(
                 CauseReason.OTHER_REFUSAL,
@@ -222,7 +234,8 @@ class _Inquiry:
         blockages = []
         for spec in specs:
             refusals = self._admission.causes(Charge.of_pod(meta, spec))
-            if causes := refusals or self._device_causes(Pod(meta, spec)):
+            pod = Pod(meta, spec)
+            if causes := self._with_layout(pod, refusals or self._device_causes(pod)):
                 state = "would be refused" if refusals else "would stay pending"
                 blockages.append(Blockage((meta,), state, None, tuple(causes)))
         return Explanation(meta, tuple(dict.fromkeys(blockages)), self._would_pass())
@@ -257,10 +270,22 @@ class _Inquiry:
             causes = [placement_cause(scheduler, wanted, self._nodes, have_room)]
             if causes[0].reason == CauseReason.NOT_THE_GPUS and (caveat := self._caveat(pod)):
                 causes = [replace(causes[0], fix=caveat)]
+        causes = self._with_layout(pod, causes)
         reported = creation.message if creation else scheduler
         return Blockage(
             tuple(each.meta for each in pods), "pending", pod.meta.created, tuple(causes), reported
         )
+
+    def _with_layout(self, pod: Pod, causes: Sequence[Cause]) -> list[Cause]:
+        """Where another MIG layout would serve the pod, that takes the place of the other fixes."""
+        # Under the single strategy, and on GKE, a pod selects its profile by a label.
+        by_label = (CauseReason.NO_NODE_MATCHES,) if pod.spec.scheduling.label_keys else ()
+        if causes and self._knows_pods and all(each.reason in (*_OF_LAYOUT, *by_label) for each in causes):
+            stored = replace(self._snapshot, pods=self._devices.pods)
+            for found in find_mismatches(stored, self._inventory, self._now, [pod]):
+                layout = Cause(CauseReason.LAYOUT_MISMATCH, found.message, found.fix)
+                return [*(replace(each, fix="") for each in causes), layout]
+        return list(causes)
 
     def _caveat(self, pod: Pod) -> str:
         names = (_claim_name(pod, each) for each in pod.spec.claims)

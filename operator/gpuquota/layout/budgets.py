@@ -1,20 +1,24 @@
 """Which pods the quotas would admit, once the profiles that they ask for are on offer."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
 
 from gpuquota.budget.admission import admit
-from gpuquota.budget.annotations import stored_rules
+from gpuquota.budget.annotations import Notice, stored_rules
 from gpuquota.budget.charges import Charge, Holders, total
 from gpuquota.budget.refusals import BudgetRefusal, NameRefusal, TeamState
+from gpuquota.budget.weights import Budget
 from gpuquota.fleet.inventory import Inventory, Resource
 from gpuquota.model import names
+from gpuquota.model.devices import Claim
 from gpuquota.model.errors import InputError
 from gpuquota.model.meta import Meta
 from gpuquota.model.pods import Pod
 from gpuquota.model.records import Namespace, Quota
+from gpuquota.model.share import NOTHING, Share
 from gpuquota.model.snapshot import Snapshot
 from gpuquota.policy.render import Rendered, render
 
@@ -36,20 +40,28 @@ class Budgets:
         asked: Iterable[str],
     ) -> None:
         """`asked` are the GPU names that pods may want after the change."""
-        self._snapshot, self._now = snapshot, now
+        self._now, self._is_live = now, bool(snapshot.complete)
         self._waiting = set(map(id, waiting))
         self._namespaces = {each.meta.name: each for each in snapshot.namespaces}
+        self._stored: dict[str, list[Quota]] = defaultdict(list)
+        self._pods: dict[str, list[Pod]] = defaultdict(list)
+        self._claims: dict[str, list[Claim]] = defaultdict(list)
+        for quota in snapshot.quotas:
+            self._stored[quota.meta.namespace].append(quota)
+        for pod in filter(is_created, snapshot.pods):
+            self._pods[pod.meta.namespace].append(pod)
+        for claim in snapshot.claims:
+            self._claims[claim.meta.namespace].append(claim)
         self._quotas: dict[str, list[Quota]] = {}
-        self._pods: dict[str, list[Pod]] = {}
-        for pod in snapshot.pods if snapshot.quotas or snapshot.policies else ():
-            self._pods.setdefault(pod.meta.namespace, []).append(pod)
+        self._team_use: dict[str, Share] = {}  # by the name of the team's quotas
         resources = {names.resource_key(name): Resource(name) for name in asked}
         self._keys = resources.keys()
         future = replace(inventory, resources={**resources, **inventory.resources})
-        self._policies: dict[str, Rendered] = {}
+        self._rendered: dict[str, Rendered] = {}  # by the name of its quotas
         for policy in snapshot.policies:
             with suppress(InputError):  # its last good quotas still bind
-                self._policies[policy.meta.name] = render(policy, future, snapshot.kubernetes, now)
+                rendered = render(policy, future, snapshot.kubernetes, now)
+                self._rendered[names.quota_name(rendered.name)] = rendered
 
     def take(self, pod: Pod) -> bool:
         """Charges a waiting pod, unless it would be refused."""
@@ -58,6 +70,16 @@ class Budgets:
         charge = Charge.of_pod(pod.meta, pod.spec)
         if not all(_admits(each, charge) for each in quotas):
             return False
+        teams = {}
+        for quota in quotas:
+            rules = stored_rules(quota)
+            if rules.team and rules.budget and charge.is_in(quota.all_scopes):
+                teams[quota.meta.name] = self._use_of_team(quota.meta.name) + rules.budget.weights.cost(
+                    charge.amounts
+                )
+                if teams[quota.meta.name].gpus > rules.team.budget:
+                    return False
+        self._team_use |= teams
         quotas[:] = [_charged(each, charge, 1) for each in quotas]
         return True
 
@@ -68,47 +90,58 @@ class Budgets:
         before, after = Charge.of_pod(old.meta, old.spec), Charge.of_pod(new.meta, new.spec)
         return all(_admits(_charged(each, before, -1), after) for each in quotas)
 
+    def _use_of_team(self, name: str) -> Share:
+        if name not in self._team_use:
+            quotas = (
+                each for namespace in {*self._stored, *self._pods} for each in self._quotas_of(namespace)
+            )
+            budgets = ((stored_rules(each).budget, each.used) for each in quotas if each.meta.name == name)
+            self._team_use[name] = sum(
+                (budget.weights.cost(used) for budget, used in budgets if budget), NOTHING
+            )
+        return self._team_use[name]
+
     def _quotas_of(self, namespace: str) -> list[Quota]:
         if namespace not in self._quotas:
-            stored = [each for each in self._snapshot.quotas if each.meta.namespace == namespace]
+            stored = self._stored.get(namespace, [])
             quotas = [*map(self._with_new_keys, stored), *self._stand_ins(namespace, stored)]
-            self._quotas[namespace] = self._without_waiting_pods(namespace, quotas) if quotas else []
+            binding = [each for each in quotas if not each.warn_only]
+            self._quotas[namespace] = list(self._without_waiting_pods(namespace, binding)) if binding else []
         return self._quotas[namespace]
 
     def _with_new_keys(self, quota: Quota) -> Quota:
-        """The operator adds a key when its name is first on offer."""
-        rendered, rules = self._policies.get(quota.policy or ""), stored_rules(quota)
+        """The operator adds a key when its name is first on offer. The limit stays: a grant may have raised it."""
+        rendered, rules = self._rendered.get(quota.meta.name) if quota.policy else None, stored_rules(quota)
         if rendered is None or self._keys <= quota.hard.keys():
             return quota
-        allowance = rendered.budget.weights.in_units(rules.allowance) if rules.allowance else None
-        hard = {key: Fraction(each) for key, each in rendered.hard.items()}
-        return replace(
-            quota, hard=hard, enforced=hard, annotations=rendered.annotations_for(allowance, rules.team)
+        weights, limit = rendered.budget.weights, rules.budget.gpus if rules.budget else None
+        rules = replace(
+            rules, budget=Budget(weights, weights.in_units(limit) if limit else None), schedule=()
         )
+        hard = {key: Fraction(each) for key, each in rendered.hard.items()} | dict(quota.hard)
+        return replace(quota, hard=hard, annotations=rules.as_annotations())
 
-    def _stand_ins(self, namespace: str, stored: list[Quota]) -> Iterable[Quota]:
+    def _stand_ins(self, namespace: str, stored: list[Quota]) -> Iterator[Quota]:
         """Files may hold a policy without its quotas."""
         known = self._namespaces.get(namespace) or Namespace(Meta("Namespace", namespace))
-        for name, rendered in () if self._snapshot.complete else self._policies.items():
-            if rendered.selects(known) and not any(each.policy == name for each in stored):
-                meta = Meta("ResourceQuota", names.quota_name(name), namespace)
-                yield self._with_hard(meta, rendered)
+        for name, rendered in () if self._is_live else self._rendered.items():
+            if rendered.selects(known) and not any(each.meta.name == name for each in stored):
+                team, ceiling = rendered.limits.team, rendered.limits.ceiling
+                notice = None if team is None or ceiling is None else Notice(team, ceiling, False)
+                yield Quota(
+                    Meta("ResourceQuota", name, namespace),
+                    {key: Fraction(each) for key, each in rendered.hard.items()},
+                    selector=rendered.selector,
+                    annotations=rendered.annotations_for(team=notice),
+                    owners=(rendered.owner,),
+                    warn_only=rendered.spec.warn_only,
+                )
 
-    @staticmethod
-    def _with_hard(meta: Meta, rendered: Rendered) -> Quota:
-        hard = {key: Fraction(each) for key, each in rendered.hard.items()}
-        annotations = rendered.annotations_for()
-        return Quota(
-            meta, hard, selector=rendered.selector, annotations=annotations, owners=(rendered.owner,)
-        )
-
-    def _without_waiting_pods(self, namespace: str, quotas: list[Quota]) -> list[Quota]:
-        pods = list(filter(is_created, self._pods.get(namespace, ())))
+    def _without_waiting_pods(self, namespace: str, quotas: list[Quota]) -> Iterator[Quota]:
+        pods = self._pods.get(namespace, [])
         waiting = [Charge.of_pod(each.meta, each.spec) for each in pods if id(each) in self._waiting]
         others = tuple(each for each in pods if id(each) not in self._waiting)
-        claims = tuple(each for each in self._snapshot.claims if each.meta.namespace == namespace)
-        holders = Holders(Snapshot(pods=others, claims=claims), self._now)
-        result = []
+        holders = Holders(Snapshot(pods=others, claims=tuple(self._claims.get(namespace, ()))), self._now)
         for quota in quotas:
             # Kubernetes' count takes in what was not read. Ours serves for a key that it has not counted.
             used = holders.use(namespace, quota.all_scopes, ())
@@ -117,8 +150,8 @@ class Budgets:
                 key: max(each - own.get(key, 0), used.get(key, Fraction(0)))
                 for key, each in quota.used.items()
             }
-            result.append(replace(quota, used=used))
-        return result
+            # The spec's limits, because the operator fits those in the status to the present use.
+            yield replace(quota, used=used, enforced=quota.hard)
 
 
 def lacks_a_key(quotas: Iterable[Quota], pod: Pod) -> bool:
@@ -130,10 +163,8 @@ def lacks_a_key(quotas: Iterable[Quota], pod: Pod) -> bool:
 
 def _admits(quota: Quota, charge: Charge) -> bool:
     """A team that has room sends allowance after the first refusal."""
-    return all(
-        isinstance(each, BudgetRefusal) and each.team is TeamState.HAS_ROOM
-        for each in admit(quota, charge).refusals
-    )
+    refusals = admit(quota, charge).refusals
+    return all(isinstance(each, BudgetRefusal) and each.team is TeamState.HAS_ROOM for each in refusals)
 
 
 def _charged(quota: Quota, charge: Charge, sign: int) -> Quota:

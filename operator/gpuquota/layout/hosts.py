@@ -9,6 +9,7 @@ from math import ceil
 from gpuquota.fleet.nodes import node_offers
 from gpuquota.fleet.placements import Geometry
 from gpuquota.fleet.vendors import DEFAULT_RESOURCE
+from gpuquota.layout.allowed_models import AllowedModels
 from gpuquota.layout.hardware import Partitioning, depends_on_layout, profile_of, read_partitioning
 from gpuquota.layout.neighbours import ONE_TO_A_NODE, Neighbours
 from gpuquota.model.devices import Taint
@@ -43,14 +44,14 @@ class Wishes:
             each.key for terms in self.required for term in terms for each in term
         }
 
-    def accepts(self, room: "Room") -> bool:
+    def accepts(self, room: "NodeRoom") -> bool:
         if not self.could_be_bound(room):
             return False
         if self.least is not None:
             return self.least.fits(room.share)
         return not room.changed or room.share == WHOLE or self._selects_size(room)
 
-    def could_be_bound(self, room: "Room") -> bool:
+    def could_be_bound(self, room: "NodeRoom") -> bool:
         return (
             self.scheduling.selects(room.labels)
             and self.scheduling.tolerates(room.host.taints)
@@ -58,7 +59,7 @@ class Wishes:
             and not any(room.host.name in each for each in self.barred)
         )
 
-    def _selects_size(self, room: "Room") -> bool:
+    def _selects_size(self, room: "NodeRoom") -> bool:
         """A list of one model's names, with the whole card's among them, selects the model and no size."""
         terms = self.scheduling.node_affinity or ()
         listed = (value for term in terms for each in term if each.operator == "In" for value in each.values)
@@ -68,7 +69,7 @@ class Wishes:
 
 
 @dataclass(eq=False)
-class Room:
+class NodeRoom:
     """What a node has left for pods: as it is, or emptied of GPU pods and partitioned anew."""
 
     host: "Host"
@@ -123,24 +124,24 @@ class Host:
         return _less(free, self.bystanders)
 
     @cached_property
-    def as_it_is(self) -> Room:
+    def as_it_is(self) -> NodeRoom:
         offers = node_offers(self.node.hardware)
         share = next((each.reading.share for each in offers if each.name == DEFAULT_RESOURCE), WHOLE)
-        return Room(self, self.labels, _less(self._emptied, self.residents), share)
+        return NodeRoom(self, self.labels, _less(self._emptied, self.residents), share)
 
-    def without(self, leaving: Iterable[Pod]) -> Room:
+    def without(self, leaving: Iterable[Pod]) -> NodeRoom:
         """As it is, once some of its pods have left."""
         gone = set(map(id, leaving))
         staying = [each for each in self.residents if id(each[0]) not in gone]
-        return Room(self, self.labels, _less(self._emptied, staying), self.as_it_is.share)
+        return NodeRoom(self, self.labels, _less(self._emptied, staying), self.as_it_is.share)
 
     @cached_property
-    def partitioned_anew(self) -> list[Room]:
+    def partitioned_anew(self) -> list[NodeRoom]:
         if not (now := self.partitioning):
             return []
         free = {name: amount for name, amount in self._emptied.items() if not depends_on_layout(name)}
         return [
-            Room(
+            NodeRoom(
                 self,
                 now.labels_after(self.labels, option),
                 free | ({DEFAULT_RESOURCE: now.devices(option)} if option else {}),
@@ -176,6 +177,7 @@ class Hosts:
         labels = {each.meta.name: each.labels | {NODE_NAME: each.meta.name} for each in snapshot.nodes}
         pods = self.pods = list(filter(is_live, snapshot.pods))
         self.neighbours = Neighbours(pods, labels)
+        self._models = AllowedModels(snapshot)
         self._volumes = {each.claim: each.node_affinity for each in snapshot.volumes}
         self._needs: dict[Hashable, tuple[Pod, Needs]] = {}
         with_dra = _nodes_with_dra(snapshot)
@@ -221,7 +223,7 @@ class Hosts:
         least: Share | None = NOTHING
         if DEFAULT_RESOURCE in self.needs(pod):
             least = self.by_name[pod.node].as_it_is.share if pod.node else None
-        barred = tuple(filter(None, self.neighbours.barred(pod)))
+        barred = tuple(filter(None, (*self.neighbours.barred(pod), *self._models.barred(pod))))
         return Wishes(pod.spec.scheduling, tuple(filter(None, volumes)), barred, least)
 
 

@@ -5,8 +5,9 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 
 from gpuquota.fleet.inventory import Inventory
-from gpuquota.layout.hosts import Host, Hosts, Room, devices_in
-from gpuquota.layout.waiting import WaitingPod, asks_for_layout, find_waiting
+from gpuquota.layout.budgets import is_created
+from gpuquota.layout.hosts import Host, Hosts, NodeRoom, devices_in
+from gpuquota.layout.waiting import WaitingPod, asks_for_layout, find_waiting, lacks_more_everywhere
 from gpuquota.model.pods import Pod
 from gpuquota.model.snapshot import Snapshot
 
@@ -20,7 +21,7 @@ class Mismatch:
 
     @property
     def message(self) -> str:
-        return f"No node has enough {self.resource} free for it, but another MIG layout would make room."
+        return f"It waits only for how cards are partitioned: another MIG layout would make room for {self.resource}."
 
     @property
     def fix(self) -> str:
@@ -33,7 +34,7 @@ def find_mismatches(
     snapshot: Snapshot, inventory: Inventory, now: float, pods: Iterable[Pod] | None = None
 ) -> Iterator[Mismatch]:
     """Each pod is judged alone: some node could hold it beside all that runs there, if partitioned anew."""
-    asking = list(filter(asks_for_layout, snapshot.pods if pods is None else pods))
+    asking = list(filter(asks_for_layout, filter(is_created, snapshot.pods) if pods is None else pods))
     if not asking:
         return
     hosts = Hosts(snapshot)
@@ -42,7 +43,7 @@ def find_mismatches(
         return
     found: dict[Hashable, Host | None] = {}
     for each in find_waiting(asking, hosts, snapshot, inventory, now).pods:
-        if each.fits_now:
+        if each.fits_now or lacks_more_everywhere(each.pod):
             continue
         if (key := (id(each.needs), each.wishes)) not in found:
             found[key] = next((host for host in changeable if _would_make_room(host, each, hosts)), None)
@@ -71,7 +72,7 @@ def _has_unused_slices(host: Host) -> bool:
     return not all(each in now.geometry.layouts for each in now.cards) or len(set(now.cards)) > 1
 
 
-def _holds_all(room: Room, waiting: WaitingPod, hosts: Hosts) -> bool:
+def _holds_all(room: NodeRoom, waiting: WaitingPod, hosts: Hosts) -> bool:
     if not waiting.wishes.accepts(room):
         return False
     together = Counter(waiting.needs)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from gpuquota.fleet.placements import CardLayout
 from gpuquota.layout.hardware import profile_of, resource_of
-from gpuquota.layout.puzzle import Choice, PodGroup, Puzzle, Role
+from gpuquota.layout.puzzle import Choice, PodGroup, PodRole, Puzzle
 from gpuquota.layout.solution import Bin, Solution, choice_score, pod_score
 
 
@@ -89,7 +89,7 @@ def pack(puzzle: Puzzle, bins: Iterable[Bin]) -> tuple[Solution | None, list[lis
     placed = sum((load.pods for load in loads), Counter[int]())
     for number in sorted(range(len(groups)), key=lambda each: _rank(groups[each])):
         group = groups[number]
-        wanted = {Role.WAITING: len(group.pods), Role.SPARE: 1 << 30}.get(group.role, lifted[number])
+        wanted = {PodRole.WAITING: len(group.pods), PodRole.SPARE: 1 << 30}.get(group.role, lifted[number])
         left = wanted - placed[number]
         for load in loads if left else ():
             while (
@@ -100,7 +100,7 @@ def pack(puzzle: Puzzle, bins: Iterable[Bin]) -> tuple[Solution | None, list[lis
             ):
                 load.add(number, group)
                 left -= 1
-        if left and group.role in (Role.MOVING, Role.RESIZED):
+        if left and group.role in (PodRole.MOVING, PodRole.RESIZED):
             return None, failed
 
     # A node that got no pod need not change.
@@ -110,15 +110,19 @@ def pack(puzzle: Puzzle, bins: Iterable[Bin]) -> tuple[Solution | None, list[lis
         else puzzle.choices[each.name][0]
         for each in loads
     }
-    scores = [choice_score(puzzle, each) for each in choices.values()]
+    scores = [choice_score(puzzle, each) for each in (Choice(frozenset(), ()), *choices.values())]
     for number, count in sum((load.pods for load in loads), Counter[int]()).items():
         scores.append(tuple(each * count for each in pod_score(puzzle, groups[number])))
     score = tuple(map(sum, zip(*scores, strict=True)))
-    return Solution(choices, {each.name: each.pods for each in loads if each.pods}, score), failed
+    spare = [number for number, each in enumerate(groups) if each.role is PodRole.SPARE]
+    spare_cards = {load.name: load.pods[number] for number in spare for load in loads}
+    return Solution(
+        choices, {each.name: each.pods for each in loads if each.pods}, spare_cards, score
+    ), failed
 
 
 def _rank(group: PodGroup) -> tuple[int, int]:
-    return {Role.WAITING: 1, Role.SPARE: 2}.get(group.role, 0), -group.priority
+    return {PodRole.WAITING: 1, PodRole.SPARE: 2}.get(group.role, 0), -group.priority
 
 
 def _fill_bin(groups: list[PodGroup], loads: list[_Load], sketched: Bin) -> bool:
@@ -128,7 +132,7 @@ def _fill_bin(groups: list[PodGroup], loads: list[_Load], sketched: Bin) -> bool
         group = groups[number]
         return (
             -sum(group.devices.values()),
-            group.role is Role.SPARE,
+            group.role is PodRole.SPARE,
             -group.needs.get("cpu", 0),
             _rank(group),
         )

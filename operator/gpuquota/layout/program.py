@@ -12,7 +12,7 @@ import highspy
 
 from gpuquota.fleet.placements import CardLayout
 from gpuquota.layout.hardware import resource_of
-from gpuquota.layout.puzzle import Choice, Puzzle, Role
+from gpuquota.layout.puzzle import Choice, PodRole, Puzzle
 from gpuquota.layout.solution import Bin, Score, Sketch, choice_score, pod_score
 
 _Sum = dict[int, float]  # coefficients by variable
@@ -61,7 +61,7 @@ class Program:
     def _add_pool(self, pool: _Pool) -> None:
         groups, first = self._puzzle.groups, pool.choices[0][1]
         for number in sorted(first.takes):
-            is_spare = groups[number].role is Role.SPARE
+            is_spare = groups[number].role is PodRole.SPARE
             pool.pods[number] = self._variable(highspy.kHighsInf if is_spare else len(groups[number].pods))
             self._scores.append((pool.pods[number], pod_score(self._puzzle, groups[number])))
         devices = {name for number in pool.pods for name in groups[number].devices}
@@ -112,11 +112,11 @@ class Program:
                     lifted[number][nodes] = -count
         by_template: dict[Hashable, int] = {}
         for number, group in enumerate(self._puzzle.groups):
-            if group.role is Role.WAITING:
+            if group.role is PodRole.WAITING:
                 self._at_most(placed[number], len(group.pods))
-            elif group.role is not Role.SPARE:
+            elif group.role is not PodRole.SPARE:
                 self._rows.append((0, placed[number] | lifted[number], 0))
-            if group.role is Role.RESIZED:
+            if group.role is PodRole.RESIZED:
                 if group.template not in by_template:
                     by_template[group.template] = self._variable(1)
                 self._rows.append((0, lifted[number] | {by_template[group.template]: len(group.pods)}, 0))

@@ -8,7 +8,7 @@ from functools import cached_property
 from gpuquota.fleet.placements import Geometry
 from gpuquota.fleet.vendors import DEFAULT_RESOURCE
 from gpuquota.layout.hardware import depends_on_layout, resource_of
-from gpuquota.layout.hosts import Host, Hosts, Needs, Room, Wishes, devices_in
+from gpuquota.layout.hosts import Host, Hosts, Needs, NodeRoom, Wishes, devices_in
 from gpuquota.layout.moves import PodMove
 from gpuquota.layout.waiting import WaitingPod
 from gpuquota.model.pods import Pod
@@ -16,7 +16,7 @@ from gpuquota.model.scheduling import ANYWHERE
 from gpuquota.model.share import WHOLE
 
 
-class Role(Enum):
+class PodRole(Enum):
     WAITING = "waiting"
     MOVING = "moving"  # must have a place if it is taken off its node
     RESIZED = "resized"  # likewise; and the pods of one template change together or not at all
@@ -25,7 +25,7 @@ class Role(Enum):
 
 @dataclass(eq=False)
 class PodGroup:
-    role: Role
+    role: PodRole
     needs: Needs
     wishes: Wishes
     priority: int = 0
@@ -51,7 +51,7 @@ class Choice:
     unowned: int = 0  # those of them that no controller would create again
     changed: bool = False
     released: int = 0  # its cards, if it is to hold no GPU pod
-    room: Room | None = field(default=None, compare=False)
+    room: NodeRoom | None = field(default=None, compare=False)
     leaving: tuple[PodMove, ...] = field(default=(), compare=False)
 
 
@@ -63,7 +63,7 @@ class Puzzle:
 
     @cached_property
     def priorities(self) -> list[int]:
-        return sorted({each.priority for each in self.groups if each.role is Role.WAITING}, reverse=True)
+        return sorted({each.priority for each in self.groups if each.role is PodRole.WAITING}, reverse=True)
 
 
 def build_puzzle(
@@ -77,8 +77,8 @@ def build_puzzle(
     groups: dict[Hashable, int] = {}
     found: list[PodGroup] = []
 
-    def join(pod: Pod, role: Role, needs: Needs, wishes: Wishes, apart: Hashable = None) -> int:
-        priority = pod.spec.scheduling.priority if role is Role.WAITING else 0
+    def join(pod: Pod, role: PodRole, needs: Needs, wishes: Wishes, apart: Hashable = None) -> int:
+        priority = pod.spec.scheduling.priority if role is PodRole.WAITING else 0
         number = groups.setdefault((role, frozenset(needs.items()), wishes, apart), len(found))
         if number == len(found):
             found.append(PodGroup(role, needs, wishes, priority, apart))
@@ -86,19 +86,23 @@ def build_puzzle(
         return number
 
     for each in waiting:
-        join(each.pod, Role.WAITING, each.needs, each.wishes)
+        join(each.pod, PodRole.WAITING, each.needs, each.wishes)
     # A node with DRA has no part in giving capacity back, not even as a place to move to.
     usable = (host for host in hosts.by_name.values() if not (release and host.has_dra))
     leavers = {host: _who_could_leave(host, moves, max_moves) for host in usable}
     group_of = {
         id(move): join(
-            move.pod, Role.RESIZED if move.profile else Role.MOVING, move.needs, move.wishes, move.template
+            move.pod,
+            PodRole.RESIZED if move.profile else PodRole.MOVING,
+            move.needs,
+            move.wishes,
+            move.template,
         )
         for everyone, resized in leavers.values()
         for move in everyone or resized
     }
     if release:
-        found.append(PodGroup(Role.SPARE, {DEFAULT_RESOURCE: 1}, Wishes(ANYWHERE)))
+        found.append(PodGroup(PodRole.SPARE, {DEFAULT_RESOURCE: 1}, Wishes(ANYWHERE)))
     measure = _Measure(found)
 
     def lifting(choice: Choice, leaving: list[PodMove]) -> Choice:
@@ -137,21 +141,21 @@ def _who_could_leave(
 
 
 class _Measure:
-    """Turns a Room into a Choice, leaving out what cannot matter, so that more nodes are alike."""
+    """Turns a NodeRoom into a Choice, leaving out what cannot matter, so that more nodes are alike."""
 
     def __init__(self, groups: Sequence[PodGroup]) -> None:
         self._groups = groups
         self._wishes: dict[Wishes, list[int]] = {}
         for number, group in enumerate(groups):
-            if group.role is not Role.SPARE:
+            if group.role is not PodRole.SPARE:
                 self._wishes.setdefault(group.wishes, []).append(number)
-        self._spare = [number for number, each in enumerate(groups) if each.role is Role.SPARE]
+        self._spare = [number for number, each in enumerate(groups) if each.role is PodRole.SPARE]
         self._label_keys = sorted({key for each in self._wishes for key in each.label_keys})
         self._barred = list({nodes for each in self._wishes for nodes in each.barred})
         self._takes: dict[Hashable, tuple[frozenset[int], dict[str, dict[str, tuple[int, int]]]]] = {}
         self._accepted: dict[Hashable, list[int]] = {}
 
-    def choice(self, room: Room) -> Choice:
+    def choice(self, room: NodeRoom) -> Choice:
         if room.geometry:
             layouts = [
                 {resource_of(name): n * room.cards for name, n in each} for each in room.geometry.layouts
@@ -184,7 +188,7 @@ class _Measure:
         )
 
     def _taken_by(
-        self, room: Room, offered: frozenset[str]
+        self, room: NodeRoom, offered: frozenset[str]
     ) -> tuple[frozenset[int], dict[str, dict[str, tuple[int, int]]]]:
         """The groups; and by resource and device, the least and the most that their pods need for one device."""
         host = room.host

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from gpuquota.fleet.placements import CardLayout
-from gpuquota.layout.puzzle import Choice, PodGroup, Puzzle, Role
+from gpuquota.layout.puzzle import Choice, PodGroup, PodRole, Puzzle
 
 # Compared from the left; more is better. Pods served at each priority, the highest first. Then free nodes and
 # free cards, when right-sizing. Then, negated: pods moved, nodes changed, and moved pods that have no controller.
@@ -18,8 +18,8 @@ def choice_score(puzzle: Puzzle, choice: Choice) -> Score:
 
 
 def pod_score(puzzle: Puzzle, group: PodGroup) -> Score:
-    served = (int(group.role is Role.WAITING and group.priority == each) for each in puzzle.priorities)
-    return (*served, 0, int(group.role is Role.SPARE), 0, 0, 0)
+    served = (int(group.role is PodRole.WAITING and group.priority == each) for each in puzzle.priorities)
+    return (*served, 0, int(group.role is PodRole.SPARE), 0, 0, 0)
 
 
 def served_in(puzzle: Puzzle, score: Score) -> int:
@@ -48,4 +48,5 @@ class Sketch:
 class Solution:
     choices: Mapping[str, Choice]  # by node
     pods: Mapping[str, Counter[int]]  # by node and group
+    spare_cards: Mapping[str, int]  # by node
     score: Score

@@ -17,6 +17,7 @@ _UNDERSTOOD = re.compile(
     r"Insufficient |Too many pods|node affinity/selector|NodeAffinity|taint|unschedulable"
 )
 _SELECTOR = re.compile(r"node affinity/selector|NodeAffinity")
+_EVERYWHERE = re.compile(r"(\d+) Insufficient (\S*[^\s.,])")
 _TALLY = re.compile(r"^(0/\d+ nodes are available[:.]? ?|no nodes available to schedule pods)")
 _COMPLAINT = re.compile(r"(?:^|, )\d+ ([^,]+)")
 
@@ -39,6 +40,13 @@ class Waiting:
 def asks_for_layout(pod: Pod) -> bool:
     """Whether it has no node, and asks for a GPU whose number a layout decides."""
     return not pod.node and is_live(pod) and any(map(depends_on_layout, pod.spec.cost))
+
+
+def lacks_more_everywhere(pod: Pod) -> bool:
+    """Whether the scheduler found every node short of something else too. It sees pods without GPUs."""
+    short = _EVERYWHERE.findall(pod.unschedulable)
+    nodes = re.match(r"0/(\d+) nodes", pod.unschedulable)
+    return any(nodes and count == nodes[1] and not depends_on_layout(name) for count, name in short)
 
 
 def missing_pods(snapshot: Snapshot) -> Iterator[Pod]:

@@ -40,6 +40,7 @@ class Code(StrEnum):
     NOT_GUARANTEED = "NotGuaranteed"
     UNOFFERED_RESOURCE = "UnofferedResource"
     EXCEEDS_BUDGET = "ExceedsBudget"
+    LAYOUT_MISMATCH = "LayoutMismatch"
     POOL_INCOMPLETE = "PoolIncomplete"
     POOL_EXHAUSTED = "PoolExhausted"
     POOL_STATUS_MISMATCH = "PoolStatusMismatch"

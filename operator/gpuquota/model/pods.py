@@ -129,3 +129,4 @@ class Workload:
     templates: tuple[tuple[str, PodSpec], ...]  # (path of the pod spec in the object, pod spec)
     missing_pods: int | None = None  # pods it wants and has not created; None where that is unknown
     finished: bool = False  # a Job that has ended, and will make no more pods
+    replicas: int | None = None  # for a ReplicaSet, those of its Deployment

@@ -16,13 +16,20 @@ from gpuquota.fleet.vendors import AMD_PRODUCT, DEFAULT_RESOURCE, GKE_ACCELERATO
 from gpuquota.model.devices import Allocation
 from gpuquota.model.errors import InputError
 from gpuquota.model.findings import Code
-from gpuquota.model.meta import Meta
+from gpuquota.model.meta import Meta, Owner
 from gpuquota.model.pods import Pod
 from gpuquota.model.records import Hardware
 from gpuquota.model.snapshot import Snapshot
 from gpuquota.usage.telemetry import DraDevice, Period, PodName
 
 _LONGEST_OWNER_CHAIN = 5
+
+
+@dataclass(frozen=True, slots=True)
+class ClaimFacts:
+    name: str
+    owner: str  # Kind/name; empty if it has none
+    consumers: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +45,9 @@ class PodFacts:
     replica: bool  # it holds a time slice, or shares a DRA device
     claimed_memory: float | None  # MiB, where a claim takes part of a shared device
     dra_devices: tuple[DraDevice, ...] = ()
+    owners: tuple[Owner, ...] = ()  # from its own to the top one
+    replicas: int | None = None  # of the highest owner that was read
+    claims: tuple[ClaimFacts, ...] = ()
 
     def part_of(self, period: Period) -> float:
         """How much of a period it was on its node."""
@@ -86,7 +96,7 @@ class _Survey:
     def __init__(self, snapshot: Snapshot, inventory: Inventory) -> None:
         self.inventory = inventory
         self.nodes = {each.meta.name: each.hardware for each in snapshot.nodes}
-        self.workloads = {(each.meta.namespace, each.meta.ref): each.meta for each in snapshot.workloads}
+        self.workloads = {(each.meta.namespace, each.meta.ref): each for each in snapshot.workloads}
         self.shares: dict[DraDevice, float] = {}
         self.models: dict[DraDevice, str] = {}
         self.whole_cards: dict[str, DraDevice] = {}
@@ -108,6 +118,7 @@ class _Survey:
                 self.profiles.update(filter(None, [mig_profile(device.shape)]))
         self.allocations: dict[PodName, list[Allocation]] = defaultdict(list)
         self.holders: dict[DraDevice, set[PodName]] = defaultdict(set)
+        self.claims: dict[PodName, list[ClaimFacts]] = defaultdict(list)
         naming = _pods_by_claim(snapshot)
         for claim in snapshot.claims:
             if any(inventory.device_class(name) for name in claim.cost) or not snapshot.classes:
@@ -115,20 +126,32 @@ class _Survey:
                 if len(pods) < len(claim.consumers):
                     pods |= naming.get((claim.meta.namespace, claim.meta.name), set())
                 holders = [PodName(claim.meta.namespace, name) for name in pods]
+                users = {f"{each.resource or 'pods'}/{each.name}" for each in claim.consumers}
+                users |= {f"pods/{name}" for name in pods}
+                owner = claim.meta.owner
+                facts = ClaimFacts(
+                    claim.meta.name, f"{owner.kind}/{owner.name}" if owner else "", tuple(sorted(users))
+                )
+                for holder in holders if claim.allocations else ():
+                    self.claims[holder].append(facts)
                 for each in (each for each in claim.allocations if not each.admin_access):
                     self.holders[DraDevice(each.driver, each.pool, each.device)].update(holders)
                     for holder in holders:
                         self.allocations[holder].append(each)
 
-    def owners(self, meta: Meta) -> tuple[str, frozenset[str]]:
-        top, silenced, owner = "", meta.silenced, meta.owner
-        for _ in range(_LONGEST_OWNER_CHAIN):
-            if owner is None:
+    def owners(self, meta: Meta) -> tuple[tuple[Owner, ...], frozenset[str], int | None]:
+        chain: list[Owner] = []
+        silenced, owner, replicas = meta.silenced, meta.owner, None
+        while owner and len(chain) < _LONGEST_OWNER_CHAIN:
+            chain.append(owner)
+            if not (above := self.workloads.get((meta.namespace, f"{owner.kind}/{owner.name}"))):
                 break
-            top = f"{owner.kind}/{owner.name}"
-            above = self.workloads.get((meta.namespace, top))
-            silenced, owner = (silenced | above.silenced, above.owner) if above else (silenced, None)
-        return top, silenced
+            silenced, owner, replicas = (
+                silenced | above.meta.silenced,
+                above.meta.owner,
+                above.replicas or replicas,
+            )
+        return tuple(chain), silenced, replicas
 
     def pod(self, pod: Pod, holder: PodName) -> PodFacts | None:
         hardware = self.nodes.get(pod.node)
@@ -155,9 +178,11 @@ class _Survey:
                 gpus += float(Resource(name).share.compute * count)
         if not gpus:
             return None
+        owners, silenced, replicas = self.owners(pod.meta)
         return PodFacts(
             replace(pod.meta, origin=None),
-            *self.owners(pod.meta),
+            f"{owners[-1].kind}/{owners[-1].name}" if owners else "",
+            silenced,
             pod.phase not in ("Succeeded", "Failed"),
             pod.started_at or pod.scheduled_at or pod.meta.created,
             pod.node,
@@ -166,6 +191,9 @@ class _Survey:
             replica,
             memory,
             tuple(devices),
+            owners,
+            replicas,
+            tuple(self.claims.get(holder, ())),
         )
 
 

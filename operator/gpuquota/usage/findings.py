@@ -1,9 +1,11 @@
 """IdleAllocation, OversizedClaim and DeviceUnhealthy. They are advice: nothing acts on them."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from typing import NamedTuple
 
 import yaml
 
@@ -16,6 +18,7 @@ from gpuquota.usage import dcgm
 from gpuquota.usage.estate import Estate
 from gpuquota.usage.rollup import CardUse, DeviceUse, Group, Usage
 from gpuquota.usage.settings import UsageSettings
+from gpuquota.usage.stopping import StopCommands, stop_commands
 from gpuquota.usage.symptoms import HARDWARE_XIDS, SYMPTOMS
 from gpuquota.usage.telemetry import DraDevice, PodName, PodReading
 
@@ -31,6 +34,8 @@ class IdlePod:
     holder: PodName
     devices: tuple[DeviceUse, ...]
     gpus: float
+    busy_siblings: int = 0  # other pods of its workload that are not known to be idle
+    commands: StopCommands | None = None
 
 
 def _is_idle(holding: PodReading, below: float) -> bool:
@@ -69,7 +74,24 @@ def idle_pods(usage: Usage, estate: Estate, settings: UsageSettings) -> list[Idl
         if idle and not estate.silences(holder, Code.IDLE_ALLOCATION):
             gpus = sum(each.share / sum(one.current for one in each.holdings.values()) for each in idle)
             found.append(IdlePod(holder, tuple(idle), min(gpus, estate.most(holder))))
-    return sorted(found, key=lambda each: (-round(each.gpus, 6), each.holder))
+    return sorted(_with_commands(found, usage, estate), key=lambda each: (-round(each.gpus, 6), each.holder))
+
+
+def _with_commands(found: list[IdlePod], usage: Usage, estate: Estate) -> Iterator[IdlePod]:
+    """Only where the command would stop no work."""
+    wholly = {each.holder for each in found if len(each.devices) == len(usage.pods[each.holder].devices)}
+    pods = Counter((name.namespace, each.owner) for name, each in estate.pods.items() if each.running)
+    idle = Counter((name.namespace, estate.owner(name)) for name in wholly)
+    for each in found:
+        pod, workload = estate.pods.get(each.holder), (each.holder.namespace, estate.owner(each.holder))
+        if pod is None or each.holder not in wholly:
+            yield each
+        elif pod.owner and pods[workload] > idle[workload]:
+            yield replace(each, busy_siblings=pods[workload] - idle[workload])
+        else:
+            # A ReplicaSet that was not read may have a Deployment, which would scale it up again.
+            seen = None if pod.owner.startswith("ReplicaSet/") else pods[workload]
+            yield replace(each, commands=stop_commands(*each.holder, pod.owners, pod.replicas or seen))
 
 
 def _size(device: DeviceUse) -> str:
@@ -85,16 +107,34 @@ def idle_allocation(idle: IdlePod, usage: Usage, estate: Estate, settings: Usage
     held, owner = len(usage.pods[idle.holder].devices), estate.owner(idle.holder)
     amount = format_gpus(Fraction(idle.gpus))
     part = f", {len(idle.devices)} of its {held} devices," if len(idle.devices) < held else ""
-    stop = f"Scale down or stop {owner}" if owner else "Stop the pod"
     return Finding(
         Code.IDLE_ALLOCATION,
         Severity.WARNING,
         estate.meta(idle.holder),
         ", ".join(sorted({_size(each) for each in idle.devices})),
         f"{_whose(idle.holder, estate)} holds {amount} {'GPU' if amount == '1' else 'GPUs'}{part} on which activity "
-        f"never reached {settings.idle_below * 100:g}% in the last {format_duration(settings.idle_after)}.",
-        "Ask for fewer GPUs." if part else f"{stop} if it is no longer needed.",
+        f"never reached {settings.idle_below * 100:g}% in the last {format_duration(settings.idle_after)}."
+        + _claims(idle.holder, estate),
+        "Ask for fewer GPUs." if part else _how_to_stop(idle, owner),
     )
+
+
+def _claims(holder: PodName, estate: Estate) -> str:
+    """A claim's devices are free only when its last consumer has gone."""
+    return "".join(
+        f" Its claim {each.name} has {f'the owner {each.owner}' if each.owner else 'no owner'}, and is used by "
+        f"{', '.join(each.consumers)}."
+        for each in (estate.pods[holder].claims if holder in estate.pods else ())
+    )
+
+
+def _how_to_stop(idle: IdlePod, owner: str) -> str:
+    fix = f"{f'Scale down or stop {owner}' if owner else 'Stop the pod'} if it is no longer needed."
+    if idle.busy_siblings:
+        return f"{fix} Not all of its pods are idle, so stopping it whole would stop work."
+    if not idle.commands:
+        return fix
+    return "\n".join([fix, *idle.commands.stop, *(f"# undo: {each}" for each in idle.commands.undo)])
 
 
 def _profiles_on_offer(usage: Usage, estate: Estate) -> dict[str, float]:
@@ -118,6 +158,30 @@ def _claimed(device: DeviceUse, holder: PodName, estate: Estate, model: str) -> 
     return device.reading.memory or dcgm.profile_memory(device.id.profile or largest)
 
 
+class MemoryUse(NamedTuple):
+    peak: float  # MiB
+    claimed: float
+    device: DeviceUse
+
+    @property
+    def is_oversized(self) -> bool:
+        return self.peak / self.claimed < OVERSIZED_BELOW
+
+
+def memory_use(
+    holder: PodName, group: Group, usage: Usage, estate: Estate, models: Mapping[str, str]
+) -> MemoryUse | None:
+    """Of the pod's fullest device, since all of them are asked for alike. None if it is not known."""
+    sizes = []
+    for device in group.devices.values():
+        holding, claimed = device.holdings[holder], _claimed(device, holder, estate, models[device.id.uuid])
+        settled = holding.seen >= 0.5 or holding.seen * usage.period.seconds >= WARM_UP
+        if not (holding.current and settled and claimed) or holding.memory_peak is None:
+            return None
+        sizes.append(MemoryUse(holding.memory_peak, claimed, device))
+    return max(sizes, key=lambda each: each.peak / each.claimed, default=None)
+
+
 def _oversized_claim(
     holder: PodName,
     group: Group,
@@ -126,19 +190,10 @@ def _oversized_claim(
     offered: Mapping[str, float],
     models: Mapping[str, str],
 ) -> Finding | None:
-    """Judged by the pod's fullest device, since all of them are asked for alike."""
-    sizes = []
-    for device in group.devices.values():
-        holding, claimed = device.holdings[holder], _claimed(device, holder, estate, models[device.id.uuid])
-        settled = holding.seen >= 0.5 or holding.seen * usage.period.seconds >= WARM_UP
-        if not (holding.current and settled and claimed) or holding.memory_peak is None:
-            return None
-        sizes.append((holding.memory_peak / claimed, holding.memory_peak, claimed, device))
-    if not sizes:
+    use = memory_use(holder, group, usage, estate, models)
+    if not (use and use.is_oversized):
         return None
-    part, peak, claimed, device = max(sizes, key=lambda each: each[0])
-    if part >= OVERSIZED_BELOW:
-        return None
+    peak, claimed, device = use
     fitting = [name for name, memory in offered.items() if peak * HEADROOM <= memory < claimed * 0.9]
     if fitting:
         best = min(fitting, key=lambda name: (round(offered[name] / 1024), name))

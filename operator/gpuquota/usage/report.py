@@ -156,6 +156,7 @@ def _period(period: Period) -> Json:
 
 def _idle(idle: IdlePod, report: Report, models: dict[str, str]) -> Json:
     price = price_of(models[idle.devices[0].id.uuid], report.prices)
+    pod = report.estate.pods.get(idle.holder)
     return {
         "namespace": idle.holder.namespace,
         "pod": idle.holder.pod,
@@ -163,6 +164,12 @@ def _idle(idle: IdlePod, report: Report, models: dict[str, str]) -> Json:
         "gpus": idle.gpus,
         "devices": len(idle.devices),
         "costPerDay": None if price is None else price * idle.gpus * 24,
+        "stop": list(idle.commands.stop) if idle.commands else [],
+        "undo": list(idle.commands.undo) if idle.commands else [],
+        "claims": [
+            {"name": each.name, "owner": each.owner or None, "consumers": list(each.consumers)}
+            for each in (pod.claims if pod else ())
+        ],
     }
 
 

@@ -1,0 +1,173 @@
+"""From a snapshot to advice: which nodes to partition anew, and where each pod then has a place."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+from gpuquota.fleet.inventory import Inventory
+from gpuquota.fleet.placements import CardLayout
+from gpuquota.layout.cards_after import cards_after
+from gpuquota.layout.contention import contested_nodes
+from gpuquota.layout.hardware import Partitioning, resource_of
+from gpuquota.layout.hosts import Host, Hosts
+from gpuquota.layout.moves import PodMove, Sizes, find_moves
+from gpuquota.layout.puzzle import PodRole, Puzzle, build_puzzle
+from gpuquota.layout.search import search
+from gpuquota.layout.solution import Solution, served_in
+from gpuquota.layout.waiting import Waiting, asks_for_layout, find_waiting, missing_pods
+from gpuquota.model.pods import Pod
+from gpuquota.model.snapshot import Snapshot
+
+# What more moves would gain is only a hint, so it may be this far from the best.
+_HINT_GAP = 0.05
+
+
+@dataclass(frozen=True)
+class LayoutSettings:
+    max_moves: int | None = 0  # None: any number
+    seconds: float = 30.0
+    namespace: str | None = None  # only its waiting pods are served
+    sizes: Sizes | None = None  # given when right-sizing, which makes free nodes and cards a goal
+
+
+@dataclass(frozen=True)
+class NodeChange:
+    host: Host
+    before: Partitioning
+    cards: tuple[CardLayout, ...]  # afterwards
+    option: str | None  # the one profile of all its cards, unless the strategy is mixed
+    moves: tuple[PodMove, ...]
+
+
+@dataclass(frozen=True)
+class Gain:
+    """What would be served with more moves."""
+
+    max_moves: int
+    served: int
+
+
+@dataclass(frozen=True)
+class Freed:
+    """What right-sizing frees, beyond what is free without it. Cards are counted by product."""
+
+    cards: Mapping[str, int]
+    nodes: int
+    cards_in_nodes: Mapping[str, int]
+    emptied: list[NodeChange]  # nodes that its GPU pods leave for good
+    already_empty: list[Host]
+
+
+@dataclass(frozen=True)
+class Advice:
+    waiting: Waiting
+    served: list[tuple[Pod, str]]  # with a node that has a place for it
+    moved: list[tuple[PodMove, str]]
+    changes: list[NodeChange]
+    proven: bool  # that no advice is better
+    gain: Gain | None
+    gain_known: bool  # False: time ran out before it was settled whether more moves would serve more
+    freed: Freed | None
+    contested: list[str]  # nodes where the scheduler could give a place to another pod than planned
+    left_alone: list[tuple[Host, str]]
+
+
+def advise(
+    snapshot: Snapshot, inventory: Inventory, now: float, settings: LayoutSettings, clock: Callable[[], float]
+) -> Advice:
+    """`clock` is monotonic, and serves only the time limit."""
+    hosts, sizes, release = Hosts(snapshot), settings.sizes or {}, settings.sizes is not None
+    asking = (*filter(asks_for_layout, snapshot.pods), *missing_pods(snapshot))
+    pods = (each for each in asking if settings.namespace in (None, each.meta.namespace))
+    waiting = find_waiting(pods, hosts, snapshot, inventory, now, map(resource_of, sizes.values()))
+    moves, stuck = find_moves(hosts, waiting.budgets, sizes)
+    puzzle = build_puzzle(hosts, waiting.pods, moves, settings.max_moves, release)
+
+    deadline = clock() + settings.seconds
+
+    def seconds_left() -> float:
+        return deadline - clock()
+
+    # What is free without right-sizing comes first: it is quick, and the savings cannot be stated without it.
+    usual = search(build_puzzle(hosts, waiting.pods, {}, 0, True), seconds_left) if release else None
+    result = search(puzzle, seconds_left)
+    solution = result.solution
+    gain, gain_known = None, True
+    if moves and settings.max_moves is not None and served_in(puzzle, solution.score) < len(waiting.pods):
+        gain, gain_known = _gain(
+            build_puzzle(hosts, waiting.pods, moves, None, False), solution, seconds_left
+        )
+
+    changes = list(_changes(hosts, puzzle, solution))
+    served, moved = _places(puzzle, solution)
+    reasons = ((host, host.left_alone or stuck.get(name, "")) for name, host in hosts.by_name.items())
+    return Advice(
+        waiting,
+        served,
+        moved,
+        changes,
+        result.proven and (usual is None or usual.proven),
+        gain,
+        gain_known,
+        _freed(hosts, solution, usual.solution) if usual else None,
+        contested_nodes(puzzle, solution, {each.host.name: each.cards for each in changes}),
+        [each for each in reasons if each[1]],
+    )
+
+
+def _gain(unlimited: Puzzle, best: Solution, seconds_left: Callable[[], float]) -> tuple[Gain | None, bool]:
+    result, levels = search(unlimited, seconds_left, _HINT_GAP), len(unlimited.priorities)
+    if result.solution.score[:levels] <= best.score[:levels]:
+        return None, result.proven
+    moves = sum(each.moves for each in result.solution.choices.values())
+    return Gain(moves, served_in(unlimited, result.solution.score)), True
+
+
+def _changes(hosts: Hosts, puzzle: Puzzle, solution: Solution) -> Iterator[NodeChange]:
+    for name, choice in sorted(solution.choices.items()):
+        host = hosts.by_name[name]
+        if choice.changed and choice.room and host.partitioning:
+            cards = cards_after(puzzle, choice, solution.pods.get(name, Counter()), host.partitioning)
+            yield NodeChange(host, host.partitioning, cards, choice.room.option, choice.leaving)
+
+
+def _places(puzzle: Puzzle, solution: Solution) -> tuple[list[tuple[Pod, str]], list[tuple[PodMove, str]]]:
+    """Of alike pods that wait, the oldest are served, as the scheduler would."""
+    leaving = {id(move.pod): move for choice in solution.choices.values() for move in choice.leaving}
+    queues = [
+        iter(group.pods if group.role is PodRole.WAITING else [p for p in group.pods if id(p) in leaving])
+        for group in puzzle.groups
+    ]
+    placed = [
+        (next(queues[number]), name)
+        for name, counts in sorted(solution.pods.items())
+        for number in counts.elements()
+        if puzzle.groups[number].role is not PodRole.SPARE
+    ]
+    return (
+        [(pod, name) for pod, name in placed if id(pod) not in leaving],
+        [(leaving[id(pod)], name) for pod, name in placed if id(pod) in leaving],
+    )
+
+
+def _freed(hosts: Hosts, solution: Solution, usual: Solution) -> Freed:
+    cards: Counter[str] = Counter()
+    in_nodes: Counter[str] = Counter()
+    for sign, each in ((1, solution), (-1, usual)):
+        for name, choice in each.choices.items():
+            if now := hosts.by_name[name].partitioning:
+                cards[now.product] += sign * (choice.released + each.spare_cards.get(name, 0))
+                in_nodes[now.product] += sign * choice.released
+    released = [hosts.by_name[name] for name, choice in sorted(solution.choices.items()) if choice.released]
+    emptied = (
+        NodeChange(host, now, now.cards, None, solution.choices[host.name].leaving)
+        for host in released
+        if host.residents and (now := host.partitioning)
+    )
+    return Freed(
+        cards if cards.total() > 0 else {},
+        max(0, len(released) - sum(each.released > 0 for each in usual.choices.values())),
+        in_nodes if in_nodes.total() > 0 else {},
+        list(emptied),
+        [host for host in released if not host.residents],
+    )
