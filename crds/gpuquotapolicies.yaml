@@ -143,6 +143,39 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
                 description: >-
                   The part of sharedGPUs that each namespace always keeps, and that is never lent.
+              members:
+                items:
+                  properties:
+                    namespace:
+                      description: >-
+                        One of the policy's namespaces.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    guaranteedGPUs:
+                      maximum: 1000000
+                      minimum: 0
+                      pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: >-
+                        What this namespace always keeps, in place of the policy's guaranteedGPUs.
+                    gpus:
+                      maximum: 1000000
+                      minimum: 0
+                      pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: >-
+                        This namespace's ceiling, in place of the policy's gpus.
+                  required:
+                  - namespace
+                  type: object
+                maxItems: 1000
+                type: array
+                description: >-
+                  Under sharedGPUs: a guarantee and a ceiling of their own for single namespaces.
+                x-kubernetes-list-map-keys:
+                - namespace
+                x-kubernetes-list-type: map
               enforcement:
                 enum:
                 - Deny

@@ -8,16 +8,31 @@ from collections import Counter
 from functools import partial
 
 from gpuquota.budget.admission import admit
+from gpuquota.budget.annotations import stored_budget
 from gpuquota.budget.charges import Charge
 from gpuquota.budget.refusals import KeyRefusal
 from gpuquota.cluster import kinds
 from gpuquota.model.meta import format_time
 from gpuquota.sandbox import objects
 from gpuquota.sandbox.api import path_of
+from tests.support import simulation
 from tests.support.simulation import GPU_KEY
 
 RECOUNT_DELAY = 0.05
 EVENT_BURST, EVENT_REFILL = 25, 300.0
+NAMES = ("dev", "prod", "test")
+
+
+def team(cluster, shared, names=NAMES, **spec):
+    """Applies the policy `team`, and returns its Pods."""
+    cluster.apply(
+        *map(simulation.namespace, names), objects.policy("team", *names, sharedGPUs=shared, **spec)
+    )
+    return Pods(cluster)
+
+
+def allowance(cluster, name):
+    return stored_budget(kinds.QUOTA.parse(cluster.quota(name, "team"))).gpus.compute
 
 
 def event(manifest, message, at, reason="FailedCreate", name=None, **fields):

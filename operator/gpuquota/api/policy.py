@@ -232,6 +232,32 @@ class GpuHours(SpecModel):
         return period_at(self.period, time_zone(self.time_zone), moment)
 
 
+class MemberRule(SpecModel):
+    namespace: NamespaceName
+    """One of the policy's namespaces."""
+    guaranteed_gpus: Gpus | None = Field(default=None, alias="guaranteedGPUs")
+    """What this namespace always keeps, in place of the policy's guaranteedGPUs."""
+    gpus: Gpus | None = None
+    """This namespace's ceiling, in place of the policy's gpus."""
+
+
+def _check_members(spec: "PolicySpec") -> None:
+    if spec.members and spec.shared_gpus is None:
+        raise ValueError("members divides sharedGPUs; set that too, or write a policy for each namespace")
+    listed, seen = set(spec.namespaces or ()), set()
+    for index, member in enumerate(spec.members or ()):
+        name, ceiling = member.namespace, spec.gpus if member.gpus is None else member.gpus
+        if name in seen:
+            raise ValueError(f"members[{index}] repeats {name}; merge the two entries")
+        if name not in listed and spec.namespace_selector is None:
+            raise ValueError(f"members[{index}] is for {name}, which is not in namespaces; add it there")
+        if ceiling is not None and (member.guaranteed_gpus or 0) > ceiling:
+            raise ValueError(
+                f"members[{index}].guaranteedGPUs is above the ceiling of {name}; lower it or raise members[{index}].gpus"
+            )
+        seen.add(name)
+
+
 _SOME_NAMESPACES = "set namespaces, namespaceSelector or both"
 
 
@@ -255,6 +281,12 @@ class PolicySpec(SpecModel):
     """One budget for all the namespaces together. gpus, if given too, is each namespace's ceiling."""
     guaranteed_gpus: Gpus | None = Field(default=None, alias="guaranteedGPUs")
     """The part of sharedGPUs that each namespace always keeps, and that is never lent."""
+    members: list[MemberRule] | None = Field(
+        default=None,
+        max_length=1000,
+        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["namespace"]},
+    )
+    """Under sharedGPUs: a guarantee and a ceiling of their own for single namespaces."""
     enforcement: Literal["Deny", "Warn"] | None = None
     """Deny (the default) refuses what does not fit. Warn refuses nothing, and records what Deny would have."""
     strict: bool | None = Field(default=None, strict=True)
@@ -280,6 +312,7 @@ class PolicySpec(SpecModel):
             raise ValueError("guaranteedGPUs is a part of sharedGPUs; set sharedGPUs too, or use gpus")
         if self.gpus is not None and (self.guaranteed_gpus or 0) > self.gpus:
             raise ValueError("guaranteedGPUs is above gpus, each namespace's ceiling; lower it or raise gpus")
+        _check_members(self)
         if self.gpu_hours and self.ceiling is None:
             raise ValueError(
                 "gpuHours lowers a budget of GPUs once they are spent; set gpus or sharedGPUs too"
@@ -303,7 +336,7 @@ class PolicySpec(SpecModel):
 
     @property
     def ceiling(self) -> Fraction | None:
-        """The most that one namespace can ever hold; None if the policy has no budget."""
+        """The most that a namespace without an entry in members can hold; None if the policy has no budget."""
         return min((each for each in (self.gpus, self.shared_gpus) if each is not None), default=None)
 
 

@@ -106,7 +106,7 @@ def limit_of_policy(about: Meta, rendered: Rendered, offers: Offers) -> Limit:
         rendered.name,
         bool(rendered.rules.governs),
         rendered.budget.weights,
-        rendered.limits.ceiling,
+        rendered.limits.highest_ceiling,
         rendered.limits.team,
         guessed=frozenset(
             key

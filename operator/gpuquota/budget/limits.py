@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from gpuquota.api.grant import GrantSpec
-from gpuquota.api.policy import PolicySpec
+from gpuquota.api.policy import MemberRule, PolicySpec
 
 
 class MemberLimits(NamedTuple):
@@ -31,6 +31,10 @@ class PolicyLimits:
     def highest_ceiling(self) -> Fraction | None:
         ceilings = (self.ceiling, *(each.ceiling for each in self.members.values()))
         return max((each for each in ceilings if each is not None), default=None)
+
+    def promised(self, namespaces: Iterable[str]) -> Fraction:
+        """The sum of these namespaces' guarantees."""
+        return sum((self.of(each).guarantee or Fraction(0) for each in namespaces), Fraction(0))
 
     def at_most(self, gpus: Fraction) -> "PolicyLimits":
         """A budget that is cut to this many guarantees nothing."""
@@ -61,12 +65,22 @@ def limits_at(
         # What is granted to one namespace is added to the team's budget, and kept from the others.
         pool, team = rule.shared_gpus + for_all, rule.shared_gpus + _total(active)
         ceiling = _least(rule.gpus, pool)
-    members: dict[str, MemberLimits] = {}
+    members = {
+        each.namespace: _member_limits(each, spec, pool)
+        for each in spec.members or ()
+        if rule is spec and pool is not None
+    }
     for name in {each.namespace for each in active if each.namespace}:
         extra = _total(each for each in active if each.namespace == name)
         most, sure = members.get(name) or MemberLimits(ceiling, guarantee)
         members[name] = MemberLimits((most or 0) + extra, None if pool is None else (sure or 0) + extra)
     return PolicyLimits(ceiling, team, guarantee, min(moments, default=None), members)
+
+
+def _member_limits(member: MemberRule, spec: PolicySpec, pool: Fraction) -> MemberLimits:
+    ceiling = spec.gpus if member.gpus is None else member.gpus
+    guarantee = spec.guaranteed_gpus if member.guaranteed_gpus is None else member.guaranteed_gpus
+    return MemberLimits(_least(ceiling, pool), guarantee and _least(ceiling, guarantee))
 
 
 def _total(grants: Iterable[GrantSpec]) -> Fraction:

@@ -26,11 +26,13 @@ class Planned:
     impacts: Sequence[Impact]
     team: Use | None
     members: int
+    guaranteed: Fraction = Fraction(0)  # to all the members together
 
     @classmethod
     def of(cls, plan: PolicyPlan, impacts: Sequence[Impact]) -> "Planned":
         team = None if plan.rendered.spec.shared_gpus is None else team_use(impacts)
-        return cls(plan, impacts, team, len(impacts))
+        guaranteed = plan.rendered.limits.promised(each.namespace for each in impacts)
+        return cls(plan, impacts, team, len(impacts), guaranteed)
 
     def within(self, namespace: str) -> "Planned":
         """The team's total still counts every namespace."""
@@ -112,7 +114,7 @@ def _print_use(planned: Planned, most: int | None) -> None:
     ranked = sorted(planned.impacts, key=lambda each: (not each.over_budget, -each.use.at_least.gpus))
     over = sum(bool(each.over_budget) for each in ranked)
     shown = ranked if most is None else ranked[: max(most, over)]
-    limit = "none" if spec.ceiling is None else format_gpus(spec.ceiling)
+    ceilings = {each.namespace: planned.plan.rendered.limits.of(each.namespace).ceiling for each in shown}
     header = ["NAMESPACE", "GPUS IN USE", *(["ALLOWANCE NOW", "CEILING"] if planned.team else ["BUDGET"]), ""]
     click.echo()
     print_table(
@@ -126,7 +128,7 @@ def _print_use(planned: Planned, most: int | None) -> None:
                     if planned.team
                     else []
                 ),
-                limit,
+                "none" if (most_gpus := ceilings[each.namespace]) is None else format_gpus(most_gpus),
                 "over budget" if each.over_budget else "",
             ]
             for each in shown
@@ -154,9 +156,8 @@ def _print_excesses(impacts: Sequence[Impact]) -> None:
 
 
 def _team_notes(planned: Planned) -> list[str]:
-    spec = planned.plan.rendered.spec
-    promised = (spec.guaranteed_gpus or Fraction(0)) * planned.members
-    if spec.shared_gpus is None or not promised or promised <= spec.shared_gpus:
+    spec, promised = planned.plan.rendered.spec, planned.guaranteed
+    if spec.shared_gpus is None or not planned.members or promised <= spec.shared_gpus:
         return []
     return [
         f"The guarantees add up to {format_gpus(promised)} GPUs, more than the team budget, so not all can be "

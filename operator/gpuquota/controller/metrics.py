@@ -69,16 +69,16 @@ def _budgets(leader: LeaderState) -> Iterator[Metric]:
     team_budget = _gauge("team_budget_gpus", "A team's budget.", "policy")
     team_used = _gauge("team_used_gpus", "GPUs that a team holds; absent if unknown.", "policy", "dimension")
     for name, state in leader.policies.items():
-        spec = state.rendered.spec if state.rendered else None
+        limits = state.rendered.limits if state.rendered else None
         for row in state.ledger.rows.values():
             # An invalid policy's last good limit still stands.
-            ceiling = spec.ceiling if spec else gpus_of(row.limit)
+            ceiling = limits.of(row.namespace).ceiling if limits else gpus_of(row.limit)
             if ceiling is not None:
                 budget.add_metric([name, row.namespace], float(ceiling))
             _add_share(used, [name, row.namespace], None if leader.unreadable else row.used)
             _add_share(allowance, [name, row.namespace], row.limit if state.shared else None)
-        if spec and spec.shared_gpus is not None:
-            team_budget.add_metric([name], float(spec.shared_gpus))
+        if limits and limits.team is not None:
+            team_budget.add_metric([name], float(limits.team))
             _add_share(team_used, [name], None if leader.unreadable else state.ledger.total)
     yield from (budget, used, allowance, team_budget, team_used)
 

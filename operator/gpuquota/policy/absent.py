@@ -43,9 +43,9 @@ def absent_quotas(snapshot: Snapshot, now: float) -> Iterator[Quota]:
     for policy, namespaces in lacking:
         with suppress(InputError):
             wanted = render(policy, inventory, snapshot.kubernetes, now)
-            team, ceiling = wanted.limits.team, wanted.limits.ceiling
-            notice = None if team is None or ceiling is None else Notice(team, ceiling, False)
             for name in namespaces:
+                team, ceiling = wanted.limits.team, wanted.limits.of(name).ceiling
+                notice = None if team is None or ceiling is None else Notice(team, ceiling, False)
                 yield Quota(
                     Meta("ResourceQuota", quota_name(wanted.name), name),
                     {key: Fraction(most) for key, most in wanted.hard.items()},

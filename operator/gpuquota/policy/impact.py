@@ -71,4 +71,6 @@ def _impact(rendered: Rendered, plan: QuotaPlan, holders: Holders) -> Impact:
         if used.get(key, 0) > limit and limit in (0, caps.get(names.key_subject(key)))
     )
     allowance = stored_rules(plan.stored).allowance if plan.stored else None
-    return Impact(plan.namespace, use, use.exceeds(rendered.limits.ceiling), allowance, excesses)
+    return Impact(
+        plan.namespace, use, use.exceeds(rendered.limits.of(plan.namespace).ceiling), allowance, excesses
+    )

@@ -1,6 +1,6 @@
 """The state of each of a policy's namespaces, with totals that one change updates in constant time."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from fractions import Fraction
@@ -133,6 +133,9 @@ class NamespaceTable:
     def fullest(self) -> tuple[Fraction, str] | None:
         """Among the namespaces whose use is known."""
         return self._uses[-1] if self._uses else None
+
+    def fullest_first(self, count: int) -> Iterator[tuple[Fraction, str]]:
+        return islice(reversed(self._uses), count)
 
     def first(self, count: int) -> list[NamespaceRow]:
         """Problems first, then the fullest."""

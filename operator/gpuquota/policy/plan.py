@@ -219,6 +219,9 @@ def _team_facts(spec: PolicySpec | None) -> _Facts:
     if spec is None or spec.shared_gpus is None:
         return {}
     amounts = {"team budget": spec.shared_gpus, "ceiling": spec.gpus, "guarantee": spec.guaranteed_gpus}
+    for member in spec.members or ():
+        amounts[f"ceiling of {member.namespace}"] = member.gpus
+        amounts[f"guarantee of {member.namespace}"] = member.guaranteed_gpus
     return {(name, ""): describe_share(Share.of(each)) for name, each in amounts.items() if each is not None}
 
 

@@ -122,7 +122,8 @@ def render(
             f"Nodes give shares too fine to add up exactly, so {len(rounded)} are rounded up slightly."
         )
     weights = Weights.of(views)
-    limit = None if limits.ceiling is None else weights.in_units(Share.of(limits.ceiling))
+    highest = limits.highest_ceiling  # in a team, the allowance holds each namespace to its own ceiling
+    limit = None if highest is None else weights.in_units(Share.of(highest))
     _check_size(spec, weights, len(shares))
 
     scopes = spec.scope_selector.match_expressions if spec.scope_selector else None
@@ -146,7 +147,7 @@ def render(
             )
     if limits.ceiling is not None and spec.unlisted == "Allow":
         notes.append("unlisted: Allow has no effect, because a budget counts every GPU name.")
-    hard = caps | {key: _hard(limits.ceiling, caps.get(key), share) for key, share in shares.items()}
+    hard = caps | {key: _hard(highest, caps.get(key), share) for key, share in shares.items()}
     # The class's key would refuse what the policy allows under the class's other name, and the reverse.
     for key, name_key in aliases.items():
         if limits.ceiling is None and (key in caps) != (name_key in caps):

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 from itertools import islice
 from typing import Any, Literal
 
@@ -9,6 +10,7 @@ from gpuquota.api.base import Condition
 from gpuquota.api.status import NamespaceStatus, PolicyStatus, Reason
 from gpuquota.api.trial import TrialStatus
 from gpuquota.api.usage import PolicyUsage
+from gpuquota.budget.limits import PolicyLimits
 from gpuquota.model.findings import Finding
 from gpuquota.model.meta import format_time
 from gpuquota.model.names import quota_name
@@ -198,14 +200,12 @@ def _healthy(facts: Facts) -> Verdict:
 
 
 def _within_budget(facts: Facts) -> Verdict | None:
-    spec, ledger = facts.rendered.spec if facts.rendered else None, facts.ledger
-    if spec is None or spec.ceiling is None:
+    if facts.rendered is None or facts.rendered.limits.ceiling is None:
         return None
-    over = None
-    if spec.shared_gpus is not None and ledger.known_total.gpus > spec.shared_gpus:
-        over = ("The team", ledger.known_total.gpus, spec.shared_gpus)
-    elif ledger.fullest and ledger.fullest[0] > spec.ceiling:
-        over = (ledger.fullest[1], ledger.fullest[0], spec.ceiling)
+    spec, limits, ledger = facts.rendered.spec, facts.rendered.limits, facts.ledger
+    over = _over_its_ceiling(limits, ledger)
+    if limits.team is not None and ledger.known_total.gpus > limits.team:
+        over = ("The team", ledger.known_total.gpus, limits.team)
     if over:
         message = (
             f"{over[0]} holds {format_gpus(over[1])} GPUs, above the budget of {format_gpus(over[2])}. "
@@ -218,11 +218,26 @@ def _within_budget(facts: Facts) -> Verdict | None:
     return Verdict("True", Reason.WITHIN_BUDGET, "No namespace holds more than the budget.")
 
 
+def _over_its_ceiling(limits: PolicyLimits, ledger: NamespaceTable) -> tuple[str, Fraction, Fraction] | None:
+    """A namespace, its use and its ceiling. Of those with the usual ceiling, only the fullest need be looked at."""
+    for used, name in ledger.fullest_first(len(limits.members) + 1):
+        if (ceiling := limits.of(name).ceiling) is not None and used > ceiling:
+            return name, used, ceiling
+    for name, (ceiling, _) in limits.members.items():
+        if (row := ledger.rows.get(name)) and row.used and ceiling is not None and row.used.gpus > ceiling:
+            return name, row.used.gpus, ceiling
+    return None
+
+
 def _found(facts: Facts) -> Verdict | None:
     if facts.rendered is None:
         return None
     if facts.missing:
         message = f"No such namespace: {_some(facts.missing)}. Create it, or correct spec.namespaces."
+        return Verdict("False", Reason.NAMESPACE_MISSING, message)
+    members = (each.namespace for each in facts.rendered.spec.members or ())
+    if not facts.pending and (strangers := [name for name in members if name not in facts.ledger.rows]):
+        message = f"spec.members is for {_some(strangers)}, which the policy does not select. Check the name and its labels."
         return Verdict("False", Reason.NAMESPACE_MISSING, message)
     if names := facts.ledger.by_state[State.TERMINATING]:
         message = f"Being deleted: {_some(names)}. Nothing can be created there, so its quota is left alone."
@@ -231,14 +246,17 @@ def _found(facts: Facts) -> Verdict | None:
 
 
 def _guaranteed(facts: Facts) -> Verdict | None:
-    spec = facts.rendered.spec if facts.rendered else None
-    if spec is None or not spec.guaranteed_gpus or spec.shared_gpus is None:
+    limits, ledger = facts.rendered.limits if facts.rendered else None, facts.ledger
+    if limits is None or limits.team is None or not (limits.guarantee or limits.promised(limits.members)):
         return None
-    promised = spec.guaranteed_gpus * facts.ledger.active
-    if promised > spec.shared_gpus:
+    leaving = ledger.by_state[State.TERMINATING]
+    own = [name for name in limits.members if name in ledger.rows and name not in leaving]
+    promised = limits.promised(own) + (limits.guarantee or 0) * (ledger.active - len(own))
+    if promised > limits.team:
+        have = "some" if own or not limits.guarantee else limits.team // limits.guarantee
         message = (
             f"The guarantees add up to {format_gpus(promised)} GPUs, above sharedGPUs, so only "
-            f"{spec.shared_gpus // spec.guaranteed_gpus} namespaces have theirs. Lower guaranteedGPUs or raise sharedGPUs."
+            f"{have} namespaces have theirs. Lower guaranteedGPUs or raise sharedGPUs."
         )
         return Verdict("False", Reason.GUARANTEES_EXCEED_BUDGET, message)
     if facts.unguaranteed or facts.pending:

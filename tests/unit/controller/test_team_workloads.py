@@ -2,23 +2,10 @@
 
 import pytest
 
-from gpuquota.budget.annotations import stored_budget
-from gpuquota.cluster import kinds
 from gpuquota.cluster.client import ApiError
 from gpuquota.sandbox.objects import GPU, deployment, job, pod, policy
-from tests.support.controllers import Job, Pods, ReplicaSet, event
+from tests.support.controllers import NAMES, Job, ReplicaSet, allowance, event, team
 from tests.support.simulation import GPU_KEY, namespace, refusal
-
-NAMES = ("dev", "prod", "test")
-
-
-def team(cluster, shared, names=NAMES, **spec):
-    cluster.apply(*map(namespace, names), policy("team", *names, sharedGPUs=shared, **spec))
-    return Pods(cluster)
-
-
-def allowance(cluster, name):
-    return stored_budget(kinds.QUOTA.parse(cluster.quota(name, "team"))).gpus.compute
 
 
 def refused(cluster, pods, manifest, gpus, reason="FailedCreate", **fields):
