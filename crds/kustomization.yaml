@@ -6,3 +6,5 @@ resources:
 - gpuclusterreports.yaml
 - gpuclassifications.yaml
 - gpugrants.yaml
+- gpuledgers.yaml
+- gpustatements.yaml

@@ -225,12 +225,87 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  name: gpuquota-ledger
+rules:
+- apiGroups:
+  - gpuquota.dev
+  resources:
+  - gpuledgers
+  verbs:
+  - get
+  - list
+  - create
+  - update
+  - delete
+- apiGroups:
+  - gpuquota.dev
+  resources:
+  - gpustatements
+  verbs:
+  - get
+  - create
+  - patch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: gpuquota-ledger
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: gpuquota-ledger
+subjects:
+- kind: ServiceAccount
+  name: gpuquota
+  namespace: gpuquota-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpuquota-ledger-reader
+rules:
+- apiGroups:
+  - gpuquota.dev
+  resources:
+  - gpuledgers
+  verbs:
+  - get
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpuquota-statement-reader
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-view: 'true'
+rules:
+- apiGroups:
+  - gpuquota.dev
+  resources:
+  - gpustatements
+  verbs:
+  - get
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
   name: gpuquota-budget-reader
 rules:
 - apiGroups:
   - ''
   resources:
   - resourcequotas
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - gpuquota.dev
+  resources:
+  - gpustatements
   verbs:
   - get
   - list

@@ -14,6 +14,7 @@ from tests.support.cli import gpuquota
 POLICIES = f"/apis/{API_VERSION}/gpuquotapolicies"
 GRANTS = f"/apis/{API_VERSION}/gpugrants"
 REPORT = f"/apis/{API_VERSION}/gpuclusterreports/cluster"
+LEDGER = f"/apis/{API_VERSION}/gpuledgers"
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/gpuquota-system/leases/gpuquota"
 
 _numbers = itertools.count()
@@ -108,7 +109,7 @@ class World:
                     "PATCH", path, {"metadata": {"finalizers": None}}, "application/merge-patch+json"
                 )
                 self.api.delete(path)
-        shared = [POLICIES, GRANTS, f"/apis/{API_VERSION}/gpuclassifications", REPORT, LEASE]
+        shared = [POLICIES, GRANTS, f"/apis/{API_VERSION}/gpuclassifications", REPORT, LEASE, LEDGER]
         if dra:
             shared += [f"/apis/{dra}/deviceclasses", f"/apis/{dra}/resourceslices"]
             shared += ["/apis/resource.k8s.io/v1alpha3/devicetaintrules"]

@@ -1348,4 +1348,402 @@ spec:
             type: object
             default:
               observedGeneration: -1
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gpuledgers.gpuquota.dev
+  annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+spec:
+  group: gpuquota.dev
+  scope: Cluster
+  names:
+    kind: GPULedger
+    plural: gpuledgers
+    singular: gpuledger
+    shortNames:
+    - gpul
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: Since
+      type: string
+      jsonPath: .spec.since
+    - name: Through
+      type: string
+      jsonPath: .spec.through
+    - name: Sealed
+      type: boolean
+      jsonPath: .spec.sealed
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: >-
+          A page of the record of GPU-hours. The operator writes it, and `gpuquota report` reads it.
+        required:
+        - spec
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: >-
+              The GPUs that were held between two moments. It is all in spec, because restores drop status.
+            properties:
+              format:
+                description: >-
+                  The version of this layout. An operator leaves alone what is in a later one.
+                type: integer
+              began:
+                description: When the first page of the ledger began.
+                format: date-time
+                maxLength: 40
+                type: string
+              since:
+                description: When this page begins.
+                format: date-time
+                maxLength: 40
+                type: string
+              through:
+                description: When this page ends, so far.
+                format: date-time
+                maxLength: 40
+                type: string
+              first:
+                type: boolean
+                description: >-
+                  True if no earlier page was found. What it holds before `since` then gives way to one
+                  that is restored.
+              sealed:
+                type: boolean
+                description: >-
+                  True once the next page has taken over. A sealed page never changes.
+              sequence:
+                description: Counts the writes of this page.
+                type: integer
+              writer:
+                type: string
+                description: The leader that wrote it last.
+              accounts:
+                items:
+                  properties:
+                    namespace:
+                      description: Where the GPUs were held.
+                      type: string
+                    policy:
+                      description: The policy that counted them.
+                      type: string
+                    model:
+                      type: string
+                      description: >-
+                        The GPU model, as its node or device names it. Absent where that is unknown.
+                    rate:
+                      pattern: ^[0-9]{1,30}(/[1-9][0-9]{0,29})?$
+                      type: string
+                      description: 'The hours that one hour of this model spends. Absent: 1.'
+                    repeat:
+                      type: boolean
+                      description: >-
+                        True if another policy's account has the same pods and claims.
+                    partsPerGPU:
+                      minimum: 1
+                      type: integer
+                      description: >-
+                        The unit of changes and totals: 7 means sevenths of a GPU. Absent: 1.
+                    changes:
+                      type: string
+                      description: >-
+                        Words of the form second:parts. From that second after `since`, so many parts
+                        more were held.
+                    totals:
+                      type: string
+                      description: >-
+                        Words of the form second/length:amount. So many part-seconds were held in that
+                        time, besides.
+                  required:
+                  - namespace
+                  - policy
+                  type: object
+                type: array
+                description: What was held, by namespace, policy and model.
+              gaps:
+                items:
+                  properties:
+                    since:
+                      description: When the operator stopped seeing pods and claims.
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                    until:
+                      description: When it saw them again.
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                  required:
+                  - since
+                  - until
+                  type: object
+                type: array
+                description: 'Unmetered time: a pod may have come and gone unseen in it.'
+              limits:
+                items:
+                  properties:
+                    policy:
+                      description: The policy whose gpuHours this records.
+                      type: string
+                    since:
+                      description: When it was first seen so.
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                    limit:
+                      pattern: ^[0-9]{1,30}(/[1-9][0-9]{0,29})?$
+                      type: string
+                      description: 'The hours in a period. Absent: it has no limit from then on.'
+                    period:
+                      enum:
+                      - Day
+                      - Week
+                      - Month
+                      - Quarter
+                      - Year
+                      - Once
+                      type: string
+                      description: The period.
+                    timeZone:
+                      type: string
+                      description: >-
+                        The period's time zone.
+                    shared:
+                      type: boolean
+                      description: >-
+                        True if the limit is a team's, and not each namespace's.
+                  required:
+                  - policy
+                  - since
+                  type: object
+                type: array
+                description: >-
+                  Each policy's gpuHours, and each change of it.
+              continuedIn:
+                items:
+                  type: string
+                type: array
+                description: >-
+                  The objects that hold the rest of the accounts, where they don't fit in one.
+              continues:
+                type: string
+                description: The page whose accounts this object holds some of.
+            required:
+            - format
+            - began
+            - since
+            - through
+            type: object
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gpustatements.gpuquota.dev
+spec:
+  group: gpuquota.dev
+  scope: Namespaced
+  names:
+    kind: GPUStatement
+    plural: gpustatements
+    singular: gpustatement
+    shortNames:
+    - gpust
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: Since
+      type: string
+      jsonPath: .spec.since
+    - name: Through
+      type: string
+      jsonPath: .spec.through
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: >-
+          A copy of one namespace's GPU-hours, for those who may not read the ledger.
+        required:
+        - spec
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: >-
+              The GPUs that were held between two moments. It is all in spec, because restores drop status.
+            properties:
+              format:
+                description: >-
+                  The version of this layout. An operator leaves alone what is in a later one.
+                type: integer
+              began:
+                description: When the first page of the ledger began.
+                format: date-time
+                maxLength: 40
+                type: string
+              since:
+                description: When this page begins.
+                format: date-time
+                maxLength: 40
+                type: string
+              through:
+                description: When this page ends, so far.
+                format: date-time
+                maxLength: 40
+                type: string
+              first:
+                type: boolean
+                description: >-
+                  True if no earlier page was found. What it holds before `since` then gives way to one
+                  that is restored.
+              sealed:
+                type: boolean
+                description: >-
+                  True once the next page has taken over. A sealed page never changes.
+              sequence:
+                description: Counts the writes of this page.
+                type: integer
+              writer:
+                type: string
+                description: The leader that wrote it last.
+              accounts:
+                items:
+                  properties:
+                    namespace:
+                      description: Where the GPUs were held.
+                      type: string
+                    policy:
+                      description: The policy that counted them.
+                      type: string
+                    model:
+                      type: string
+                      description: >-
+                        The GPU model, as its node or device names it. Absent where that is unknown.
+                    rate:
+                      pattern: ^[0-9]{1,30}(/[1-9][0-9]{0,29})?$
+                      type: string
+                      description: 'The hours that one hour of this model spends. Absent: 1.'
+                    repeat:
+                      type: boolean
+                      description: >-
+                        True if another policy's account has the same pods and claims.
+                    partsPerGPU:
+                      minimum: 1
+                      type: integer
+                      description: >-
+                        The unit of changes and totals: 7 means sevenths of a GPU. Absent: 1.
+                    changes:
+                      type: string
+                      description: >-
+                        Words of the form second:parts. From that second after `since`, so many parts
+                        more were held.
+                    totals:
+                      type: string
+                      description: >-
+                        Words of the form second/length:amount. So many part-seconds were held in that
+                        time, besides.
+                  required:
+                  - namespace
+                  - policy
+                  type: object
+                type: array
+                description: What was held, by namespace, policy and model.
+              gaps:
+                items:
+                  properties:
+                    since:
+                      description: When the operator stopped seeing pods and claims.
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                    until:
+                      description: When it saw them again.
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                  required:
+                  - since
+                  - until
+                  type: object
+                type: array
+                description: 'Unmetered time: a pod may have come and gone unseen in it.'
+              limits:
+                items:
+                  properties:
+                    policy:
+                      description: The policy whose gpuHours this records.
+                      type: string
+                    since:
+                      description: When it was first seen so.
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                    limit:
+                      pattern: ^[0-9]{1,30}(/[1-9][0-9]{0,29})?$
+                      type: string
+                      description: 'The hours in a period. Absent: it has no limit from then on.'
+                    period:
+                      enum:
+                      - Day
+                      - Week
+                      - Month
+                      - Quarter
+                      - Year
+                      - Once
+                      type: string
+                      description: The period.
+                    timeZone:
+                      type: string
+                      description: >-
+                        The period's time zone.
+                    shared:
+                      type: boolean
+                      description: >-
+                        True if the limit is a team's, and not each namespace's.
+                  required:
+                  - policy
+                  - since
+                  type: object
+                type: array
+                description: >-
+                  Each policy's gpuHours, and each change of it.
+              continuedIn:
+                items:
+                  type: string
+                type: array
+                description: >-
+                  The objects that hold the rest of the accounts, where they don't fit in one.
+              continues:
+                type: string
+                description: The page whose accounts this object holds some of.
+            required:
+            - format
+            - began
+            - since
+            - through
+            type: object
 {{- end }}

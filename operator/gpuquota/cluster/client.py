@@ -57,6 +57,8 @@ class Client:
         self.before_write: Callable[[], None] = lambda: None
         # Called after it, with the resource and "ok", "conflict" or "error".
         self.after_write: Callable[[str, str], None] = lambda _resource, _result: None
+        # Called with each answer's Date header, and the seconds since its request left.
+        self.after_answer: Callable[[str, float], None] = lambda _date, _took: None
         self._loaded_at = float("-inf")
         self._rejected = False
         self._login = asyncio.Lock()
@@ -102,6 +104,7 @@ class Client:
         headers = [("Content-Type", content_type), ("Accept", "application/json"), *login.headers]
         if method != "GET":
             self.before_write()
+        began = time.monotonic()
         try:
             async with self._session.request(
                 method,
@@ -115,6 +118,8 @@ class Client:
                 timeout=timeout,
                 allow_redirects=False,
             ) as response:
+                if response.ok:
+                    self.after_answer(response.headers.get("Date", ""), time.monotonic() - began)
                 if response.status == 401:
                     self.reject(login)
                 if response.status >= 300:
@@ -186,7 +191,7 @@ class Client:
 
     async def pages(self, path: str, **params: str) -> AsyncIterator[tuple[list[msgspec.Raw], str]]:
         """Undecoded items and the list's resourceVersion, a page at a time, so that memory stays flat."""
-        params = {name: value for name, value in params.items() if value} | {"limit": str(PAGE)}
+        params = {"limit": str(PAGE)} | {name: value for name, value in params.items() if value}
         while True:
             page: _Page = await self._call("GET", path, params, shape=_Page)
             yield page.items or [], page.metadata.get("resourceVersion", "")

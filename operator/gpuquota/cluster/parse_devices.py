@@ -232,7 +232,7 @@ def _allocation(raw: Raw) -> Allocation:
 def parse_claim(meta: Meta, raw: Raw) -> Claim:
     spec = section(raw, "spec", "spec") if meta.kind == "ResourceClaimTemplate" else section(raw, "spec")
     devices, status = section(spec, "devices"), section(raw, "status")
-    times = (status_changed(raw), parse_time(section(status, "allocation").get("allocationTimestamp")))
+    allocated_at = parse_time(section(status, "allocation").get("allocationTimestamp"))
     return Claim(
         meta,
         _shared(tuple(map(_alternatives, entries(devices, "requests")))),
@@ -242,8 +242,9 @@ def parse_claim(meta: Meta, raw: Raw) -> Claim:
             Consumer(intern(str(each.get("resource", ""))), str(each.get("name", "")))
             for each in entries(status, "reservedFor")
         ),
-        max(filter(None, times), default=None),
+        max(filter(None, (status_changed(raw), allocated_at)), default=None),
         "resource.kubernetes.io/extended-resource-claim" in section(raw, "metadata", "annotations"),
+        allocated_at,
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from sys import intern
 from typing import Literal
 
-from gpuquota.cluster.fields import Raw, amounts, entries, section
+from gpuquota.cluster.fields import Raw, amounts, entries, section, status_changed
 from gpuquota.cluster.parse_bypasses import parse_bypasses
 from gpuquota.cluster.parse_scheduling import parse_scheduling
 from gpuquota.model.meta import Meta, parse_time
@@ -87,6 +87,7 @@ def parse_any_pod(meta: Meta, raw: Raw, detail: PodDetail | None = None) -> Pod:
         (each for each in entries(status, "conditions") if each.get("type") == "PodScheduled"), {}
     )
     scheduled = scheduling.get("status") == "True"
+    has_ended = status.get("phase") in ("Succeeded", "Failed")
     return Pod(
         meta,
         parse_pod_spec(spec, raw.get("metadata")),
@@ -100,7 +101,15 @@ def parse_any_pod(meta: Meta, raw: Raw, detail: PodDetail | None = None) -> Pod:
             for each in entries(status, "resourceClaimStatuses")
         ),
         detail,
+        finished_at=_finished_at(status) if has_ended else None,
+        status_changed=status_changed(raw) if has_ended else None,
     )
+
+
+def _finished_at(status: Raw) -> float | None:
+    states = entries(status, "containerStatuses")
+    ends = [parse_time(section(each, "state", "terminated").get("finishedAt")) or 0 for each in states]
+    return max(ends) if ends and all(ends) else None
 
 
 def parse_workload(meta: Meta, raw: Raw) -> Workload | None:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from prometheus_client import CollectorRegistry
@@ -13,10 +13,12 @@ from gpuquota.cluster import kinds
 from gpuquota.cluster.client import ApiError, Client
 from gpuquota.cluster.live import list_kind
 from gpuquota.cluster.store import Store
-from gpuquota.controller.clock import SYSTEM_CLOCK, Clock
+from gpuquota.controller.clock import SYSTEM_CLOCK, Clock, ServerClock
 from gpuquota.controller.events import Events
+from gpuquota.controller.heartbeat import Heartbeat
 from gpuquota.controller.jobs.context import Context, Job
 from gpuquota.controller.metrics import leader_metrics
+from gpuquota.controller.reconcilers.ledger import LedgerKeeper
 from gpuquota.controller.reconcilers.marks import Marker
 from gpuquota.controller.reconcilers.planner import Planner
 from gpuquota.controller.reconcilers.probe import GuardProbe
@@ -43,10 +45,13 @@ class Leader:
     identity: str
     jobs: Mapping[str, Job]
     clock: Clock = SYSTEM_CLOCK
+    heartbeat: Heartbeat = field(default_factory=Heartbeat)
 
     def __post_init__(self) -> None:
         self._running: tuple[LeaderState, StatusWriter] | None = None
-        self._registries: list[CollectorRegistry] = []
+        self._registries: list[CollectorRegistry | LedgerKeeper] = []
+        self.server_clock = ServerClock(self.clock)
+        self.client.after_answer = self.server_clock.hear
 
     def metrics(self) -> Iterator[Metric]:
         if self._running:
@@ -61,6 +66,9 @@ class Leader:
             leader = LeaderState(
                 self.client, self.store, self.settings, self.identity, events, cleanup, clock=self.clock
             )
+            leader.server_now = self.server_clock.now
+            ledger = LedgerKeeper(leader, self.heartbeat)
+            subscribe(self._registries, ledger, cleanup)
             leader.board.on_findings = partial(_findings_changed, leader)
             probe = GuardProbe(leader)
             status, planner = StatusWriter(leader, probe), Planner(leader)
@@ -73,6 +81,7 @@ class Leader:
                 QuotaStatusWriter(leader, probe.guards_are_intact),
                 Teams(leader),
                 Marker(leader),
+                ledger,
                 ServedWriter(leader),
             )
             await planner.start()  # nothing may be written until every policy is known

@@ -12,6 +12,7 @@ from typing import Any
 from gpuquota.cluster.client import ApiError, Client
 from gpuquota.cluster.kinds import NAMESPACE
 from gpuquota.controller.clock import SYSTEM_CLOCK, Clock
+from gpuquota.controller.heartbeat import Heartbeat
 from gpuquota.controller.tasks import cancel
 from gpuquota.model.meta import Json
 from gpuquota.model.names import LEASE_NAME, SYSTEM_NAMESPACE
@@ -25,6 +26,7 @@ class Leadership:
     ) -> None:
         self.identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self.problem: str | None = "the lease has not been read yet"
+        self.heartbeat = Heartbeat()
         self._client, self._clock = client, clock
         self._namespace = namespace
         self._duration = duration
@@ -99,6 +101,7 @@ class Leadership:
                 "POST", path, {"metadata": {"name": LEASE_NAME}, "spec": mine | {"acquireTime": stamp}}
             )
             return True
+        self.heartbeat.exchange(lease, self.leading)
         spec = lease.get("spec", {})
         if spec.get("holderIdentity") != self.identity:
             if not self._has_expired(lease):

@@ -70,6 +70,8 @@ class _Replica:
         namespace = options.leader_namespace or client.credentials.pod_namespace
         self._leadership = Leadership(lease_client, namespace, options.lease_duration)
         self._leader = Leader(client, self._store, options.fleet, self._leadership.identity, options.jobs)
+        self._leadership.heartbeat = self._leader.heartbeat
+        lease_client.after_answer = self._leader.server_clock.hear
         self._registry = CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(registry=self._registry)

@@ -1,6 +1,6 @@
 """What a leader knows, shared by its tasks."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -85,6 +85,9 @@ class LeaderState:
     # Sets or, with None, removes one of a quota's reports.
     publish: Callable[[Quota, str, str | None], None] = lambda _quota, _name, _text: None
     hours: Spending = field(default_factory=Spending)
+    server_now: Callable[[], float] = SYSTEM_CLOCK.now
+    # Told of namespaces whose policies may have changed.
+    on_coverage: list[Callable[[Collection[str]], None]] = field(default_factory=list)
 
     @property
     def unreadable(self) -> str:
@@ -98,6 +101,10 @@ class LeaderState:
         """Whichever quota has the policy's name; it may be a stranger's."""
         found: Quota | None = self.store[kinds.QUOTA].get(quota_name(policy), namespace)
         return found
+
+    def coverage_changed(self, namespaces: Collection[str]) -> None:
+        for listener in self.on_coverage:
+            listener(namespaces)
 
     def listen(self, kind: Kind, listener: Callable[[Any, Any], None]) -> None:
         subscribe(self.store[kind].listeners, listener, self.cleanup)

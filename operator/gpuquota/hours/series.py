@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, tzinfo
 from fractions import Fraction
 from functools import lru_cache
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from gpuquota.model.periods import period_at
@@ -14,6 +14,7 @@ from gpuquota.model.periods import period_at
 PARTS = 2**6 * 3**2 * 5**2 * 7 * 11 * 13  # in a GPU; every usual share is a whole number of these
 HOUR, DAY = 3600, 86400
 LONGEST_TOTAL = DAY
+LARGEST_TOTAL = 2**63 - 1
 # Where, around the start of a month in UTC, it starts in other time zones.
 _MONTH_STARTS = range(-14 * HOUR, 12 * HOUR)
 
@@ -45,7 +46,7 @@ class Held(NamedTuple):
     estimated: Fraction | int  # of those: from totals that lie only partly in the time asked for
 
 
-class Series:
+class HeldSeries:
     """The sum of exact changes of level, and of totals into which older changes were folded."""
 
     __slots__ = ("_amounts", "_ends", "_starts", "changes")
@@ -57,6 +58,10 @@ class Series:
 
     def __bool__(self) -> bool:
         return bool(self.changes or self._amounts)
+
+    @property
+    def total_count(self) -> int:
+        return len(self._amounts)
 
     def change(self, moment: int, parts: int) -> None:
         if total := self.changes.pop(moment, 0) + parts:
@@ -71,9 +76,12 @@ class Series:
 
     def add_total(self, start: int, end: int, amount: int) -> None:
         index = bisect_right(self._starts, start)
-        self._starts.insert(index, start)
-        self._ends.insert(index, end)
-        self._amounts.insert(index, amount)
+        while amount:
+            piece = max(-LARGEST_TOTAL, min(amount, LARGEST_TOTAL))
+            self._starts.insert(index, start)
+            self._ends.insert(index, end)
+            self._amounts.insert(index, piece)
+            amount -= piece
 
     def held(self, since: int, until: int) -> Held:
         """The last level lasts for ever."""
@@ -109,13 +117,14 @@ class Series:
 
     def _add_to_total(self, start: int, end: int, amount: int, cut_after: Callable[[int], int]) -> None:
         index = bisect_right(self._starts, start) - 1
-        if index >= 0 and end <= cut_after(self._starts[index]):
+        is_beside = index >= 0 and end <= cut_after(self._starts[index])
+        if is_beside and abs(self._amounts[index] + amount) <= LARGEST_TOTAL:
             self._ends[index] = max(end, self._ends[index])
             self._amounts[index] += amount
         else:
             self.add_total(start, end, amount)
 
-    def add(self, other: "Series", until: int | None = None) -> None:
+    def add(self, other: "HeldSeries", until: int | None = None) -> None:
         """With `until`, the other's level falls to nothing then."""
         for at, parts in other.changes.items():
             if until is None or at < until:
@@ -130,13 +139,15 @@ class Series:
             self._ends += other._ends
             self._amounts += other._amounts
 
-    def after(self, since: int) -> "Series":
+    def after(self, since: int) -> "HeldSeries":
         """Without what was held before."""
-        rest = Series()
+        rest = HeldSeries()
         for at, parts in self.changes.items():
             rest.change(max(at, since), parts)
-        for start, end, amount in self.totals():
+        index = bisect_left(self._starts, since)
+        rest._starts, rest._ends = self._starts[index:], self._ends[index:]
+        rest._amounts = self._amounts[index:]
+        for start, end, amount in islice(self.totals(), index):
             if end > since:
-                kept = max(start, since)
-                rest.add_total(kept, end, amount * (end - kept) // (end - start))
+                rest.add_total(since, end, amount * (end - since) // (end - start))
         return rest

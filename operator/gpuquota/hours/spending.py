@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from fractions import Fraction
 from typing import NamedTuple
 
-from gpuquota.hours.series import PARTS, Series, as_hours
+from gpuquota.hours.series import PARTS, HeldSeries, as_hours
 
 
 class Account(NamedTuple):
@@ -25,7 +25,7 @@ class Spending:
         self.known = False
         # Called with a policy and a namespace whose answers have changed. Listeners must be quick.
         self.listeners: list[Callable[[str, str], None]] = []
-        self._series: dict[str, dict[str, list[tuple[Account, Series]]]] = {}
+        self._series: dict[str, dict[str, list[tuple[Account, HeldSeries]]]] = {}
 
     def spent(self, policy: str, namespace: str | None, since: float, until: float) -> Fraction:
         """For a time still to come, what is running is taken to go on, unless it is being deleted."""
@@ -41,7 +41,7 @@ class Spending:
         parts = sum(account.rate * series.level(int(now)) for account, series in self._of(policy, namespace))
         return Fraction(parts, PARTS)
 
-    def include(self, account: Account, series: Series) -> None:
+    def include(self, account: Account, series: HeldSeries) -> None:
         self._series.setdefault(account.policy, {}).setdefault(account.namespace, []).append(
             (account, series)
         )
@@ -53,7 +53,7 @@ class Spending:
         for listener in self.listeners:
             listener(policy, namespace)
 
-    def _of(self, policy: str, namespace: str | None) -> Iterator[tuple[Account, Series]]:
+    def _of(self, policy: str, namespace: str | None) -> Iterator[tuple[Account, HeldSeries]]:
         by_namespace = self._series.get(policy, {})
         for inside in by_namespace.values() if namespace is None else [by_namespace.get(namespace, [])]:
             yield from inside

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from gpuquota.guards.policies import guards
 from gpuquota.install.crds import crds
+from gpuquota.install.ledger import ledger_roles
 from gpuquota.install.rbac import namespace, rbac
 from gpuquota.install.teams import team_roles
 from gpuquota.install.workload import IMAGE, workload
@@ -12,7 +13,7 @@ from gpuquota.model.names import SYSTEM_NAMESPACE
 
 
 def rights(home: str = SYSTEM_NAMESPACE) -> list[Json]:
-    return [*rbac(home), *team_roles()]
+    return [*rbac(home), *ledger_roles(home), *team_roles()]
 
 
 def foundation(home: str = SYSTEM_NAMESPACE) -> list[Json]:

@@ -4,6 +4,7 @@ from pydantic import BaseModel
 
 from gpuquota.api.classification import ClassificationSpec
 from gpuquota.api.grant import GrantSpec, GrantStatus
+from gpuquota.api.ledger import LedgerSpec
 from gpuquota.api.policy import LONGEST_POLICY_NAME, PolicySpec
 from gpuquota.api.report import ReportStatus
 from gpuquota.api.status import PolicyStatus
@@ -47,7 +48,9 @@ def _condition(name: str, field: str = "status") -> str:
     return f'.status.conditions[?(@.type=="{name}")].{field}'
 
 
-def _crd(kind: str, plural: str, short: list[str], schema: Json, columns: list[Json]) -> Json:
+def _crd(
+    kind: str, plural: str, short: list[str], schema: Json, columns: list[Json], scope: str = "Cluster"
+) -> Json:
     standard = {"apiVersion": {"type": "string"}, "kind": {"type": "string"}, "metadata": {"type": "object"}}
     version = {
         "name": API_VERSION.partition("/")[2],
@@ -64,7 +67,7 @@ def _crd(kind: str, plural: str, short: list[str], schema: Json, columns: list[J
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
         "metadata": {"name": f"{plural}.{GROUP}"},
-        "spec": {"group": GROUP, "scope": "Cluster", "names": names, "versions": [version]},
+        "spec": {"group": GROUP, "scope": scope, "names": names, "versions": [version]},
     }
 
 
@@ -90,6 +93,31 @@ def _grant_crd() -> Json:
         _column("Message", _condition("Ready", "message"), wide=True),
     ]
     return _crd("GPUGrant", "gpugrants", ["gpug"], schema, columns)
+
+
+def _ledger_crds() -> list[Json]:
+    def schema(description: str) -> Json:
+        return {
+            "description": description,
+            "required": ["spec"],
+            "properties": {"spec": structural_schema(LedgerSpec)},
+        }
+
+    span = [_column("Since", ".spec.since"), _column("Through", ".spec.through")]
+    ledger = _crd(
+        "GPULedger",
+        "gpuledgers",
+        ["gpul"],
+        schema("A page of the record of GPU-hours. The operator writes it, and `gpuquota report` reads it."),
+        [*span, _column("Sealed", ".spec.sealed", "boolean")],
+    )
+    # Deleting a CRD deletes its objects, and nothing can write these again.
+    ledger["metadata"]["annotations"] = {
+        "argocd.argoproj.io/sync-options": "Delete=false,Prune=false",
+        "kustomize.toolkit.fluxcd.io/prune": "disabled",
+    }
+    copy = schema("A copy of one namespace's GPU-hours, for those who may not read the ledger.")
+    return [ledger, _crd("GPUStatement", "gpustatements", ["gpust"], copy, span, "Namespaced")]
 
 
 def crds() -> list[Json]:
@@ -142,4 +170,5 @@ def crds() -> list[Json]:
         _crd("GPUClusterReport", "gpuclusterreports", ["gpureport"], report, report_columns),
         _crd("GPUClassification", "gpuclassifications", ["gpuc"], classification, classification_columns),
         _grant_crd(),
+        *_ledger_crds(),
     ]

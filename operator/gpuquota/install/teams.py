@@ -3,7 +3,7 @@
 from gpuquota.guards.policies import guard_names
 from gpuquota.install.rbac import RBAC_GROUP, granted, role, rule
 from gpuquota.model.meta import Json
-from gpuquota.model.names import LEASE_NAME
+from gpuquota.model.names import GROUP, LEASE_NAME
 
 BUDGET_READER = "gpuquota-budget-reader"
 PUBLIC_INFO = "gpuquota-public-info"
@@ -14,7 +14,13 @@ def team_roles() -> list[Json]:
 
     Nothing is bound to the budget reader until an administrator does so.
     """
-    return [role(BUDGET_READER, [rule("", "resourcequotas", "get list watch")]), *_public_info()]
+    return [
+        role(
+            BUDGET_READER,
+            [rule("", "resourcequotas", "get list watch"), rule(GROUP, "gpustatements", "get list watch")],
+        ),
+        *_public_info(),
+    ]
 
 
 def _public_info() -> list[Json]:

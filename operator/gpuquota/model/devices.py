@@ -197,6 +197,7 @@ class Claim:
     consumers: tuple[Consumer, ...] = ()  # status.reservedFor
     status_changed: float | None = None  # the last recorded write of its status
     for_a_name: bool = False  # the scheduler made it, for a pod that asks by a resource name
+    allocated_at: float | None = None  # where Kubernetes records it
 
     @property
     def cost(self) -> dict[str, int]:

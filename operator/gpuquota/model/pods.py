@@ -111,6 +111,9 @@ class Pod:
     unschedulable: str = ""  # the scheduler's message
     made_claims: tuple[tuple[str, str], ...] = ()  # (name in the pod, claim made from its template)
     detail: PodDetail | None = None
+    # Only of a pod that has ended.
+    finished_at: float | None = None  # its last container's end, by the node's clock
+    status_changed: float | None = None  # the last recorded write of its status
 
     @property
     def has_finished(self) -> bool:

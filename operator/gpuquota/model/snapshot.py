@@ -61,3 +61,6 @@ class Snapshot:
     skipped: tuple[str, ...] = ()
     volumes: tuple[Volume, ...] = ()
     grants: tuple[Document, ...] = ()
+    ledger: tuple[Document, ...] = ()
+    statements: tuple[Document, ...] = ()
+    leases: tuple[Document, ...] = ()  # the operator's

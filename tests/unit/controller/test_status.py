@@ -30,7 +30,8 @@ def test_a_new_leader_rewrites_nothing(cluster):
     cluster.apply(policy("p", "dev", gpus=2))
     mark = len(cluster.api.calls)
     cluster.start()
-    assert [each for each in cluster.api.calls[mark:] if each.method != "GET" and not each.dry_run] == []
+    writes = (each for each in cluster.api.calls[mark:] if each.method != "GET" and not each.dry_run)
+    assert {each.plural for each in writes} == {"gpuledgers"}  # which records the handover
 
 
 def test_going_over_the_budget_is_dated_by_the_clock_and_announced_once(cluster):

@@ -120,6 +120,7 @@ class Planner:
             was_member = name in state.members
             self._place(state, name, new)
             if was_member or name in state.members or name in state.missing:
+                self._leader.coverage_changed([name])
                 self._leader.enqueue_quota(state.name, name)
                 self._leader.enqueue_team(state.name)
                 self._leader.enqueue_status(state.name)
@@ -141,6 +142,7 @@ class Planner:
             self._enqueue(state)
 
     def _enqueue(self, state: PolicyState) -> None:
+        self._leader.coverage_changed(state.members | state.ledger.rows.keys())
         for namespace in sorted(state.members | state.ledger.rows.keys()):
             self._leader.enqueue_quota(state.name, namespace)
         self._leader.enqueue_team(state.name)

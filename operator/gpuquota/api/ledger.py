@@ -1,0 +1,88 @@
+"""The spec of a GPULedger, and of a GPUStatement. The operator writes both."""
+
+from typing import Annotated
+
+from pydantic import ConfigDict, Field
+
+from gpuquota.api.base import ApiModel
+from gpuquota.api.policy import SpecModel
+from gpuquota.model.periods import PeriodKind
+
+FORMAT = 1
+
+Timestamp = Annotated[str, Field(max_length=40, json_schema_extra={"format": "date-time"})]
+Exact = Annotated[str, Field(pattern=r"^[0-9]{1,30}(/[1-9][0-9]{0,29})?$")]
+
+
+class LedgerAccount(ApiModel):
+    namespace: str
+    """Where the GPUs were held."""
+    policy: str
+    """The policy that counted them."""
+    model: str | None = None
+    """The GPU model, as its node or device names it. Absent where that is unknown."""
+    rate: Exact | None = None
+    """The hours that one hour of this model spends. Absent: 1."""
+    repeat: bool | None = None
+    """True if another policy's account has the same pods and claims."""
+    parts_per_gpu: int | None = Field(default=None, ge=1, alias="partsPerGPU")
+    """The unit of changes and totals: 7 means sevenths of a GPU. Absent: 1."""
+    changes: str | None = None
+    """Words of the form second:parts. From that second after `since`, so many parts more were held."""
+    totals: str | None = None
+    """Words of the form second/length:amount. So many part-seconds were held in that time, besides."""
+
+
+class LedgerGap(ApiModel):
+    since: Timestamp
+    """When the operator stopped seeing pods and claims."""
+    until: Timestamp
+    """When it saw them again."""
+
+
+class LedgerLimit(ApiModel):
+    policy: str
+    """The policy whose gpuHours this records."""
+    since: Timestamp
+    """When it was first seen so."""
+    limit: Exact | None = None
+    """The hours in a period. Absent: it has no limit from then on."""
+    period: PeriodKind | None = None
+    """The period."""
+    time_zone: str | None = None
+    """The period's time zone."""
+    shared: bool | None = None
+    """True if the limit is a team's, and not each namespace's."""
+
+
+class LedgerSpec(SpecModel):
+    """The GPUs that were held between two moments. It is all in spec, because restores drop status."""
+
+    model_config = ConfigDict(extra="ignore")  # a later release may add to a format
+
+    format: int
+    """The version of this layout. An operator leaves alone what is in a later one."""
+    began: Timestamp
+    """When the first page of the ledger began."""
+    since: Timestamp
+    """When this page begins."""
+    through: Timestamp
+    """When this page ends, so far."""
+    first: bool | None = None
+    """True if no earlier page was found. What it holds before `since` then gives way to one that is restored."""
+    sealed: bool | None = None
+    """True once the next page has taken over. A sealed page never changes."""
+    sequence: int = 0
+    """Counts the writes of this page."""
+    writer: str | None = None
+    """The leader that wrote it last."""
+    accounts: list[LedgerAccount] | None = None
+    """What was held, by namespace, policy and model."""
+    gaps: list[LedgerGap] | None = None
+    """Unmetered time: a pod may have come and gone unseen in it."""
+    limits: list[LedgerLimit] | None = None
+    """Each policy's gpuHours, and each change of it."""
+    continued_in: list[str] | None = None
+    """The objects that hold the rest of the accounts, where they don't fit in one."""
+    continues: str | None = None
+    """The page whose accounts this object holds some of."""

@@ -1,0 +1,138 @@
+"""Feeds the meter from the caches, and notes the time in which they could not be trusted."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Collection
+from contextlib import ExitStack
+
+from gpuquota.cluster import kinds
+from gpuquota.controller.state import LeaderState, PolicyState, subscribe
+from gpuquota.hours.book import Book
+from gpuquota.hours.meter import Meter, Surroundings, Tariff
+from gpuquota.hours.page import HoursTerms
+from gpuquota.model.devices import PoolKey, Slice
+from gpuquota.model.records import Node
+from gpuquota.policy.tariffs import hours_terms, tariff_of
+
+_LATE_EVENTS = 1  # whole seconds, besides the one that is running
+_REPLAY = 1.0  # for a watch that is back to tell what it missed
+
+
+class Metering:
+    def __init__(self, leader: LeaderState, book: Book, since: int, cleanup: ExitStack) -> None:
+        self._leader, self._book, store = leader, book, leader.store
+        self._pools: dict[PoolKey, dict[str, Slice]] = defaultdict(dict)
+        around = Surroundings(
+            store[kinds.NODE].get, self._pool, lambda: leader.inventory, leader.settings.drivers
+        )
+        self._meter = meter = Meter(book, since, around)
+        self._counted: dict[str, object] = {}  # by namespace: all that its holders' accounts came from
+        self._uncovered: set[str] = set()
+        self._recovery: asyncio.TimerHandle | None = None
+        self._covering: asyncio.Handle | None = None
+
+        for each in store[kinds.SLICE].all():
+            self._slice_changed(None, each)
+        policies = self._policies()
+        self._cover({name for state in policies for name in state.members}, since)
+        for pod in store[kinds.POD].all():
+            meter.pod_changed(None, pod, self.now())
+        for claim in store[kinds.CLAIM].all():
+            meter.claim_changed(None, claim, self.now())
+        if self._can_see():
+            self._see_again()
+
+        subscribe(
+            store[kinds.POD].listeners, lambda old, new: meter.pod_changed(old, new, self.now()), cleanup
+        )
+        subscribe(
+            store[kinds.CLAIM].listeners, lambda old, new: meter.claim_changed(old, new, self.now()), cleanup
+        )
+        subscribe(store[kinds.NODE].listeners, self._node_changed, cleanup)  # type: ignore[misc]
+        subscribe(store[kinds.SLICE].listeners, self._slice_changed, cleanup)  # type: ignore[misc]
+        subscribe(store.on_health, self._health_changed, cleanup)
+        subscribe(leader.on_coverage, self._coverage_changed, cleanup)
+        cleanup.callback(self._stop)
+
+    def now(self) -> int:
+        return int(self._leader.server_now())
+
+    @property
+    def is_blind(self) -> bool:
+        return self._meter.blind_since is not None
+
+    def settled(self, late: int = _LATE_EVENTS) -> int:
+        """The moment before which everything has been heard of."""
+        blind_since = self._meter.blind_since
+        return self.now() - late if blind_since is None else blind_since
+
+    def _stop(self) -> None:
+        for handle in filter(None, (self._recovery, self._covering)):
+            handle.cancel()
+
+    def _can_see(self) -> bool:
+        return not any(self._leader.store.problems((kinds.POD, kinds.CLAIM)))
+
+    def _health_changed(self) -> None:
+        if not self._can_see():
+            self._meter.blind_since = self.settled()
+            if self._recovery:
+                self._recovery.cancel()
+                self._recovery = None
+        elif self.is_blind and self._recovery is None:
+            self._recovery = asyncio.get_running_loop().call_later(_REPLAY, self._see_again)
+
+    def _see_again(self) -> None:
+        since, self._meter.blind_since, self._recovery = self.settled(), None, None
+        self._book.add_gap(max(since, self._book.open.since), self.now())
+
+    def _pool(self, key: PoolKey) -> Collection[Slice]:
+        return self._pools.get(key, {}).values()
+
+    def _slice_changed(self, old: Slice | None, new: Slice | None) -> None:
+        if old:
+            self._pools[old.pool_key].pop(old.meta.name, None)
+            if not self._pools[old.pool_key]:
+                del self._pools[old.pool_key]
+        if new:
+            self._pools[new.pool_key][new.meta.name] = new
+            self._meter.place_changed(new.pool_key, self.now())
+
+    def _node_changed(self, _old: Node | None, new: Node | None) -> None:
+        if new:
+            self._meter.place_changed(new.meta.name, self.now())
+
+    def _coverage_changed(self, namespaces: Collection[str]) -> None:
+        """The planner may be halfway through the policies, so look when it has finished."""
+        self._uncovered.update(namespaces)
+        self._covering = self._covering or asyncio.get_running_loop().call_soon(self._cover_again)
+
+    def _cover_again(self) -> None:
+        namespaces, self._uncovered, self._covering = self._uncovered, set(), None
+        self._cover(namespaces, self.now())
+
+    def _policies(self) -> list[PolicyState]:
+        """Without those that stand for a model's quota."""
+        return [state for key, state in self._leader.policies.items() if key == state.document.meta.name]
+
+    def _cover(self, namespaces: set[str], moment: int) -> None:
+        inventory = self._leader.inventory
+        tariffs: dict[str, list[tuple[Tariff, int]]] = {name: [] for name in namespaces}
+        terms: dict[str, tuple[int, HoursTerms | None]] = dict.fromkeys(
+            self._book.open.limits, (moment, None)
+        )
+        for state in self._policies():
+            name, since = state.name, max(moment, int(state.document.meta.created or 0))
+            terms[name] = since, hours_terms(state.rendered)
+            if covered := namespaces & state.members:
+                tariff = tariff_of(name, state.rendered, inventory)
+                for namespace in covered:
+                    tariffs[namespace].append((tariff, since))
+        for name, (since, each) in terms.items():
+            self._book.set_terms(name, since, each)
+        for namespace, found in tariffs.items():
+            inputs = ([tariff for tariff, _ in found], inventory.classifier, inventory.free_classes)
+            if self._counted.pop(namespace, None) != inputs:
+                self._meter.cover(namespace, found, moment)
+            if found:
+                self._counted[namespace] = inputs

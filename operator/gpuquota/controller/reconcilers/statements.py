@@ -1,0 +1,80 @@
+"""Gives each namespace a copy of its own hours, since a tenant cannot read the ledger."""
+
+import logging
+import math
+from collections.abc import Iterable
+
+from gpuquota.cluster import kinds
+from gpuquota.cluster.client import MERGE, ApiError
+from gpuquota.controller.state import LeaderState
+from gpuquota.hours.book import Book
+from gpuquota.hours.stored import STATEMENT_NAME, statement_object
+from gpuquota.model.records import Namespace
+
+log = logging.getLogger(__name__)
+
+_SETTLING = 2  # for the ledger to have got as far as a change
+_SHORTEST_REST, _RETRY = 5, 60
+
+
+class Statements:
+    def __init__(self, leader: LeaderState, book: Book) -> None:
+        self._leader, self._book = leader, book
+        self._due: dict[str, float] = {}  # by namespace: when
+        self._stale: dict[str, None] = {}  # these wait until no hours have changed anywhere
+        self._written_at: dict[str, float] = {}
+        self._problem = ""
+
+    def changed(self, namespace: str, moment: float) -> None:
+        due = max(moment + _SETTLING, self._written_at.get(namespace, 0) + _SHORTEST_REST)
+        self._due[namespace] = min(due, self._due.get(namespace, due))
+
+    def refresh(self, namespaces: Iterable[str]) -> None:
+        self._stale |= dict.fromkeys(namespaces)
+
+    def namespace_changed(self, old: Namespace | None, new: Namespace | None) -> None:
+        if new and (old is None or old.meta.uid != new.meta.uid) and new.meta.name in self._book.namespaces():
+            self.changed(new.meta.name, self._leader.server_now())
+
+    @property
+    def due_at(self) -> float:
+        return 0 if self._stale else min(self._due.values(), default=math.inf)
+
+    async def write_one(self, through: int) -> bool:
+        """False if there was nothing to send."""
+        now = self._leader.server_now()
+        name = min(self._due, key=self._due.__getitem__, default="")
+        if not name or self._due[name] > now:
+            name = next(iter(self._stale), "")
+        self._due.pop(name, None)
+        self._stale.pop(name, None)
+        namespace: Namespace | None = self._leader.store[kinds.NAMESPACE].get(name)
+        if namespace is None or namespace.meta.deleted_at is not None:
+            self._written_at.pop(name, None)
+            return False
+        page = self._book.statement(name, through)
+        is_new, self._written_at[name] = name not in self._written_at, now
+        coming = [at for series in page.accounts.values() for at in series.changes if at > page.through]
+        if coming:
+            self.changed(name, min(coming))
+        try:
+            await self._send(name, statement_object(name, page), is_new)
+            self._problem = ""
+        except ApiError as error:
+            if error.status == 409 or (error.status == 404 and not is_new):
+                self._due[name] = now  # the other way, in its turn
+            else:
+                self.changed(name, now + _RETRY)
+                if not self._problem:
+                    log.warning("cannot write a statement of hours: %s", error, extra={"namespace": name})
+                self._problem = str(error)
+            if error.status == 404:
+                del self._written_at[name]
+        return True
+
+    async def _send(self, namespace: str, statement: dict[str, object], is_new: bool) -> None:
+        client, path = self._leader.client, kinds.STATEMENT.path(namespace, STATEMENT_NAME)
+        if is_new and await client.find(path) is None:
+            await client.write("POST", kinds.STATEMENT.path(namespace), statement)
+        else:
+            await client.write("PATCH", path, statement, MERGE)

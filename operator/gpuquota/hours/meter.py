@@ -1,0 +1,245 @@
+"""Turns the lives of pods and claims into changes of the ledger's accounts."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import NamedTuple
+
+from gpuquota.api.policy import MOST_GPUS, ModelRule
+from gpuquota.budget.scopes import matches_scopes
+from gpuquota.fleet.classifier import ResourceKind
+from gpuquota.fleet.inventory import Inventory
+from gpuquota.fleet.models import matching_rule, node_model
+from gpuquota.hours import holdings
+from gpuquota.hours.book import Book
+from gpuquota.hours.holdings import HeldDevice
+from gpuquota.hours.series import as_parts
+from gpuquota.hours.spending import Account
+from gpuquota.model.devices import Claim, PoolKey, Slice
+from gpuquota.model.pods import Pod
+from gpuquota.model.records import Node, Scope
+
+# The caches are not in step. What is learnt of a holder's node this soon was true from the start.
+_LATE_NEWS = 60
+_LONGEST_MODEL = 128
+_ONE = Fraction(1)
+
+
+@dataclass(frozen=True)
+class Tariff:
+    """How one policy counts."""
+
+    policy: str
+    scopes: tuple[Scope, ...] = ()
+    # What its `resources` charge, by name and by class, each with the weight that it pins, if any.
+    names: Mapping[str, Fraction | None] = field(default_factory=dict)
+    classes: Mapping[str, Fraction | None] = field(default_factory=dict)
+    models: tuple[ModelRule, ...] = ()
+    model_label: str | None = None
+
+    def rate(self, model: str) -> Fraction:
+        rule = matching_rule(self.models, model) if self.models else None
+        return _ONE if rule is None or rule.rate is None else rule.rate
+
+
+class Surroundings(NamedTuple):
+    node: Callable[[str], Node | None]
+    pool: Callable[[PoolKey], Collection[Slice]]
+    inventory: Callable[[], Inventory]
+    drivers: Collection[str]
+
+
+class _Stake(NamedTuple):
+    account: Account
+    parts: int
+    since: int
+
+
+@dataclass(slots=True, eq=False)
+class _Holder:
+    """A bound pod or an allocated claim. It keeps the node or devices as they were, since they may go first."""
+
+    record: Pod | Claim
+    start: int
+    end: int | None = None
+    node: Node | None = None
+    devices: tuple[HeldDevice, ...] = ()
+    stakes: tuple[_Stake, ...] = ()
+
+    @property
+    def place(self) -> str | PoolKey:
+        return self.record.node if isinstance(self.record, Pod) else self.record.allocations[0].pool_key
+
+
+class Meter:
+    """Times are whole seconds of the API server's clock."""
+
+    def __init__(self, book: Book, since: int, surroundings: Surroundings) -> None:
+        self._book, self._around = book, surroundings
+        self._floor = since  # what was held before is in the ledger already
+        # While events may come late: since when. What went at an unknown time is taken to have gone then.
+        self.blind_since: int | None = self._floor
+        self._holders: dict[str, dict[str, _Holder]] = defaultdict(dict)  # by namespace and uid
+        self._tariffs: dict[str, Sequence[Tariff]] = {}  # by namespace, in order of name
+        self._covered_since: dict[str, dict[str, int]] = {}  # by namespace and policy
+        self._unplaced: dict[str | PoolKey, set[_Holder]] = defaultdict(set)  # whose model is unknown
+        self._accounts: dict[Account, Account] = {}
+
+    def cover(self, namespace: str, tariffs: Sequence[tuple[Tariff, int]], now: int) -> None:
+        """The namespace's policies, each with the moment from which it counts so."""
+        before = self._covered_since.pop(namespace, {})
+        self._tariffs.pop(namespace, None)
+        if tariffs:
+            self._tariffs[namespace] = sorted((each for each, _ in tariffs), key=lambda each: each.policy)
+            self._covered_since[namespace] = {
+                each.policy: before.get(each.policy, at) for each, at in tariffs
+            }
+        for holder in self._holders.get(namespace, {}).values():
+            self._stake(holder, now)
+
+    def place_changed(self, place: str | PoolKey, now: int) -> None:
+        """A node or a pool."""
+        for holder in self._unplaced.pop(place, ()):
+            self._locate(holder)
+            self._stake(holder, holder.start if now - holder.start < _LATE_NEWS else now)
+
+    def pod_changed(self, old: Pod | None, new: Pod | None, now: int) -> None:
+        if old and (new is None or new.meta.uid != old.meta.uid):
+            self._remove(old, now)
+        if new is None or not new.node:
+            return
+        if holder := self._holders[new.meta.namespace].get(new.meta.uid):
+            was, holder.record = holder.record, new
+            assert isinstance(was, Pod)
+            self._end(holder, self._end_seen(was, new, now))
+        else:
+            start = holdings.bound_at(new)
+            self._add(new, now if start is None else int(start), _end_found(new, self._last_seen(now)))
+
+    def _end_seen(self, was: Pod, pod: Pod, now: int) -> float | None:
+        """By the API server's clock where it can be, because a node's may be wrong."""
+        if holdings.has_finished(pod) and not holdings.has_finished(was):
+            moment = pod.status_changed or pod.finished_at or self._last_seen(now)
+            return min(moment, pod.meta.deleted_at or moment)
+        if pod.meta.deleted_at is None or was.meta.deleted_at is None:
+            return pod.meta.deleted_at
+        # Cutting a grace period short moves deletionTimestamp back to when the deletion was first asked for.
+        is_cut_short = pod.meta.deleted_at < was.meta.deleted_at
+        return max(pod.meta.deleted_at, self._last_seen(now)) if is_cut_short else None
+
+    def claim_changed(self, old: Claim | None, new: Claim | None, now: int) -> None:
+        if old and new and (old.meta.uid, old.allocations) == (new.meta.uid, new.allocations):
+            return
+        if old:
+            self._remove(old, now)
+        if new and new.allocations:
+            # Of a claim that was allocated unseen, only the last write of its status is known.
+            since = new.allocated_at or new.status_changed or now
+            self._add(new, int(max(since, self._last_seen(now)) if old and old.allocations else since), None)
+
+    def _last_seen(self, now: int) -> int:
+        return now if self.blind_since is None else self.blind_since
+
+    def _add(self, record: Pod | Claim, start: int, end: float | None) -> None:
+        start = max(start, self._floor)
+        holder = _Holder(record, start, None if end is None else max(int(end), start))
+        self._holders[record.meta.namespace][record.meta.uid] = holder
+        self._locate(holder)
+        self._stake(holder, start)
+
+    def _remove(self, record: Pod | Claim, now: int) -> None:
+        inside = self._holders[record.meta.namespace]
+        if holder := inside.pop(record.meta.uid, None):
+            self._end(holder, self._last_seen(now))
+            if waiting := self._unplaced.get(holder.place):
+                waiting.discard(holder)
+            if not waiting:
+                self._unplaced.pop(holder.place, None)
+        if not inside:
+            del self._holders[record.meta.namespace]
+
+    def _end(self, holder: _Holder, moment: float | None) -> None:
+        """An end only ever moves earlier."""
+        if moment is None or (holder.end is not None and holder.end <= moment):
+            return
+        for stake in holder.stakes:
+            self._close(stake, int(moment), holder.end)
+        holder.end = int(moment)
+
+    def _close(self, stake: _Stake, moment: int, planned: int | None) -> None:
+        self._book.hold(stake.account, max(moment, stake.since), -stake.parts)
+        if planned is not None:
+            self._book.hold(stake.account, max(planned, stake.since), stake.parts)
+
+    def _locate(self, holder: _Holder) -> None:
+        record = holder.record
+        if isinstance(record, Pod):
+            holder.node = self._around.node(record.node) or holder.node
+            is_placed = holder.node is not None and node_model(holder.node) is not None
+        else:
+            held = (each for each in record.allocations if not each.admin_access)
+            holder.devices = tuple(
+                holdings.held_device(record, each, self._around.pool(each.pool_key)) for each in held
+            )
+            is_placed = all(each.gpus is not None for each in holder.devices)
+        if not is_placed:
+            self._unplaced[holder.place].add(holder)
+
+    def _stake(self, holder: _Holder, moment: int) -> None:
+        """From that moment, the holder is in the accounts that its namespace's policies call for."""
+        if holder.end is not None and holder.end <= moment:
+            return
+        wanted, stakes = self._wanted(holder), []
+        for stake in holder.stakes:
+            if wanted[stake.account] == stake.parts:
+                stakes.append(stake)
+                del wanted[stake.account]
+            else:
+                self._close(stake, moment, holder.end)
+        for account, parts in wanted.items():
+            since = max(moment, holder.start, self._covered_since[account.namespace][account.policy])
+            if parts and (holder.end is None or since < holder.end):
+                stakes.append(_Stake(self._accounts.setdefault(account, account), parts, since))
+                self._book.hold(account, since, parts)
+                if holder.end is not None:
+                    self._book.hold(account, holder.end, -parts)
+        holder.stakes = tuple(stakes)
+
+    def _wanted(self, holder: _Holder) -> Counter[Account]:
+        namespace = holder.record.meta.namespace
+        wanted: Counter[Account] = Counter()
+        counted: set[object] = set()
+        for tariff in self._tariffs.get(namespace, ()):
+            for what, model, gpus in self._held(holder, tariff):
+                account = Account(
+                    namespace, tariff.policy, model[:_LONGEST_MODEL], tariff.rate(model), what in counted
+                )
+                wanted[account] += as_parts(min(gpus, Fraction(MOST_GPUS)))
+                counted.add(what)
+        return wanted
+
+    def _held(self, holder: _Holder, tariff: Tariff) -> Iterator[tuple[object, str, Fraction]]:
+        """What tells it from the holder's other GPUs, its model, and its amount."""
+        record, node, inventory = holder.record, holder.node, self._around.inventory()
+        if isinstance(record, Pod) and matches_scopes(record.spec, tariff.scopes):
+            model = (node and node_model(node, tariff.model_label)) or ""
+            for name, count in holdings.held_resources(record, node, inventory):
+                if name in tariff.names or inventory.classifier.kind(name) is ResourceKind.GPU:
+                    gpus = tariff.names.get(name) or holdings.resource_gpus(name, node, inventory)
+                    yield name, model, gpus * count
+        for index, device in enumerate(() if tariff.scopes else holder.devices):
+            of_class = inventory.device_class(device.device_class)
+            if of_class or device.driver in self._around.drivers:
+                worth = device.gpus or (of_class.share.gpus if of_class else _ONE)
+                yield index, device.model, tariff.classes.get(device.device_class) or worth * device.portion
+
+
+def _end_found(pod: Pod, unknown: int) -> float | None:
+    """Of a pod that may have ended unseen. Its status may have been written again since, so the earliest counts."""
+    ends = [pod.meta.deleted_at]
+    if holdings.has_finished(pod):
+        is_plausible = (pod.finished_at or 0) >= (holdings.bound_at(pod) or 0)
+        known = [pod.finished_at if is_plausible else None, pod.status_changed]
+        ends += known if any(known) else [unknown]
+    return min(filter(None, ends), default=None)

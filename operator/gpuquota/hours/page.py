@@ -1,0 +1,106 @@
+"""A page of the ledger: what was held between two moments. Pages add up to a longer page."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from typing import NamedTuple
+
+from gpuquota.hours.series import HeldSeries
+from gpuquota.hours.spending import Account
+from gpuquota.model.periods import FOREVER, PeriodKind
+
+Gap = tuple[int, int]  # since and until
+
+
+class HoursTerms(NamedTuple):
+    """A policy's gpuHours."""
+
+    limit: Fraction
+    period: PeriodKind
+    time_zone: str
+    shared: bool
+
+
+class Confirmation(NamedTuple):
+    """The leader's word, in its Lease, that nothing has changed since it wrote a page."""
+
+    page: str
+    sequence: int
+    through: int
+
+    def __str__(self) -> str:
+        return " ".join(map(str, self))
+
+    @classmethod
+    def parse(cls, text: str) -> "Confirmation | None":
+        page, *numbers = text.split(" ")
+        is_whole = len(numbers) == 2 and all(each.isdecimal() and len(each) <= 10 for each in numbers)
+        return cls(page, *map(int, numbers)) if is_whole else None
+
+
+@dataclass
+class Page:
+    began: int  # the ledger's first page
+    since: int
+    through: int
+    # A change before `since` corrects an earlier page: it was heard of after that page was sealed.
+    accounts: dict[Account, HeldSeries] = field(default_factory=dict)
+    gaps: list[Gap] = field(default_factory=list)
+    limits: dict[str, dict[int, HoursTerms | None]] = field(default_factory=dict)  # by policy and since when
+    name: str = ""
+    first: bool = False
+    sealed: bool = False
+    sequence: int = 0
+    writer: str = ""
+
+    def confirmed(self, word: Confirmation | None) -> "Page":
+        if word is None or self.sealed or (word.page, word.sequence) != (self.name, self.sequence):
+            return self
+        return replace(self, through=max(self.through, word.through))
+
+    def after(self, moment: int) -> "Page":
+        """Without what was held before."""
+        accounts = {account: rest for account, each in self.accounts.items() if (rest := each.after(moment))}
+        since, through = max(self.since, moment), max(self.through, moment)
+        gaps = merged_gaps(self.gaps, moment, FOREVER)
+        return replace(self, since=since, through=through, accounts=accounts, gaps=gaps)
+
+    def beyond(self, earlier: "Page") -> "Page":
+        """Without the time that the other has counted."""
+        overlaps = self.since < earlier.through or (self.first and earlier.through > earlier.began)
+        return self.after(earlier.through) if overlaps else self
+
+    def append(self, later: "Page") -> None:
+        """Time that both pages cover is counted once, and time that neither covers is a gap."""
+        later = later.beyond(self)
+        self.gaps += [(self.through, later.since)] if later.since > self.through else []
+        self.gaps += later.gaps
+        for account, series in later.accounts.items():
+            self.accounts.setdefault(account, HeldSeries()).add(series, later.through)
+        for policy, terms in later.limits.items():
+            self.limits.setdefault(policy, {}).update(terms)
+        self.through = later.through
+
+    def terms(self, policy: str, moment: int) -> HoursTerms | None:
+        changes = self.limits.get(policy, {})
+        return changes.get(max((since for since in changes if since <= moment), default=-1))
+
+
+def combined(pages: Iterable[Page]) -> Page | None:
+    """Every level falls to nothing at the result's end."""
+    whole = None
+    for page in sorted(pages, key=lambda page: (page.since, page.name)):
+        whole = whole or Page(page.began, page.began, page.began)
+        whole.append(page)
+    return whole
+
+
+def merged_gaps(gaps: Iterable[Gap], since: int, until: int) -> list[Gap]:
+    """The parts between two moments, in order and without overlaps."""
+    merged: list[Gap] = []
+    for start, end in sorted((max(start, since), min(end, until)) for start, end in gaps):
+        if merged and start <= merged[-1][1] and start < end:
+            merged[-1] = (merged[-1][0], max(merged[-1][1], end))
+        elif start < end:
+            merged.append((start, end))
+    return merged

@@ -1,0 +1,246 @@
+"""The only codec of the ledger's objects."""
+
+import re
+from collections.abc import Iterator, Mapping
+from fractions import Fraction
+from itertools import chain
+from math import gcd
+
+import msgspec
+
+from gpuquota.api.ledger import FORMAT, LedgerAccount, LedgerLimit, LedgerSpec
+from gpuquota.api.policy import parse_model
+from gpuquota.hours.page import HoursTerms, Page
+from gpuquota.hours.series import LARGEST_TOTAL, LONGEST_TOTAL, PARTS, HeldSeries
+from gpuquota.hours.spending import Account
+from gpuquota.model import names
+from gpuquota.model.errors import InputError
+from gpuquota.model.meta import Json, format_time, parse_time
+from gpuquota.model.periods import time_zone
+from gpuquota.model.records import Document
+
+LEDGER_KIND, STATEMENT_KIND = "GPULedger", "GPUStatement"
+STATEMENT_NAME = "hours"
+PAGE_LABEL = f"{names.GROUP}/page"  # open or sealed
+CONFIRMED_ANNOTATION = f"{names.GROUP}/ledger"  # on the Lease
+MOST_BYTES = 512 * 1024  # of accounts in one object; etcd takes three times as much
+
+_LATEST = 2**32 - 1
+_CHANGE = re.compile(r"(-?\d{1,10}):([-+]?\d{1,25})", re.ASCII)
+_TOTAL = re.compile(r"(-?\d{1,10})/(\d{1,5}):(-?\d{1,19})", re.ASCII)
+
+
+def page_name(since: int) -> str:
+    return re.sub("[-:Z]", "", format_time(since)).replace("T", "-")
+
+
+def size_of(value: object) -> int:
+    return len(msgspec.json.encode(value))
+
+
+def ledger_objects(page: Page) -> list[Json]:
+    """In the order in which to write them. The page itself is last: until then, the others count for nothing."""
+    spec = page_spec(page)
+    spec["accounts"], *rest = _in_lots(spec["accounts"])
+    frame = {key: spec[key] for key in ("format", "began", "since", "through")}
+    # Never the same name twice, so that the stored page keeps its own until it is replaced.
+    prefix = f"{page.name}-{page.writer.rpartition('/')[2]}-{page.sequence}"
+    others = [
+        _object(LEDGER_KIND, {"name": f"{prefix}-{index}"}, frame | {"accounts": lot, "continues": page.name})
+        for index, lot in enumerate(rest, 2)
+    ]
+    if others:
+        spec["continuedIn"] = [each["metadata"]["name"] for each in others]
+    labels = {PAGE_LABEL: "sealed" if page.sealed else "open"}
+    return [*others, _object(LEDGER_KIND, {"name": page.name, "labels": labels}, spec)]
+
+
+def statement_object(namespace: str, page: Page) -> Json:
+    return _object(STATEMENT_KIND, {"name": STATEMENT_NAME, "namespace": namespace}, page_spec(page))
+
+
+def _object(kind: str, metadata: Json, spec: Json) -> Json:
+    return {"apiVersion": names.API_VERSION, "kind": kind, "metadata": metadata, "spec": spec}
+
+
+def _in_lots(accounts: list[Json]) -> list[list[Json]]:
+    lots: list[list[Json]] = [[]]
+    size = 0
+    for account in accounts:
+        own = size_of(account) + 1
+        if lots[-1] and size + own > MOST_BYTES:
+            lots.append([])
+            size = 0
+        lots[-1].append(account)
+        size += own
+    return lots
+
+
+def page_spec(page: Page) -> Json:
+    accounts = (_account_json(account, series, page) for account, series in sorted(page.accounts.items()))
+    limits = [
+        {"policy": policy, "since": format_time(since), **_terms_json(terms)}
+        for policy, changes in sorted(page.limits.items())
+        for since, terms in sorted(changes.items())
+    ]
+    optional = {
+        "first": page.first,
+        "sealed": page.sealed,
+        "sequence": page.sequence,
+        "writer": page.writer,
+    }
+    return {
+        "format": FORMAT,
+        "began": format_time(page.began),
+        "since": format_time(page.since),
+        "through": format_time(page.through),
+        **{key: value for key, value in optional.items() if value},
+        "gaps": [{"since": format_time(since), "until": format_time(until)} for since, until in page.gaps],
+        "limits": limits,
+        "accounts": [each for each in accounts if "changes" in each or "totals" in each],
+    }
+
+
+def _terms_json(terms: HoursTerms | None) -> Json:
+    if terms is None:
+        return {}
+    return {
+        "limit": str(terms.limit),
+        "period": terms.period,
+        "timeZone": terms.time_zone,
+        "shared": terms.shared,
+    }
+
+
+def _account_json(account: Account, series: HeldSeries, page: Page) -> Json:
+    changes = sorted(each for each in series.changes.items() if each[0] <= page.through)
+    totals = list(series.totals())
+    unit = gcd(PARTS, *(each[-1] for each in chain(changes, totals)))
+    fields = {
+        "namespace": account.namespace,
+        "policy": account.policy,
+        "model": account.model,
+        "rate": account.rate != 1 and str(account.rate),
+        "repeat": account.repeat,
+        "partsPerGPU": unit != PARTS and PARTS // unit,
+        "changes": " ".join(f"{at - page.since}:{parts // unit:+}" for at, parts in changes),
+        "totals": " ".join(f"{at - page.since}/{end - at}:{amount // unit}" for at, end, amount in totals),
+    }
+    return {key: value for key, value in fields.items() if value}
+
+
+class PageReader:
+    """Makes pages of objects that come one at a time, in order of name."""
+
+    def __init__(self) -> None:
+        self.problems: list[str] = []  # what these objects hold is left out, so their time is unmetered
+        self.versions: dict[str, str] = {}  # of every object, by name
+        self.continuations: dict[str, list[str]] = {}  # by page, with those that it no longer names
+        self._incomplete: dict[str, tuple[Page, set[str]]] = {}
+
+    def read(self, document: Document) -> Page | None:
+        """The page that this object completes."""
+        meta = document.meta
+        self.versions[meta.name] = meta.version
+        try:
+            spec = _parse_spec(document.spec)
+            page = _parse_page(meta.name, spec)
+        except InputError as error:
+            self.problems.append(f"{f'{meta.origin}: ' if meta.origin else ''}{meta.ref}: {error}")
+            return None
+        if spec.continues is None:
+            self._incomplete[meta.name] = page, set(spec.continued_in or ())
+        else:
+            self.continuations.setdefault(spec.continues, []).append(meta.name)
+        name = spec.continues or meta.name
+        whole, missing = self._incomplete.get(name, (None, set()))
+        if whole and meta.name in missing:
+            missing.remove(meta.name)
+            whole.accounts |= page.accounts
+        return self._incomplete.pop(name)[0] if whole and not missing else None
+
+    def finish(self) -> None:
+        self.problems += [
+            f"{LEDGER_KIND}/{name}: it continues in {min(missing):.253}, which is missing; restore that too"
+            for name, (_, missing) in self._incomplete.items()
+        ]
+        self._incomplete.clear()
+
+
+def _parse_spec(raw: Mapping[str, object]) -> LedgerSpec:
+    version = raw.get("format")
+    if isinstance(version, int) and version != FORMAT:
+        raise InputError(
+            f"it is in format {version}, and this gpuquota reads format {FORMAT}; upgrade gpuquota"
+        )
+    return parse_model(LedgerSpec, raw, "gpuledger")
+
+
+def _parse_page(name: str, spec: LedgerSpec) -> Page:
+    since, through = _moment(spec.since, "since"), _moment(spec.through, "through")
+    if through < since:
+        raise InputError("spec.through is before spec.since; restore the object from a backup")
+    page = Page(
+        min(_moment(spec.began, "began"), since),
+        since,
+        through,
+        gaps=[(_moment(each.since, "gaps"), _moment(each.until, "gaps")) for each in spec.gaps or ()],
+        name=name,
+        first=bool(spec.first),
+        sealed=bool(spec.sealed),
+        sequence=spec.sequence,
+        writer=spec.writer or "",
+    )
+    for limit in spec.limits or ():
+        page.limits.setdefault(limit.policy, {})[_moment(limit.since, "limits")] = _parse_terms(limit)
+    for index, each in enumerate(spec.accounts or ()):
+        account = Account(
+            each.namespace, each.policy, each.model or "", Fraction(each.rate or 1), bool(each.repeat)
+        )
+        try:
+            _parse_series(each, page, page.accounts.setdefault(account, HeldSeries()))
+        except InputError as error:
+            raise InputError(f"spec.accounts[{index}].{error}; restore the object from a backup") from None
+    return page
+
+
+def _moment(text: str, where: str) -> int:
+    try:
+        moment = parse_time(text)
+    except (ValueError, OverflowError):
+        moment = None
+    if moment is None or not 0 <= moment <= _LATEST:
+        raise InputError(f"spec.{where}: {text!r} is not a time; write one like 2026-11-01T00:00:00Z")
+    return int(moment)
+
+
+def _parse_terms(limit: LedgerLimit) -> HoursTerms | None:
+    if limit.limit is None or limit.period is None:
+        return None
+    time_zone(limit.time_zone)
+    return HoursTerms(Fraction(limit.limit), limit.period, limit.time_zone or "UTC", bool(limit.shared))
+
+
+def _parse_series(account: LedgerAccount, page: Page, series: HeldSeries) -> None:
+    unit, rest = divmod(PARTS, account.parts_per_gpu or 1)
+    if rest:
+        raise InputError(f"partsPerGPU: it must divide {PARTS}")
+    for offset, parts in _words(account.changes, _CHANGE, "changes"):
+        if not 0 <= page.since + offset <= page.through or abs(parts * unit) > LARGEST_TOTAL:
+            raise InputError(f"changes: {offset}:{parts} is out of range")
+        series.change(page.since + offset, parts * unit)
+    for offset, length, amount in _words(account.totals, _TOTAL, "totals"):
+        start = page.since + offset
+        is_inside = start >= 0 and 0 < length <= LONGEST_TOTAL and start + length <= page.through
+        if not is_inside or abs(amount * unit) > LARGEST_TOTAL:
+            raise InputError(f"totals: {offset}/{length}:{amount} is out of range")
+        series.add_total(start, start + length, amount * unit)
+
+
+def _words(text: str | None, form: re.Pattern[str], where: str) -> Iterator[Iterator[int]]:
+    for word in (text or "").split():
+        if not (match := form.fullmatch(word)):
+            raise InputError(
+                f"{where}: {word[:40]!r} is not in the form that `kubectl explain gpuledger` gives"
+            )
+        yield map(int, match.groups())
