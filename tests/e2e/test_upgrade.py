@@ -14,8 +14,10 @@ import yaml
 
 from gpuquota.guards.policies import guards
 from gpuquota.install.bundle import foundation
+from gpuquota.install.crds import crds
 from gpuquota.sandbox.api import path_of
 from gpuquota.sandbox.objects import GPU, mig, pod
+from gpuquota.sandbox.operator import install
 from gpuquota.sandbox.processes import wait_for
 from tests.support.history import History, loosened
 
@@ -25,9 +27,9 @@ SERVERS_OWN = ("uid", "resourceVersion", "creationTimestamp", "generation")
 
 def restore(world, release):
     """Returns the policies and the quotas."""
-    install = json.loads((release / "install.json").read_text())
-    world.api.apply(*install)
-    for path in set(map(path_of, guards())) - set(map(path_of, install)):
+    released = json.loads((release / "install.json").read_text())
+    world.api.apply(*released)
+    for path in set(map(path_of, [*guards(), *crds()])) - set(map(path_of, released)):
         world.api.delete(path)
     stored, uids, namespaces = list(yaml.safe_load_all((release / "stored.yaml").read_text())), {}, {}
     for each in stored:
@@ -112,7 +114,7 @@ def test_stored_objects_are_served_in_either_order_of_upgrade(world, release, fi
             )
             history.catch_up()
     finally:
-        world.api.apply(*foundation())
+        install(world.cluster)
 
     assert history.lost() == []
     for before, after in (step for name in namespaces for step in history.steps(name)):

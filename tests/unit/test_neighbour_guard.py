@@ -24,7 +24,7 @@ def synced(manifest, used):
 @given(st.randoms())
 def test_it_refuses_exactly_what_does_not_fit(chance):
     def sized(name, **fields):
-        made = container({"cpu": f"{chance.randint(1, 5)}00m"}, name, **fields)
+        made = container({"cpu": f"{chance.randint(1, 5)}00m", GPU: 1}, name, **fields)
         made["resources"]["requests"] = made["resources"]["limits"]
         return made
 
