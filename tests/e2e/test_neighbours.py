@@ -96,8 +96,8 @@ def test_one_name_fills_the_budget_exactly_and_charges_no_cpu_for_nothing(world,
 
     world.api.apply(objects.deployment(team, "serve", {SLICE: 1, "cpu": 1}, 60))
     world.burst([pod(other, {SLICE: 1, "cpu": 1})] * 100, clients=32)
-    events = f"/api/v1/namespaces/{team}/events"
-    wait_for("a refusal", lambda: any(each["reason"] == "FailedCreate" for each in world.api.items(events)))
+    serve = f"/apis/apps/v1/namespaces/{team}/deployments/serve"
+    wait_for("a refusal", lambda: "exceeded quota" in str(world.api.get(serve)["status"]))
 
     for name, path in compute.items():
         wait_for("the budget to fill", lambda name=name: held(world, name, SLICE) == 28)

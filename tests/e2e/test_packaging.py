@@ -28,12 +28,14 @@ STORY = (
     r"2 admitted, 1 refused\. 403: exceeded quota",  # a plain quota works
     r"14 admitted, 0 refused",  # until MIG walks past it
     r"gpuquotapolicy\S*/research condition met",
-    r"\b[1-9]\d* admitted, [1-9]\d* refused\. 403: exceeded GPU budget of policy research",
+    r"\b[1-9]\d* admitted, [1-9]\d* refused\. 403: exceeded quota: \S+ exceeded GPU budget of policy research",
     r"nvidia\.com/mig-2g\.20gb has no key",
     r"7 admitted, 5 refused",  # 2 GPUs hold seven 2g.20gb
     r"exceeded GPU budget of policy vision: requested 2, in use 5, budget 6",
     r"notebooks True 8 8",
     r"IdleAllocation notebooks",
+    r"Plain quota: \d+ of \d+ creates",
+    r"Strict policy: 0 of \d{3} creates",
 )
 
 

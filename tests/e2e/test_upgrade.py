@@ -84,7 +84,9 @@ def asking_for_too_much(world, namespaces):
             yield
         finally:
             done.set()
-    assert set(asking.result()) == {403}
+    assert set(asking.result()) - {409} == {
+        403
+    }  # the first release's guards leave some to a write that can conflict
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)

@@ -7,7 +7,9 @@ from contextlib import ExitStack
 from gpuquota.sandbox.kind import local_cluster
 from gpuquota.sandbox.narrator import Stage
 from gpuquota.sandbox.operator import Operator, install
-from gpuquota.sandbox.scenes import budget, claims, idle
+from gpuquota.sandbox.scenes import budget, churn, claims, idle
+
+SCENES = (budget, claims, idle, churn)
 
 
 def run_demo(version: str, keep: bool) -> None:
@@ -25,8 +27,9 @@ def run_demo(version: str, keep: bool) -> None:
         operator.start()
         operator.wait_ready()
         stage = Stage(cluster, props)
-        for scene in (budget, claims, idle) if cluster.dra_version else (budget, idle):
-            scene.play(stage)
+        for scene in SCENES:
+            if scene is not claims or cluster.dra_version:
+                scene.play(stage)
         if keep:
             print(
                 "\nThe cluster stays up until Ctrl-C. In another terminal:\n"

@@ -2,7 +2,6 @@
 
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 
 import yaml
 
@@ -12,6 +11,7 @@ from gpuquota.sandbox.api import Answer, Api, path_of
 from gpuquota.sandbox.narrator import Stage
 from gpuquota.sandbox.objects import GPU, mig
 from gpuquota.sandbox.processes import wait_for
+from gpuquota.sandbox.traffic import burst
 
 TEAM = "ml-team"
 POLICY = "research"
@@ -86,8 +86,7 @@ def _new_profile(stage: Stage) -> None:
 
 
 def _burst(api: Api) -> list[Answer]:
-    with ThreadPoolExecutor(len(BURST)) as pool:
-        return list(pool.map(api.try_create, (objects.pod(TEAM, {name: 1}) for name in BURST)))
+    return burst(api, [objects.pod(TEAM, {name: 1}) for name in BURST])
 
 
 def _clear(api: Api) -> None:
