@@ -114,6 +114,29 @@ spec:
               resourceCount:
                 type: integer
                 description: How many GPU names and classes there are.
+              fleet:
+                properties:
+                  gpus:
+                    description: Physical GPUs on offer, as an exact fraction.
+                    type: string
+                  mostGPUs:
+                    description: The most that were on offer at once, in the last 30 days.
+                    type: string
+                  smallerSince:
+                    type: string
+                    description: Since when there have been fewer.
+                  guaranteedGPUs:
+                    description: The guarantees of all policies together.
+                    type: string
+                  budgetGPUs:
+                    description: >-
+                      The most that the namespaces with a budget could hold together.
+                    type: string
+                required:
+                - gpus
+                - mostGPUs
+                type: object
+                description: The size of the fleet, and what the policies promise.
               freeClasses:
                 items:
                   type: string

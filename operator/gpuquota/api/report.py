@@ -1,5 +1,7 @@
 """GPUClusterReport's status."""
 
+from pydantic import Field
+
 from gpuquota.api.base import ApiModel
 from gpuquota.api.pools import DraReport, PoolReport
 
@@ -64,6 +66,19 @@ class FindingTotals(ApiModel):
     """Findings by code."""
 
 
+class FleetReport(ApiModel):
+    gpus: str
+    """Physical GPUs on offer, as an exact fraction."""
+    most_gpus: str = Field(alias="mostGPUs")
+    """The most that were on offer at once, in the last 30 days."""
+    smaller_since: str | None = None
+    """Since when there have been fewer."""
+    guaranteed_gpus: str = Field(default="0", alias="guaranteedGPUs")
+    """The guarantees of all policies together."""
+    budget_gpus: str = Field(default="0", alias="budgetGPUs")
+    """The most that the namespaces with a budget could hold together."""
+
+
 class ReportStatus(ApiModel):
     """What the cluster's GPUs are worth, and what is wrong with its quotas."""
 
@@ -71,6 +86,8 @@ class ReportStatus(ApiModel):
     """The inventory. Names that are no longer on offer are remembered here."""
     resource_count: int | None = None
     """How many GPU names and classes there are."""
+    fleet: FleetReport | None = None
+    """The size of the fleet, and what the policies promise."""
     free_classes: list[str] | None = None
     """Device classes that are not GPUs."""
     dra: DraReport | None = None

@@ -36,6 +36,8 @@ class Reason(StrEnum):
     NOT_CHECKED = "NotChecked"
     GUARANTEES_HELD = "GuaranteesHeld"
     GUARANTEES_EXCEED_BUDGET = "GuaranteesExceedBudget"
+    OVERSUBSCRIBED = "Oversubscribed"
+    FLEET_SCALED_DOWN = "FleetScaledDown"
     GUARANTEE_PENDING = "GuaranteePending"
 
 

@@ -118,6 +118,30 @@ CATALOG = {
         "kind: GPUQuotaPolicy\nspec:\n  namespaces: [ml-team]\n  gpus: 2  # it was 8, and pods hold 6",
         "Nothing is evicted, and new GPU pods are refused until use falls. Delete pods or claims, or raise the budget.",
     ),
+    Code.SHADOWED_BUDGET: Entry(
+        "quotas",
+        "warning",
+        "A policy allows more than another quota or policy in the namespace lets anyone use.",
+        "Every quota applies, so the lowest one refuses first, and raising the policy changes nothing. That is usual "
+        "halfway through a migration, or where Kubeflow or Rancher writes a quota. A policy with `enforcement: Warn` "
+        "is reported too, because its trial sees no demand above the other limit. A shared budget above smaller "
+        "policies, as for a department, is not.",
+        'kind: ResourceQuota\nspec:\n  hard: {requests.nvidia.com/gpu: "24"}  # the policy has gpus: 32',
+        "Once the policy is enforced, remove the GPU keys from the other quota, or from the object that makes it. "
+        "If the lower limit is meant, silence the finding on that quota.",
+    ),
+    Code.OVERSUBSCRIBED: Entry(
+        "quotas",
+        "warning for guarantees, or info if a pool may scale up; info for budgets",
+        "The policies together promise more GPUs than the fleet has.",
+        "Guarantees and budgets are each added up over all policies. A namespace under a team and a department counts "
+        "once. The fleet is counted in physical GPUs, at the largest that the operator has seen it in the last 30 "
+        "days, so a pool that has scaled down still counts. A pool that has never been up cannot be counted.",
+        "kind: GPUQuotaPolicy\nspec:\n  namespaces: [dev, prod]\n  sharedGPUs: 1000\n"
+        "  guaranteedGPUs: 500  # the nodes have 120 cards",
+        "Lower the guarantees, or add GPUs. Budgets above the fleet are usual, and only mean that a pod may wait. If "
+        "an autoscaler can add what is missing, silence the finding on the policy; `Guaranteed` then ignores the fleet.",
+    ),
     Code.AMBIGUOUS_RESOURCE: Entry(
         "fleet",
         "info",
@@ -218,9 +242,12 @@ CATALOG = {
     Code.EXCEEDS_BUDGET: Entry(
         "workloads",
         "error; warning if it rests on a share that only Nodes could confirm",
-        "One pod needs more than its namespace may ever hold.",
+        "One pod, or pods that must run together, need more than the namespace may ever hold.",
         "The pod, with the claims made from its templates, is above a quota's key or a policy's budget even "
-        "when nothing else runs. Under `sharedGPUs` it is compared with the namespace's ceiling.",
+        "when nothing else runs. Under `sharedGPUs` it is compared with the namespace's ceiling. Pods must run "
+        "together in a Job whose `parallelism` covers all its completions, a JobSet of such Jobs, a Kubeflow training "
+        "job, a Volcano Job, a LeaderWorkerSet's group, and a Ray cluster at its `minReplicas`. Silence the finding "
+        "on a Job whose pods can take turns.",
         "resources:\n  limits: {nvidia.com/gpu: 8}  # the policy has gpus: 4",
         "Ask for less, or raise the limit.",
     ),

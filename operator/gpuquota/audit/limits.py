@@ -30,6 +30,7 @@ class Limit:
     team: Fraction | None = None
     used: Mapping[str, Fraction] | None = None
     guessed: frozenset[str] = frozenset()  # keys whose weight would take nodes to know
+    warn_only: bool = False
 
     def overdraft(self, amounts: Mapping[str, Fraction]) -> tuple[Fraction, Fraction] | None:
         """What the amounts weigh in GPUs, and the ceiling, if they are above it."""
@@ -113,6 +114,7 @@ def limit_of_policy(about: Meta, rendered: Rendered, offers: Offers) -> Limit:
             for key in rendered.hard
             if rendered.limits.ceiling and key not in offers.shares and names.key_subject(key) not in pinned
         ),
+        warn_only=spec.warn_only,
     )
 
 

@@ -17,9 +17,12 @@ from gpuquota.audit.checks.counts import (
 from gpuquota.audit.checks.coverage import abandoned_keys, no_quota, scope_gaps, uncapped_resources
 from gpuquota.audit.checks.dra import dra_findings
 from gpuquota.audit.checks.fleet import fleet_findings
+from gpuquota.audit.checks.gangs import oversized_gangs
 from gpuquota.audit.checks.keys import check_keys
 from gpuquota.audit.checks.layout import layout_mismatches
 from gpuquota.audit.checks.modifiers import modifier_keys
+from gpuquota.audit.checks.shadows import shadowed_budgets
+from gpuquota.audit.checks.subscription import oversubscription
 from gpuquota.audit.checks.unclassified import unclassified_keys
 from gpuquota.audit.checks.unmetered import unmetered_access
 from gpuquota.audit.checks.workloads import check_workloads
@@ -66,6 +69,8 @@ def audit(
     findings = [*fleet_findings(snapshot, inventory, offers), *dra_findings(snapshot, settings.drivers, now)]
     if listed.nodes and listed.pods and not one_namespace:
         findings += layout_mismatches(snapshot, inventory, now)
+    if listed.nodes and not one_namespace:
+        findings += oversubscription(snapshot, inventory, settings.drivers, now)
     gaps = dict.fromkeys(unchecked(snapshot, listed, partial))
     gaps |= dict.fromkeys((*embedded.unchecked(offers), *unjudged(snapshot), *snapshot.skipped))
     stand_ins = StandIns(snapshot, inventory, offers) if snapshot.policies and not listed.live else None
@@ -77,7 +82,7 @@ def audit(
         tenant.queues = queues.get(tenant.name, ())
         tenant.in_doubt |= embedded.may_select(tenant)
         findings += quota_findings(tenant, Arrivals(), FLAT_AFTER)
-        findings += check_workloads(tenant)
+        findings += [*check_workloads(tenant), *oversized_gangs(tenant)]
         for name, part in team_parts(tenant).items():
             teams[name].append(part)
         if not listed.live:
@@ -100,6 +105,7 @@ def quota_findings(tenant: Tenant, arrivals: Arrivals, flat_after: float) -> Ite
     yield from unsynced_quotas(tenant)
     yield from usage_drift(tenant)
     yield from over_budget(tenant)
+    yield from shadowed_budgets(tenant)
 
 
 def _team_findings(snapshot: Snapshot, teams: Mapping[str, list[TeamPart]]) -> Iterator[Finding]:

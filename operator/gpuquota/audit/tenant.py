@@ -11,6 +11,7 @@ from gpuquota.audit.listed_kinds import exists
 from gpuquota.audit.offers import Offers
 from gpuquota.budget.charges import KeyAmounts, claim_cost, pod_cost, total
 from gpuquota.budget.scopes import matches_scopes
+from gpuquota.budget.warn_only import if_enforced
 from gpuquota.model.custom import KueueQueue
 from gpuquota.model.devices import Claim
 from gpuquota.model.meta import Meta
@@ -44,8 +45,17 @@ class Tenant:
     def limits(self) -> list[Limit]:
         own = [limit for quota in self.quotas if (limit := limit_of_quota(quota, self.offers))]
         written = {limit.policy for limit in own}
-        found = own + [limit for limit in self.policy_limits if limit.policy not in written]
+        found = own + [
+            limit for limit in self.policy_limits if limit.policy not in written and not limit.warn_only
+        ]
         return sorted(found, key=lambda limit: (bool(limit.scopes), limit.about.name))
+
+    @property
+    def trial_limits(self) -> list[Limit]:
+        """What the policies that only warn would hold it to."""
+        on_trial = (if_enforced(each) for each in self.quotas if each.warn_only)
+        own = (limit for quota in on_trial if (limit := limit_of_quota(quota, self.offers)))
+        return [*own, *(each for each in self.policy_limits if each.warn_only)]
 
     @property
     def has_all_limits(self) -> bool:

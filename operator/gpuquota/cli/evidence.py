@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
+from dataclasses import replace
 
 from gpuquota.api.status import Reason
 from gpuquota.cli.source import Input
@@ -11,10 +12,28 @@ from gpuquota.guards.policies import guard_names
 from gpuquota.guards.verify import check_guards
 from gpuquota.model import names
 from gpuquota.model.records import Document, Namespace
+from gpuquota.model.snapshot import Snapshot
 from gpuquota.policy.enforcement import Evidence
 from gpuquota.policy.status import Verdict
 
 _IN_EVERY_VERSION = (names.BUDGET_GUARD, names.NAME_GUARD, names.CLAIM_GUARD, names.QUOTA_GUARD)
+
+
+def with_guards(source: Input, snapshot: Snapshot, now: float) -> Snapshot:
+    """With the coverage guards, and without the quotas' reports if no operator keeps them current."""
+
+    async def read() -> tuple[tuple[Document, ...] | None, bool]:
+        async with Client(source.kubeconfig, source.context) as client:
+            guards = await read_guards(client, (names.COVERAGE_GUARD, f"{names.COVERAGE_GUARD}-claims"))
+            reported = source.namespace and any(
+                names.REST_OF_TEAM_REPORT in each.reports for each in snapshot.quotas
+            )
+            return guards, bool(reported) and (await read_liveness(client, now)).running is False
+
+    guards, stale = asyncio.run(read())
+    quotas = tuple(replace(each, reports={}) for each in snapshot.quotas) if stale else snapshot.quotas
+    unread = {"ValidatingAdmissionPolicy": "no right to read the coverage guard"} if guards is None else {}
+    return replace(snapshot, guards=guards or (), quotas=quotas, unread={**snapshot.unread, **unread})
 
 
 def gather_evidence(source: Input, namespaces: Iterable[Namespace], now: float) -> Evidence:

@@ -9,6 +9,7 @@ from gpuquota.budget.charges import Holders
 from gpuquota.cli.main import EXIT_FAILED, EXIT_FOUND
 from gpuquota.cli.options import driver_option, output_option
 from gpuquota.cli.output import print_data, warn
+from gpuquota.cli.plan_context import plan_context
 from gpuquota.cli.plan_output import Planned, plan_json, print_plans
 from gpuquota.cli.source import Input, report_gaps, source_options
 from gpuquota.cluster import kinds
@@ -33,9 +34,14 @@ _KINDS = (*kinds.FLEET, kinds.NAMESPACE, kinds.POD, kinds.CLAIM)
     help="What to compare with. Default: files, if they hold Nodes, Namespaces, quotas, Pods or DRA "
     "objects besides the policies; otherwise the cluster.",
 )
+@click.option(
+    "--prune", is_flag=True, help="Take -f to hold every policy, and show what removing the others would do."
+)
 @driver_option
 @output_option()
-def command(source: Input, against: str | None, drivers: tuple[str, ...], output: str) -> None:
+def command(
+    source: Input, against: str | None, drivers: tuple[str, ...], output: str, prune: bool = False
+) -> None:
     """Show what the policies in -f would change, and who would be over budget. Changes nothing.
 
     Exits 1 if there is a difference.
@@ -47,9 +53,12 @@ def command(source: Input, against: str | None, drivers: tuple[str, ...], output
     files = everywhere.read_files()
     failed = report_gaps(files)
     proposed, stored = split_policies(files.policies)
-    if not proposed and not files.classifications and failed:
+    if prune and not stored and any(each.meta.uid for each in proposed) and _holds_a_cluster(files):
+        proposed, stored = [], proposed  # a dump, and no manifest is left
+    # A policy in a file that could not be read would look as if it had been removed.
+    if failed and (prune or not (proposed or files.classifications)):
         raise SystemExit(EXIT_FAILED)
-    if not proposed and not files.classifications:
+    if not proposed and not files.classifications and not prune:
         raise InputError(
             "there is no GPUQuotaPolicy in the input; `gpuquota import` prints some to start from"
         )
@@ -60,26 +69,34 @@ def command(source: Input, against: str | None, drivers: tuple[str, ...], output
         if not snapshot.nodes and not snapshot.slices:
             warn("the files hold no Node, so keys for the names on offer are missing")
     else:
-        snapshot = replace(everywhere, files=()).read(_KINDS, needs=_NEEDED)
+        snapshot = replace(everywhere, files=()).read(_KINDS, needs=[*_NEEDED, *[kinds.POLICY] * prune])
+        from gpuquota.cli.evidence import with_guards  # the client is slow to load
+
+        snapshot = with_guards(everywhere, snapshot, time.time())
         failed |= report_gaps(snapshot)
 
     if files.classifications:
         declared = {each.meta.name: each for each in (*snapshot.classifications, *_newest_last(files))}
         snapshot = replace(snapshot, classifications=tuple(declared.values()))
         # A classification bears on every policy.
-        proposed = proposed or list(snapshot.policies)
+        proposed = proposed if prune else proposed or list(snapshot.policies)
     planned, refused = _plan(proposed, snapshot, FleetSettings(drivers))
+    plans = [each.plan for each in planned]
+    context = plan_context(plans, proposed, snapshot, FleetSettings(drivers), prune, time.time())
     if source.namespace:
-        planned = [each.within(source.namespace) for each in planned]
+        planned, context = (
+            [each.within(source.namespace) for each in planned],
+            context.within(source.namespace),
+        )
     if output in ("json", "yaml"):
-        print_data(plan_json(planned), output)
-    elif planned:
-        print_plans(planned, wide=output == "wide")
+        print_data(plan_json(planned, context), output)
+    elif planned or prune:
+        print_plans(planned, output == "wide", context)
     for error in refused:
         warn(error, label="error")
     if failed or refused:
         raise SystemExit(EXIT_FAILED)
-    if any(each.plan.differs for each in planned):
+    if context.removed or any(each.plan.differs for each in planned):
         raise SystemExit(EXIT_FOUND)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from gpuquota.cli.output import print_table, printable, styled
+from gpuquota.cli.plan_context import PlanContext, context_json, print_context, removal_json
 from gpuquota.cli.prose import say, share_json, some
 from gpuquota.model.names import key_subject, quota_name
 from gpuquota.model.quantity import format_gpus
@@ -16,6 +17,7 @@ from gpuquota.policy.impact import Impact, Use, team_use
 from gpuquota.policy.plan import Change, PolicyPlan
 
 _MOST_NAMESPACES = 20
+_ALONE = PlanContext()
 _SIGNS = {"create": ("+", "green"), "update": ("~", "yellow"), "delete": ("-", "red")}
 _STATES = {"create": " (new)", "update": " (changed)", "none": " (unchanged)", None: ""}
 
@@ -41,14 +43,14 @@ class Planned:
         return replace(self, plan=replace(self.plan, quotas=quotas), impacts=impacts)
 
 
-def print_plans(planned: Sequence[Planned], wide: bool) -> None:
+def print_plans(planned: Sequence[Planned], wide: bool, context: PlanContext = _ALONE) -> None:
     most = None if wide else _MOST_NAMESPACES
     for each in planned:
         click.echo(
             styled(printable(f"Policy {each.plan.rendered.name}{_STATES[each.plan.action]}"), bold=True)
         )
         _print_changes(each.plan.changes, "  ")
-        _print_quotas(each.plan, most)
+        _print_quotas(each.plan, most, context)
         _print_use(each, most)
         _print_excesses(each.impacts)
         notes = [*_team_notes(each), *each.plan.notes]
@@ -57,14 +59,16 @@ def print_plans(planned: Sequence[Planned], wide: bool) -> None:
         for note in notes:
             say(note, "Note: ")
         click.echo()
+    print_context(context, wide)
     counts = Counter(quota.action for each in planned for quota in each.plan.quotas)
+    counts["delete"] += sum(len(each.quotas) for each in context.removed)
     summary = ", ".join(f"{counts[action]} to {action}" for action in ("create", "update", "delete"))
     conflicts = f", {counts['conflict']} in conflict" if counts["conflict"] else ""
-    differs = any(each.plan.differs for each in planned)
+    differs = bool(context.removed) or any(each.plan.differs for each in planned)
     say(f"Quotas: {summary}, {counts['none']} unchanged{conflicts}." if differs else "No changes.")
 
 
-def _print_quotas(plan: PolicyPlan, most: int | None) -> None:
+def _print_quotas(plan: PolicyPlan, most: int | None, context: PlanContext) -> None:
     """Namespaces that change alike are shown once."""
     alike: dict[tuple[str, tuple[Change, ...]], list[str]] = defaultdict(list)
     for quota in plan.quotas:
@@ -81,7 +85,13 @@ def _print_quotas(plan: PolicyPlan, most: int | None) -> None:
                 "    ",
             )
         elif action == "delete":
-            say("The policy would no longer limit anything there.", "    ")
+            locked = any(each in context.locked_out for each in namespaces)
+            say(
+                "The coverage guard would take over: see below."
+                if locked
+                else "The policy would no longer limit anything there.",
+                "    ",
+            )
         else:
             _print_changes(changes, "    ")
 
@@ -140,7 +150,9 @@ def _print_use(planned: Planned, most: int | None) -> None:
     if planned.team and spec.shared_gpus is not None:
         verdict = ", over budget" if team_over else ""
         say(f"Team: {_amount(planned.team)} of {format_gpus(spec.shared_gpus)} GPUs in use{verdict}.")
-    if over or team_over:
+    if (over or team_over) and spec.warn_only:
+        say("Over budget, new GPU pods and claims get a warning, and are admitted.")
+    elif over or team_over:
         say("Over budget, nothing is evicted, but new GPU pods and claims are refused until use falls.")
 
 
@@ -171,10 +183,11 @@ def _amount(use: Use) -> str:
     return f"at least {format_gpus(use.at_least.gpus)}" if use.at_least.gpus else "unknown"
 
 
-def plan_json(planned: Sequence[Planned]) -> dict[str, Any]:
+def plan_json(planned: Sequence[Planned], context: PlanContext = _ALONE) -> dict[str, Any]:
     return {
-        "differs": any(each.plan.differs for each in planned),
-        "policies": list(map(_policy_json, planned)),
+        "differs": bool(context.removed) or any(each.plan.differs for each in planned),
+        "policies": [*map(_policy_json, planned), *(removal_json(each, context) for each in context.removed)],
+        **context_json(context),
     }
 
 

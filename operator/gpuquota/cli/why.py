@@ -10,10 +10,12 @@ from gpuquota.audit.spelling import nearest
 from gpuquota.cli.main import EXIT_FAILED, EXIT_FOUND
 from gpuquota.cli.options import driver_option, output_option
 from gpuquota.cli.output import print_data, printable, warn
+from gpuquota.cli.prose import say
 from gpuquota.cli.source import Input, report_gaps, source_options
 from gpuquota.cli.why_output import explanation_json, print_explanation
 from gpuquota.cluster import kinds
 from gpuquota.cluster.custom_workloads import CUSTOM_WORKLOADS
+from gpuquota.explain.causes import Explanation
 from gpuquota.explain.why import SHARED_KINDS, Subject, explain, is_stored
 from gpuquota.fleet.inventory import FleetSettings
 from gpuquota.model.errors import InputError
@@ -37,7 +39,7 @@ _KINDS = {
     for kind in (*_SUBJECTS, *CUSTOM_WORKLOADS)
     for spelling in (kind.name.lower(), kind.plural)
 }
-_AROUND = (*kinds.FLEET, kinds.POD, kinds.CLAIM, kinds.CLAIM_TEMPLATE, kinds.TAINT_RULE)
+_AROUND = (*kinds.FLEET, kinds.NAMESPACE, kinds.POD, kinds.CLAIM, kinds.CLAIM_TEMPLATE, kinds.TAINT_RULE)
 _EVENTS = (*kinds.CREATE_FAILURES, kinds.SCHEDULING_FAILURES)
 
 
@@ -80,10 +82,15 @@ def command(
     if not everywhere and (explanation.blockages or not is_stored(subject)):
         snapshot, everywhere = _widen(snapshot, source)
         explanation = explain(subject, snapshot, inventory, now, everywhere)
+    unchecked = _unchecked(explanation, snapshot, everywhere)
     if output in ("json", "yaml"):
-        print_data(explanation_json(explanation, now), output)
+        print_data(
+            explanation_json(explanation, now) | ({"unchecked": unchecked} if unchecked else {}), output
+        )
     else:
         print_explanation(explanation, now, wide=output == "wide")
+        if unchecked:
+            say(f"Not checked, because you may not list them: {', '.join(unchecked)}.")
     if failed or explanation.blockages:
         raise SystemExit(EXIT_FAILED if failed else EXIT_FOUND)
 
@@ -122,20 +129,33 @@ def _from_cluster(source: Input, kind: str, name: str) -> tuple[Subject, Snapsho
         owned = kinds.WORKLOADS if own.field == "workloads" else ()
         snapshot, failed = cluster.read((own, *owned, *_AROUND, *_EVENTS), needs=[own]), False
         subject = _find(snapshot, kind, name, cluster.namespace, "the cluster")
-    # One line for them all: a namespace's own users, who ask most, may list none of the cluster's kinds.
-    denied = [kind for kind, reason in snapshot.unread.items() if reason.startswith("no right")]
-    if denied:
-        warn(f"no right to list, so not checked: {', '.join(denied)}")
-    rest = {kind: reason for kind, reason in snapshot.unread.items() if kind not in denied}
+    from gpuquota.cli.evidence import with_guards  # the client is slow to load
+
+    snapshot = with_guards(replace(cluster, namespace=subject.meta.namespace), snapshot, time.time())
+    # A namespace's own users, who ask most, may list none of the cluster's kinds. The answer says if it matters.
+    rest = {kind: reason for kind, reason in snapshot.unread.items() if not reason.startswith("no right")}
     return subject, snapshot, report_gaps(replace(snapshot, unread=rest)) or failed
+
+
+def _unchecked(explanation: Explanation, snapshot: Snapshot, everywhere: frozenset[str]) -> list[str]:
+    """A refusal is explained by the namespace's own objects. A wait takes the cluster's."""
+    states = [each.state for each in explanation.blockages]
+    refused = bool(states) and all(
+        each.startswith(("cannot", "can never", "would be refused")) for each in states
+    )
+    if (refused or not states) and kinds.QUOTA.name not in snapshot.unread:
+        return []
+    denied = [kind for kind, reason in snapshot.unread.items() if reason.startswith("no right")]
+    return [
+        *denied,
+        *(f"{kind} in other namespaces" for kind in sorted(SHARED_KINDS - everywhere - set(denied))),
+    ]
 
 
 def _widen(snapshot: Snapshot, source: Input) -> tuple[Snapshot, frozenset[str]]:
     """With other namespaces' pods, claims and quotas, as far as the user may list them."""
     shared = (kinds.POD, kinds.CLAIM, kinds.QUOTA)
     wide = replace(source, files=(), namespace=None).read(shared)
-    if hidden := [kind.plural for kind in shared if kind.name in wide.unread]:
-        warn(f"other namespaces' {', '.join(hidden)} cannot be listed, so what they hold is unknown")
     fields = {kind.field: getattr(wide, kind.field) for kind in shared if kind.name in wide.complete}
     if "claims" in fields:
         fields["claims"] += tuple(each for each in snapshot.claims if not is_stored(each))

@@ -9,6 +9,7 @@ from gpuquota.audit.keys import classify
 from gpuquota.cluster.fields import Raw, amounts, entries, section
 from gpuquota.cluster.parse_bypasses import parse_bypasses
 from gpuquota.cluster.parse_core import parse_quota
+from gpuquota.cluster.parse_gangs import gang_sizes
 from gpuquota.cluster.parse_pods import asks_for_devices, has_finished, parse_pod_spec
 from gpuquota.model.custom import CustomObject, EmbeddedQuota, KueueQueue
 from gpuquota.model.errors import InputError
@@ -59,7 +60,10 @@ def parse_custom(group: str, meta: Meta, raw: Raw) -> CustomObject | None:
         for index, rule in enumerate(_list(_at(raw, "spec", "rules"))):
             search.visit(_at(rule, "generate"), f"spec.rules[{index}].generate", {})
     templates = tuple(search.templates)
-    workload = Workload(meta, templates, finished=has_finished(meta, raw)) if templates else None
+    at_once = gang_sizes(meta.kind, raw, [path for path, _ in templates])
+    workload = (
+        Workload(meta, templates, finished=has_finished(meta, raw), at_once=at_once) if templates else None
+    )
     if not (workload or search.quotas or search.unjudged):
         return None
     return CustomObject(meta, workload, tuple(search.quotas), tuple(dict.fromkeys(search.unjudged)))

@@ -6,6 +6,7 @@ from typing import Literal
 
 from gpuquota.cluster.fields import Raw, amounts, entries, section, status_changed
 from gpuquota.cluster.parse_bypasses import parse_bypasses
+from gpuquota.cluster.parse_gangs import gang_sizes
 from gpuquota.cluster.parse_scheduling import parse_scheduling
 from gpuquota.model.meta import Meta, parse_time
 from gpuquota.model.pods import QOS_RESOURCES, Container, Pod, PodClaim, PodSpec, Workload
@@ -121,7 +122,10 @@ def parse_workload(meta: Meta, raw: Raw) -> Workload | None:
     )
     if not templates:
         return None
-    return Workload(meta, templates, _missing_pods(meta, raw), has_finished(meta, raw), _replicas(meta, raw))
+    at_once = gang_sizes(meta.kind, raw, [path for path, _ in templates])
+    return Workload(
+        meta, templates, _missing_pods(meta, raw), has_finished(meta, raw), _replicas(meta, raw), at_once
+    )
 
 
 def _replicas(meta: Meta, raw: Raw) -> int | None:

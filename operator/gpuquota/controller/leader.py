@@ -28,6 +28,7 @@ from gpuquota.controller.reconcilers.quotas import QuotaWriter
 from gpuquota.controller.reconcilers.report import ReportWriter
 from gpuquota.controller.reconcilers.served import ServedWriter
 from gpuquota.controller.reconcilers.status import StatusWriter
+from gpuquota.controller.reconcilers.subscription import SubscriptionWatch
 from gpuquota.controller.reconcilers.teams import Teams
 from gpuquota.controller.reconcilers.trials import Trials
 from gpuquota.controller.state import ESSENTIAL, LeaderState, subscribe
@@ -77,6 +78,7 @@ class Leader:
                 ReportWriter(leader),
                 QuotaReports(leader),
                 Trials(leader),
+                SubscriptionWatch(leader),
                 QuotaWriter(leader),
                 QuotaStatusWriter(leader, probe.guards_are_intact),
                 Teams(leader),

@@ -93,6 +93,12 @@ def _inventory(leader: LeaderState) -> Iterator[Metric]:
         _add_share(share, labels, each.share)
         offered.add_metric(labels, each.offered)
     yield from (share, offered)
+    if promised := leader.subscription():
+        yield GaugeMetricFamily("gpuquota_fleet_gpus", "Physical GPUs on offer.", float(promised.fleet.gpus))
+        totals = _gauge("promised_gpus", "The guarantees, and the budgets, of all policies together.", "kind")
+        totals.add_metric(["guarantees"], float(promised.guaranteed))
+        totals.add_metric(["budgets"], float(promised.budgets))
+        yield totals
 
 
 def _findings(leader: LeaderState) -> Iterator[Metric]:

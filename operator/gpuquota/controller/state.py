@@ -18,6 +18,7 @@ from gpuquota.hours.spending import Spending
 from gpuquota.model.names import quota_name
 from gpuquota.model.records import Document, Quota
 from gpuquota.policy.namespaces import NamespaceTable
+from gpuquota.policy.promises import Subscription
 from gpuquota.policy.render import Rendered
 
 T = TypeVar("T")
@@ -81,6 +82,7 @@ class LeaderState:
     quotas_waiting: Callable[[], int] = lambda: 0
     enqueue_report: Callable[[], None] = lambda: None
     clock: Clock = SYSTEM_CLOCK
+    subscription: Callable[[], Subscription | None] = lambda: None
     trial_status: Callable[[str], TrialStatus | None] = lambda _policy: None
     # Sets or, with None, removes one of a quota's reports.
     publish: Callable[[Quota, str, str | None], None] = lambda _quota, _name, _text: None

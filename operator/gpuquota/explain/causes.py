@@ -16,6 +16,7 @@ class CauseReason(StrEnum):
     TEAM_BUDGET_SPENT = "TeamBudgetSpent"
     AWAITING_ALLOWANCE = "AwaitingAllowance"
     NO_KEY = "NoKey"
+    NOT_COVERED = "NotCovered"
     AWAITING_RETRY = "AwaitingRetry"
     OTHER_REFUSAL = "OtherRefusal"
     NOT_OFFERED = "NotOffered"

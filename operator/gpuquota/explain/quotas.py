@@ -9,12 +9,14 @@ from gpuquota.budget.charges import Charge, Holders, total
 from gpuquota.budget.refusals import BudgetRefusal, KeyRefusal, NameRefusal, TeamState, parse_refusal
 from gpuquota.budget.weights import Budget
 from gpuquota.explain.causes import Cause, CauseReason, Holder, Team, TeamNamespace
+from gpuquota.explain.limits import coverage_causes, reported_coverage
 from gpuquota.model import names
 from gpuquota.model.quantity import format_gpus
 from gpuquota.model.records import Quota
 from gpuquota.model.share import Share
 from gpuquota.model.snapshot import Snapshot
 from gpuquota.teams.totals import team_totals
+from gpuquota.teams.view import reported_totals
 
 _NO_KEY_FIX = (
     "If it is on offer, retry in a few seconds. If not, check its spelling, or list it in the policy."
@@ -26,10 +28,12 @@ class Admission:
         self, snapshot: Snapshot, holders: Holders, on_offer: Collection[str] | None, whole: bool
     ) -> None:
         """`on_offer` are keys, or None if unknown. `whole`: every namespace's quotas are in the snapshot."""
+        self._snapshot = snapshot
         self._quotas, self._holders, self._on_offer, self._whole = snapshot.quotas, holders, on_offer, whole
 
     def causes(self, charge: Charge) -> list[Cause]:
-        return [cause for quota in self._counted(charge) for cause in self._causes(quota, charge)]
+        by_quotas = (cause for quota in self._counted(charge) for cause in self._causes(quota, charge))
+        return [*coverage_causes(self._snapshot, charge), *by_quotas]
 
     def _counted(self, charge: Charge) -> Iterator[Quota]:
         """The namespace's quotas. Where one has no count yet, the pods and claims give it."""
@@ -104,7 +108,9 @@ class Admission:
             )
             for each in sorted(quotas, key=lambda each: each.meta.namespace)
         )
-        whole = team_totals(quotas).get(quota.policy or "") if self._whole else None
+        whole = (team_totals(quotas) if self._whole else reported_totals([quota], True)).get(
+            quota.policy or ""
+        )
         return Team(notice.budget, whole.used if whole else None, members)
 
     def _held(self, quota: Quota, keys: Collection[str], budget: Budget | None = None) -> tuple[Holder, ...]:
@@ -187,6 +193,8 @@ def reported_cause(message: str, has_room: bool) -> Cause | None:
                 f"{limited.get(keys[0], 'fewer')}, with {used.get(keys[0], 'some')} in use."
             )
             cause = Cause(CauseReason.OVER_LIMIT, text, "Free some, or have the limit raised.")
+        case _ if uncovered := reported_coverage(message):
+            cause = uncovered
         case _:
             return None
     if not has_room:

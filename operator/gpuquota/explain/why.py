@@ -6,10 +6,12 @@ from dataclasses import replace
 from math import ceil
 
 from gpuquota.audit.listed_kinds import exists, listed_kinds
+from gpuquota.audit.offers import offers_of
 from gpuquota.budget.charges import Charge, Holders
 from gpuquota.explain.causes import Blockage, Cause, CauseReason, Explanation
 from gpuquota.explain.devices import allocation_causes, scheduler_caveat
 from gpuquota.explain.family import Kin, family_of, is_about, latest
+from gpuquota.explain.limits import gang_blockages, trial_remark
 from gpuquota.explain.nodes import Nodes, placement_cause
 from gpuquota.explain.quotas import Admission, reported_cause
 from gpuquota.fleet.classifier import ResourceKind
@@ -60,6 +62,7 @@ def explain(
     inquiry = _Inquiry(snapshot, inventory, now, everywhere)
     if isinstance(subject, Workload):
         found = inquiry.workload(subject)
+        found = replace(found, blockages=(*inquiry.gang(subject), *found.blockages))
     else:
         found = inquiry.pod(subject) if isinstance(subject, Pod) else inquiry.claim(subject)
     return found if found.blockages else replace(found, summary=found.summary + inquiry.remark(subject))
@@ -131,8 +134,17 @@ class _Inquiry:
         )
         return Explanation(meta, (blockage,), "")
 
+    def gang(self, workload: Workload) -> Iterator[Blockage]:
+        if workload.at_once:
+            yield from gang_blockages(
+                workload, self._snapshot, offers_of(self._snapshot, self._inventory, self._sight)
+            )
+
     def remark(self, subject: Subject) -> str:
-        """For what is not blocked: whether it costs more than it need."""
+        """For what is not blocked."""
+        return trial_remark(subject, is_stored(subject), self._snapshot) + self._overcharge(subject)
+
+    def _overcharge(self, subject: Subject) -> str:
         if isinstance(subject, Claim):
             claims: list[Claim | None] = [subject]
         else:

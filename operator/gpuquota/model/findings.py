@@ -29,6 +29,8 @@ class Code(StrEnum):
     SCOPE_GAP = "ScopeGap"
     NO_QUOTA = "NoQuota"
     OVER_BUDGET = "OverBudget"
+    SHADOWED_BUDGET = "ShadowedBudget"
+    OVERSUBSCRIBED = "Oversubscribed"
     AMBIGUOUS_RESOURCE = "AmbiguousResource"
     UNKNOWN_SHARE = "UnknownShare"
     UNCLASSIFIED_RESOURCE = "UnclassifiedResource"

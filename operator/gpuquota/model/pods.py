@@ -133,3 +133,4 @@ class Workload:
     missing_pods: int | None = None  # pods it wants and has not created; None where that is unknown
     finished: bool = False  # a Job that has ended, and will make no more pods
     replicas: int | None = None  # for a ReplicaSet, those of its Deployment
+    at_once: tuple[int, ...] = ()  # for each template, if its pods must all run together: how many

@@ -11,7 +11,7 @@ from gpuquota.api.status import NamespaceStatus, PolicyStatus, Reason
 from gpuquota.api.trial import TrialStatus
 from gpuquota.api.usage import PolicyUsage
 from gpuquota.budget.limits import PolicyLimits
-from gpuquota.model.findings import Finding
+from gpuquota.model.findings import Code, Finding
 from gpuquota.model.meta import format_time
 from gpuquota.model.names import quota_name
 from gpuquota.model.quantity import format_gpus
@@ -61,6 +61,7 @@ class Facts:
     usage: PolicyUsage | None = None
     last_good_spec: Mapping[str, Any] | None = None
     trial: TrialStatus | None = None
+    fleet: Verdict | None = None  # why the fleet may not bear all the guarantees
 
 
 def policy_status(facts: Facts, now: float) -> PolicyStatus:
@@ -259,6 +260,8 @@ def _guaranteed(facts: Facts) -> Verdict | None:
             f"{have} namespaces have theirs. Lower guaranteedGPUs or raise sharedGPUs."
         )
         return Verdict("False", Reason.GUARANTEES_EXCEED_BUDGET, message)
+    if facts.fleet and Code.OVERSUBSCRIBED not in facts.policy.meta.silenced:
+        return facts.fleet
     if facts.unguaranteed or facts.pending:
         message = "Some namespaces do not have their guarantee yet. They get it first, as GPUs come free."
         return Verdict("False", Reason.GUARANTEE_PENDING, message)

@@ -13,12 +13,13 @@ from gpuquota.api.trial import TrialRecord, WarnedWorkload
 from gpuquota.budget.admission import admit
 from gpuquota.budget.annotations import QuotaRules, quota_at, stored_rules
 from gpuquota.budget.charges import Charge
-from gpuquota.budget.refusals import BudgetRefusal, KeyRefusal, Refusal, TeamState
+from gpuquota.budget.refusals import BudgetRefusal, Refusal, TeamState
 from gpuquota.budget.warn_only import if_enforced
 from gpuquota.model.meta import format_time, parse_time
 from gpuquota.model.names import key_subject
 from gpuquota.model.records import Quota
 from gpuquota.model.share import DIMENSIONS, NOTHING, Share, largest
+from gpuquota.policy.trial_records import telling_refusal
 
 MOST_WORKLOADS = 50
 
@@ -187,8 +188,7 @@ class Trial:
                 *(each for each in refusals if not isinstance(each, BudgetRefusal)),
                 *filter(None, [over]),
             )
-        # A full key most often only restates the budget.
-        return min(refusals, key=lambda each: isinstance(each, KeyRefusal), default=None)
+        return telling_refusal(refusals) if refusals else None
 
     def _team_refusal(self, member: _Member, rules: QuotaRules, charge: Charge) -> BudgetRefusal | None:
         assert rules.team and rules.budget

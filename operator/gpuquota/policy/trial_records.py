@@ -76,6 +76,11 @@ def trial_status(records: Iterable[TrialRecord], teams: list[TrialRecord]) -> Tr
     )
 
 
+def telling_refusal(refusals: Iterable[Refusal]) -> Refusal:
+    """A full key most often only restates the budget."""
+    return min(refusals, key=lambda each: isinstance(each, KeyRefusal))
+
+
 def in_words(refusal: Refusal) -> tuple[str, str]:
     """A reason, as `gpuquota why` names it, and a sentence."""
     if isinstance(refusal, BudgetRefusal):

@@ -12,6 +12,7 @@ from gpuquota.controller.tasks import WorkQueue, woken
 from gpuquota.install.coverage import mark
 from gpuquota.model.names import COVERAGE_GUARD, COVERAGE_MARK, NEIGHBOUR_GUARD
 from gpuquota.model.records import Mark, Quota
+from gpuquota.policy.coverage import gives_cover
 
 
 class Marker:
@@ -41,11 +42,7 @@ class Marker:
             home = leader.store[kinds.NAMESPACE].get(namespace)
             if marks.problem or quotas.problem or (home and home.meta.deleted_at):
                 return
-            in_force: list[Quota] = [
-                each
-                for each in quotas.inside(namespace)
-                if each.policy and each.enforced and not each.warn_only
-            ]
+            in_force: list[Quota] = [each for each in quotas.inside(namespace) if gives_cover(each)]
             has_neighbour = any(not each.policy for each in quotas.inside(namespace))
             is_asked_for = has_neighbour or leader.store[kinds.GUARD].get(COVERAGE_GUARD)
             owners = sorted((each.meta.name, each.meta.uid) for each in in_force if is_asked_for)

@@ -38,6 +38,8 @@ class ReportWriter:
             empty = {"apiVersion": API_VERSION, "kind": kinds.REPORT.name, "metadata": {"name": name}}
             await writes.create(leader.client, cache, empty)
         stored, wanted = cache.get(name), self._status().as_json()
+        if stored and "fleet" in stored.status:
+            wanted.setdefault("fleet", stored.status["fleet"])  # it is remembered nowhere else
         if stored and stored.status != wanted:
             await writes.write_status(leader.client, cache, stored, wanted)
             await asyncio.sleep(_PAUSE)
@@ -58,6 +60,7 @@ class ReportWriter:
         return ReportStatus(
             resources=[describe(each) for each in leader.inventory.resources.values()],
             resource_count=len(leader.inventory.resources),
+            fleet=promised.report() if (promised := leader.subscription()) else None,
             free_classes=sorted(leader.inventory.free_classes) or None,
             dra=board.dra,
             pools=board.pools or None,

@@ -111,6 +111,7 @@ class StatusWriter:
             worst_finding=leader.board.worst_in(state.members),
             usage=leader.board.usage.get(state.name),
             last_good_spec=state.last_good_spec,
+            fleet=promised.verdict if state.shared and (promised := leader.subscription()) else None,
             trial=leader.trial_status(state.name)
             if state.rendered and state.rendered.spec.warn_only
             else None,

@@ -1,0 +1,80 @@
+"""Workloads whose pods each fit a limit, and never fit it all together."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from fractions import Fraction
+
+from gpuquota.audit.fixes import comment, number
+from gpuquota.audit.limits import Limit
+from gpuquota.audit.tenant import Tenant
+from gpuquota.budget.charges import KeyAmounts, claim_cost, pod_cost, total
+from gpuquota.budget.scopes import surely_matches
+from gpuquota.model.devices import Claim
+from gpuquota.model.findings import Code, Finding, Severity
+from gpuquota.model.names import key_subject
+from gpuquota.model.pods import PodSpec, Workload
+from gpuquota.model.quantity import format_gpus
+
+
+def oversized_gangs(tenant: Tenant) -> Iterator[Finding]:
+    made = {(each.meta.kind, each.meta.name) for each in tenant.workloads if each.at_once}
+    for workload in tenant.workloads:
+        owner = workload.meta.owner
+        if owner is None or (owner.kind, owner.name) not in made:
+            yield from never_whole(workload, tenant.limits, tenant.claim_templates)
+
+
+def never_whole(
+    workload: Workload, limits: Iterable[Limit], claim_templates: Iterable[Claim]
+) -> Iterator[Finding]:
+    """`limits` and `claim_templates` are those of its namespace."""
+    if not workload.at_once or workload.finished:
+        return
+    claims = {each.meta.name: claim_cost(each) for each in claim_templates}
+    # Overlays give one quota several sizes, and which of them goes with this workload is unknown.
+    variants: dict[str, list[Finding | None]] = defaultdict(list)
+    for limit in limits:
+        costs = [_cost(spec, limit, claims) for _, spec in workload.templates]
+        if any(_shortfall(limit, each) for each in costs):
+            return  # one pod alone is too large, and is reported as that
+        together = total(
+            {key: amount * pods for key, amount in cost.items()}
+            for cost, pods in zip(costs, workload.at_once, strict=True)
+        )
+        variants[limit.about.ref].append(_finding(workload, limit, together))
+    yield from (found[0] for found in variants.values() if all(found) and found[0])
+
+
+def _cost(spec: PodSpec, limit: Limit, claims: dict[str, dict[str, Fraction]]) -> KeyAmounts:
+    if not surely_matches(spec, limit.scopes):
+        return {}
+    made = [] if limit.scopes else [claims.get(each.template or "", {}) for each in spec.claims]
+    return {key: amount for key, amount in total([pod_cost(spec), *made]).items() if key in limit.hard}
+
+
+def _shortfall(limit: Limit, cost: KeyAmounts) -> tuple[str, str, str, str] | None:
+    """The key, what is counted, how much is needed and how much is allowed."""
+    if over := limit.overdraft(cost):
+        return (
+            max(sorted(cost), key=lambda key: cost[key]),
+            "GPUs",
+            format_gpus(over[0]),
+            format_gpus(over[1]),
+        )
+    key = next((each for each in sorted(cost) if cost[each] > limit.hard[each]), None)
+    return (key, key_subject(key), number(cost[key]), number(limit.hard[key])) if key else None
+
+
+def _finding(workload: Workload, limit: Limit, cost: KeyAmounts) -> Finding | None:
+    if (shortfall := _shortfall(limit, cost)) is None:
+        return None
+    key, unit, needs, allowed = shortfall
+    owner = f"policy {limit.policy}" if limit.policy else limit.about.ref
+    message = (
+        f"It needs {needs} at once, and can never have more than {allowed}: that is what {owner} allows the "
+        f"namespace, in {unit}. Those of its {sum(workload.at_once)} pods that start hold their GPUs while the rest "
+        "are refused."
+    )
+    fix = comment(f"Use fewer or smaller workers, or raise the limit in {owner}.")
+    severity = Severity.ERROR if limit.guessed.isdisjoint(cost) else Severity.WARNING
+    return Finding(Code.EXCEEDS_BUDGET, severity, workload.meta, key_subject(key), message, fix)

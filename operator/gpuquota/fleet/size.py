@@ -1,0 +1,97 @@
+"""How many physical GPUs the cluster has, and has had: a pool that scales to zero leaves no node to count."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import lru_cache
+from typing import Any
+
+from gpuquota.api.report import FleetReport
+from gpuquota.fleet.classifier import Classifier
+from gpuquota.fleet.dra.profiles import read_device
+from gpuquota.fleet.dra.stock import by_pool
+from gpuquota.fleet.inventory import Inventory
+from gpuquota.fleet.labels import physical_cards
+from gpuquota.fleet.nodes import node_offers
+from gpuquota.model.devices import Slice
+from gpuquota.model.meta import parse_time
+from gpuquota.model.quantity import parse_gpus
+from gpuquota.model.records import Hardware, Node
+from gpuquota.model.share import NOTHING
+
+REMEMBERED_FOR = 30 * 86400
+_MADE_ON_DEMAND = "karpenter.sh/nodepool"
+
+
+@dataclass(frozen=True, slots=True)
+class FleetSize:
+    gpus: Fraction
+    most: Fraction  # seen at once, lately
+    smaller_since: float | None = None
+    may_grow: bool = False  # there are signs of a pool whose size cannot be seen
+
+
+def measure_fleet(
+    nodes: Collection[Node],
+    slices: Iterable[Slice],
+    inventory: Inventory,
+    drivers: Collection[str],
+    before: FleetSize | None,
+    now: float,
+) -> FleetSize:
+    by_place: dict[str, Fraction] = defaultdict(Fraction)
+    for (driver, name), pool in by_pool(slices).items():
+        if driver in drivers:
+            by_place[next((each.reach.node for part in pool for each in part.devices), "") or name] += (
+                _in_pool(pool)
+            )
+    on_demand = False
+    for node in nodes:
+        # A device plugin and a DRA driver may both offer a node's cards.
+        if cards := max(
+            _on_node(node.hardware, inventory.classifier), by_place.get(node.meta.name, Fraction(0))
+        ):
+            by_place[node.meta.name] = cards
+            on_demand = on_demand or any(label == _MADE_ON_DEMAND for label, _ in node.shared_labels)
+    gpus = Fraction(sum(by_place.values()))
+    most, since = gpus, None
+    if before and before.most > gpus and now < (before.smaller_since or now) + REMEMBERED_FOR:
+        most, since = before.most, before.smaller_since or now
+    # A name also goes when its cards are partitioned anew, but then the fleet is no smaller.
+    lost_a_name = any(each.absent_since is not None for each in inventory.resources.values())
+    return FleetSize(
+        gpus, most, since, not gpus or on_demand or (lost_a_name and (before is None or most > gpus))
+    )
+
+
+@lru_cache(maxsize=1024)
+def _on_node(hardware: Hardware, classifier: Classifier) -> Fraction:
+    """By capacity, which outlasts a restart of the device plugin."""
+    capacity = dict(hardware.capacity)
+    offers = node_offers(hardware, classifier)
+    total = sum(
+        (each.reading.share * max(each.count, capacity.get(each.name, 0)) for each in offers), NOTHING
+    ).gpus
+    return min(total, Fraction(physical_cards(dict(hardware.labels)) or total))
+
+
+def _in_pool(pool: Iterable[Slice]) -> Fraction:
+    """Devices that draw on one counter set are ways to cut one card."""
+    devices = [device for each in pool for device in each.devices]
+    cards = {drawn.name for device in devices for drawn in device.consumes}
+    shapes = Counter(device.shape for device in devices if not device.consumes)
+    return (
+        len(cards)
+        + sum((read_device(shape, ()).share * count for shape, count in shapes.items()), NOTHING).gpus
+    )
+
+
+def remembered_size(report_status: Mapping[str, Any]) -> FleetSize | None:
+    try:
+        stored = FleetReport.model_validate(report_status.get("fleet"))
+        return FleetSize(
+            parse_gpus(stored.gpus), parse_gpus(stored.most_gpus), parse_time(stored.smaller_since)
+        )
+    except ValueError:
+        return None
