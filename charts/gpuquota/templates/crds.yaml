@@ -788,6 +788,100 @@ spec:
                 - mostGPUs
                 type: object
                 description: The size of the fleet, and what the policies promise.
+              models:
+                items:
+                  properties:
+                    name:
+                      description: >-
+                        The model, as its nodes' labels spell it.
+                      type: string
+                    modelLabel:
+                      type: string
+                      description: >-
+                        The label that it was read from, if that is a policy's modelLabel.
+                    nodes:
+                      description: How many nodes have it now.
+                      type: integer
+                    labels:
+                      items:
+                        type: string
+                      type: array
+                      description: >-
+                        key=value: the labels that name it, and those that tell its pools apart.
+                    resources:
+                      items:
+                        properties:
+                          name:
+                            type: string
+                            description: A resource that nodes offer.
+                          deviceClass:
+                            type: string
+                            description: Or a DRA class.
+                          compute:
+                            description: >-
+                              The share of a card's compute that one of it is charged.
+                            type: string
+                          memory:
+                            description: >-
+                              The share of a card's memory that one of it is charged.
+                            type: string
+                          offered:
+                            description: How many of it are on offer.
+                            type: integer
+                          absentSince:
+                            type: string
+                            description: Since when none has been on offer.
+                          sources:
+                            items:
+                              properties:
+                                compute:
+                                  description: >-
+                                    The share of a card's compute.
+                                  type: string
+                                memory:
+                                  description: >-
+                                    The share of a card's memory.
+                                  type: string
+                                why:
+                                  description: How the share was worked out.
+                                  type: string
+                                known:
+                                  description: False if the share is unknown, and charged as a whole GPU.
+                                  type: boolean
+                                nodes:
+                                  items:
+                                    type: string
+                                  type: array
+                                  description: A few of the nodes, or pools, that give the name this share.
+                                heldSince:
+                                  type: string
+                                  description: >-
+                                    When those nodes went away or began to change, if the share is being
+                                    held for them.
+                              required:
+                              - compute
+                              - memory
+                              - why
+                              type: object
+                            type: array
+                            description: Each share that it has somewhere; the largest is charged.
+                        required:
+                        - compute
+                        - memory
+                        type: object
+                      type: array
+                      description: What each name is worth on its nodes.
+                    mostOnANode:
+                      additionalProperties:
+                        type: integer
+                      type: object
+                      description: The most of each name that one node has offered.
+                  required:
+                  - name
+                  type: object
+                type: array
+                description: >-
+                  The GPU models of the nodes. One whose pool is at zero is remembered here.
               freeClasses:
                 items:
                   type: string

@@ -64,6 +64,18 @@ spec:
     expression: >-
       'The GPU-hours are spent, and ' + (size(variables.reopenings) == 0 ? 'do not come back. Ask for
       a grant.' : 'come back at ' + variables.reopenings[0][0] + '.')
+  - name: model
+    expression: variables.quota.metadata.?labels[?'gpuquota.dev/model'].orValue('')
+  - name: withRoom
+    expression: >-
+      variables.quota.metadata.?annotations[?'gpuquota.dev/other-models'].orValue('').split(',').filter(name,
+      name != '' && !(name in variables.quota.metadata.annotations[?'status.gpuquota.dev/full-models'].orValue('').split(','))
+      && !dyn(object).metadata.?annotations[?('gpuquota.dev/room.' + name)].hasValue())
+  - name: modelAdvice
+    expression: >-
+      variables.model == '' ? '' : ' This is the limit of model ' + variables.model + '. ' + (size(variables.withRoom)
+      > 0 ? 'Model ' + variables.withRoom[0] + ' has room, as far as the whole budget has.' : 'No other
+      model has room.')
   - name: lines
     expression: >-
       variables.quota.metadata.?annotations[?'gpuquota.dev/budgets'].orValue('').split('\n') .filter(text,
@@ -114,7 +126,7 @@ spec:
       GPU budget of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ': requested '
       + variables.figures[0] + ', in use ' + variables.figures[1] + (variables.inTeam ? ', allowance '
       : ', budget ') + variables.figures[2] + ' (GPUs, by ' + variables.overdraft.line.dimension + ').
-      ' + variables.advice
+      ' + variables.advice + variables.modelAdvice
   - name: isOperator
     expression: >-
       dyn(request).?options.?fieldManager.orValue('') == 'gpuquota' && authorizer.group('gpuquota.dev').resource('gpuquotapolicies').subresource('status').check('patch').allowed()
@@ -316,6 +328,18 @@ spec:
     expression: >-
       'The GPU-hours are spent, and ' + (size(variables.reopenings) == 0 ? 'do not come back. Ask for
       a grant.' : 'come back at ' + variables.reopenings[0][0] + '.')
+  - name: model
+    expression: variables.quota.metadata.?labels[?'gpuquota.dev/model'].orValue('')
+  - name: withRoom
+    expression: >-
+      variables.quota.metadata.?annotations[?'gpuquota.dev/other-models'].orValue('').split(',').filter(name,
+      name != '' && !(name in variables.quota.metadata.annotations[?'status.gpuquota.dev/full-models'].orValue('').split(','))
+      && !dyn(object).metadata.?annotations[?('gpuquota.dev/room.' + name)].hasValue())
+  - name: modelAdvice
+    expression: >-
+      variables.model == '' ? '' : ' This is the limit of model ' + variables.model + '. ' + (size(variables.withRoom)
+      > 0 ? 'Model ' + variables.withRoom[0] + ' has room, as far as the whole budget has.' : 'No other
+      model has room.')
   - name: lines
     expression: >-
       variables.quota.metadata.?annotations[?'gpuquota.dev/budgets'].orValue('').split('\n') .filter(text,
@@ -366,7 +390,7 @@ spec:
       GPU budget of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ': requested '
       + variables.figures[0] + ', in use ' + variables.figures[1] + (variables.inTeam ? ', allowance '
       : ', budget ') + variables.figures[2] + ' (GPUs, by ' + variables.overdraft.line.dimension + ').
-      ' + variables.advice
+      ' + variables.advice + variables.modelAdvice
   - name: annotations
     expression: variables.quota.metadata.?annotations.orValue({})
   - name: inSpec
@@ -391,6 +415,7 @@ spec:
       + ' cannot be counted by policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ',
       which has a scopeSelector. Ask by the extendedResourceName of the class.' : (size(variables.overSpec)
       == 0 || variables.hoursSpent) && variables.budgetRefusal != '' ? variables.budgetRefusal : variables.keyRefusal
+      + (variables.keyRefusal == '' || variables.model == '' ? '' : '.' + variables.modelAdvice)
   validations:
   - expression: >-
       variables.refusal == ''
@@ -522,6 +547,18 @@ spec:
     expression: >-
       'The GPU-hours are spent, and ' + (size(variables.reopenings) == 0 ? 'do not come back. Ask for
       a grant.' : 'come back at ' + variables.reopenings[0][0] + '.')
+  - name: model
+    expression: variables.quota.metadata.?labels[?'gpuquota.dev/model'].orValue('')
+  - name: withRoom
+    expression: >-
+      variables.quota.metadata.?annotations[?'gpuquota.dev/other-models'].orValue('').split(',').filter(name,
+      name != '' && !(name in variables.quota.metadata.annotations[?'status.gpuquota.dev/full-models'].orValue('').split(','))
+      && !dyn(object).metadata.?annotations[?('gpuquota.dev/room.' + name)].hasValue())
+  - name: modelAdvice
+    expression: >-
+      variables.model == '' ? '' : ' This is the limit of model ' + variables.model + '. ' + (size(variables.withRoom)
+      > 0 ? 'Model ' + variables.withRoom[0] + ' has room, as far as the whole budget has.' : 'No other
+      model has room.')
   - name: lines
     expression: >-
       variables.quota.metadata.?annotations[?'gpuquota.dev/budgets'].orValue('').split('\n') .filter(text,
@@ -572,7 +609,7 @@ spec:
       GPU budget of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ': requested '
       + variables.figures[0] + ', in use ' + variables.figures[1] + (variables.inTeam ? ', allowance '
       : ', budget ') + variables.figures[2] + ' (GPUs, by ' + variables.overdraft.line.dimension + ').
-      ' + variables.advice
+      ' + variables.advice + variables.modelAdvice
   - name: annotations
     expression: variables.quota.metadata.?annotations.orValue({})
   - name: inSpec
@@ -597,6 +634,7 @@ spec:
       + ' cannot be counted by policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ',
       which has a scopeSelector. Ask by the extendedResourceName of the class.' : (size(variables.overSpec)
       == 0 || variables.hoursSpent) && variables.budgetRefusal != '' ? variables.budgetRefusal : variables.keyRefusal
+      + (variables.keyRefusal == '' || variables.model == '' ? '' : '.' + variables.modelAdvice)
   validations:
   - expression: >-
       variables.refusal == ''
@@ -625,6 +663,337 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: gpuquota-models
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      resources:
+      - pods
+      scope: '*'
+  paramKind:
+    apiVersion: v1
+    kind: ResourceQuota
+  matchConditions:
+  - name: mayRunOnAnotherModel
+    expression: >-
+      [params.metadata.annotations['gpuquota.dev/model-values']].exists(known, (object.spec.containers
+      + object.spec.?initContainers.orValue([])).exists(container, container.?resources.?requests.orValue({}).exists(name,
+      known.contains('resource: ' + name + ' '))) && (has(object.spec.nodeName) || !['gpuquota.' + (object.spec.?priorityClassName.orValue('')
+      + '.').split('.')[1]].map(twin, object.spec.?priorityClassName.orValue('').startsWith('gpuquota.')
+      ? twin + ' ' : 'free: ').exists(kind, object.spec.?nodeSelector.orValue({}).exists(key, known.contains(kind
+      + key + '=' + object.spec.nodeSelector[key] + ' ')) || object.spec.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms.orValue([{}])
+      .all(term, term.?matchExpressions.orValue([]).exists(each, each.operator == 'In' && each.values.all(value,
+      known.contains(kind + each.key + '=' + value + ' ')))))))
+  variables:
+  - name: quota
+    expression: dyn(params)
+  - name: spec
+    expression: dyn(object).spec
+  - name: initContainers
+    expression: variables.spec.?initContainers.orValue([])
+  - name: containers
+    expression: variables.spec.containers + variables.initContainers
+  - name: sidecars
+    expression: >-
+      variables.initContainers.filter(container, container.?restartPolicy.orValue('') == 'Always')
+  - name: startOrder
+    expression: >-
+      variables.initContainers.map(container, string(container.name))
+  - name: phases
+    expression: >-
+      [variables.spec.containers + variables.sidecars] + variables.initContainers.filter(init, init.?restartPolicy.orValue('')
+      != 'Always').map(init, [init] + (size(variables.sidecars) * size(variables.initContainers) > 1000
+      ? [] : variables.sidecars).filter(sidecar, variables.startOrder.indexOf(string(sidecar.name)) <
+      variables.startOrder.indexOf(string(init.name))))
+  - name: affinityTerms
+    expression: >-
+      ['podAffinity', 'podAntiAffinity'].map(kind, variables.spec.?affinity[?kind].orValue({})).map(rules,
+      rules.?requiredDuringSchedulingIgnoredDuringExecution.orValue([]) + rules.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]).map(each,
+      each.podAffinityTerm))
+  - name: traits
+    expression: >-
+      { 'Terminating': has(variables.spec.activeDeadlineSeconds), 'NotTerminating': !has(variables.spec.activeDeadlineSeconds),
+      'BestEffort': dyn(object).?status.?qosClass.orValue('') == 'BestEffort', 'NotBestEffort': dyn(object).?status.?qosClass.orValue('')
+      != 'BestEffort', 'PriorityClass': has(variables.spec.priorityClassName), 'CrossNamespacePodAffinity':
+      variables.affinityTerms.exists(terms, terms.exists(term, has(term.namespaces) || has(term.namespaceSelector)))
+      }
+  - name: inScope
+    expression: >-
+      variables.quota.spec.?scopes.orValue([]).all(scope, variables.traits[?scope].orValue(false)) &&
+      variables.quota.spec.?scopeSelector.?matchExpressions.orValue([]).all(scope, (scope.operator in
+      ['In', 'Exists']) == (has(scope.values) ? variables.spec.?priorityClassName.orValue('') in scope.values
+      : variables.traits[?scope.scopeName].orValue(false)))
+  - name: countedKeys
+    expression: >-
+      variables.quota.?status.?used.orValue({}).filter(key, variables.inScope && key in variables.quota.status.hard)
+      .map(key, { 'key': string(key), 'side': key.startsWith('limits.') ? 'limits' : 'requests', 'name':
+      key.startsWith('limits.') || key.startsWith('requests.') ? key.split('.', 2)[1] : string(key) })
+  - name: overhead
+    expression: variables.spec.?overhead.orValue({})
+  - name: mentionedKeys
+    expression: >-
+      (size(variables.countedKeys) * size(variables.containers) > 50000 ? [] : variables.countedKeys).filter(each,
+      each.name in variables.overhead || variables.spec.?resources[?each.side][?each.name].hasValue()
+      || variables.containers.exists(container, container.?resources[?each.side][?each.name].hasValue()))
+  - name: asked
+    expression: >-
+      (size(variables.mentionedKeys) * variables.phases.map(phase, size(phase)).sum() > 25000 ? [] : variables.mentionedKeys)
+      .map(each, { 'key': dyn(each.key), 'count': dyn( (variables.spec.?resources[?each.side][?each.name].hasValue()
+      ? dyn([[variables.spec]]) : dyn(variables.phases)) .map(phase, phase.map(container, quantity(container.?resources[?each.side][?each.name].orValue('0')).asApproximateFloat()).sum()).max()
+      + quantity(each.side == 'limits' ? '0' : variables.overhead[?each.name].orValue('0')).asApproximateFloat())
+      }).filter(each, each.count > 0.0) + variables.countedKeys.filter(each, each.key in ['pods', 'count/pods']).map(each,
+      {'key': dyn(each.key), 'count': dyn(1.0)})
+  - name: table
+    expression: dyn(params).metadata.annotations
+  - name: policy
+    expression: string(dyn(params).metadata.labels['gpuquota.dev/policy'])
+  - name: models
+    expression: >-
+      variables.table['gpuquota.dev/models'].split('\n').map(line, line.split(' ')).map(words, { 'name':
+      dyn(words[0]), 'capped': dyn(words[1] == 'capped'), 'selectors': dyn(words[2].split(';').filter(text,
+      text != '-').map(text, text.split('=')).map(pair, {'key': dyn(pair[0]), 'operator': dyn('In'), 'values':
+      dyn(pair[1].split(','))})), 'offers': dyn(words[3].split(',').filter(text, text != '-').map(text,
+      text.split('='))), 'classes': dyn(words[4].split(',').filter(text, text != '-')), 'pools': dyn(words[5].split(','))
+      })
+  - name: lists
+    expression: >-
+      variables.table['gpuquota.dev/model-lists'].split('\n').map(line, line.split(' ')[1].split(','))
+  - name: terms
+    expression: variables.spec.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms.orValue([])
+  - name: wordRules
+    expression: >-
+      variables.table['gpuquota.dev/model-rules'].split('\n').map(line, line.split(' '))
+  - name: ways
+    expression: >-
+      (size(variables.terms) > 0 ? variables.terms : dyn([{}])).map(term, variables.spec.?nodeSelector.orValue({}).map(key,
+      dyn({'key': dyn(key), 'operator': dyn('In'), 'values': dyn([variables.spec.nodeSelector[key]])}))
+      + term.?matchExpressions.orValue([]) + term.?matchFields.orValue([]).map(field, dyn({'key': dyn('kubernetes.io/hostname'),
+      'operator': dyn(field.operator), 'values': dyn(field.values)})) ).map(way, way.map(each, { 'key':
+      dyn(each.key), 'operator': dyn(each.operator), 'values': dyn(each.?values.orValue([])), 'models':
+      dyn((each.operator == 'In' && each.key in variables.lists[0] ? each.values : dyn([])).map(value,
+      value == '' || (each.key + '=' + value) in variables.lists[1] ? '?' : [value.upperAscii().split('-MIG-')[0].replace('-SHARED',
+      '').replace('_', '-').replace('.', '-').split('-')] .map(words, variables.wordRules.filter(rule,
+      (rule[2] == '-' || each.key in rule[2].split(',')) && (rule[1] == '-' || rule[1].split(',').all(word,
+      word in words))).map(rule, rule[0]) + ['?'])[0][0])) }))
+  - name: keptTo
+    expression: >-
+      variables.models.filter(model, variables.ways.all(way, way.exists(each, size(each.models) > 0 &&
+      each.models.all(name, name == model.name))))
+  - name: open
+    expression: >-
+      variables.models.filter(model, size(model.selectors) > 0 && variables.ways.exists(way, way.all(each,
+      !(each.key in variables.lists[2]) || [model.pools.filter(pair, pair.startsWith(each.key + '=')).map(pair,
+      pair.split('=')[1])].all(own, each.operator == 'In' ? model.name in each.models || each.values.exists(value,
+      value in own) : each.operator == 'NotIn' ? size(own) == 0 || own.exists(value, !(value in each.values))
+      : each.key == 'kubernetes.io/hostname' || size(model.offers) == 0 || (each.operator == 'DoesNotExist')
+      != (size(own) > 0)))))
+  - name: gpuRequests
+    expression: >-
+      variables.containers.map(container, container.?resources.?requests.orValue({})).map(requests, requests.filter(name,
+      requests[name] != '0' && variables.table['gpuquota.dev/model-values'].contains('resource: ' + name
+      + ' ')))
+  - name: offering
+    expression: >-
+      variables.open.filter(model, variables.gpuRequests.all(names, names.all(name, model.offers.exists(pair,
+      pair[0] == name))))
+  - name: largeEnough
+    expression: >-
+      variables.offering.filter(model, model.offers.all(pair, variables.phases.all(phase, phase.map(container,
+      quantity(container.?resources.?requests[?pair[0]].orValue('0')).asApproximateFloat()).sum() <= double(pair[1]))))
+  - name: likely
+    expression: >-
+      (size(variables.largeEnough) > 0 ? variables.largeEnough : variables.offering) + variables.open.filter(model,
+      size(model.offers) == 0)
+  - name: possible
+    expression: >-
+      size(variables.keptTo) > 0 ? variables.keptTo : size(variables.likely) > 0 ? variables.likely :
+      variables.open
+  - name: className
+    expression: string(variables.spec.?priorityClassName.orValue(''))
+  - name: twinModel
+    expression: >-
+      variables.className.startsWith('gpuquota.') ? variables.className.split('.')[1] : ''
+  - name: original
+    expression: >-
+      variables.twinModel == '' ? variables.className : (variables.className.split('.', 3) + [''])[2]
+  - name: twinSuffix
+    expression: >-
+      variables.original == '' ? '' : '.' + variables.original
+  - name: hasTwins
+    expression: >-
+      (variables.original == '' ? '.' : variables.original) in variables.lists[3]
+  - name: usable
+    expression: >-
+      variables.possible.filter(model, variables.hasTwins || !model.capped)
+  - name: admitted
+    expression: >-
+      !variables.inScope || variables.gpuRequests.all(names, size(names) == 0) || !has(variables.spec.nodeName)
+      && variables.ways.all(way, way.exists(each, size(each.models) > 0 && each.models.all(name, variables.twinModel
+      != '' ? name == variables.twinModel : variables.models.exists(model, model.name == name && !model.capped))))
+  - name: unlisted
+    expression: >-
+      variables.ways.map(way, way.filter(each, '?' in each.models)).filter(way, size(way) > 0) .map(way,
+      string(way[0].values[way[0].models.indexOf('?')]))
+  - name: offered
+    expression: >-
+      size(variables.usable) > 0 ? variables.usable : variables.models.filter(model, size(model.selectors)
+      > 0 && (variables.hasTwins || !model.capped))
+  - name: choices
+    expression: >-
+      variables.offered.map(model, 'For ' + string(model.name) + ', set ' + (size(variables.keptTo) >
+      0 ? [] : [model.selectors[0]]).map(each, '`nodeSelector: {' + string(each.key) + ': ' + (each.values[0].matches('^[A-Za-z].*[-0-9]')
+      ? string(each.values[0]) : '"' + string(each.values[0]) + '"') + '}`' + (size(each.values) > 1 &&
+      size(each.values) < 9 ? ' (or ' + each.values.filter(value, value != each.values[0]).map(value,
+      string(value)).join(', ') + ')' : '') ).map(text, text + (model.capped || variables.twinModel !=
+      '' ? ' and ' : '')).join('') + (model.capped ? '`priorityClassName: gpuquota.' + string(model.name)
+      + variables.twinSuffix + '`' : variables.twinModel == '' ? '' : variables.original == '' ? 'no priorityClassName'
+      : '`priorityClassName: ' + variables.original + '`') + '.')
+  - name: refusal
+    expression: >-
+      variables.admitted ? '' : has(variables.spec.nodeName) ? 'under policy ' + variables.policy + '
+      a GPU pod may not set nodeName, which would put it on any model.' + ' Set `nodeSelector: {kubernetes.io/hostname:
+      ' + string(variables.spec.nodeName) + '}` instead.' : size(variables.keptTo) > 0 && variables.keptTo[0].capped
+      && !variables.hasTwins ? 'policy ' + variables.policy + ' counts model ' + string(variables.keptTo[0].name)
+      + ' by a twin of the PriorityClass, and ' + (variables.original == '' ? 'having no class' : variables.original)
+      + ' has no twin. A system class never has one, nor' + ' does a class that an admission policy limits
+      by name. If the class is new, retry in a few seconds.' : (size(variables.keptTo) > 0 ? 'policy '
+      + variables.policy + ' counts each GPU model by the pod\'s PriorityClass. ' : size(variables.unlisted)
+      > 0 && size(variables.possible) == 0 ? 'policy ' + variables.policy + ' does not allow the GPU model
+      ' + variables.unlisted[0] + '. ' : 'under policy ' + variables.policy + ' a GPU pod must be kept
+      to one GPU model. ') + (size(variables.choices) > 0 ? variables.choices.join(' ') : 'No node that
+      this pod may use is known to have one of: ' + variables.models.map(model, string(model.name)).join(',
+      ') + '.')
+  validations:
+  - expression: variables.admitted
+    reason: Forbidden
+    messageExpression: variables.refusal
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuquota-models
+spec:
+  policyName: gpuquota-models
+  validationActions:
+  - Deny
+  paramRef:
+    parameterNotFoundAction: Allow
+    selector:
+      matchExpressions:
+      - key: gpuquota.dev/policy
+        operator: Exists
+      - key: gpuquota.dev/enforcement
+        operator: NotIn
+        values:
+        - Warn
+      - key: gpuquota.dev/models
+        operator: Exists
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuquota-model-claims
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - resource.k8s.io
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      resources:
+      - resourceclaims
+      scope: '*'
+  paramKind:
+    apiVersion: v1
+    kind: ResourceQuota
+  matchConditions:
+  - name: asksForDevices
+    expression: >-
+      !dyn(params).?spec.?scopeSelector.hasValue() && dyn(object).spec.?devices.?requests.orValue(null)
+      != null
+  variables:
+  - name: table
+    expression: dyn(params).metadata.annotations
+  - name: policy
+    expression: string(dyn(params).metadata.labels['gpuquota.dev/policy'])
+  - name: models
+    expression: >-
+      variables.table['gpuquota.dev/models'].split('\n').map(line, line.split(' ')).map(words, { 'name':
+      dyn(words[0]), 'capped': dyn(words[1] == 'capped'), 'selectors': dyn(words[2].split(';').filter(text,
+      text != '-').map(text, text.split('=')).map(pair, {'key': dyn(pair[0]), 'operator': dyn('In'), 'values':
+      dyn(pair[1].split(','))})), 'offers': dyn(words[3].split(',').filter(text, text != '-').map(text,
+      text.split('='))), 'classes': dyn(words[4].split(',').filter(text, text != '-')), 'pools': dyn(words[5].split(','))
+      })
+  - name: lists
+    expression: >-
+      variables.table['gpuquota.dev/model-lists'].split('\n').map(line, line.split(' ')[1].split(','))
+  - name: gpuClasses
+    expression: >-
+      dyn(object).spec.devices.requests.map(each, each.?firstAvailable.orValue([each.?exactly.orValue(each)])
+      .map(alternative, string(alternative.deviceClassName)) .filter(name, (name + '.deviceclass.resource.k8s.io/devices')
+      in dyn(params).spec.hard))
+  - name: closed
+    expression: >-
+      variables.gpuClasses.map(names, names.filter(name, !(name in variables.lists[4]) && !variables.models.exists(model,
+      name in model.classes))) .filter(names, size(names) > 0).map(names, names.min())
+  - name: uncounted
+    expression: >-
+      variables.gpuClasses.map(names, names.filter(name, variables.models.exists(model, model.capped &&
+      name in model.classes) && !authorizer.serviceAccount('gpuquota-system', 'gpuquota-class.' + name)
+      .group('gpuquota.dev').resource('gpus').namespace(request.namespace).check('use').allowed())) .filter(names,
+      size(names) > 0).map(names, names.min())
+  - name: choices
+    expression: >-
+      variables.models.filter(model, size(model.classes) > 0).map(model, 'For ' + string(model.name) +
+      ', set `deviceClassName: ' + string(model.classes[0]) + '`.')
+  - name: refusal
+    expression: >-
+      size(variables.closed) > 0 ? 'under policy ' + variables.policy + ' the class ' + variables.closed.min()
+      + ' is refused, because it could select a GPU model that is capped or not allowed. ' + (size(variables.choices)
+      > 0 ? variables.choices.join(' ') : 'Ask a cluster administrator for a class of one model: see `gpuquota
+      classes`.') : size(variables.uncounted) > 0 ? 'exceeded quota: the quota that counts ' + variables.uncounted.min()
+      + ' against its model under policy ' + variables.policy + ' is not in force yet. Retry in a few
+      seconds.' : ''
+  validations:
+  - expression: >-
+      variables.refusal == ''
+    reason: Forbidden
+    messageExpression: variables.refusal
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuquota-model-claims
+spec:
+  policyName: gpuquota-model-claims
+  validationActions:
+  - Deny
+  paramRef:
+    parameterNotFoundAction: Allow
+    selector:
+      matchExpressions:
+      - key: gpuquota.dev/policy
+        operator: Exists
+      - key: gpuquota.dev/enforcement
+        operator: NotIn
+        values:
+        - Warn
+      - key: gpuquota.dev/models
+        operator: Exists
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: gpuquota-neighbours
 spec:
   failurePolicy: Ignore
@@ -645,7 +1014,8 @@ spec:
   matchConditions:
   - name: mayNotFit
     expression: >-
-      dyn(params).?status.?used.orValue({}).exists(key, key in dyn(params).status.hard && [ quantity(dyn(params).status.hard[key]).asApproximateFloat()
+      object.spec.?priorityClassName.orValue('').startsWith('gpuquota.') || dyn(params).?status.?used.orValue({}).exists(key,
+      key in dyn(params).status.hard && [ quantity(dyn(params).status.hard[key]).asApproximateFloat()
       - quantity(dyn(params).status.used[key]).asApproximateFloat() ].exists(room, key.endsWith('pods')
       ? room < 1.0 : has(object.spec.overhead) || has(dyn(object).spec.resources) || [object.spec.containers
       + object.spec.?initContainers.orValue([])].exists(containers, containers.exists(container, quantity(dyn(container).?resources[?key.startsWith('limits.')
@@ -734,10 +1104,33 @@ spec:
   - name: covered
     expression: >-
       authorizer.serviceAccount('gpuquota-system', 'gpuquota-covered') .group('gpuquota.dev').resource('gpus').namespace(request.namespace).check('use').allowed()
+  - name: className
+    expression: string(variables.spec.?priorityClassName.orValue(''))
+  - name: original
+    expression: >-
+      variables.className.startsWith('gpuquota.') ? (variables.className.split('.', 3) + [''])[2] : variables.className
+  - name: originalInScope
+    expression: >-
+      variables.quota.spec.?scopes.orValue([]).all(scope, scope == 'PriorityClass' ? variables.original
+      != '' : variables.traits[?scope].orValue(false)) && variables.quota.spec.?scopeSelector.?matchExpressions.orValue([]).all(scope,
+      (scope.operator in ['In', 'Exists']) == (has(scope.values) ? variables.original in scope.values
+      : scope.scopeName == 'PriorityClass' ? variables.original != '' : variables.traits[?scope.scopeName].orValue(false)))
+  - name: twinSlipsPast
+    expression: >-
+      variables.originalInScope != variables.inScope && (variables.originalInScope || variables.quota.spec.?scopeSelector.?matchExpressions.orValue([]).exists(scope,
+      has(scope.values)))
+  - name: twinRefusal
+    expression: >-
+      'the ResourceQuota ' + variables.quota.metadata.name + ' limits PriorityClasses by name, and does
+      not treat ' + variables.className + ' as ' + (variables.original == '' ? 'having no class' : variables.original)
+      + ', for which it stands on a capped GPU model. Ask its owner to provide for ' + variables.className
+      + ' in its scopeSelector.'
   - name: refusal
-    expression: variables.keyRefusal
+    expression: >-
+      variables.twinSlipsPast ? variables.twinRefusal : variables.keyRefusal
   - name: admitted
-    expression: size(variables.fullKeys) == 0 || !variables.covered
+    expression: >-
+      !variables.twinSlipsPast && (size(variables.fullKeys) == 0 || !variables.covered)
   validations:
   - expression: variables.admitted
     reason: Forbidden
@@ -757,6 +1150,59 @@ spec:
       matchExpressions:
       - key: gpuquota.dev/policy
         operator: DoesNotExist
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuquota-twins
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      resources:
+      - pods
+      scope: '*'
+  paramKind:
+    apiVersion: scheduling.k8s.io/v1
+    kind: PriorityClass
+  matchConditions:
+  - name: twinWithoutAPermit
+    expression: >-
+      object.spec.?priorityClassName.orValue('').startsWith('gpuquota.') && !authorizer.serviceAccount('gpuquota-system',
+      object.spec.priorityClassName) .group('gpuquota.dev').resource('gpus').namespace(request.namespace).check('use').allowed()
+  variables:
+  - name: refusal
+    expression: >-
+      'exceeded quota: no GPU quota in namespace ' + request.namespace + ' counts the PriorityClass '
+      + object.spec.priorityClassName + '. It is for namespaces whose GPUQuotaPolicy caps the model '
+      + object.spec.priorityClassName.split('.')[1] + ', and only while it is like its original.' + '
+      If the policy or the class is new, retry in a few seconds. If not, use the original class.'
+  validations:
+  - expression: >-
+      variables.refusal == ''
+    reason: Forbidden
+    messageExpression: variables.refusal
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuquota-twins
+spec:
+  policyName: gpuquota-twins
+  validationActions:
+  - Deny
+  paramRef:
+    parameterNotFoundAction: Allow
+    selector:
+      matchExpressions:
+      - key: gpuquota.dev/twin-guard
+        operator: Exists
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -963,6 +1409,18 @@ spec:
     expression: >-
       'The GPU-hours are spent, and ' + (size(variables.reopenings) == 0 ? 'do not come back. Ask for
       a grant.' : 'come back at ' + variables.reopenings[0][0] + '.')
+  - name: model
+    expression: variables.quota.metadata.?labels[?'gpuquota.dev/model'].orValue('')
+  - name: withRoom
+    expression: >-
+      variables.quota.metadata.?annotations[?'gpuquota.dev/warn.other-models'].orValue('').split(',').filter(name,
+      name != '' && !(name in variables.quota.metadata.annotations[?'status.gpuquota.dev/full-models'].orValue('').split(','))
+      && !dyn(object).metadata.?annotations[?('gpuquota.dev/warn.room.' + name)].hasValue())
+  - name: modelAdvice
+    expression: >-
+      variables.model == '' ? '' : ' This is the limit of model ' + variables.model + '. ' + (size(variables.withRoom)
+      > 0 ? 'Model ' + variables.withRoom[0] + ' has room, as far as the whole budget has.' : 'No other
+      model has room.')
   - name: lines
     expression: >-
       variables.quota.metadata.?annotations[?'gpuquota.dev/warn.budgets'].orValue('').split('\n') .filter(text,
@@ -1013,7 +1471,7 @@ spec:
       GPU budget of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ': requested '
       + variables.figures[0] + ', in use ' + variables.figures[1] + (variables.inTeam ? ', allowance '
       : ', budget ') + variables.figures[2] + ' (GPUs, by ' + variables.overdraft.line.dimension + ').
-      ' + variables.advice
+      ' + variables.advice + variables.modelAdvice
   - name: annotations
     expression: variables.quota.metadata.?annotations.orValue({})
   - name: inSpec
@@ -1038,6 +1496,7 @@ spec:
       + ' cannot be counted by policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ',
       which has a scopeSelector. Ask by the extendedResourceName of the class.' : (size(variables.overSpec)
       == 0 || variables.hoursSpent) && variables.budgetRefusal != '' ? variables.budgetRefusal : variables.keyRefusal
+      + (variables.keyRefusal == '' || variables.model == '' ? '' : '.' + variables.modelAdvice)
   validations:
   - expression: >-
       variables.refusal == ''
@@ -1176,6 +1635,18 @@ spec:
     expression: >-
       'The GPU-hours are spent, and ' + (size(variables.reopenings) == 0 ? 'do not come back. Ask for
       a grant.' : 'come back at ' + variables.reopenings[0][0] + '.')
+  - name: model
+    expression: variables.quota.metadata.?labels[?'gpuquota.dev/model'].orValue('')
+  - name: withRoom
+    expression: >-
+      variables.quota.metadata.?annotations[?'gpuquota.dev/warn.other-models'].orValue('').split(',').filter(name,
+      name != '' && !(name in variables.quota.metadata.annotations[?'status.gpuquota.dev/full-models'].orValue('').split(','))
+      && !dyn(object).metadata.?annotations[?('gpuquota.dev/warn.room.' + name)].hasValue())
+  - name: modelAdvice
+    expression: >-
+      variables.model == '' ? '' : ' This is the limit of model ' + variables.model + '. ' + (size(variables.withRoom)
+      > 0 ? 'Model ' + variables.withRoom[0] + ' has room, as far as the whole budget has.' : 'No other
+      model has room.')
   - name: lines
     expression: >-
       variables.quota.metadata.?annotations[?'gpuquota.dev/warn.budgets'].orValue('').split('\n') .filter(text,
@@ -1226,7 +1697,7 @@ spec:
       GPU budget of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ': requested '
       + variables.figures[0] + ', in use ' + variables.figures[1] + (variables.inTeam ? ', allowance '
       : ', budget ') + variables.figures[2] + ' (GPUs, by ' + variables.overdraft.line.dimension + ').
-      ' + variables.advice
+      ' + variables.advice + variables.modelAdvice
   - name: annotations
     expression: variables.quota.metadata.?annotations.orValue({})
   - name: inSpec
@@ -1251,6 +1722,7 @@ spec:
       + ' cannot be counted by policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ',
       which has a scopeSelector. Ask by the extendedResourceName of the class.' : (size(variables.overSpec)
       == 0 || variables.hoursSpent) && variables.budgetRefusal != '' ? variables.budgetRefusal : variables.keyRefusal
+      + (variables.keyRefusal == '' || variables.model == '' ? '' : '.' + variables.modelAdvice)
   validations:
   - expression: >-
       variables.refusal == ''
@@ -1278,3 +1750,346 @@ spec:
         operator: In
         values:
         - Warn
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuquota-warn-models
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      resources:
+      - pods
+      scope: '*'
+  paramKind:
+    apiVersion: v1
+    kind: ResourceQuota
+  matchConditions:
+  - name: mayRunOnAnotherModel
+    expression: >-
+      [params.metadata.annotations['gpuquota.dev/warn.model-values']].exists(known, (object.spec.containers
+      + object.spec.?initContainers.orValue([])).exists(container, container.?resources.?requests.orValue({}).exists(name,
+      known.contains('resource: ' + name + ' '))) && (has(object.spec.nodeName) || !['gpuquota.' + (object.spec.?priorityClassName.orValue('')
+      + '.').split('.')[1]].map(twin, object.spec.?priorityClassName.orValue('').startsWith('gpuquota.')
+      ? twin + ' ' : 'free: ').exists(kind, object.spec.?nodeSelector.orValue({}).exists(key, known.contains(kind
+      + key + '=' + object.spec.nodeSelector[key] + ' ')) || object.spec.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms.orValue([{}])
+      .all(term, term.?matchExpressions.orValue([]).exists(each, each.operator == 'In' && each.values.all(value,
+      known.contains(kind + each.key + '=' + value + ' ')))))))
+  variables:
+  - name: warnLimits
+    expression: >-
+      params.metadata.?annotations[?'gpuquota.dev/warn.hard'].orValue('').split(',').map(term, term.split('='))
+  - name: quota
+    expression: dyn(params)
+  - name: spec
+    expression: dyn(object).spec
+  - name: initContainers
+    expression: variables.spec.?initContainers.orValue([])
+  - name: containers
+    expression: variables.spec.containers + variables.initContainers
+  - name: sidecars
+    expression: >-
+      variables.initContainers.filter(container, container.?restartPolicy.orValue('') == 'Always')
+  - name: startOrder
+    expression: >-
+      variables.initContainers.map(container, string(container.name))
+  - name: phases
+    expression: >-
+      [variables.spec.containers + variables.sidecars] + variables.initContainers.filter(init, init.?restartPolicy.orValue('')
+      != 'Always').map(init, [init] + (size(variables.sidecars) * size(variables.initContainers) > 1000
+      ? [] : variables.sidecars).filter(sidecar, variables.startOrder.indexOf(string(sidecar.name)) <
+      variables.startOrder.indexOf(string(init.name))))
+  - name: affinityTerms
+    expression: >-
+      ['podAffinity', 'podAntiAffinity'].map(kind, variables.spec.?affinity[?kind].orValue({})).map(rules,
+      rules.?requiredDuringSchedulingIgnoredDuringExecution.orValue([]) + rules.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]).map(each,
+      each.podAffinityTerm))
+  - name: traits
+    expression: >-
+      { 'Terminating': has(variables.spec.activeDeadlineSeconds), 'NotTerminating': !has(variables.spec.activeDeadlineSeconds),
+      'BestEffort': dyn(object).?status.?qosClass.orValue('') == 'BestEffort', 'NotBestEffort': dyn(object).?status.?qosClass.orValue('')
+      != 'BestEffort', 'PriorityClass': has(variables.spec.priorityClassName), 'CrossNamespacePodAffinity':
+      variables.affinityTerms.exists(terms, terms.exists(term, has(term.namespaces) || has(term.namespaceSelector)))
+      }
+  - name: inScope
+    expression: >-
+      variables.quota.spec.?scopes.orValue([]).all(scope, variables.traits[?scope].orValue(false)) &&
+      variables.quota.spec.?scopeSelector.?matchExpressions.orValue([]).all(scope, (scope.operator in
+      ['In', 'Exists']) == (has(scope.values) ? variables.spec.?priorityClassName.orValue('') in scope.values
+      : variables.traits[?scope.scopeName].orValue(false)))
+  - name: countedKeys
+    expression: >-
+      variables.quota.?status.?used.orValue({}).filter(key, variables.inScope && key in variables.quota.status.hard)
+      .map(key, { 'key': string(key), 'side': key.startsWith('limits.') ? 'limits' : 'requests', 'name':
+      key.startsWith('limits.') || key.startsWith('requests.') ? key.split('.', 2)[1] : string(key) })
+  - name: overhead
+    expression: variables.spec.?overhead.orValue({})
+  - name: mentionedKeys
+    expression: >-
+      (size(variables.countedKeys) * size(variables.containers) > 50000 ? [] : variables.countedKeys).filter(each,
+      each.name in variables.overhead || variables.spec.?resources[?each.side][?each.name].hasValue()
+      || variables.containers.exists(container, container.?resources[?each.side][?each.name].hasValue()))
+  - name: asked
+    expression: >-
+      (size(variables.mentionedKeys) * variables.phases.map(phase, size(phase)).sum() > 25000 ? [] : variables.mentionedKeys)
+      .map(each, { 'key': dyn(each.key), 'count': dyn( (variables.spec.?resources[?each.side][?each.name].hasValue()
+      ? dyn([[variables.spec]]) : dyn(variables.phases)) .map(phase, phase.map(container, quantity(container.?resources[?each.side][?each.name].orValue('0')).asApproximateFloat()).sum()).max()
+      + quantity(each.side == 'limits' ? '0' : variables.overhead[?each.name].orValue('0')).asApproximateFloat())
+      }).filter(each, each.count > 0.0) + variables.countedKeys.filter(each, each.key in ['pods', 'count/pods']).map(each,
+      {'key': dyn(each.key), 'count': dyn(1.0)})
+  - name: table
+    expression: dyn(params).metadata.annotations
+  - name: policy
+    expression: string(dyn(params).metadata.labels['gpuquota.dev/policy'])
+  - name: models
+    expression: >-
+      variables.table['gpuquota.dev/warn.models'].split('\n').map(line, line.split(' ')).map(words, {
+      'name': dyn(words[0]), 'capped': dyn(words[1] == 'capped'), 'selectors': dyn(words[2].split(';').filter(text,
+      text != '-').map(text, text.split('=')).map(pair, {'key': dyn(pair[0]), 'operator': dyn('In'), 'values':
+      dyn(pair[1].split(','))})), 'offers': dyn(words[3].split(',').filter(text, text != '-').map(text,
+      text.split('='))), 'classes': dyn(words[4].split(',').filter(text, text != '-')), 'pools': dyn(words[5].split(','))
+      })
+  - name: lists
+    expression: >-
+      variables.table['gpuquota.dev/warn.model-lists'].split('\n').map(line, line.split(' ')[1].split(','))
+  - name: terms
+    expression: variables.spec.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms.orValue([])
+  - name: wordRules
+    expression: >-
+      variables.table['gpuquota.dev/warn.model-rules'].split('\n').map(line, line.split(' '))
+  - name: ways
+    expression: >-
+      (size(variables.terms) > 0 ? variables.terms : dyn([{}])).map(term, variables.spec.?nodeSelector.orValue({}).map(key,
+      dyn({'key': dyn(key), 'operator': dyn('In'), 'values': dyn([variables.spec.nodeSelector[key]])}))
+      + term.?matchExpressions.orValue([]) + term.?matchFields.orValue([]).map(field, dyn({'key': dyn('kubernetes.io/hostname'),
+      'operator': dyn(field.operator), 'values': dyn(field.values)})) ).map(way, way.map(each, { 'key':
+      dyn(each.key), 'operator': dyn(each.operator), 'values': dyn(each.?values.orValue([])), 'models':
+      dyn((each.operator == 'In' && each.key in variables.lists[0] ? each.values : dyn([])).map(value,
+      value == '' || (each.key + '=' + value) in variables.lists[1] ? '?' : [value.upperAscii().split('-MIG-')[0].replace('-SHARED',
+      '').replace('_', '-').replace('.', '-').split('-')] .map(words, variables.wordRules.filter(rule,
+      (rule[2] == '-' || each.key in rule[2].split(',')) && (rule[1] == '-' || rule[1].split(',').all(word,
+      word in words))).map(rule, rule[0]) + ['?'])[0][0])) }))
+  - name: keptTo
+    expression: >-
+      variables.models.filter(model, variables.ways.all(way, way.exists(each, size(each.models) > 0 &&
+      each.models.all(name, name == model.name))))
+  - name: open
+    expression: >-
+      variables.models.filter(model, size(model.selectors) > 0 && variables.ways.exists(way, way.all(each,
+      !(each.key in variables.lists[2]) || [model.pools.filter(pair, pair.startsWith(each.key + '=')).map(pair,
+      pair.split('=')[1])].all(own, each.operator == 'In' ? model.name in each.models || each.values.exists(value,
+      value in own) : each.operator == 'NotIn' ? size(own) == 0 || own.exists(value, !(value in each.values))
+      : each.key == 'kubernetes.io/hostname' || size(model.offers) == 0 || (each.operator == 'DoesNotExist')
+      != (size(own) > 0)))))
+  - name: gpuRequests
+    expression: >-
+      variables.containers.map(container, container.?resources.?requests.orValue({})).map(requests, requests.filter(name,
+      requests[name] != '0' && variables.table['gpuquota.dev/warn.model-values'].contains('resource: '
+      + name + ' ')))
+  - name: offering
+    expression: >-
+      variables.open.filter(model, variables.gpuRequests.all(names, names.all(name, model.offers.exists(pair,
+      pair[0] == name))))
+  - name: largeEnough
+    expression: >-
+      variables.offering.filter(model, model.offers.all(pair, variables.phases.all(phase, phase.map(container,
+      quantity(container.?resources.?requests[?pair[0]].orValue('0')).asApproximateFloat()).sum() <= double(pair[1]))))
+  - name: likely
+    expression: >-
+      (size(variables.largeEnough) > 0 ? variables.largeEnough : variables.offering) + variables.open.filter(model,
+      size(model.offers) == 0)
+  - name: possible
+    expression: >-
+      size(variables.keptTo) > 0 ? variables.keptTo : size(variables.likely) > 0 ? variables.likely :
+      variables.open
+  - name: className
+    expression: string(variables.spec.?priorityClassName.orValue(''))
+  - name: twinModel
+    expression: >-
+      variables.className.startsWith('gpuquota.') ? variables.className.split('.')[1] : ''
+  - name: original
+    expression: >-
+      variables.twinModel == '' ? variables.className : (variables.className.split('.', 3) + [''])[2]
+  - name: twinSuffix
+    expression: >-
+      variables.original == '' ? '' : '.' + variables.original
+  - name: hasTwins
+    expression: >-
+      (variables.original == '' ? '.' : variables.original) in variables.lists[3]
+  - name: usable
+    expression: >-
+      variables.possible.filter(model, variables.hasTwins || !model.capped)
+  - name: admitted
+    expression: >-
+      !variables.inScope || variables.gpuRequests.all(names, size(names) == 0) || !has(variables.spec.nodeName)
+      && variables.ways.all(way, way.exists(each, size(each.models) > 0 && each.models.all(name, variables.twinModel
+      != '' ? name == variables.twinModel : variables.models.exists(model, model.name == name && !model.capped))))
+  - name: unlisted
+    expression: >-
+      variables.ways.map(way, way.filter(each, '?' in each.models)).filter(way, size(way) > 0) .map(way,
+      string(way[0].values[way[0].models.indexOf('?')]))
+  - name: offered
+    expression: >-
+      size(variables.usable) > 0 ? variables.usable : variables.models.filter(model, size(model.selectors)
+      > 0 && (variables.hasTwins || !model.capped))
+  - name: choices
+    expression: >-
+      variables.offered.map(model, 'For ' + string(model.name) + ', set ' + (size(variables.keptTo) >
+      0 ? [] : [model.selectors[0]]).map(each, '`nodeSelector: {' + string(each.key) + ': ' + (each.values[0].matches('^[A-Za-z].*[-0-9]')
+      ? string(each.values[0]) : '"' + string(each.values[0]) + '"') + '}`' + (size(each.values) > 1 &&
+      size(each.values) < 9 ? ' (or ' + each.values.filter(value, value != each.values[0]).map(value,
+      string(value)).join(', ') + ')' : '') ).map(text, text + (model.capped || variables.twinModel !=
+      '' ? ' and ' : '')).join('') + (model.capped ? '`priorityClassName: gpuquota.' + string(model.name)
+      + variables.twinSuffix + '`' : variables.twinModel == '' ? '' : variables.original == '' ? 'no priorityClassName'
+      : '`priorityClassName: ' + variables.original + '`') + '.')
+  - name: refusal
+    expression: >-
+      variables.admitted ? '' : has(variables.spec.nodeName) ? 'under policy ' + variables.policy + '
+      a GPU pod may not set nodeName, which would put it on any model.' + ' Set `nodeSelector: {kubernetes.io/hostname:
+      ' + string(variables.spec.nodeName) + '}` instead.' : size(variables.keptTo) > 0 && variables.keptTo[0].capped
+      && !variables.hasTwins ? 'policy ' + variables.policy + ' counts model ' + string(variables.keptTo[0].name)
+      + ' by a twin of the PriorityClass, and ' + (variables.original == '' ? 'having no class' : variables.original)
+      + ' has no twin. A system class never has one, nor' + ' does a class that an admission policy limits
+      by name. If the class is new, retry in a few seconds.' : (size(variables.keptTo) > 0 ? 'policy '
+      + variables.policy + ' counts each GPU model by the pod\'s PriorityClass. ' : size(variables.unlisted)
+      > 0 && size(variables.possible) == 0 ? 'policy ' + variables.policy + ' does not allow the GPU model
+      ' + variables.unlisted[0] + '. ' : 'under policy ' + variables.policy + ' a GPU pod must be kept
+      to one GPU model. ') + (size(variables.choices) > 0 ? variables.choices.join(' ') : 'No node that
+      this pod may use is known to have one of: ' + variables.models.map(model, string(model.name)).join(',
+      ') + '.')
+  validations:
+  - expression: variables.admitted
+    reason: Forbidden
+    messageExpression: >-
+      'admitted only because policy ' + params.metadata.labels['gpuquota.dev/policy'] + ' has enforcement:
+      Warn. It would be refused with: ' + variables.refusal
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuquota-warn-models
+spec:
+  policyName: gpuquota-warn-models
+  validationActions:
+  - Warn
+  - Audit
+  paramRef:
+    parameterNotFoundAction: Allow
+    selector:
+      matchExpressions:
+      - key: gpuquota.dev/policy
+        operator: Exists
+      - key: gpuquota.dev/enforcement
+        operator: In
+        values:
+        - Warn
+      - key: gpuquota.dev/models
+        operator: Exists
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuquota-warn-model-claims
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - resource.k8s.io
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      resources:
+      - resourceclaims
+      scope: '*'
+  paramKind:
+    apiVersion: v1
+    kind: ResourceQuota
+  matchConditions:
+  - name: asksForDevices
+    expression: >-
+      !dyn(params).?spec.?scopeSelector.hasValue() && dyn(object).spec.?devices.?requests.orValue(null)
+      != null
+  variables:
+  - name: warnLimits
+    expression: >-
+      params.metadata.?annotations[?'gpuquota.dev/warn.hard'].orValue('').split(',').map(term, term.split('='))
+  - name: table
+    expression: dyn(params).metadata.annotations
+  - name: policy
+    expression: string(dyn(params).metadata.labels['gpuquota.dev/policy'])
+  - name: models
+    expression: >-
+      variables.table['gpuquota.dev/warn.models'].split('\n').map(line, line.split(' ')).map(words, {
+      'name': dyn(words[0]), 'capped': dyn(words[1] == 'capped'), 'selectors': dyn(words[2].split(';').filter(text,
+      text != '-').map(text, text.split('=')).map(pair, {'key': dyn(pair[0]), 'operator': dyn('In'), 'values':
+      dyn(pair[1].split(','))})), 'offers': dyn(words[3].split(',').filter(text, text != '-').map(text,
+      text.split('='))), 'classes': dyn(words[4].split(',').filter(text, text != '-')), 'pools': dyn(words[5].split(','))
+      })
+  - name: lists
+    expression: >-
+      variables.table['gpuquota.dev/warn.model-lists'].split('\n').map(line, line.split(' ')[1].split(','))
+  - name: gpuClasses
+    expression: >-
+      dyn(object).spec.devices.requests.map(each, each.?firstAvailable.orValue([each.?exactly.orValue(each)])
+      .map(alternative, string(alternative.deviceClassName)) .filter(name, (name + '.deviceclass.resource.k8s.io/devices')
+      in dyn(params).spec.hard))
+  - name: closed
+    expression: >-
+      variables.gpuClasses.map(names, names.filter(name, !(name in variables.lists[4]) && !variables.models.exists(model,
+      name in model.classes))) .filter(names, size(names) > 0).map(names, names.min())
+  - name: uncounted
+    expression: >-
+      variables.gpuClasses.map(names, names.filter(name, variables.models.exists(model, model.capped &&
+      name in model.classes) && !authorizer.serviceAccount('gpuquota-system', 'gpuquota-class.' + name)
+      .group('gpuquota.dev').resource('gpus').namespace(request.namespace).check('use').allowed())) .filter(names,
+      size(names) > 0).map(names, names.min())
+  - name: choices
+    expression: >-
+      variables.models.filter(model, size(model.classes) > 0).map(model, 'For ' + string(model.name) +
+      ', set `deviceClassName: ' + string(model.classes[0]) + '`.')
+  - name: refusal
+    expression: >-
+      size(variables.closed) > 0 ? 'under policy ' + variables.policy + ' the class ' + variables.closed.min()
+      + ' is refused, because it could select a GPU model that is capped or not allowed. ' + (size(variables.choices)
+      > 0 ? variables.choices.join(' ') : 'Ask a cluster administrator for a class of one model: see `gpuquota
+      classes`.') : size(variables.uncounted) > 0 ? 'exceeded quota: the quota that counts ' + variables.uncounted.min()
+      + ' against its model under policy ' + variables.policy + ' is not in force yet. Retry in a few
+      seconds.' : ''
+  validations:
+  - expression: >-
+      variables.refusal == ''
+    reason: Forbidden
+    messageExpression: >-
+      'admitted only because policy ' + params.metadata.labels['gpuquota.dev/policy'] + ' has enforcement:
+      Warn. It would be refused with: ' + variables.refusal
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuquota-warn-model-claims
+spec:
+  policyName: gpuquota-warn-model-claims
+  validationActions:
+  - Warn
+  - Audit
+  paramRef:
+    parameterNotFoundAction: Allow
+    selector:
+      matchExpressions:
+      - key: gpuquota.dev/policy
+        operator: Exists
+      - key: gpuquota.dev/enforcement
+        operator: In
+        values:
+        - Warn
+      - key: gpuquota.dev/models
+        operator: Exists

@@ -71,6 +71,17 @@ rules:
   resourceNames:
   - gpuquota-covered
 - apiGroups:
+  - scheduling.k8s.io
+  resources:
+  - priorityclasses
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
   - ''
   resources:
   - events
@@ -327,10 +338,15 @@ rules:
   - gpuquota-budget
   - gpuquota-names
   - gpuquota-claim-names
+  - gpuquota-models
+  - gpuquota-model-claims
   - gpuquota-neighbours
+  - gpuquota-twins
   - gpuquota-quotas
   - gpuquota-warn-names
   - gpuquota-warn-claim-names
+  - gpuquota-warn-models
+  - gpuquota-warn-model-claims
   - gpuquota-coverage
   - gpuquota-coverage-claims
 - apiGroups:

@@ -38,6 +38,21 @@ class ResourceReport(ApiModel):
     """Each share that it has somewhere; the largest is charged."""
 
 
+class ProductReport(ApiModel):
+    name: str
+    """The model, as its nodes' labels spell it."""
+    model_label: str | None = None
+    """The label that it was read from, if that is a policy's modelLabel."""
+    nodes: int = 0
+    """How many nodes have it now."""
+    labels: list[str] | None = None
+    """key=value: the labels that name it, and those that tell its pools apart."""
+    resources: list[ResourceReport] | None = None
+    """What each name is worth on its nodes."""
+    most_on_a_node: dict[str, int] | None = None
+    """The most of each name that one node has offered."""
+
+
 class FindingReport(ApiModel):
     code: str
     """The finding's stable code."""
@@ -88,6 +103,8 @@ class ReportStatus(ApiModel):
     """How many GPU names and classes there are."""
     fleet: FleetReport | None = None
     """The size of the fleet, and what the policies promise."""
+    models: list[ProductReport] | None = None
+    """The GPU models of the nodes. One whose pool is at zero is remembered here."""
     free_classes: list[str] | None = None
     """Device classes that are not GPUs."""
     dra: DraReport | None = None

@@ -12,6 +12,7 @@ from gpuquota.budget.charges import Charge
 from gpuquota.budget.refusals import BudgetRefusal, KeyRefusal, NameRefusal, Refusal, TeamState
 from gpuquota.budget.schedule import ALREADY, hours_return_at
 from gpuquota.model import names
+from gpuquota.model.parts import model_part
 from gpuquota.model.records import Quota
 
 _NO_RULES = QuotaRules()
@@ -139,7 +140,13 @@ def _over_budget(quota: Quota, rules: QuotaRules, asked: Mapping[str, Fraction])
         )
         if requested and used + requested > limit:
             refusal = BudgetRefusal(
-                quota.policy or "", requested, used, limit, line.dimension, bool(rules.team)
+                quota.policy or "",
+                requested,
+                used,
+                limit,
+                line.dimension,
+                bool(rules.team),
+                model_part=model_part(quota.part or "") if quota.model else None,
             )
             if rules.hours_spent:
                 yield replace(

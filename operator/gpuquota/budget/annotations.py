@@ -7,6 +7,7 @@ from functools import lru_cache, reduce
 
 from gpuquota.budget.aliases import Alias, with_unserved
 from gpuquota.budget.amounts import Units, higher
+from gpuquota.budget.model_table import ModelTable, parse_table
 from gpuquota.budget.schedule import ALREADY, Basis, Schedule, Step, begun
 from gpuquota.budget.weights import Budget, KeyCounts, Line, Weights
 from gpuquota.model import names
@@ -54,6 +55,8 @@ class QuotaRules:
     strict: bool = False  # only the operator lowers use while charges arrive
     schedule: Schedule = ()  # a step that has begun replaces the budget's limit
     aliases: tuple[Alias, ...] = ()
+    models: ModelTable | None = None  # on the main quota
+    other_models: tuple[str, ...] = ()  # on a model's quota: those that its refusals may suggest
 
     @property
     def hours_spent(self) -> bool:
@@ -107,6 +110,8 @@ class QuotaRules:
             names.TEAM_ANNOTATION: self.team.text if self.team else None,
             names.TERM_ANNOTATION: None if self.epoch == NO_EPOCH else f"{self.epoch[0]} {self.epoch[1]}",
             names.STRICT_ANNOTATION: "true" if self.strict else None,
+            names.OTHER_MODELS_ANNOTATION: ",".join(self.other_models) or None,
+            **(self.models.annotations if self.models else {}),
         }
         return {name: text for name, text in texts.items() if text is not None}
 
@@ -128,6 +133,8 @@ def _parse_rules(annotations: tuple[tuple[str, str], ...]) -> QuotaRules:
         _parse_notice(texts.get(names.TEAM_ANNOTATION, "")),
         parse_epoch(texts.get(names.TERM_ANNOTATION, "")),
         aliases=_parse_aliases(texts.get(names.ALIASES_ANNOTATION, "")),
+        models=parse_table(texts),
+        other_models=tuple(filter(None, texts.get(names.OTHER_MODELS_ANNOTATION, "").split(","))),
         strict=names.STRICT_ANNOTATION in texts,
         schedule=_parse_schedule(texts.get(names.SCHEDULE_ANNOTATION, ""), budget),
     )

@@ -7,6 +7,8 @@ from fractions import Fraction
 
 from gpuquota.model.errors import InputError
 from gpuquota.model.meta import parse_time
+from gpuquota.model.names import QUOTA_PREFIX
+from gpuquota.model.parts import ModelPart, model_part
 from gpuquota.model.quantity import parse_quantity
 
 _NUMBER = r"(\d{1,19}(?:\.\d\d)?)"
@@ -14,6 +16,7 @@ _BUDGET = re.compile(
     rf"exceeded GPU budget of policy (\S+): requested {_NUMBER}, in use {_NUMBER}, "
     rf"(budget|allowance) {_NUMBER} \(GPUs, by (\S+)\)"
 )
+_REFUSER = re.compile(rf"exceeded quota: {QUOTA_PREFIX}(\S{{1,253}}): exceeded GPU budget")
 _KEY = re.compile(r"exceeded quota: (\S+), requested: (\S+), used: (\S+), limited: (\S+)")
 _NAME = re.compile(r"(\S{1,320}) has no key in the GPU quota of policy (\S+) yet")
 _UNCOUNTABLE = re.compile(r"(\S{1,320}) cannot be counted by policy (\S+), which has a scopeSelector")
@@ -42,6 +45,11 @@ class BudgetRefusal:
     team: TeamState | None = None
     hours_spent: bool = False
     hours_return_at: int | None = None
+    model_part: ModelPart | None = None  # None: it is the policy's whole budget
+
+    @property
+    def part(self) -> str:
+        return str(self.model_part or self.policy)
 
     @property
     def team_has_room(self) -> bool:
@@ -84,6 +92,7 @@ def parse_refusal(message: str) -> Refusal | None:
         team = next((each for each in TeamState if each in message[match.end() :]), None)
         figures = (Fraction(requested), Fraction(used), Fraction(limit))
         hours = _HOURS.search(message, match.end())
+        part = model_part(found[1]) if (found := _REFUSER.search(message)) and found[1] != policy else None
         return BudgetRefusal(
             policy,
             *figures,
@@ -92,6 +101,7 @@ def parse_refusal(message: str) -> Refusal | None:
             team,
             bool(hours),
             _moment(hours[1]) if hours else None,
+            part,
         )
     if match := _NAME.search(message):
         return NameRefusal(match[2], match[1])

@@ -93,6 +93,13 @@ LEDGER = _own("GPULedger", "gpuledgers", "ledger")
 STATEMENT = replace(_own("GPUStatement", "gpustatements", "statements"), namespaced=True)
 GUARD = _admission("ValidatingAdmissionPolicy", "validatingadmissionpolicies")
 GUARD_BINDING = _admission("ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings")
+PRIORITY_CLASS = Kind(
+    "PriorityClass",
+    "priorityclasses",
+    "scheduling.k8s.io",
+    "priority_classes",
+    parse_core.parse_priority_class,
+)
 MARK = Kind(
     "RoleBinding",
     "rolebindings",
@@ -131,6 +138,7 @@ _EVERY = (
     POD,
     GUARD,
     GUARD_BINDING,
+    PRIORITY_CLASS,
     CLAIM,
     CLAIM_TEMPLATE,
     TAINT_RULE,

@@ -19,9 +19,11 @@ from gpuquota.cluster.fields import (
     texts,
 )
 from gpuquota.cluster.parse_scheduling import parse_host_resources, parse_node_labels, shared
+from gpuquota.fleet.twins import limits_priority
 from gpuquota.fleet.vendors import HAMI_ANNOTATION, describes_gpus
 from gpuquota.model import names
 from gpuquota.model.meta import Meta, parse_time
+from gpuquota.model.priority import PREEMPTS, TWIN_PREFIX, PriorityClass
 from gpuquota.model.quantity import parse_quantity
 from gpuquota.model.records import (
     Classification,
@@ -130,11 +132,31 @@ def parse_classification(meta: Meta, raw: Raw) -> Classification:
 
 
 def parse_guard(meta: Meta, raw: Raw) -> Document | None:
-    return parse_document(meta, raw) if meta.name.startswith(names.QUOTA_PREFIX) else None
+    """gpuquota's own, and those that a twin of a PriorityClass could get past."""
+    matters = meta.name.startswith(names.QUOTA_PREFIX) or limits_priority(section(raw, "spec"))
+    return parse_document(meta, raw) if matters else None
+
+
+def parse_priority_class(meta: Meta, raw: Raw) -> PriorityClass:
+    labels = texts(raw, "metadata", "labels")
+    return PriorityClass(
+        meta,
+        int(raw.get("value") or 0),
+        str(raw.get("preemptionPolicy") or PREEMPTS),
+        raw.get("globalDefault") is True,
+        names.TWIN_LABEL in labels and meta.name.startswith(TWIN_PREFIX),
+        names.TWIN_GUARD_LABEL in labels,
+    )
 
 
 def parse_mark(meta: Meta, raw: Raw) -> Mark | None:
     if meta.name != names.COVERAGE_MARK:
         return None
     subjects = [(each.get("namespace"), each.get("name")) for each in entries(raw, "subjects")]
-    return Mark(meta, parse_owners(raw), subjects == [(names.SYSTEM_NAMESPACE, names.COVERAGE_MARK)])
+    accounts = {str(name) for _, name in subjects}
+    permits = frozenset(
+        each for each in accounts if each.startswith((TWIN_PREFIX, names.CLASS_PERMIT_PREFIX))
+    )
+    intact = bool(subjects) and all(inside == names.SYSTEM_NAMESPACE for inside, _ in subjects)
+    intact &= accounts - permits <= {names.COVERAGE_MARK}
+    return Mark(meta, parse_owners(raw), intact, names.COVERAGE_MARK in accounts, shared(permits))

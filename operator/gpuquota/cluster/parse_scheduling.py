@@ -37,6 +37,7 @@ def parse_scheduling(spec: Raw) -> Scheduling:
             parse_tolerations(spec),
             priority if isinstance(priority, int) else 0,
             bool(spec.get("schedulingGates")),
+            has_node_name=bool(spec.get("nodeName")),
         )
     )
 

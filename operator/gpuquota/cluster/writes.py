@@ -11,7 +11,7 @@ from gpuquota.cluster.client import MERGE, ApiError, Client
 from gpuquota.cluster.kinds import QUOTA
 from gpuquota.cluster.store import Cache
 from gpuquota.model.meta import Json
-from gpuquota.model.names import ENFORCEMENT_LABEL, RECOUNT_KEY
+from gpuquota.model.names import ENFORCEMENT_LABEL, MODELS_LABEL, RECOUNT_KEY
 from gpuquota.model.records import Document, Quota, Scope
 from gpuquota.model.snapshot import Record
 
@@ -58,7 +58,7 @@ async def write_quota(
         "metadata": {
             **metadata,
             "resourceVersion": old.meta.version,
-            "labels": {ENFORCEMENT_LABEL: None} | metadata["labels"],
+            "labels": {ENFORCEMENT_LABEL: None, MODELS_LABEL: None} | metadata["labels"],
             "annotations": dict.fromkeys(stored_annotation_names(old)) | metadata["annotations"] | note,
         },
         "spec": {"hard": hard, "scopeSelector": manifest["spec"].get("scopeSelector")},

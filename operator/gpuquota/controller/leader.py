@@ -20,6 +20,7 @@ from gpuquota.controller.jobs.context import Context, Job
 from gpuquota.controller.metrics import leader_metrics
 from gpuquota.controller.reconcilers.ledger import LedgerKeeper
 from gpuquota.controller.reconcilers.marks import Marker
+from gpuquota.controller.reconcilers.model_split import ModelSplitter
 from gpuquota.controller.reconcilers.planner import Planner
 from gpuquota.controller.reconcilers.probe import GuardProbe
 from gpuquota.controller.reconcilers.quota_reports import QuotaReports
@@ -31,6 +32,7 @@ from gpuquota.controller.reconcilers.status import StatusWriter
 from gpuquota.controller.reconcilers.subscription import SubscriptionWatch
 from gpuquota.controller.reconcilers.teams import Teams
 from gpuquota.controller.reconcilers.trials import Trials
+from gpuquota.controller.reconcilers.twins import TwinWriter
 from gpuquota.controller.state import ESSENTIAL, LeaderState, subscribe
 from gpuquota.controller.tasks import supervised, woken
 from gpuquota.fleet.inventory import FleetSettings
@@ -83,6 +85,8 @@ class Leader:
                 QuotaStatusWriter(leader, probe.guards_are_intact),
                 Teams(leader),
                 Marker(leader),
+                TwinWriter(leader),
+                ModelSplitter(leader),
                 ledger,
                 ServedWriter(leader),
             )

@@ -35,6 +35,7 @@ WATCHED = (
     kinds.REPORT,
     kinds.GUARD,
     kinds.GUARD_BINDING,
+    kinds.PRIORITY_CLASS,
     kinds.POD,
     kinds.CLAIM,
     kinds.TAINT_RULE,

@@ -16,6 +16,7 @@ from gpuquota.controller.events import Events
 from gpuquota.fleet.inventory import FleetSettings, Inventory
 from gpuquota.hours.spending import Spending
 from gpuquota.model.names import quota_name
+from gpuquota.model.parts import ModelPart, model_part
 from gpuquota.model.records import Document, Quota
 from gpuquota.policy.namespaces import NamespaceTable
 from gpuquota.policy.promises import Subscription
@@ -56,11 +57,16 @@ class PolicyState:
 
     @property
     def name(self) -> str:
-        return self.document.meta.name
+        """That of the policy, or of a model's part."""
+        return self.rendered.part if self.rendered else self.document.meta.name
+
+    @property
+    def split(self) -> bool:
+        return self.rendered is not None and self.rendered.split
 
     @property
     def shared(self) -> bool:
-        return self.rendered is not None and self.rendered.spec.shared_gpus is not None
+        return self.rendered is not None and self.rendered.limits.team is not None
 
 
 @dataclass
@@ -74,10 +80,15 @@ class LeaderState:
     inventory: Inventory = field(default_factory=Inventory)
     board: Board = field(default_factory=Board)
     policies: dict[str, PolicyState] = field(default_factory=dict)
+    parts: dict[str, PolicyState] = field(default_factory=dict)  # of capped models: see model/parts.py
+    permits: dict[str, frozenset[str]] = field(default_factory=dict)  # by namespace, as its mark has them
+    twin_problems: Mapping[str, str] = field(default_factory=dict)  # by model
+    on_twins: list[Callable[[], None]] = field(default_factory=list)  # called when the inventory's change
     team_writes_waiting: int = 0
     # Set by the tasks that serve them.
     enqueue_quota: Callable[[str, str], None] = lambda _policy, _namespace: None
     enqueue_team: Callable[[str], None] = lambda _policy: None
+    enqueue_split: Callable[[ModelPart, str], None] = lambda _part, _namespace: None
     enqueue_status: Callable[[str], None] = lambda _policy: None
     quotas_waiting: Callable[[], int] = lambda: 0
     enqueue_report: Callable[[], None] = lambda: None
@@ -98,6 +109,17 @@ class LeaderState:
     def has_backlog(self) -> bool:
         """Whether quotas wait their turn to be written. Reports can then wait too."""
         return self.quotas_waiting() + self.team_writes_waiting > WRITES_AT_ONCE
+
+    def state_of(self, part: str) -> PolicyState | None:
+        return self.policies.get(part) or self.parts.get(part)
+
+    def policy_of(self, part: str) -> str:
+        found = None if part in self.policies else model_part(part)
+        return found.policy if found else part
+
+    def parts_of(self, state: PolicyState) -> list[PolicyState]:
+        """Those of a policy's capped models."""
+        return [self.parts[each.part] for each in state.rendered.parts] if state.rendered else []
 
     def quota(self, policy: str, namespace: str) -> Quota | None:
         """Whichever quota has the policy's name; it may be a stranger's."""

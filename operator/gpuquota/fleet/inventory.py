@@ -8,7 +8,9 @@ from functools import cached_property
 from gpuquota.fleet.classifier import BY_NAME, Classifier, ResourceKind
 from gpuquota.fleet.dra.classes import ClassWeight
 from gpuquota.fleet.nodes import advertised, is_reconfiguring, node_offers
+from gpuquota.fleet.products import Product
 from gpuquota.fleet.shares import HAMI_SLOT, NodeShare, read_share
+from gpuquota.fleet.twins import Twins
 from gpuquota.fleet.vendors import DEFAULT_RESOURCE, GPU_DRIVERS
 from gpuquota.model.names import class_key, resource_key
 from gpuquota.model.records import Hardware, Node
@@ -106,6 +108,14 @@ class Inventory:
     left_out: int = 0  # names beyond MOST_NAMES; the name guard refuses them
     uncharged: tuple[Uncharged, ...] = ()
     classifier: Classifier = BY_NAME  # with every name in `resources` as a GPU
+    # policy/model_inventory.py fills in the rest.
+    products: tuple[Product[Resource], ...] = ()
+    unknown_nodes: Mapping[str, tuple[str, ...]] = field(
+        default_factory=dict
+    )  # of no known model, by modelLabel
+    class_conditions: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # on a device's product
+    device_products: frozenset[str] = frozenset()
+    twins: Twins = field(default_factory=Twins)
 
     @property
     def unclassified(self) -> list[Uncharged]:

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from gpuquota.api.report import ResourceReport, SourceReport
+from gpuquota.api.report import ProductReport, ResourceReport, SourceReport
 from gpuquota.fleet.inventory import Resource, Source
+from gpuquota.fleet.products import Product, is_plain_label
 from gpuquota.model.meta import format_time, parse_time
 from gpuquota.model.quantity import parse_gpus
 from gpuquota.model.share import WHOLE, Share
@@ -45,6 +46,36 @@ def remembered(report_status: Mapping[str, Any]) -> dict[str, Resource]:
             continue
         resources[resource.key] = resource
     return resources
+
+
+def describe_product(product: Product[Resource]) -> ProductReport:
+    return ProductReport(
+        name=product.name,
+        model_label=product.read_from or None,
+        nodes=len(product.nodes),
+        labels=[f"{key}={value}" for key, value in sorted(product.labels)] or None,
+        resources=[describe(each) for each in product.resources.values()] or None,
+        most_on_a_node=dict(product.most_on_a_node) or None,
+    )
+
+
+def remembered_products(report_status: Mapping[str, Any]) -> tuple[Product[Resource], ...]:
+    """A damaged entry is passed over."""
+    products = []
+    entries = report_status.get("models")
+    for raw in entries if isinstance(entries, list) else ():
+        try:
+            entry = ProductReport.model_validate(raw)
+            resources = {each.key: each for each in map(_restore, entry.resources or ())}
+        except ValueError:
+            continue
+        pairs = (each.partition("=")[::2] for each in entry.labels or ())
+        labels = frozenset(each for each in pairs if is_plain_label(*each))
+        most = {
+            name: count for name, count in (entry.most_on_a_node or {}).items() if is_plain_label(name, "0")
+        }
+        products.append(Product(entry.name, entry.model_label or "", labels, resources, most))
+    return tuple(products)
 
 
 def _restore(entry: ResourceReport) -> Resource:

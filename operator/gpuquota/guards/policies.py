@@ -21,10 +21,16 @@ def _labelled(operator: str) -> Json:
     return {"matchExpressions": [{"key": names.POLICY_LABEL, "operator": operator}]}
 
 
-def _enforcing() -> Json:
-    """Managed quotas, other than those whose policy only warns."""
+def enforcing(*labels: str) -> Json:
+    """Managed quotas, other than those whose policy only warns. They must also have these labels."""
     denies = {"key": names.ENFORCEMENT_LABEL, "operator": "NotIn", "values": [names.WARN]}
-    return {"matchExpressions": [*_labelled("Exists")["matchExpressions"], denies]}
+    return {
+        "matchExpressions": [
+            *_labelled("Exists")["matchExpressions"],
+            denies,
+            *({"key": each, "operator": "Exists"} for each in labels),
+        ]
+    }
 
 
 def _for_each_quota(name: str, rule: Json, source: str, selector: Json, **more: str) -> list[Json]:
@@ -46,11 +52,11 @@ def budget_guard() -> list[Json]:
 
 
 def name_guard() -> list[Json]:
-    return _for_each_quota(names.NAME_GUARD, _pods(), "name_guard", _enforcing())
+    return _for_each_quota(names.NAME_GUARD, _pods(), "name_guard", enforcing())
 
 
 def claim_guard() -> list[Json]:
-    return _for_each_quota(names.CLAIM_GUARD, _claims(), "claim_guard", _enforcing())
+    return _for_each_quota(names.CLAIM_GUARD, _claims(), "claim_guard", enforcing())
 
 
 def neighbour_guard() -> list[Json]:
@@ -61,17 +67,43 @@ def neighbour_guard() -> list[Json]:
     )
 
 
+def model_guard() -> list[Json]:
+    return _for_each_quota(names.MODEL_GUARD, _pods(), "model_guard", enforcing(names.MODELS_LABEL))
+
+
+def model_claim_guard() -> list[Json]:
+    return _for_each_quota(
+        names.MODEL_CLAIM_GUARD, _claims(), "model_claim_guard", enforcing(names.MODELS_LABEL)
+    )
+
+
+def twin_guard() -> list[Json]:
+    """It reads nothing from its parameter, which is there so that a cluster without twins never runs it."""
+    spec = {
+        "paramKind": {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"},
+        **program("twin_guard"),
+    }
+    armed = {"matchExpressions": [{"key": names.TWIN_GUARD_LABEL, "operator": "Exists"}]}
+    return guard(
+        names.TWIN_GUARD,
+        [_pods()],
+        spec,
+        {"paramRef": {"parameterNotFoundAction": "Allow", "selector": armed}},
+    )
+
+
 def quota_guard() -> list[Json]:
     rule = on("", "resourcequotas", "CREATE", "UPDATE", "DELETE")
     return guard(names.QUOTA_GUARD, [rule], program("quota_guard"))
 
 
 def guards() -> list[Json]:
-    on_requests = (name_guard(), claim_guard())
+    on_requests = (name_guard(), claim_guard(), model_guard(), model_claim_guard())
     return [
         *budget_guard(),
         *chain(*on_requests),
         *neighbour_guard(),
+        *twin_guard(),
         *quota_guard(),
         *chain(*map(warning_twin, on_requests)),
     ]

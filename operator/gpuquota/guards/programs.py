@@ -1,6 +1,7 @@
 """Reads the files in cel/ into the expressions of an admission policy.
 
 A file holds `match NAME = ...` for a match condition, `let NAME = ...` for a variable and `include FILE`.
+A later `let` of the same name replaces an earlier one. A mutating policy also has `patch NAME = ...`.
 The variable `refusal` is the message. A request passes if it is empty, or by `admitted` if there is one.
 """
 
@@ -27,7 +28,7 @@ def program(name: str, **values: str) -> Json:
 
 def statements(name: str, **values: str) -> dict[str, list[Json]]:
     """The named expressions of a file, by keyword."""
-    parts: dict[str, dict[str, str]] = {"match": {}, "let": {}}
+    parts: dict[str, dict[str, str]] = {"match": {}, "let": {}, "patch": {}}
     for keyword, subject, expression in _statements(name):
         parts[keyword][subject] = Template(expression).safe_substitute(values)
     return {keyword: named(**expressions) for keyword, expressions in parts.items()}

@@ -25,7 +25,9 @@ def coverage(
     return coverage_guards(exempt_namespaces, free_classes)
 
 
-def mark(namespace: str, quotas: Sequence[tuple[str, str]]) -> Json:
+def mark(
+    namespace: str, quotas: Sequence[tuple[str, str]], accounts: Sequence[str] = (names.COVERAGE_MARK,)
+) -> Json:
     """`quotas` are (name, uid). They own the mark, so it goes with them even if the operator is down."""
     owners = [{"apiVersion": "v1", "kind": "ResourceQuota", "name": name, "uid": uid} for name, uid in quotas]
     return {
@@ -34,6 +36,6 @@ def mark(namespace: str, quotas: Sequence[tuple[str, str]]) -> Json:
         "metadata": {"name": names.COVERAGE_MARK, "namespace": namespace, "ownerReferences": owners},
         "roleRef": {"apiGroup": RBAC_GROUP, "kind": "ClusterRole", "name": names.COVERAGE_MARK},
         "subjects": [
-            {"kind": "ServiceAccount", "name": names.COVERAGE_MARK, "namespace": names.SYSTEM_NAMESPACE}
+            {"kind": "ServiceAccount", "name": each, "namespace": names.SYSTEM_NAMESPACE} for each in accounts
         ],
     }

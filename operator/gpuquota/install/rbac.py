@@ -49,6 +49,8 @@ def rbac(home: str = SYSTEM_NAMESPACE) -> list[Json]:
         rule("", "resourcequotas/status", "patch update"),
         rule(RBAC_GROUP, "rolebindings", "list watch create patch delete", COVERAGE_MARK),
         rule(RBAC_GROUP, "clusterroles", "bind", COVERAGE_MARK),
+        # For the twins that let a quota count one GPU model.
+        rule("scheduling.k8s.io", "priorityclasses", f"{_READ} create patch delete"),
         rule("", "events", "list watch create"),
         # To see how many pods a refused workload still lacks.
         rule("", "replicationcontrollers", "get"),

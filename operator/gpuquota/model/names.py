@@ -9,6 +9,10 @@ LEASE_NAME = "gpuquota"
 
 POLICY_LABEL = f"{GROUP}/policy"
 ENFORCEMENT_LABEL, WARN = f"{GROUP}/enforcement", "Warn"  # absent under Deny
+MODELS_LABEL = f"{GROUP}/models"  # on the main quota of a policy with models
+MODEL_LABEL = f"{GROUP}/model"  # on a capped model's quota
+TWIN_LABEL = f"{GROUP}/twin-for"  # on a PriorityClass that gpuquota made
+TWIN_GUARD_LABEL = f"{GROUP}/twin-guard"  # on one of those
 
 BUDGETS_ANNOTATION = f"{GROUP}/budgets"
 WEIGHTS_ANNOTATION = f"{GROUP}/weights"  # in place of budgets, where a policy has none
@@ -21,6 +25,7 @@ SCHEDULE_ANNOTATION = f"{GROUP}/schedule"
 TERM_ANNOTATION = f"{GROUP}/term"
 LIFTED_ANNOTATION = f"{GROUP}/lifted"
 STRICT_ANNOTATION = f"{GROUP}/strict"
+OTHER_MODELS_ANNOTATION = f"{GROUP}/other-models"
 SILENCE_ANNOTATION = f"{GROUP}/ignore-findings"
 
 # Annotations that tell a namespace's users something, and limit nothing.
@@ -28,6 +33,7 @@ REPORT_PREFIX = f"status.{GROUP}/"
 REST_OF_TEAM_REPORT = f"{REPORT_PREFIX}rest-of-team"
 SERVED_REPORT = f"{REPORT_PREFIX}served"  # the one that the name guards read
 HOURS_REPORT = f"{REPORT_PREFIX}hours"
+FULL_MODELS_REPORT = f"{REPORT_PREFIX}full-models"
 TRIAL_REPORT = f"{REPORT_PREFIX}trial"
 
 # Kubernetes recounts a quota only when spec.hard changes. This key limits nothing.
@@ -40,8 +46,13 @@ NAME_GUARD = "gpuquota-names"
 CLAIM_GUARD = "gpuquota-claim-names"
 QUOTA_GUARD = "gpuquota-quotas"
 NEIGHBOUR_GUARD = "gpuquota-neighbours"
+MODEL_GUARD = "gpuquota-models"
+MODEL_CLAIM_GUARD = "gpuquota-model-claims"
+MODEL_ROOM_MUTATION = "gpuquota-model-room"
+TWIN_GUARD = "gpuquota-twins"
 COVERAGE_GUARD = "gpuquota-coverage"
 COVERAGE_MARK = "gpuquota-covered"
+CLASS_PERMIT_PREFIX = "gpuquota-class."
 
 RESOURCE_KEY_PREFIX = "requests."
 CLASS_KEY_SUFFIX = ".deviceclass.resource.k8s.io/devices"

@@ -14,6 +14,7 @@ from gpuquota.model.names import (
     RECOUNT_KEY,
     WEIGHTS_ANNOTATION,
 )
+from gpuquota.model.parts import model_part
 from gpuquota.model.scheduling import Expressions
 
 
@@ -107,9 +108,25 @@ class Quota:
         if not self.meta.name.startswith(QUOTA_PREFIX):
             return None
         name = self.meta.name.removeprefix(QUOTA_PREFIX)
+        if self._is_of(name):
+            return name
+        return part.policy if (part := model_part(name)) and self._is_of(part.policy) else None
+
+    @property
+    def part(self) -> str | None:
+        """Which of its policy's quotas it is: see model/parts.py. None for anybody else's quota."""
+        return self.meta.name.removeprefix(QUOTA_PREFIX) if self.policy else None
+
+    @property
+    def model(self) -> str | None:
+        """The capped model that it counts; None for a policy's main quota."""
+        part = model_part(self.meta.name.removeprefix(QUOTA_PREFIX))
+        return part.model if part and part.policy == self.policy else None
+
+    def _is_of(self, policy: str) -> bool:
         weighed = BUDGETS_ANNOTATION in self.annotations or WEIGHTS_ANNOTATION in self.annotations
-        owned = any(owner.kind == "GPUQuotaPolicy" and owner.name == name for owner in self.owners)
-        return name if owned or (weighed and self.labels.get(POLICY_LABEL) == name) else None
+        owned = any(owner.kind == "GPUQuotaPolicy" and owner.name == policy for owner in self.owners)
+        return owned or (weighed and self.labels.get(POLICY_LABEL) == policy)
 
 
 @dataclass(frozen=True, slots=True)
@@ -158,3 +175,5 @@ class Mark:
     meta: Meta
     owners: tuple[Owner, ...] = ()
     intact: bool = True
+    covered: bool = True
+    permits: frozenset[str] = frozenset()  # see policy/permits.py

@@ -55,6 +55,7 @@ class Scheduling:
     tolerations: tuple[Toleration, ...] = ()
     priority: int = 0
     gated: bool = False
+    has_node_name: bool = False
 
     def selects(self, labels: Mapping[str, str]) -> bool:
         return all(labels.get(key) == value for key, value in self.node_selector) and (

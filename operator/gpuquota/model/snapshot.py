@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from gpuquota.model.custom import CustomObject
 from gpuquota.model.devices import Claim, DeviceClass, Slice, TaintRule
 from gpuquota.model.pods import Pod, Workload
+from gpuquota.model.priority import PriorityClass
 from gpuquota.model.records import Classification, Document, Event, Mark, Namespace, Node, Quota, Volume
 
 Record = (
@@ -23,6 +24,7 @@ Record = (
     | Claim
     | TaintRule
     | Volume
+    | PriorityClass
     | CustomObject
 )
 
@@ -64,3 +66,4 @@ class Snapshot:
     ledger: tuple[Document, ...] = ()
     statements: tuple[Document, ...] = ()
     leases: tuple[Document, ...] = ()  # the operator's
+    priority_classes: tuple[PriorityClass, ...] = ()

@@ -20,7 +20,7 @@ def lacking_quotas(snapshot: Snapshot) -> Iterator[tuple[Document, list[str]]]:
     """Each valid policy that has such namespaces, with their names."""
     if not {"Namespace", "ResourceQuota"} <= snapshot.complete:
         return
-    written = {(each.policy, each.meta.namespace) for each in snapshot.quotas}
+    written = {(each.part, each.meta.namespace) for each in snapshot.quotas}
     for policy in snapshot.policies:
         with suppress(InputError):
             spec = parse_spec(policy.spec)

@@ -50,11 +50,11 @@ def stored_allowance(rendered: Rendered, quota: Quota) -> Units:
 
 def is_current(rendered: Rendered, quota: Quota) -> bool:
     """Whether a quota is as the policy wants it, apart from a team's moving parts."""
-    if rendered.limits.team is None:
+    if rendered.limits.team is None and not rendered.split:
         return rendered.matches(quota, rendered.annotations_for())
     lasting = replace(quota, annotations=lasting_annotations(quota))
     wanted = rendered.annotations_for(stored_allowance(rendered, quota))
-    return stored_notice(quota) is not None and rendered.matches(lasting, wanted)
+    return (stored_notice(quota) is None) == rendered.split and rendered.matches(lasting, wanted)
 
 
 def observe(
@@ -62,7 +62,7 @@ def observe(
 ) -> NamespaceRow:
     """Without `rendered`, the policy is invalid and its last good quota stands."""
     name = namespace.meta.name
-    ours = quota if quota and quota.policy == policy else None
+    ours = quota if quota and quota.part == policy else None
     if namespace.meta.deleted_at is not None:
         state = State.TERMINATING
     elif quota and not ours:

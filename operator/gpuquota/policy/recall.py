@@ -7,20 +7,23 @@ from gpuquota.budget.annotations import stored_budget
 from gpuquota.fleet.classifier import Classifier
 from gpuquota.fleet.dra.classes import ClassWeight, weigh_classes
 from gpuquota.fleet.inventory import FleetSettings, Inventory, Resource, Source, take_inventory
-from gpuquota.fleet.remembered import remembered
+from gpuquota.fleet.remembered import remembered, remembered_products
 from gpuquota.fleet.vendors import is_gpu_name
 from gpuquota.model.names import CLASS_KEY_SUFFIX, REPORT_NAME, key_subject
 from gpuquota.model.records import Document, Quota
 from gpuquota.model.share import WHOLE, largest
 from gpuquota.model.snapshot import Snapshot
+from gpuquota.policy.model_inventory import recalled_products, with_models
 
 
 def inventory_of(snapshot: Snapshot, now: float, settings: FleetSettings | None = None) -> Inventory:
     settings = settings or FleetSettings()
     classes, declared = class_weights(snapshot, settings), Classifier.of(snapshot.classifications)
-    return take_inventory(
-        snapshot.nodes, classes, recall(snapshot), now, settings, keys_in_use(snapshot.quotas), declared
+    before = recall(snapshot)
+    found = take_inventory(
+        snapshot.nodes, classes, before, now, settings, keys_in_use(snapshot.quotas), declared
     )
+    return with_models(found, before, snapshot, now, settings)
 
 
 def keys_in_use(quotas: Iterable[Quota]) -> set[str]:
@@ -38,11 +41,12 @@ def named_classes(snapshot: Snapshot) -> frozenset[str]:
 
 def recall(snapshot: Snapshot) -> Inventory:
     """The report's inventory. Managed quotas fill in for it, so that losing the report loosens nothing."""
-    resources = _from_quotas(snapshot)
+    resources, products = _from_quotas(snapshot), recalled_products(snapshot)
     for report in snapshot.reports:
         if report.meta.name == REPORT_NAME and report.status.get("resources"):
             resources = remembered(report.status)
-    return Inventory(resources)
+            products = remembered_products(report.status) or products
+    return Inventory(resources, products=products)
 
 
 def _from_quotas(snapshot: Snapshot) -> dict[str, Resource]:

@@ -1,13 +1,13 @@
 """A policy and the inventory in; the quota that each of its namespaces gets out."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from math import ceil
 from typing import Any
 
-from gpuquota.api.policy import LONGEST_POLICY_NAME, PolicySpec, parse_spec
+from gpuquota.api.policy import LONGEST_POLICY_NAME, ModelRule, PolicySpec, parse_spec
 from gpuquota.budget.aliases import Alias
 from gpuquota.budget.amounts import Units
 from gpuquota.budget.annotations import NO_EPOCH, Epoch, Notice, QuotaRules
@@ -19,8 +19,10 @@ from gpuquota.fleet.vendors import GPU_NAMES
 from gpuquota.model import names
 from gpuquota.model.errors import InputError
 from gpuquota.model.meta import Owner
+from gpuquota.model.parts import ModelPart
 from gpuquota.model.records import Document, Namespace, Quota, Scope
 from gpuquota.model.share import Share, largest
+from gpuquota.policy.models import Models
 from gpuquota.policy.notes import is_charged, low_weights, uncounted_names
 
 _LONGEST_ANNOTATION = 200_000  # Kubernetes allows an object 256 KiB of them
@@ -43,6 +45,22 @@ class Rendered:
     listed: frozenset[str]
     notes: tuple[str, ...]
     limits: PolicyLimits
+    parts: tuple["Rendered", ...] = ()  # the quotas of its capped models
+    model_part: ModelPart | None = None  # on each of those
+    split: bool = False  # the model's pods and claims each get an allowance of its cap: see teams/split.py
+
+    @property
+    def part(self) -> str:
+        return str(self.model_part or self.name)
+
+    @property
+    def model(self) -> str | None:
+        return self.model_part.model if self.model_part else None
+
+    @property
+    def labels(self) -> dict[str, str]:
+        models = {names.MODELS_LABEL: "true"} if self.rules.models else {}
+        return {names.POLICY_LABEL: self.name} | ({names.MODEL_LABEL: self.model} if self.model else models)
 
     @property
     def name(self) -> str:
@@ -69,15 +87,16 @@ class Rendered:
             quota.annotations == annotations
             and quota.hard == self.hard
             and quota.selector == self.selector
-            and quota.labels.get(names.POLICY_LABEL) == self.name
+            and self.labels.items() <= quota.labels.items()
+            and (names.MODELS_LABEL in quota.labels) == bool(self.rules.models)
             and quota.owners == (self.owner,)
             and quota.warn_only == self.spec.warn_only == (names.ENFORCEMENT_LABEL in quota.labels)
         )
 
     def manifest(self, namespace: str, annotations: Mapping[str, str] | None = None) -> dict[str, Any]:
         spec: dict[str, Any] = {"hard": {key: str(limit) for key, limit in self.hard.items()}}
-        if self.selector and self.spec.scope_selector:
-            spec["scopeSelector"] = self.spec.scope_selector.as_json()
+        if self.selector:
+            spec["scopeSelector"] = {"matchExpressions": [_requirement(each) for each in self.selector]}
         owner = {
             "apiVersion": names.API_VERSION,
             "kind": self.owner.kind,
@@ -88,15 +107,20 @@ class Rendered:
             "apiVersion": "v1",
             "kind": "ResourceQuota",
             "metadata": {
-                "name": names.quota_name(self.name),
+                "name": names.quota_name(self.part),
                 "namespace": namespace,
-                "labels": {names.POLICY_LABEL: self.name},
+                "labels": self.labels,
                 "annotations": dict(annotations or self.annotations_for()),
                 "ownerReferences": [{**owner, "controller": True}],
             },
             "spec": spec,
         }
         return limiting_nothing(manifest) if self.spec.warn_only else manifest
+
+
+def _requirement(scope: Scope) -> dict[str, Any]:
+    values = {"values": list(scope.values)} if scope.values else {}
+    return {"operator": scope.operator, **values, "scopeName": scope.name}
 
 
 def render(
@@ -108,8 +132,66 @@ def render(
             f"metadata.name: it becomes a label value; use at most {LONGEST_POLICY_NAME} characters"
         )
     spec = parse_spec(policy.spec)
-    limits = limits_at(spec, now)
-    covers_all = limits.ceiling is not None or spec.unlisted != "Allow"
+    if not spec.models:
+        return _render(policy, spec, inventory, kubernetes, limits_at(spec, now))
+    models = Models(spec, inventory)
+    main = _render(policy, spec, models.allowed_inventory(), kubernetes, limits_at(spec, now))
+    table = models.table(main.shares)
+    parts = (part for rule in spec.models for part in _model_parts(policy, main, models, rule, now))
+    suggestions = [each.name for each in sorted(table.models, key=lambda each: each.capped) if each.is_usable]
+    return replace(
+        main,
+        rules=replace(main.rules, models=table),
+        notes=(*models.notes(table), *main.notes),
+        parts=tuple(
+            replace(
+                each, rules=replace(each.rules, other_models=tuple(m for m in suggestions if m != each.model))
+            )
+            for each in parts
+        ),
+    )
+
+
+def _model_parts(
+    policy: Document, main: Rendered, models: Models, rule: ModelRule, now: float
+) -> Iterator[Rendered]:
+    spec, inventories = main.spec, models.inventories(rule, main.shares)
+    for counts, inventory in inventories.items():
+        # A cap on a name is the main quota's business, and a weight holds here too.
+        pins = [
+            each.model_copy(update={"max": None})
+            for each in spec.resources or ()
+            if (inventory.named(each.name) if each.name else inventory.device_class(each.device_class or ""))
+        ]
+        part = _render(
+            policy,
+            spec.model_copy(update={"resources": pins}),
+            inventory,
+            None,
+            limits_at(spec, now, rule.name),
+        )
+        twins = Scope("PriorityClass", "In", inventory.twins.names_of(rule.name))
+        yield replace(
+            part,
+            spec=spec,
+            rules=replace(part.rules, free_classes=None)
+            if counts == "model"
+            else QuotaRules(strict=part.rules.strict),
+            selector=(*part.selector, twins) if counts == "model" else (),
+            notes=(),
+            model_part=ModelPart(main.name, counts, rule.name),
+            split=len(inventories) > 1,
+        )
+
+
+def _render(
+    policy: Document,
+    spec: PolicySpec,
+    inventory: Inventory,
+    kubernetes: tuple[int, int] | None,
+    limits: PolicyLimits,
+) -> Rendered:
+    covers_all = limits.ceiling is not None or spec.unlisted != "Allow" or bool(spec.models)
     resources, caps, pinned = _collect(spec, inventory, covers_all)
     aliases = _aliases(resources)
     shares = _shares(resources, pinned, aliases)
@@ -127,7 +209,9 @@ def render(
     _check_size(spec, weights, len(shares))
 
     scopes = spec.scope_selector.match_expressions if spec.scope_selector else None
-    selector = tuple(Scope(each.scope_name, each.operator, tuple(each.values or ())) for each in scopes or ())
+    selector = inventory.twins.widen(
+        Scope(each.scope_name, each.operator, tuple(each.values or ())) for each in scopes or ()
+    )
     rules = (
         QuotaRules(None, GPU_NAMES, inventory.classifier.ignores, frozenset(inventory.free_classes))
         if covers_all
@@ -147,6 +231,13 @@ def render(
             )
     if limits.ceiling is not None and spec.unlisted == "Allow":
         notes.append("unlisted: Allow has no effect, because a budget counts every GPU name.")
+    # Without a budget, models alone limit the names that are not listed.
+    if (
+        spec.models
+        and limits.ceiling is None
+        and (spec.unlisted or ("Deny" if spec.resources else "Allow")) == "Allow"
+    ):
+        caps = dict.fromkeys(shares, names.LIFTED) | caps
     hard = caps | {key: _hard(highest, caps.get(key), share) for key, share in shares.items()}
     # The class's key would refuse what the policy allows under the class's other name, and the reverse.
     for key, name_key in aliases.items():

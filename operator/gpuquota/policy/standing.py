@@ -49,7 +49,7 @@ def standings(snapshot: Snapshot, now: float = 0.0, evidence: Evidence = _NO_EVI
     found = [
         _standing(quota, judge(quota, policies.get(quota.policy), evidence), neighbours[quota.meta.namespace])
         for quota in snapshot.quotas
-        if quota.policy
+        if quota.policy and not quota.model
     ]
     found += [
         replace(_standing(quota, _MISSING, ()), room=None, allowance=None, resources=(), bound_by=None)

@@ -42,6 +42,7 @@ WARN_ONLY = Verdict(
     Reason.WARN_ONLY,
     "enforcement is Warn, so nothing is refused. `gpuquota status` shows what would have been.",
 )
+_AT_REST = (Reason.ENFORCED, Reason.NO_NAMESPACES, Reason.WARN_ONLY)
 _IN_PROGRESS = (Reason.SYNCING, Reason.PROBING)
 
 
@@ -61,6 +62,7 @@ class Facts:
     usage: PolicyUsage | None = None
     last_good_spec: Mapping[str, Any] | None = None
     trial: TrialStatus | None = None
+    parts: tuple["Facts", ...] = ()  # of the capped models' quotas
     fleet: Verdict | None = None  # why the fleet may not bear all the guarantees
 
 
@@ -103,7 +105,9 @@ def _describe(row: NamespaceRow, shared: bool) -> NamespaceStatus:
 
 
 def _conditions(facts: Facts, now: float) -> list[Condition]:
-    enforced = _enforced(facts, now)
+    found = [_enforced(each, now) for each in (facts, *facts.parts)]
+    # The policy is in force once all its quotas are. What needs a person comes before what needs time.
+    enforced = min(found, key=lambda each: (each.reason in _AT_REST, each.reason in _IN_PROGRESS))
     ready = enforced.reason in (Reason.ENFORCED, Reason.WARN_ONLY, Reason.NO_NAMESPACES)
     working = enforced.reason in _IN_PROGRESS
 
@@ -150,7 +154,10 @@ def _some(names: Collection[str]) -> str:
 
 
 def _enforced(facts: Facts, now: float) -> Verdict:
-    ledger, quota = facts.ledger, quota_name(facts.policy.meta.name)
+    ledger, quota = (
+        facts.ledger,
+        quota_name(facts.rendered.part if facts.rendered else facts.policy.meta.name),
+    )
     if facts.unreadable:
         message = (
             f"{facts.unreadable}. The quotas stay as they are until the operator can read the cluster again."

@@ -20,10 +20,10 @@ class TeamTotal:
 
 
 def team_totals(quotas: Iterable[Quota]) -> dict[str, TeamTotal]:
-    """By policy, for policies with sharedGPUs."""
+    """By part, for policies and models with sharedGPUs."""
     totals: dict[str, TeamTotal] = {}
     for quota in quotas:
-        policy, notice, budget = quota.policy, stored_notice(quota), stored_budget(quota)
+        policy, notice, budget = quota.part, stored_notice(quota), stored_budget(quota)
         if policy and notice and budget:
             so_far, used = (
                 totals.get(policy) or TeamTotal(notice.budget, NOTHING, NOTHING, 0),

@@ -95,7 +95,7 @@ class Demands:
         asked, asked_keys, team = NOTHING, {}, None
         if isinstance(refusal, BudgetRefusal) and refusal.shared:
             asked = Share.of(refusal.requested_at_most)
-            team = _team_of(self._leader.quota(refusal.policy, namespace))
+            team = _team_of(self._leader.quota(refusal.part, namespace))
         elif isinstance(refusal, KeyRefusal):  # status.hard is held at what the allowance leaves
             asked_keys = refusal.requested
             team = _team_of(self._leader.store[kinds.QUOTA].get(refusal.quota, namespace))

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import ExitStack
+from typing import Any
 
 from gpuquota.cluster import kinds, writes
 from gpuquota.cluster.client import APPLY
@@ -13,6 +14,7 @@ from gpuquota.install.coverage import mark
 from gpuquota.model.names import COVERAGE_GUARD, COVERAGE_MARK, NEIGHBOUR_GUARD
 from gpuquota.model.records import Mark, Quota
 from gpuquota.policy.coverage import gives_cover
+from gpuquota.policy.permits import permits
 
 
 class Marker:
@@ -34,6 +36,26 @@ class Marker:
         while any(map(self._leader.store[kinds.GUARD].get, (NEIGHBOUR_GUARD, COVERAGE_GUARD))) != installed:
             await woken(self._guards_changed)
 
+    def _permits(self, namespace: str, old: Mark | None) -> frozenset[str]:
+        leader, twins = self._leader, self._leader.inventory.twins
+        if twins.known:
+            usable = {
+                each.meta.name for each in leader.store[kinds.PRIORITY_CLASS].all() if twins.is_faithful(each)
+            }
+        else:
+            usable = set(old.permits if old else ())
+        return permits(leader.store[kinds.QUOTA].inside(namespace), usable)
+
+    def _mark_changed(self, old: Any, new: Any) -> None:
+        leader, namespace = self._leader, (new or old).meta.namespace
+        if new and new.intact and new.permits:
+            leader.permits[namespace] = new.permits
+        else:
+            leader.permits.pop(namespace, None)
+        for state in leader.parts.values():
+            if namespace in state.members:
+                leader.enqueue_quota(state.name, namespace)
+
     async def _mark(self) -> None:
         leader, store = self._leader, Store([kinds.MARK])
         marks, quotas = store[kinds.MARK], leader.store[kinds.QUOTA]
@@ -45,13 +67,20 @@ class Marker:
             in_force: list[Quota] = [each for each in quotas.inside(namespace) if gives_cover(each)]
             has_neighbour = any(not each.policy for each in quotas.inside(namespace))
             is_asked_for = has_neighbour or leader.store[kinds.GUARD].get(COVERAGE_GUARD)
-            owners = sorted((each.meta.name, each.meta.uid) for each in in_force if is_asked_for)
             old: Mark | None = marks.get(COVERAGE_MARK, namespace)
+            covered, permitted = bool(is_asked_for and in_force), self._permits(namespace, old)
+            managed = [each for each in quotas.inside(namespace) if each.policy] if permitted else in_force
+            owners = sorted((each.meta.name, each.meta.uid) for each in managed if covered or permitted)
+            stored_as = old and (
+                sorted((each.name, each.uid) for each in old.owners),
+                old.covered,
+                old.permits,
+            )
             if old and not (owners and old.intact):
                 await writes.delete(leader.client, marks, old)
-            elif owners and (old is None or sorted((each.name, each.uid) for each in old.owners) != owners):
+            elif owners and stored_as != (owners, covered, permitted):
                 path = kinds.MARK.path(namespace, COVERAGE_MARK)
-                body = mark(namespace, owners)
+                body = mark(namespace, owners, [COVERAGE_MARK] * covered + sorted(permitted))
                 stored = await leader.client.write(
                     "PATCH", path, body, APPLY, fieldManager=writes.MANAGER, force="true"
                 )
@@ -68,7 +97,10 @@ class Marker:
                 subscribe(
                     cache.listeners, lambda old, new: queue.add((new or old).meta.namespace), until_done
                 )
-            subscribe(leader.store[kinds.GUARD].listeners, lambda _old, _new: enqueue_all(), until_done)
+            subscribe(marks.listeners, self._mark_changed, until_done)
+            subscribe(leader.on_twins, enqueue_all, until_done)
+            for kind in (kinds.GUARD, kinds.PRIORITY_CLASS):
+                subscribe(leader.store[kind].listeners, lambda _old, _new: enqueue_all(), until_done)
             for each in (store, leader.store):
                 subscribe(each.on_health, enqueue_all, until_done)
             await asyncio.gather(keep_current(leader.client, store, marks), queue.run(8))

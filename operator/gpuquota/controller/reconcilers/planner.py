@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -16,6 +16,8 @@ from gpuquota.fleet.inventory import Inventory, take_inventory
 from gpuquota.model.errors import InputError
 from gpuquota.model.names import QUOTA_PREFIX
 from gpuquota.model.records import Document, Namespace, Node, Quota
+from gpuquota.model.snapshot import Snapshot
+from gpuquota.policy import model_inventory
 from gpuquota.policy.recall import class_weights, keys_in_use, named_classes, recall
 from gpuquota.policy.render import render
 from gpuquota.policy.status import stored_last_good_spec
@@ -41,6 +43,7 @@ def _rendering_inputs(inventory: Inventory) -> object:
         [each.name for each in inventory.unclassified],
         inventory.free_classes,
         inventory.classifier,
+        model_inventory.rendering_inputs(inventory),
     )
 
 
@@ -57,7 +60,8 @@ class Planner:
         leader.listen(kinds.NODE, self._node_changed)
         leader.listen(kinds.DEVICE_CLASS, self._devices_changed)
         leader.listen(kinds.SLICE, self._devices_changed)
-        leader.listen(kinds.CLASSIFICATION, self._classification_changed)
+        for kind in (kinds.CLASSIFICATION, kinds.PRIORITY_CLASS, kinds.GUARD):
+            leader.listen(kind, self._classification_changed)
         leader.listen(kinds.POLICY, self._policy_changed)
         leader.listen(kinds.NAMESPACE, self._namespace_changed)
         leader.listen(kinds.QUOTA, self._quota_changed)
@@ -88,10 +92,15 @@ class Planner:
 
     def _health_changed(self) -> None:
         self._was_unreadable |= bool(self._leader.unreadable)
+        self._fleet_changed |= not self._leader.inventory.twins.known
         self._wake.set()
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
-        if (old and old.hardware) != (new and new.hardware):
+        relabelled = old and new and old.shared_labels != new.shared_labels
+        has_models = relabelled and any(
+            each.rendered and each.rendered.spec.models for each in self._leader.policies.values()
+        )
+        if has_models or (old and old.hardware) != (new and new.hardware):
             self._fleet_changed = True
             self._wake.set()
 
@@ -105,6 +114,7 @@ class Planner:
 
     def _policy_changed(self, old: Document | None, new: Document | None) -> None:
         if _revision(old) != _revision(new):
+            self._fleet_changed |= any(map(model_inventory.uses_models, (old, new)))
             self._wake.set()
 
     def _quota_changed(self, old: Quota | None, new: Quota | None) -> None:
@@ -116,7 +126,7 @@ class Planner:
 
     def _namespace_changed(self, old: Namespace | None, new: Namespace | None) -> None:
         name = (new or old).meta.name  # type: ignore[union-attr]
-        for state in self._leader.policies.values():
+        for state in (*self._leader.policies.values(), *self._leader.parts.values()):
             was_member = name in state.members
             self._place(state, name, new)
             if was_member or name in state.members or name in state.missing:
@@ -138,7 +148,7 @@ class Planner:
     def _enqueue_every_quota(self) -> None:
         for quota in self._leader.store[kinds.QUOTA].all():
             self._quota_changed(None, quota)
-        for state in self._leader.policies.values():
+        for state in (*self._leader.policies.values(), *self._leader.parts.values()):
             self._enqueue(state)
 
     def _enqueue(self, state: PolicyState) -> None:
@@ -157,16 +167,19 @@ class Planner:
         documents = {each.meta.name: each for each in leader.store[kinds.POLICY].all()}
         for name in leader.policies.keys() - documents.keys():
             self._enqueue(leader.policies.pop(name))
+            self._drop_parts(name)
         for name, document in documents.items():
             state = leader.policies.get(name)
             if state is None or inputs != self._inputs or _revision(state.document) != _revision(document):
                 self._render(document)
         self._inputs = inputs
 
-    async def _weigh_classes(self) -> None:
-        snapshot = self._leader.store.snapshot(())
+    def _with_specs_in_force(self, snapshot: Snapshot) -> Snapshot:
         in_force = (replace(each, spec=self._last_good_spec(each) or {}) for each in snapshot.policies)
-        snapshot = replace(snapshot, policies=(*snapshot.policies, *in_force))
+        return replace(snapshot, policies=(*snapshot.policies, *in_force))
+
+    async def _weigh_classes(self) -> None:
+        snapshot = self._with_specs_in_force(self._leader.store.snapshot(()))
         if (named := named_classes(snapshot)) != self._weighed_for:
             self._weighed_for = named
             # A thousand device shapes take seconds, during which the lease must still be renewed.
@@ -190,9 +203,18 @@ class Planner:
             keys_in_use(leader.store[kinds.QUOTA].all()),
             Classifier.of(leader.store[kinds.CLASSIFICATION].all()),
         )
-        if inventory != leader.inventory:
+        before = leader.inventory
+        snapshot = replace(
+            self._with_specs_in_force(leader.store.snapshot(())), quotas=leader.store[kinds.QUOTA].all()
+        )
+        inventory = model_inventory.with_models(
+            inventory, before, snapshot, leader.clock.now(), leader.settings
+        )
+        if inventory != before:
             leader.inventory = inventory
             leader.enqueue_report()
+        for callback in leader.on_twins if inventory.twins != before.twins else ():
+            callback()
 
     def _render(self, document: Document) -> None:
         leader, last_good = self._leader, self._last_good_spec(document)
@@ -202,6 +224,7 @@ class Planner:
             state.rendered = render(document, leader.inventory, leader.store.kubernetes)
             state.invalid, state.last_good_spec = "", document.spec
             if last_good not in (None, document.spec):
+                self._fleet_changed |= bool(last_good and last_good.get("models"))
                 self._wake.set()  # a class that only the old spec named is no longer a GPU class
         except InputError as error:
             state.rendered, state.invalid, state.last_good_spec = None, str(error), last_good
@@ -209,10 +232,32 @@ class Planner:
                 fallback = replace(document, spec=last_good or {})
                 state.rendered = render(fallback, leader.inventory, leader.store.kubernetes)
         leader.enqueue_status(state.name)
+        self._adopt_parts(state)
         if (state.rendered, state.invalid) == before:
             return
         if state.invalid:
             log.warning("invalid policy: %s", state.invalid, extra={"policy": state.name})
+        self._revisit(state)
+
+    def _adopt_parts(self, state: PolicyState) -> None:
+        """Each quota of a capped model is written, and shared in a team, as a policy's main quota is."""
+        wanted = {each.part: each for each in state.rendered.parts} if state.rendered else {}
+        self._drop_parts(state.name, wanted)
+        for name, rendered in wanted.items():
+            part = self._leader.parts.setdefault(name, PolicyState(state.document))
+            before, part.rendered, part.document = part.rendered, rendered, state.document
+            if rendered != before:
+                self._revisit(part)
+
+    def _drop_parts(self, policy: str, keep: Collection[str] = ()) -> None:
+        parts = self._leader.parts
+        for name in [
+            name for name, each in parts.items() if each.document.meta.name == policy and name not in keep
+        ]:
+            self._enqueue(parts.pop(name))
+
+    def _revisit(self, state: PolicyState) -> None:
+        leader = self._leader
         namespaces = leader.store[kinds.NAMESPACE]
         state.members, state.missing, state.team_settled = set(), {}, False
         if state.rendered:

@@ -2,14 +2,17 @@
 
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 
+from gpuquota.budget.annotations import NO_EPOCH, stored_rules
 from gpuquota.cluster import kinds, writes
 from gpuquota.cluster.client import ApiError
 from gpuquota.controller.metrics import RECONCILE_SECONDS
 from gpuquota.controller.state import WRITES_AT_ONCE, LeaderState, PolicyState, WriteAttempts
 from gpuquota.controller.tasks import NotYet, WorkQueue
 from gpuquota.model.records import Document, Namespace, Quota
-from gpuquota.policy.namespaces import is_current, observe
+from gpuquota.policy.namespaces import State, is_current, observe
+from gpuquota.policy.permits import needed_permits
 from gpuquota.policy.render import Rendered
 
 log = logging.getLogger(__name__)
@@ -76,7 +79,7 @@ class QuotaWriter:
                     return
                 except ApiError as error:
                     # Every charge changes the quota's version, so in a burst a conflict is ordinary.
-                    if not writes.is_stale(error) and (state := self._leader.policies.get(policy)):
+                    if not writes.is_stale(error) and (state := self._leader.state_of(policy)):
                         state.failures[namespace] = str(error)
                     if error.status != 409 or tries == _CONFLICT_TRIES:
                         raise
@@ -86,13 +89,17 @@ class QuotaWriter:
 
     async def _write(self, policy: str, name: str) -> None:
         leader = self._leader
-        state, quota = leader.policies.get(policy), leader.quota(policy, name)
+        state, quota = leader.state_of(policy), leader.quota(policy, name)
         namespace: Namespace | None = leader.store[kinds.NAMESPACE].get(name)
         member = state is not None and name in state.members
         if state and member and state.shared:
             return  # teams.py writes these
-        frozen = state is not None and (state.rendered is None or state.document.meta.deleted_at is not None)
-        ours = quota is None or quota.policy == policy
+        if state and member and state.rendered and state.rendered.model_part and state.split:
+            leader.enqueue_split(state.rendered.model_part, name)
+            return
+        owner = leader.policies.get(leader.policy_of(policy))
+        frozen = owner is not None and (owner.rendered is None or owner.document.meta.deleted_at is not None)
+        ours = quota is None or quota.part == policy
         if ours and not frozen and namespace and namespace.meta.deleted_at is None:
             if state and state.rendered and member:
                 if quota is None or not is_current(state.rendered, quota):
@@ -103,7 +110,7 @@ class QuotaWriter:
                         extra={"policy": policy, "namespace": name},
                     )
             elif quota:
-                await self._remove(policy, state, namespace, quota)
+                await self._remove(leader.policy_of(policy), owner, namespace, quota)
         if state:
             state.failures.pop(name, None)
 
@@ -116,7 +123,7 @@ class QuotaWriter:
         # A namespace that moves between policies is never without a limit.
         for other in (each for each in leader.policies.values() if name in each.members and each.rendered):
             successor = leader.quota(other.name, name)
-            if not (successor and successor.policy == other.name and successor.synced):
+            if not (successor and successor.part == other.name and successor.synced):
                 raise NotYet(f"the quota stays until the one of policy {other.name} is in force")
         # The caches are not in step with each other, and a wrong delete lifts a limit: ask the server.
         document: Document | None = await writes.reread(leader.client, leader.store[kinds.POLICY], policy)
@@ -126,19 +133,26 @@ class QuotaWriter:
         await writes.delete(leader.client, leader.store[kinds.QUOTA], quota)
         log.info("removed a quota", extra={"policy": policy, "namespace": name})
 
+    def _is_usable(self, rendered: Rendered, quota: Quota) -> bool:
+        """A model's quota admits nothing until it has its permits, and its part of a cap that is split."""
+        needed = needed_permits(rendered, self._leader.inventory.twins.originals)
+        has_share = not rendered.split or stored_rules(quota).epoch != NO_EPOCH
+        return has_share and needed <= self._leader.permits.get(quota.meta.namespace, frozenset())
+
     def _record(self, policy: str, name: str) -> None:
         leader = self._leader
-        if (state := leader.policies.get(policy)) is None:
+        if (state := leader.state_of(policy)) is None:
             return
         namespace = leader.store[kinds.NAMESPACE].get(name) if name in state.members else None
         if namespace is None:
             state.attempts.pop(name, None)
-        failure = state.failures.get(name, "")
-        row = (
-            observe(policy, state.rendered, namespace, leader.quota(policy, name), failure)
-            if namespace
-            else None
+        rendered, quota = state.rendered, leader.quota(policy, name)
+        failure = state.failures.get(name) or leader.twin_problems.get(
+            (rendered and rendered.model) or "", ""
         )
+        row = observe(policy, rendered, namespace, quota, failure) if namespace else None
+        if row and row.state == State.SYNCED and rendered and quota and not self._is_usable(rendered, quota):
+            row = replace(row, state=State.SYNCING)
         if state.ledger.put(name, row, leader.clock.now()) or name in state.unvisited:
             state.unvisited.discard(name)
             leader.enqueue_status(policy)

@@ -7,7 +7,7 @@ from gpuquota.api.report import FindingReport, FindingTotals, ReportStatus
 from gpuquota.cluster import kinds, writes
 from gpuquota.controller.state import LeaderState
 from gpuquota.controller.tasks import WorkQueue
-from gpuquota.fleet.remembered import describe
+from gpuquota.fleet.remembered import describe, describe_product
 from gpuquota.model.findings import Severity
 from gpuquota.model.names import API_VERSION, REPORT_NAME
 
@@ -61,6 +61,7 @@ class ReportWriter:
             resources=[describe(each) for each in leader.inventory.resources.values()],
             resource_count=len(leader.inventory.resources),
             fleet=promised.report() if (promised := leader.subscription()) else None,
+            models=[describe_product(each) for each in leader.inventory.products] or None,
             free_classes=sorted(leader.inventory.free_classes) or None,
             dra=board.dra,
             pools=board.pools or None,

@@ -23,6 +23,10 @@ _PASSING_PATIENCE = 3.0
 _ECHOES = ("Ready", "Reconciling", "Stalled")
 
 
+def _is_pending(state: PolicyState) -> bool:
+    return bool(state.unvisited) or (state.shared and bool(state.members) and not state.team_settled)
+
+
 class StatusWriter:
     def __init__(self, leader: LeaderState, probe: GuardProbe) -> None:
         self._leader, self._probe, self._clock = leader, probe, leader.clock
@@ -33,7 +37,7 @@ class StatusWriter:
         self._announced: dict[str, dict[str, str]] = {}
         self.latest: dict[str, PolicyStatus] = {}
         leader.enqueue_status = lambda policy: self._queue.add_after(
-            policy, _BUSY_DEBOUNCE if leader.has_backlog() else _DEBOUNCE
+            leader.policy_of(policy), _BUSY_DEBOUNCE if leader.has_backlog() else _DEBOUNCE
         )
         leader.listen(kinds.POLICY, lambda old, new: leader.enqueue_status((new or old).meta.name))
         leader.on_health(self._health_changed)
@@ -60,7 +64,9 @@ class StatusWriter:
         if stored.revision != state.document.revision and not leader.unreadable:
             return  # the planner is about to render it
         status = self.latest[policy] = policy_status(self._facts(state, stored), self._clock.now())
-        if syncing := state.ledger.by_state[State.SYNCING]:
+        for syncing in filter(
+            None, (each.ledger.by_state[State.SYNCING] for each in (state, *leader.parts_of(state)))
+        ):
             left = next(iter(syncing.values())) + SYNC_PATIENCE - self._clock.now()
             if left > 0:
                 self._queue.add_after(policy, left)
@@ -104,8 +110,11 @@ class StatusWriter:
             unreadable=leader.unreadable,
             guards=self._probe.obstacle(state),
             missing=state.missing,
-            pending=bool(state.unvisited)
-            or (state.shared and bool(state.members) and not state.team_settled),
+            pending=_is_pending(state),
+            parts=tuple(
+                Facts(stored, each.rendered, each.ledger, pending=_is_pending(each))
+                for each in leader.parts_of(state)
+            ),
             unguaranteed=state.unguaranteed,
             audited=leader.board.audited,
             worst_finding=leader.board.worst_in(state.members),

@@ -53,7 +53,7 @@ class Teams:
         await asyncio.gather(self._queue.run(4), self._demands.run())
 
     async def _step(self, policy: str) -> None:
-        leader, state = self._leader, self._leader.policies.get(policy)
+        leader, state = self._leader, self._leader.state_of(policy)
         if state is None or state.rendered is None or not state.shared or state.document.meta.deleted_at:
             self._teams.pop(policy, None)
             return
@@ -116,7 +116,7 @@ class Teams:
         for name in sorted(names):
             quota, namespace = leader.quota(state.name, name), leader.store[kinds.NAMESPACE].get(name)
             staying = name in state.members and namespace is not None and namespace.meta.deleted_at is None
-            if quota is None or quota.policy != state.name:
+            if quota is None or quota.part != state.name:
                 missing += [name] if staying and quota is None else []
                 continue
             if name in known and known[name][0] is quota:
@@ -163,9 +163,12 @@ class Teams:
         """From the server, not the cache: a deposed leader may have left a quota that no watch has shown."""
         leader = self._leader
         listing = await list_kind(
-            leader.client, kinds.QUOTA, kinds.QUOTA.path(), labels=f"{POLICY_LABEL}={policy}"
+            leader.client,
+            kinds.QUOTA,
+            kinds.QUOTA.path(),
+            labels=f"{POLICY_LABEL}={leader.policy_of(policy)}",
         )
-        quotas = [each for each in listing.records if isinstance(each, Quota) and each.policy == policy]
+        quotas = [each for each in listing.records if isinstance(each, Quota) and each.part == policy]
         for quota in quotas:
             leader.store[kinds.QUOTA].learn(quota)
         team.listed = {each.meta.namespace for each in quotas}

@@ -1,0 +1,135 @@
+"""Which GPU models a pod is kept to, and whether that is allowed. guards/cel/model_*.cel has the same rules."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+
+from gpuquota.budget.model_table import UNSURE, AllowedModel, ModelTable
+from gpuquota.fleet.products import HOSTNAME
+from gpuquota.model.pods import PodSpec
+from gpuquota.model.priority import Twin, original_of, twin_of
+from gpuquota.model.scheduling import NODE_NAME, Expression, Scheduling
+
+
+class ModelFault(StrEnum):
+    """Each value is the guards' phrase for it."""
+
+    NODE_NAME = "may not set nodeName"
+    NOT_ALLOWED = "does not allow the GPU model"
+    UNNAMED = "must be kept to one GPU model"
+    NO_TWIN = "has no twin"
+    WRONG_CLASS = "counts each GPU model by the pod's PriorityClass"
+    OPEN_CLASS = "could select a GPU model that is capped or not allowed"
+
+
+@dataclass(frozen=True, slots=True)
+class ModelRefusal:
+    """Waiting does not cure it: the pod or claim has to change."""
+
+    policy: str
+    fault: ModelFault
+    subject: str = ""  # the label's value, the PriorityClass or the DeviceClass
+
+
+def is_subject(table: ModelTable, spec: PodSpec) -> bool:
+    return any(name in table.resources for name in spec.cost)
+
+
+def pod_fault(table: ModelTable, spec: PodSpec) -> tuple[ModelFault, str] | None:
+    """None if the model guard admits the pod."""
+    if not is_subject(table, spec):
+        return None
+    if spec.scheduling.has_node_name:
+        return ModelFault.NODE_NAME, ""
+    twin, kept_to = twin_of(spec.priority_class), confined_to(table, spec.scheduling)
+    free = {each.name for each in table.models if not each.capped}
+    if _is_within(table, spec.scheduling, {twin.model} if twin else free):
+        return None
+    if kept_to and kept_to.capped and original_of(spec.priority_class) not in table.priorities:
+        return ModelFault.NO_TWIN, original_of(spec.priority_class)
+    if kept_to:
+        return ModelFault.WRONG_CLASS, spec.priority_class
+    named = (each for way in _ways(spec.scheduling) for each in way if _names_a_model(table, each))
+    unlisted = [value for each in named for value in each.values if table.model_of(each.key, value) == UNSURE]
+    if unlisted and not possible_models(table, spec):
+        return ModelFault.NOT_ALLOWED, unlisted[0]
+    return ModelFault.UNNAMED, ""
+
+
+def closed_classes(table: ModelTable, classes: Collection[str]) -> list[str]:
+    """Those of some GPU classes through which no claim is admitted."""
+    usable = {*table.mixed_classes, *(each for model in table.models for each in model.classes)}
+    return sorted(set(classes) - usable)
+
+
+def confined_to(table: ModelTable, scheduling: Scheduling) -> AllowedModel | None:
+    """The model that a pod cannot leave, if there is one."""
+    return next((each for each in table.models if _is_within(table, scheduling, {each.name})), None)
+
+
+def possible_models(table: ModelTable, spec: PodSpec) -> list[AllowedModel]:
+    """The models on which the pod's own selectors let it run, best first."""
+    if kept_to := confined_to(table, spec.scheduling):
+        return [kept_to]
+    ways = list(_ways(spec.scheduling))
+    found = [
+        model
+        for model in table.models
+        if model.selectors and any(all(_leaves_open(table, model, each) for each in way) for way in ways)
+    ]
+    asked = {name: count for name, count in spec.cost.items() if name in table.resources}
+    offering = [each for each in found if asked.keys() <= dict(each.offers).keys()]
+    large_enough = [
+        each for each in offering if all(count <= dict(each.offers)[name] for name, count in asked.items())
+    ]
+    return (large_enough or offering) + [each for each in found if not each.offers] or found
+
+
+def usable_models(table: ModelTable, spec: PodSpec) -> list[AllowedModel]:
+    """Less the capped ones, if the pod's PriorityClass has no twin."""
+    has_twin = original_of(spec.priority_class) in table.priorities
+    return [each for each in possible_models(table, spec) if has_twin or not each.capped]
+
+
+def priority_class_for(model: AllowedModel, spec: PodSpec) -> str:
+    original = original_of(spec.priority_class)
+    return Twin(model.name, original).name if model.capped else original
+
+
+def _ways(scheduling: Scheduling) -> Iterator[tuple[Expression, ...]]:
+    """A node will do if it meets every expression of one of these."""
+    selector = tuple(Expression(key, "In", (value,)) for key, value in scheduling.node_selector)
+    for term in scheduling.node_affinity or [()]:
+        yield selector + tuple(
+            each._replace(key=HOSTNAME) if each.key == NODE_NAME else each for each in term
+        )
+
+
+def _names_a_model(table: ModelTable, expression: Expression) -> bool:
+    return expression.operator == "In" and expression.key in table.labels
+
+
+def _is_within(table: ModelTable, scheduling: Scheduling, models: Collection[str]) -> bool:
+    return all(
+        any(
+            _names_a_model(table, each)
+            and all(table.model_of(each.key, value) in models for value in each.values)
+            for each in way
+        )
+        for way in _ways(scheduling)
+    )
+
+
+def _leaves_open(table: ModelTable, model: AllowedModel, expression: Expression) -> bool:
+    key, operator, values = expression
+    if key not in table.pool_keys:
+        return True
+    own = [each.partition("=")[2] for each in model.pools if each.startswith(f"{key}=")]
+    if operator == "In":
+        by_words = _names_a_model(table, expression) and any(
+            table.model_of(key, each) == model.name for each in values
+        )
+        return by_words or any(each in own for each in values)
+    if operator == "NotIn":
+        return not own or any(each not in values for each in own)
+    return key == HOSTNAME or not model.offers or (operator == "DoesNotExist") != bool(own)

@@ -1,0 +1,115 @@
+"""Which twins of the cluster's PriorityClasses should exist. model/priority.py says what a twin is for."""
+
+import json
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from gpuquota.model.meta import Meta
+from gpuquota.model.priority import TWIN_PREFIX, PriorityClass, Twin, twin_of
+from gpuquota.model.records import Document, Scope
+
+_LONGEST_NAME = 253 - len(TWIN_PREFIX) - 33
+
+
+@dataclass(frozen=True)
+class Twins:
+    originals: Mapping[str, tuple[int, str]] = field(default_factory=dict)  # value and preemption policy
+    others: frozenset[str] = frozenset()  # classes that get no twin
+    withheld: Mapping[str, str] = field(default_factory=dict)  # of those: the admission policy that limits it
+    capped: frozenset[str] = frozenset()  # the models that some policy caps
+    all: frozenset[Twin] = frozenset()  # those that should exist, and those that still do
+    known: bool = False  # whether the cluster's classes and admission policies were all seen
+
+    def names_of(self, model: str) -> tuple[str, ...]:
+        """What a quota must count. It is never empty, since a scope needs a value."""
+        wanted = (Twin(model, each) for each in ("", *self.originals))
+        return tuple(sorted({each.name for each in (*wanted, *self.all) if each.model == model}))
+
+    def is_faithful(self, found: PriorityClass) -> bool:
+        """Whether a pod that names this twin gets what its original would give."""
+        twin = twin_of(found.meta.name)
+        return bool(
+            found.is_twin and twin and self.originals.get(twin.original) == (found.value, found.preemption)
+        )
+
+    def wanted(self) -> Iterator[PriorityClass]:
+        for model in sorted(self.capped):
+            for original, priority in self.originals.items():
+                yield PriorityClass(
+                    Meta("PriorityClass", Twin(model, original).name), *priority, is_twin=True
+                )
+
+    @cached_property
+    def _models(self) -> list[str]:
+        return sorted(self.capped | {each.model for each in self.all})
+
+    def widen(self, scopes: Iterable[Scope]) -> tuple[Scope, ...]:
+        """Scopes that match a pod with a twin just when these match it with the original."""
+        return tuple(each for scope in scopes for each in self._widen(scope))
+
+    def _widen(self, scope: Scope) -> Iterator[Scope]:
+        def with_twins(names: Collection[str]) -> tuple[str, ...]:
+            plain = [each for each in names if not twin_of(each)]
+            return tuple(
+                dict.fromkeys([*names, *(Twin(m, each).name for m in self._models for each in plain)])
+            )
+
+        if scope.name != "PriorityClass" or not self._models:
+            yield scope
+        elif scope.values:
+            yield Scope(scope.name, scope.operator, with_twins(scope.values))
+        elif scope.operator == "Exists":
+            yield from (scope, Scope(scope.name, "NotIn", tuple(Twin(m, "").name for m in self._models)))
+        else:
+            # Scopes cannot say "or". A class that is newer than this list is counted, which errs on the safe side.
+            named = {*self.originals, *self.others, *(each.original for each in self.all)} - {""}
+            yield (
+                Scope(scope.name, "NotIn", with_twins(sorted(named)))
+                if named
+                else Scope(scope.name, "NotIn", ("-",))
+            )
+
+
+def plan_twins(
+    classes: Iterable[PriorityClass], capped: Iterable[str], guards: Iterable[Document] = ()
+) -> Twins:
+    """`guards` are the cluster's admission policies."""
+    classes, capped = sorted(classes, key=lambda each: each.meta.name), frozenset(capped)
+    real = {each.meta.name: each for each in classes if not twin_of(each.meta.name)}
+    withheld = _limited_by_name([name for name in real if not name.startswith("system-")], guards)
+    originals = {
+        name: (each.value, each.preemption)
+        for name, each in real.items()
+        if not name.startswith("system-") and name not in withheld and len(name) <= _LONGEST_NAME
+    }
+    # Where there is a default, no pod is without a class, and priority 0 might be a promotion.
+    if not any(each.is_default for each in real.values()):
+        plain = PriorityClass(Meta("PriorityClass", ""))
+        originals = {"": (plain.value, plain.preemption)} | originals
+    found = {twin for each in classes if each.is_twin and (twin := twin_of(each.meta.name))}
+    wanted = {Twin(model, each) for model in capped for each in originals}
+    return Twins(originals, frozenset(real.keys() - originals), withheld, capped, frozenset(found | wanted))
+
+
+def limits_priority(spec: object) -> bool:
+    """Whether an admission policy reads a pod's class by name, and does not provide for twins."""
+    text = json.dumps(spec, default=str)
+    return "priorityClassName" in text and TWIN_PREFIX not in text
+
+
+def _limited_by_name(names: Collection[str], guards: Iterable[Document]) -> dict[str, str]:
+    """A twin would slip past such a policy. One that spells out no class may mean any of them."""
+    found: dict[str, str] = {}
+    for policy in sorted(guards, key=lambda each: each.meta.name):
+        if limits_priority(policy.spec):
+            quoted = set(
+                re.findall(
+                    r"""(?<=')[-a-z0-9.]+(?=')|(?<=\\")[-a-z0-9.]+(?=\\")""",
+                    json.dumps(policy.spec, default=str),
+                )
+            )
+            spelt = [] if policy.spec.get("paramKind") else [name for name in names if name in quoted]
+            found = dict.fromkeys(spelt or names, policy.meta.ref) | found
+    return found

@@ -1,0 +1,142 @@
+"""The part of the inventory that `models` needs: products, what classes can select, and twins."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from gpuquota.api.policy import MODEL_NAME_PATTERN
+from gpuquota.budget.annotations import stored_rules
+from gpuquota.fleet.dra.class_models import product_conditions
+from gpuquota.fleet.inventory import FleetSettings, Inventory, Resource, take_inventory
+from gpuquota.fleet.products import Product, find_products
+from gpuquota.fleet.twins import Twins, plan_twins
+from gpuquota.model.meta import Meta
+from gpuquota.model.names import MODELS_LABEL
+from gpuquota.model.priority import PriorityClass, twin_of
+from gpuquota.model.products import product_name
+from gpuquota.model.records import Document, Node, Quota
+from gpuquota.model.snapshot import Snapshot
+
+_TWINS_DEPEND_ON = {"PriorityClass", "ValidatingAdmissionPolicy"}
+
+
+def with_models(
+    inventory: Inventory, before: Inventory, snapshot: Snapshot, now: float, settings: FleetSettings
+) -> Inventory:
+    def weigh(nodes: list[Node], old: Mapping[str, Resource]) -> dict[str, Resource]:
+        earlier = Inventory(old, unsettled=before.unsettled)
+        found = take_inventory(nodes, (), earlier, now, settings, declared=inventory.classifier)
+        return {key: each for key, each in found.resources.items() if each.sources}
+
+    labels = {each.spec.get("modelLabel") for each in snapshot.policies if uses_models(each)}
+    products: list[Product[Resource]] = []
+    unknown = {}
+    for label in sorted({"", *(each for each in labels if isinstance(each, str))}):
+        found, unknown[label] = find_products(
+            snapshot.nodes, label, before.products, inventory.classifier, weigh
+        )
+        products += found
+    held = (
+        source.held_since
+        for each in products
+        if each.nodes
+        for one in each.resources.values()
+        for source in one.sources
+    )
+    deadlines = [
+        inventory.changes_at or now,
+        *(since + settings.grace for since in held if since is not None),
+    ]
+    shapes = {device.shape for each in snapshot.slices for device in each.devices} if labels else ()
+    return replace(
+        inventory,
+        changes_at=min((at for at in deadlines if at > now), default=None),
+        products=tuple(products),
+        unknown_nodes={label: tuple(names) for label, names in unknown.items() if names},
+        class_conditions={each.meta.name: product_conditions(each) for each in snapshot.classes if labels},
+        device_products=frozenset(str(name) for each in shapes if (name := each.attribute("productName"))),
+        twins=_twins(snapshot),
+    )
+
+
+def recalled_products(snapshot: Snapshot) -> tuple[Product[Resource], ...]:
+    """From the quotas, for want of the report. They know how to select a model, and no more."""
+    labels = {each.meta.name: str(each.spec.get("modelLabel") or "") for each in snapshot.policies}
+    tables = {
+        (labels.get(each.policy or "", ""), table)
+        for each in snapshot.quotas
+        if MODELS_LABEL in each.labels and (table := stored_rules(each).models)
+    }
+    found: dict[tuple[str, str], Product[Resource]] = {}
+    for read_from, table in tables:
+        for model in (each for each in table.models if each.offers):
+            for label, values in model.selectors:
+                for value in values:
+                    name = product_name(value)
+                    old = found.get((read_from, name)) or Product(
+                        name, read_from, most_on_a_node=dict(model.offers)
+                    )
+                    found[read_from, name] = replace(old, labels=old.labels | {(label, value)})
+    return tuple(each for _, each in sorted(found.items()))
+
+
+def uses_models(policy: Document | None) -> bool:
+    return bool(policy and policy.spec.get("models"))
+
+
+def rendering_inputs(inventory: Inventory) -> object:
+    """All that `render` reads of this part. Nodes coming and going seldom change it."""
+    products = [
+        (
+            replace(each, nodes=(), resources={}),
+            {key: (one.share, one.known_share) for key, one in each.resources.items()},
+        )
+        for each in inventory.products
+    ]
+    return (
+        products,
+        inventory.unknown_nodes,
+        inventory.class_conditions,
+        inventory.device_products,
+        inventory.twins,
+    )
+
+
+def listed_models(policies: Iterable[Document]) -> set[str]:
+    return {rule["name"] for rule in _rules(policies)}
+
+
+def _rules(policies: Iterable[Document]) -> Iterator[Mapping[str, Any]]:
+    """Read leniently, since the policy may be invalid in another field."""
+    for policy in policies:
+        rules = policy.spec.get("models")
+        for rule in rules if isinstance(rules, list) else ():
+            if isinstance(rule, Mapping) and re.fullmatch(MODEL_NAME_PATTERN, str(rule.get("name", ""))):
+                yield {**rule, "name": str(rule["name"])}
+
+
+def _twins(snapshot: Snapshot) -> Twins:
+    caps = ("gpus", "sharedGPUs")
+    capped = {
+        rule["name"] for rule in _rules(snapshot.policies) if any(rule.get(each) is not None for each in caps)
+    }
+    if known := snapshot.complete >= _TWINS_DEPEND_ON:
+        return replace(plan_twins(snapshot.priority_classes, capped, snapshot.guards), known=known)
+    recalled = () if "PriorityClass" in snapshot.complete else _as_quotas_recall(snapshot.quotas)
+    classes = {each.meta.name: each for each in (*recalled, *snapshot.priority_classes)}
+    return plan_twins(classes.values(), capped, snapshot.guards)
+
+
+def _as_quotas_recall(quotas: Iterable[Quota]) -> Iterator[PriorityClass]:
+    """So that no quota stops counting a twin merely because the classes cannot be read."""
+    scopes = {each.selector[-1] for each in quotas if each.selector and each.model}
+    for name in {value for scope in scopes for value in scope.values if twin_of(value)}:
+        yield PriorityClass(Meta("PriorityClass", name), is_twin=True)
+    for names in {
+        table.priorities
+        for each in quotas
+        if MODELS_LABEL in each.labels and (table := stored_rules(each).models)
+    }:
+        for name in filter(None, names):
+            yield PriorityClass(Meta("PriorityClass", name), is_default="" not in names)
