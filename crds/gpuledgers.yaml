@@ -185,6 +185,51 @@ spec:
                 type: array
                 description: >-
                   Each policy's gpuHours, and each change of it.
+              grants:
+                items:
+                  properties:
+                    policy:
+                      description: The policy that it gave hours.
+                      type: string
+                    name:
+                      description: The GPUGrant.
+                      type: string
+                    uid:
+                      description: Its uid when it was first seen.
+                      type: string
+                    namespace:
+                      type: string
+                      description: The namespace that it was for, if only one.
+                    hours:
+                      description: Its gpuHours.
+                      pattern: ^[0-9]{1,30}(/[1-9][0-9]{0,29})?$
+                      type: string
+                    since:
+                      description: When it began.
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                    until:
+                      description: When it was to end.
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                    deleted:
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                      description: When it was deleted, if that was earlier.
+                  required:
+                  - policy
+                  - name
+                  - uid
+                  - hours
+                  - since
+                  - until
+                  type: object
+                type: array
+                description: >-
+                  Grants of hours, so that deleting one does not turn what it paid for into a debt.
               continuedIn:
                 items:
                   type: string

@@ -55,6 +55,25 @@ class LedgerLimit(ApiModel):
     """True if the limit is a team's, and not each namespace's."""
 
 
+class LedgerGrant(ApiModel):
+    policy: str
+    """The policy that it gave hours."""
+    name: str
+    """The GPUGrant."""
+    uid: str
+    """Its uid when it was first seen."""
+    namespace: str | None = None
+    """The namespace that it was for, if only one."""
+    hours: Exact
+    """Its gpuHours."""
+    since: Timestamp
+    """When it began."""
+    until: Timestamp
+    """When it was to end."""
+    deleted: Timestamp | None = None
+    """When it was deleted, if that was earlier."""
+
+
 class LedgerSpec(SpecModel):
     """The GPUs that were held between two moments. It is all in spec, because restores drop status."""
 
@@ -82,6 +101,8 @@ class LedgerSpec(SpecModel):
     """Unmetered time: a pod may have come and gone unseen in it."""
     limits: list[LedgerLimit] | None = None
     """Each policy's gpuHours, and each change of it."""
+    grants: list[LedgerGrant] | None = None
+    """Grants of hours, so that deleting one does not turn what it paid for into a debt."""
     continued_in: list[str] | None = None
     """The objects that hold the rest of the accounts, where they don't fit in one."""
     continues: str | None = None

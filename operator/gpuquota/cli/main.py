@@ -25,6 +25,7 @@ COMMANDS = {
     "classes": ("classes", "Print a DeviceClass for each MIG profile on offer."),
     "usage": ("usage", "Compare allocated GPUs with the work they do."),
     "layout": ("layout", "Print the MIG layout that would serve waiting pods."),
+    "report": ("report", "Show the GPU-hours that were held in a period, and their cost."),
     "manifests": ("manifests", "Print the objects that install gpuquota."),
     "operator": ("operator", "Run the controller."),
     "demo": ("demo", "Tell the whole story on a local control plane."),

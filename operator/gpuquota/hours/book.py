@@ -1,15 +1,15 @@
 """The leader's ledger in memory: the sealed pages added up, and the open page with what is not yet stored."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
 from sortedcontainers import SortedSet
 
-from gpuquota.hours.page import Confirmation, HoursTerms, Page, merged_gaps
+from gpuquota.hours.page import Account, Confirmation, GrantRecord, HoursTerms, Page, merged_gaps
 from gpuquota.hours.series import DAY, HeldSeries, next_cut
-from gpuquota.hours.spending import Account, Spending
+from gpuquota.hours.spending import Spending
 from gpuquota.hours.stored import MOST_BYTES, page_name, page_spec, size_of
 from gpuquota.model.periods import FOREVER, midnight, months_after, period_at, time_zone
 
@@ -71,13 +71,33 @@ class Book:
             self.open.gaps = merged_gaps([*self.open.gaps, (since, until)], 0, FOREVER)
             self._changed(since, None)
 
-    def set_terms(self, policy: str, moment: int, terms: HoursTerms | None) -> None:
-        changes = self.open.limits.get(policy, {})
-        if self.open.terms(policy, FOREVER) != terms:
-            self.open.limits[policy] = changes | {max([moment, *changes]): terms}
-            self._changed(moment, None)
+    def set_terms(self, policy: str, moment: int, terms: HoursTerms | None) -> bool:
+        """True if they are new."""
         if terms:
             self._zones[policy] = terms.time_zone
+        if self.open.terms(policy, FOREVER) == terms:
+            return False
+        changes = self.open.limits.get(policy, {})
+        self.open.limits[policy] = changes | {max([moment, *changes]): terms}
+        self._changed(moment, None)
+        return True
+
+    def set_grants(self, existing: Mapping[str, GrantRecord], moment: int) -> set[str]:
+        """Takes every grant of hours, by uid. Returns the policies whose grants have changed."""
+        known, current = self.past.grants | self.open.grants, {}
+        # One that comes back from a backup has a new uid, and must not give its hours again.
+        alike = {each._replace(since=0, deleted=None): uid for uid, each in known.items()}
+        for uid, grant in existing.items():
+            earlier = None if uid in known else alike.get(grant._replace(since=0))
+            current[earlier or uid] = grant._replace(since=known[earlier].since) if earlier else grant
+        for uid, grant in known.items():
+            if uid not in current and grant.deleted is None and moment < grant.until:
+                current[uid] = grant._replace(deleted=moment)
+        changed = {uid: grant for uid, grant in current.items() if known.get(uid) != grant}
+        if changed:
+            self.open.grants |= changed
+            self._changed(moment, None)
+        return {grant.policy for grant in changed.values()}
 
     def _changed(self, moment: int, namespace: str | None) -> None:
         self.unwritten.add(moment)
@@ -99,7 +119,10 @@ class Book:
         """Accounts and changes are left out of it: the next page would begin with as many."""
         page = self.open
         totals = sum(series.total_count for series in page.accounts.values())
-        others = len(page.gaps) + sum(len(changes) - 1 for changes in page.limits.values())
+        others = len(page.gaps) + sum(
+            (each.deleted or each.until) <= page.through for each in page.grants.values()
+        )
+        others += sum(len(changes) - 1 for changes in page.limits.values())
         is_old = period_at("Month", UTC, page.since).end <= page.through
         is_large = totals > max(_MOST_TOTALS, 4 * len(page.accounts)) or others > _MOST_GAPS
         return is_old or (is_large and page.since < page.through)
@@ -130,6 +153,7 @@ class Book:
             sealed=False,
             sequence=0,
             accounts={},
+            grants={uid: each for uid, each in last.grants.items() if (each.deleted or each.until) > end},
             gaps=merged_gaps(last.gaps, end, FOREVER),
             limits={policy: {since: terms} for policy, (since, terms) in latest.items() if terms},
         )
@@ -148,11 +172,10 @@ class Book:
         return partial(next_cut, zone=time_zone(self._zones.get(policy)))
 
     def _index(self) -> None:
-        self._spending.clear()
+        self._spending.follow(self.past, self.open)
         self._series: dict[str, list[tuple[Account, HeldSeries]]] = {}
         for page in (self.past, self.open):
             for account, series in page.accounts.items():
-                self._spending.include(account, series)
                 self._series.setdefault(account.namespace, []).append((account, series))
 
     def namespaces(self) -> Iterable[str]:
@@ -167,6 +190,11 @@ class Book:
         page.gaps = merged_gaps(gaps, page.since, page.through)
         for policy in {account.policy for account in page.accounts}:
             page.limits[policy] = self.past.limits.get(policy, {}) | self.open.limits.get(policy, {})
+        page.grants = {
+            uid: each
+            for uid, each in (self.past.grants | self.open.grants).items()
+            if each.policy in page.limits and each.namespace in (None, namespace)
+        }
         while size_of(page_spec(page)) > MOST_BYTES and page.through - page.since > DAY:
             page = page.after(page.since + (page.through - page.since) // 4)
         return page

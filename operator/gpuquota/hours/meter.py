@@ -14,8 +14,8 @@ from gpuquota.fleet.models import matching_rule, node_model
 from gpuquota.hours import holdings
 from gpuquota.hours.book import Book
 from gpuquota.hours.holdings import HeldDevice
+from gpuquota.hours.page import Account
 from gpuquota.hours.series import as_parts
-from gpuquota.hours.spending import Account
 from gpuquota.model.devices import Claim, PoolKey, Slice
 from gpuquota.model.pods import Pod
 from gpuquota.model.records import Node, Scope

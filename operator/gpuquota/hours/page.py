@@ -6,10 +6,31 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from gpuquota.hours.series import HeldSeries
-from gpuquota.hours.spending import Account
 from gpuquota.model.periods import FOREVER, PeriodKind
 
 Gap = tuple[int, int]  # since and until
+
+
+class Account(NamedTuple):
+    """What hours are kept by."""
+
+    namespace: str
+    policy: str
+    model: str = ""  # as the node or device names it; empty where that is unknown
+    rate: Fraction = Fraction(1)
+    repeat: bool = False  # the same pods and claims are in another policy's account too
+
+
+class GrantRecord(NamedTuple):
+    """A GPUGrant of hours, as it was last seen."""
+
+    policy: str
+    name: str
+    namespace: str | None
+    hours: Fraction
+    since: int
+    until: int
+    deleted: int | None = None
 
 
 class HoursTerms(NamedTuple):
@@ -47,6 +68,7 @@ class Page:
     accounts: dict[Account, HeldSeries] = field(default_factory=dict)
     gaps: list[Gap] = field(default_factory=list)
     limits: dict[str, dict[int, HoursTerms | None]] = field(default_factory=dict)  # by policy and since when
+    grants: dict[str, GrantRecord] = field(default_factory=dict)  # by uid
     name: str = ""
     first: bool = False
     sealed: bool = False
@@ -79,6 +101,7 @@ class Page:
             self.accounts.setdefault(account, HeldSeries()).add(series, later.through)
         for policy, terms in later.limits.items():
             self.limits.setdefault(policy, {}).update(terms)
+        self.grants |= later.grants
         self.through = later.through
 
     def terms(self, policy: str, moment: int) -> HoursTerms | None:

@@ -2,19 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from fractions import Fraction
-from typing import NamedTuple
+from functools import lru_cache
 
+from gpuquota.api.policy import GpuHours
+from gpuquota.hours.balance import HoursGrant
+from gpuquota.hours.page import Account, HoursTerms, Page
 from gpuquota.hours.series import PARTS, HeldSeries, as_hours
-
-
-class Account(NamedTuple):
-    """What hours are kept by."""
-
-    namespace: str
-    policy: str
-    model: str = ""  # as the node or device names it; empty where that is unknown
-    rate: Fraction = Fraction(1)
-    repeat: bool = False  # the same pods and claims are in another policy's account too
 
 
 class Spending:
@@ -25,6 +18,7 @@ class Spending:
         self.known = False
         # Called with a policy and a namespace whose answers have changed. Listeners must be quick.
         self.listeners: list[Callable[[str, str], None]] = []
+        self._pages: tuple[Page, ...] = ()
         self._series: dict[str, dict[str, list[tuple[Account, HeldSeries]]]] = {}
 
     def spent(self, policy: str, namespace: str | None, since: float, until: float) -> Fraction:
@@ -41,13 +35,31 @@ class Spending:
         parts = sum(account.rate * series.level(int(now)) for account, series in self._of(policy, namespace))
         return Fraction(parts, PARTS)
 
+    def limits(self, policy: str) -> list[tuple[int, GpuHours | None]]:
+        """Its gpuHours from each moment on, oldest first. gpusWhenSpent is not recorded."""
+        changes = {at: terms for page in self._pages for at, terms in page.limits.get(policy, {}).items()}
+        return [(at, terms and _as_spec(terms)) for at, terms in sorted(changes.items())]
+
+    def grants(self, policy: str) -> list[HoursGrant]:
+        """Those that exist, and those that were deleted, which ended then."""
+        records = {uid: each for page in self._pages for uid, each in page.grants.items()}
+        return [
+            HoursGrant(uid, each.namespace, each.hours, each.since, each.deleted or each.until)
+            for uid, each in records.items()
+            if each.policy == policy
+        ]
+
+    def follow(self, *pages: Page) -> None:
+        """Answers from these from now on. An account that is added to one later must be included too."""
+        self._pages, self._series = pages, {}
+        for page in pages:
+            for account, series in page.accounts.items():
+                self.include(account, series)
+
     def include(self, account: Account, series: HeldSeries) -> None:
         self._series.setdefault(account.policy, {}).setdefault(account.namespace, []).append(
             (account, series)
         )
-
-    def clear(self) -> None:
-        self._series.clear()
 
     def changed(self, policy: str, namespace: str) -> None:
         for listener in self.listeners:
@@ -57,3 +69,8 @@ class Spending:
         by_namespace = self._series.get(policy, {})
         for inside in by_namespace.values() if namespace is None else [by_namespace.get(namespace, [])]:
             yield from inside
+
+
+@lru_cache(maxsize=256)
+def _as_spec(terms: HoursTerms) -> GpuHours:
+    return GpuHours.model_construct(limit=terms.limit, period=terms.period, time_zone=terms.time_zone)

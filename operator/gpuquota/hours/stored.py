@@ -10,9 +10,8 @@ import msgspec
 
 from gpuquota.api.ledger import FORMAT, LedgerAccount, LedgerLimit, LedgerSpec
 from gpuquota.api.policy import parse_model
-from gpuquota.hours.page import HoursTerms, Page
+from gpuquota.hours.page import Account, GrantRecord, HoursTerms, Page
 from gpuquota.hours.series import LARGEST_TOTAL, LONGEST_TOTAL, PARTS, HeldSeries
-from gpuquota.hours.spending import Account
 from gpuquota.model import names
 from gpuquota.model.errors import InputError
 from gpuquota.model.meta import Json, format_time, parse_time
@@ -25,7 +24,7 @@ PAGE_LABEL = f"{names.GROUP}/page"  # open or sealed
 CONFIRMED_ANNOTATION = f"{names.GROUP}/ledger"  # on the Lease
 MOST_BYTES = 512 * 1024  # of accounts in one object; etcd takes three times as much
 
-_LATEST = 2**32 - 1
+LATEST = 2**32 - 1  # in 2106
 _CHANGE = re.compile(r"(-?\d{1,10}):([-+]?\d{1,25})", re.ASCII)
 _TOTAL = re.compile(r"(-?\d{1,10})/(\d{1,5}):(-?\d{1,19})", re.ASCII)
 
@@ -97,6 +96,7 @@ def page_spec(page: Page) -> Json:
         **{key: value for key, value in optional.items() if value},
         "gaps": [{"since": format_time(since), "until": format_time(until)} for since, until in page.gaps],
         "limits": limits,
+        "grants": [_grant_json(uid, each) for uid, each in page.grants.items()],
         "accounts": [each for each in accounts if "changes" in each or "totals" in each],
     }
 
@@ -109,6 +109,18 @@ def _terms_json(terms: HoursTerms | None) -> Json:
         "period": terms.period,
         "timeZone": terms.time_zone,
         "shared": terms.shared,
+    }
+
+
+def _grant_json(uid: str, grant: GrantRecord) -> Json:
+    times = {"since": grant.since, "until": grant.until, "deleted": grant.deleted}
+    return {
+        "policy": grant.policy,
+        "name": grant.name,
+        "uid": uid,
+        **({"namespace": grant.namespace} if grant.namespace else {}),
+        "hours": str(grant.hours),
+        **{key: format_time(moment) for key, moment in times.items() if moment is not None},
     }
 
 
@@ -193,6 +205,12 @@ def _parse_page(name: str, spec: LedgerSpec) -> Page:
     )
     for limit in spec.limits or ():
         page.limits.setdefault(limit.policy, {})[_moment(limit.since, "limits")] = _parse_terms(limit)
+    for grant in spec.grants or ():
+        span = (_moment(grant.since, "grants"), _moment(grant.until, "grants"))
+        deleted = _moment(grant.deleted, "grants") if grant.deleted else None
+        page.grants[grant.uid] = GrantRecord(
+            grant.policy, grant.name, grant.namespace, Fraction(grant.hours), *span, deleted
+        )
     for index, each in enumerate(spec.accounts or ()):
         account = Account(
             each.namespace, each.policy, each.model or "", Fraction(each.rate or 1), bool(each.repeat)
@@ -209,7 +227,7 @@ def _moment(text: str, where: str) -> int:
         moment = parse_time(text)
     except (ValueError, OverflowError):
         moment = None
-    if moment is None or not 0 <= moment <= _LATEST:
+    if moment is None or not 0 <= moment <= LATEST:
         raise InputError(f"spec.{where}: {text!r} is not a time; write one like 2026-11-01T00:00:00Z")
     return int(moment)
 

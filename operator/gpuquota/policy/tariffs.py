@@ -1,8 +1,13 @@
 """What the meter needs to know of a policy. One that has never been valid is metered plainly."""
 
+from collections.abc import Collection
+
 from gpuquota.fleet.inventory import Inventory
+from gpuquota.hours.balance import hours_grants
 from gpuquota.hours.meter import Tariff
-from gpuquota.hours.page import HoursTerms
+from gpuquota.hours.page import GrantRecord, HoursTerms
+from gpuquota.hours.stored import LATEST
+from gpuquota.model.records import Document
 from gpuquota.policy.notes import is_charged
 from gpuquota.policy.render import Rendered
 
@@ -27,3 +32,13 @@ def hours_terms(rendered: Rendered | None) -> HoursTerms | None:
         return None
     is_shared = rendered.spec.shared_gpus is not None
     return HoursTerms(hours.limit, hours.period, hours.time_zone or "UTC", is_shared)
+
+
+def grant_records(grants: Collection[Document]) -> dict[str, GrantRecord]:
+    records = {}
+    for document in grants:
+        policy = str(document.spec.get("policy"))
+        for each in hours_grants([document], policy):
+            span = (min(max(moment, 0), LATEST) for moment in (each.start, each.end))
+            records[each.uid] = GrantRecord(policy, document.meta.name, each.namespace, each.hours, *span)
+    return records

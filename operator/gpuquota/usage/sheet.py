@@ -24,7 +24,7 @@ COLUMNS = (
 _LEVELS = {"policies": "policy", "namespaces": "namespace", "pods": "pod", "nodes": "node", "gpus": "gpu"}
 
 
-def _cell(value: object) -> object:
+def safe_cell(value: object) -> object:
     """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
     if isinstance(value, bool):
         return str(value).lower()
@@ -49,9 +49,10 @@ def as_csv(data: Json) -> str:
     if comparison := data.get("comparison"):
         writer.writerow(["figure", "before", "after"])
         writer.writerows(
-            [key, _cell(was), _cell(comparison["after"][key])] for key, was in comparison["before"].items()
+            [key, safe_cell(was), safe_cell(comparison["after"][key])]
+            for key, was in comparison["before"].items()
         )
     else:
         writer.writerow(COLUMNS)
-        writer.writerows([_cell(row.get(name)) for name in COLUMNS] for row in _rows(data))
+        writer.writerows([safe_cell(row.get(name)) for name in COLUMNS] for row in _rows(data))
     return text.getvalue()

@@ -12,7 +12,7 @@ from gpuquota.hours.meter import Meter, Surroundings, Tariff
 from gpuquota.hours.page import HoursTerms
 from gpuquota.model.devices import PoolKey, Slice
 from gpuquota.model.records import Node
-from gpuquota.policy.tariffs import hours_terms, tariff_of
+from gpuquota.policy.tariffs import grant_records, hours_terms, tariff_of
 
 _LATE_EVENTS = 1  # whole seconds, besides the one that is running
 _REPLAY = 1.0  # for a watch that is back to tell what it missed
@@ -28,6 +28,7 @@ class Metering:
         self._meter = meter = Meter(book, since, around)
         self._counted: dict[str, object] = {}  # by namespace: all that its holders' accounts came from
         self._uncovered: set[str] = set()
+        self._grants: object = None
         self._recovery: asyncio.TimerHandle | None = None
         self._covering: asyncio.Handle | None = None
 
@@ -35,6 +36,7 @@ class Metering:
             self._slice_changed(None, each)
         policies = self._policies()
         self._cover({name for state in policies for name in state.members}, since)
+        self._record_grants(since)
         for pod in store[kinds.POD].all():
             meter.pod_changed(None, pod, self.now())
         for claim in store[kinds.CLAIM].all():
@@ -50,6 +52,7 @@ class Metering:
         )
         subscribe(store[kinds.NODE].listeners, self._node_changed, cleanup)  # type: ignore[misc]
         subscribe(store[kinds.SLICE].listeners, self._slice_changed, cleanup)  # type: ignore[misc]
+        subscribe(store[kinds.GRANT].listeners, lambda _old, _new: self._coverage_changed(()), cleanup)
         subscribe(store.on_health, self._health_changed, cleanup)
         subscribe(leader.on_coverage, self._coverage_changed, cleanup)
         cleanup.callback(self._stop)
@@ -110,6 +113,19 @@ class Metering:
     def _cover_again(self) -> None:
         namespaces, self._uncovered, self._covering = self._uncovered, set(), None
         self._cover(namespaces, self.now())
+        self._record_grants(self.now())
+
+    def _record_grants(self, moment: int) -> None:
+        grants = self._leader.store[kinds.GRANT].all()
+        if grants is not self._grants:
+            self._grants = grants
+            for policy in self._book.set_grants(grant_records(grants), moment):
+                self._tell(policy)
+
+    def _tell(self, policy: str) -> None:
+        state = self._leader.policies.get(policy)
+        for namespace in state.members if state else ():
+            self._leader.hours.changed(policy, namespace)
 
     def _policies(self) -> list[PolicyState]:
         """Without those that stand for a model's quota."""
@@ -129,7 +145,8 @@ class Metering:
                 for namespace in covered:
                     tariffs[namespace].append((tariff, since))
         for name, (since, each) in terms.items():
-            self._book.set_terms(name, since, each)
+            if self._book.set_terms(name, since, each):
+                self._tell(name)
         for namespace, found in tariffs.items():
             inputs = ([tariff for tariff, _ in found], inventory.classifier, inventory.free_classes)
             if self._counted.pop(namespace, None) != inputs:
