@@ -424,7 +424,7 @@ spec:
                   type: object
                 type: array
                 description: >-
-                  Ready, Reconciling, Stalled, Enforced, QuotasHealthy, WithinBudget, NamespacesFound
+                  Ready, Reconciling, Stalled, Enforced, QuotasHealthy, WithinBudget, WithinHours, NamespacesFound
                   and Guaranteed.
                 x-kubernetes-list-map-keys:
                 - type
@@ -432,7 +432,7 @@ spec:
               budget:
                 type: string
                 description: >-
-                  The budget in GPUs: the team's under sharedGPUs, otherwise each namespace's.
+                  The budget in GPUs now, with grants: the team's under sharedGPUs, otherwise each namespace's.
               used:
                 type: string
                 description: >-
@@ -442,6 +442,55 @@ spec:
                 type: string
                 description: >-
                   GPUs held by all the policy's namespaces. Absent while any namespace's use is unknown.
+              gpuHours:
+                properties:
+                  namespace:
+                    type: string
+                    description: >-
+                      At the top of the status, without sharedGPUs: the namespace that is closest to running
+                      out.
+                  asOf:
+                    description: >-
+                      When these figures held. They are renewed with each hundredth that is spent, and
+                      at least hourly.
+                    format: date-time
+                    type: string
+                  limit:
+                    description: >-
+                      The period's own hours.
+                    type: string
+                  granted:
+                    type: string
+                    description: Hours that grants add.
+                  carried:
+                    type: string
+                    description: Hours overspent in earlier periods, which this one pays for.
+                  spent:
+                    description: Hours spent in this period.
+                    type: string
+                  left:
+                    description: Hours that are left.
+                    type: string
+                  periodEnd:
+                    type: string
+                    description: When the next period begins. Absent for Once.
+                  runsOutAt:
+                    type: string
+                    description: >-
+                      When they run out if what runs now goes on. Absent if they last the period, or have
+                      run out.
+                  returnsAt:
+                    type: string
+                    description: >-
+                      When there are hours again after they run out. Absent if there will be none.
+                required:
+                - asOf
+                - limit
+                - spent
+                - left
+                type: object
+                description: >-
+                  With gpuHours: the team's, or those of the namespace that is closest to running out.
               namespaceCount:
                 type: integer
                 description: How many namespaces the policy covers.
@@ -468,6 +517,55 @@ spec:
                       type: string
                       description: >-
                         Under sharedGPUs: the GPUs that the namespace may hold right now.
+                    gpuHours:
+                      properties:
+                        namespace:
+                          type: string
+                          description: >-
+                            At the top of the status, without sharedGPUs: the namespace that is closest
+                            to running out.
+                        asOf:
+                          description: >-
+                            When these figures held. They are renewed with each hundredth that is spent,
+                            and at least hourly.
+                          format: date-time
+                          type: string
+                        limit:
+                          description: >-
+                            The period's own hours.
+                          type: string
+                        granted:
+                          type: string
+                          description: Hours that grants add.
+                        carried:
+                          type: string
+                          description: Hours overspent in earlier periods, which this one pays for.
+                        spent:
+                          description: Hours spent in this period.
+                          type: string
+                        left:
+                          description: Hours that are left.
+                          type: string
+                        periodEnd:
+                          type: string
+                          description: When the next period begins. Absent for Once.
+                        runsOutAt:
+                          type: string
+                          description: >-
+                            When they run out if what runs now goes on. Absent if they last the period,
+                            or have run out.
+                        returnsAt:
+                          type: string
+                          description: >-
+                            When there are hours again after they run out. Absent if there will be none.
+                      required:
+                      - asOf
+                      - limit
+                      - spent
+                      - left
+                      type: object
+                      description: >-
+                        Its GPU-hours, unless they are the team's.
                   required:
                   - name
                   - state

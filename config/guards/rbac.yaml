@@ -325,6 +325,32 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  name: gpuquota-granter
+rules:
+- apiGroups:
+  - gpuquota.dev
+  resources:
+  - gpugrants
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+- apiGroups:
+  - gpuquota.dev
+  resources:
+  - gpuquotapolicies
+  verbs:
+  - get
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
   name: gpuquota-public-info
 rules:
 - apiGroups:

@@ -425,7 +425,7 @@ spec:
                   type: object
                 type: array
                 description: >-
-                  Ready, Reconciling, Stalled, Enforced, QuotasHealthy, WithinBudget, NamespacesFound
+                  Ready, Reconciling, Stalled, Enforced, QuotasHealthy, WithinBudget, WithinHours, NamespacesFound
                   and Guaranteed.
                 x-kubernetes-list-map-keys:
                 - type
@@ -433,7 +433,7 @@ spec:
               budget:
                 type: string
                 description: >-
-                  The budget in GPUs: the team's under sharedGPUs, otherwise each namespace's.
+                  The budget in GPUs now, with grants: the team's under sharedGPUs, otherwise each namespace's.
               used:
                 type: string
                 description: >-
@@ -443,6 +443,55 @@ spec:
                 type: string
                 description: >-
                   GPUs held by all the policy's namespaces. Absent while any namespace's use is unknown.
+              gpuHours:
+                properties:
+                  namespace:
+                    type: string
+                    description: >-
+                      At the top of the status, without sharedGPUs: the namespace that is closest to running
+                      out.
+                  asOf:
+                    description: >-
+                      When these figures held. They are renewed with each hundredth that is spent, and
+                      at least hourly.
+                    format: date-time
+                    type: string
+                  limit:
+                    description: >-
+                      The period's own hours.
+                    type: string
+                  granted:
+                    type: string
+                    description: Hours that grants add.
+                  carried:
+                    type: string
+                    description: Hours overspent in earlier periods, which this one pays for.
+                  spent:
+                    description: Hours spent in this period.
+                    type: string
+                  left:
+                    description: Hours that are left.
+                    type: string
+                  periodEnd:
+                    type: string
+                    description: When the next period begins. Absent for Once.
+                  runsOutAt:
+                    type: string
+                    description: >-
+                      When they run out if what runs now goes on. Absent if they last the period, or have
+                      run out.
+                  returnsAt:
+                    type: string
+                    description: >-
+                      When there are hours again after they run out. Absent if there will be none.
+                required:
+                - asOf
+                - limit
+                - spent
+                - left
+                type: object
+                description: >-
+                  With gpuHours: the team's, or those of the namespace that is closest to running out.
               namespaceCount:
                 type: integer
                 description: How many namespaces the policy covers.
@@ -469,6 +518,55 @@ spec:
                       type: string
                       description: >-
                         Under sharedGPUs: the GPUs that the namespace may hold right now.
+                    gpuHours:
+                      properties:
+                        namespace:
+                          type: string
+                          description: >-
+                            At the top of the status, without sharedGPUs: the namespace that is closest
+                            to running out.
+                        asOf:
+                          description: >-
+                            When these figures held. They are renewed with each hundredth that is spent,
+                            and at least hourly.
+                          format: date-time
+                          type: string
+                        limit:
+                          description: >-
+                            The period's own hours.
+                          type: string
+                        granted:
+                          type: string
+                          description: Hours that grants add.
+                        carried:
+                          type: string
+                          description: Hours overspent in earlier periods, which this one pays for.
+                        spent:
+                          description: Hours spent in this period.
+                          type: string
+                        left:
+                          description: Hours that are left.
+                          type: string
+                        periodEnd:
+                          type: string
+                          description: When the next period begins. Absent for Once.
+                        runsOutAt:
+                          type: string
+                          description: >-
+                            When they run out if what runs now goes on. Absent if they last the period,
+                            or have run out.
+                        returnsAt:
+                          type: string
+                          description: >-
+                            When there are hours again after they run out. Absent if there will be none.
+                      required:
+                      - asOf
+                      - limit
+                      - spent
+                      - left
+                      type: object
+                      description: >-
+                        Its GPU-hours, unless they are the team's.
                   required:
                   - name
                   - state
@@ -1652,6 +1750,51 @@ spec:
                 type: array
                 description: >-
                   Each policy's gpuHours, and each change of it.
+              grants:
+                items:
+                  properties:
+                    policy:
+                      description: The policy that it gave hours.
+                      type: string
+                    name:
+                      description: The GPUGrant.
+                      type: string
+                    uid:
+                      description: Its uid when it was first seen.
+                      type: string
+                    namespace:
+                      type: string
+                      description: The namespace that it was for, if only one.
+                    hours:
+                      description: Its gpuHours.
+                      pattern: ^[0-9]{1,30}(/[1-9][0-9]{0,29})?$
+                      type: string
+                    since:
+                      description: When it began.
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                    until:
+                      description: When it was to end.
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                    deleted:
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                      description: When it was deleted, if that was earlier.
+                  required:
+                  - policy
+                  - name
+                  - uid
+                  - hours
+                  - since
+                  - until
+                  type: object
+                type: array
+                description: >-
+                  Grants of hours, so that deleting one does not turn what it paid for into a debt.
               continuedIn:
                 items:
                   type: string
@@ -1848,6 +1991,51 @@ spec:
                 type: array
                 description: >-
                   Each policy's gpuHours, and each change of it.
+              grants:
+                items:
+                  properties:
+                    policy:
+                      description: The policy that it gave hours.
+                      type: string
+                    name:
+                      description: The GPUGrant.
+                      type: string
+                    uid:
+                      description: Its uid when it was first seen.
+                      type: string
+                    namespace:
+                      type: string
+                      description: The namespace that it was for, if only one.
+                    hours:
+                      description: Its gpuHours.
+                      pattern: ^[0-9]{1,30}(/[1-9][0-9]{0,29})?$
+                      type: string
+                    since:
+                      description: When it began.
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                    until:
+                      description: When it was to end.
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                    deleted:
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                      description: When it was deleted, if that was earlier.
+                  required:
+                  - policy
+                  - name
+                  - uid
+                  - hours
+                  - since
+                  - until
+                  type: object
+                type: array
+                description: >-
+                  Grants of hours, so that deleting one does not turn what it paid for into a debt.
               continuedIn:
                 items:
                   type: string

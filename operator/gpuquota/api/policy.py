@@ -334,6 +334,10 @@ class PolicySpec(SpecModel):
     def warn_only(self) -> bool:
         return self.enforcement == "Warn"
 
+    def selects(self, namespace: str, labels: Mapping[str, str]) -> bool:
+        selector = self.namespace_selector
+        return namespace in (self.namespaces or ()) or (selector is not None and selector.matches(labels))
+
     @property
     def ceiling(self) -> Fraction | None:
         """The most that a namespace without an entry in members can hold; None if the policy has no budget."""

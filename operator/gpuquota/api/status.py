@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field, WithJsonSchema
 
 from gpuquota.api.base import ApiModel, Condition
+from gpuquota.api.hours import HoursStatus
 from gpuquota.api.trial import TrialStatus
 from gpuquota.api.usage import PolicyUsage
 
@@ -32,6 +33,8 @@ class Reason(StrEnum):
     NAMESPACE_TERMINATING = "NamespaceTerminating"
     WITHIN_BUDGET = "WithinBudget"
     OVER_BUDGET = "OverBudget"
+    HOURS_LEFT = "HoursLeft"
+    HOURS_SPENT = "HoursSpent"
     HEALTHY = "Healthy"
     NOT_CHECKED = "NotChecked"
     GUARANTEES_HELD = "GuaranteesHeld"
@@ -54,6 +57,8 @@ class NamespaceStatus(ApiModel):
     """Memory in use, as an exact fraction of GPUs."""
     allowance: str | None = None
     """Under sharedGPUs: the GPUs that the namespace may hold right now."""
+    gpu_hours: HoursStatus | None = None
+    """Its GPU-hours, unless they are the team's."""
 
 
 class PolicyStatus(ApiModel):
@@ -65,13 +70,15 @@ class PolicyStatus(ApiModel):
         default=None,
         json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
     )
-    """Ready, Reconciling, Stalled, Enforced, QuotasHealthy, WithinBudget, NamespacesFound and Guaranteed."""
+    """Ready, Reconciling, Stalled, Enforced, QuotasHealthy, WithinBudget, WithinHours, NamespacesFound and Guaranteed."""
     budget: str | None = None
-    """The budget in GPUs: the team's under sharedGPUs, otherwise each namespace's."""
+    """The budget in GPUs now, with grants: the team's under sharedGPUs, otherwise each namespace's."""
     used: str | None = None
     """GPUs held against that budget: by the team, or by the fullest namespace. Absent while unknown."""
     total_used: str | None = None
     """GPUs held by all the policy's namespaces. Absent while any namespace's use is unknown."""
+    gpu_hours: HoursStatus | None = None
+    """With gpuHours: the team's, or those of the namespace that is closest to running out."""
     namespace_count: int | None = None
     """How many namespaces the policy covers."""
     namespaces: list[NamespaceStatus] | None = None

@@ -142,6 +142,17 @@ CATALOG = {
         "Lower the guarantees, or add GPUs. Budgets above the fleet are usual, and only mean that a pod may wait. If "
         "an autoscaler can add what is missing, silence the finding on the policy; `Guaranteed` then ignores the fleet.",
     ),
+    Code.HOURS_RUNNING_OUT: Entry(
+        "quotas",
+        "warning",
+        "A namespace or team is about to spend its GPU-hours, or has spent them.",
+        "What runs now would spend them before the period ends and within 31 days, or no more than a tenth is "
+        "left. The figures are those that the operator keeps on the quota.",
+        "kind: GPUQuotaPolicy\nspec:\n  namespaces: [ml-team]\n  gpus: 8\n"
+        "  gpuHours: {limit: 1000, period: Month}  # 8 GPUs spend that in 5 days",
+        "Hold fewer GPUs, or add hours with `gpuquota grant`. Once they are spent, the budget falls to "
+        "`gpusWhenSpent`. Nothing is evicted, and what running pods overspend is carried into the next period.",
+    ),
     Code.AMBIGUOUS_RESOURCE: Entry(
         "fleet",
         "info",

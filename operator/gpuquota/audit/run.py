@@ -18,6 +18,7 @@ from gpuquota.audit.checks.coverage import abandoned_keys, no_quota, scope_gaps,
 from gpuquota.audit.checks.dra import dra_findings
 from gpuquota.audit.checks.fleet import fleet_findings
 from gpuquota.audit.checks.gangs import oversized_gangs
+from gpuquota.audit.checks.hours import hours_running_out
 from gpuquota.audit.checks.keys import check_keys
 from gpuquota.audit.checks.layout import layout_mismatches
 from gpuquota.audit.checks.modifiers import modifier_keys
@@ -105,6 +106,7 @@ def quota_findings(tenant: Tenant, arrivals: Arrivals, flat_after: float) -> Ite
     yield from unsynced_quotas(tenant)
     yield from usage_drift(tenant)
     yield from over_budget(tenant)
+    yield from hours_running_out(tenant)
     yield from shadowed_budgets(tenant)
 
 

@@ -176,7 +176,9 @@ def stored_use(quota: Quota) -> Share | None:
 
 def lasting_annotations(quota: Quota) -> dict[str, str]:
     """Without those that the operator changes as a team runs, whatever the policy says."""
-    moving = (names.TEAM_ANNOTATION, names.TERM_ANNOTATION)
+    moving = {names.TEAM_ANNOTATION, names.TERM_ANNOTATION}
+    if names.TEAM_ANNOTATION in quota.annotations:
+        moving.add(names.SCHEDULE_ANNOTATION)
     return {name: text for name, text in quota.annotations.items() if name not in moving}
 
 

@@ -83,14 +83,15 @@ def stored_hours(quota: Quota) -> HoursReport | None:
 
 
 def describe_hours(report: HoursReport, now: float) -> str:
-    """One sentence or two, for a condition or a finding."""
-    spent, allowed = (format_hours(each) for each in (report.spent_by(now), max(report.allowed, Fraction(0))))
+    """For a condition or a finding, which are stored, so it has no figure that ticks."""
+    allowed = format_hours(max(report.allowed, Fraction(0)))
     back = f"come back at {format_time(report.returns_at)}" if report.returns_at else "do not come back"
     if report.is_spent(now):
-        return f"All {allowed} GPU-hours are spent, and {back}."
+        return f"The GPU-hours are spent, and {back}."
     if runs_out := report.runs_out_at(now):
         return f"At this pace, the {allowed} GPU-hours run out at {format_time(runs_out)}, and {back}."
-    return f"{spent} of {allowed} GPU-hours are spent."
+    share = "Less than a tenth" if report.is_running_out(now) else "More than a tenth"
+    return f"{share} of the {allowed} GPU-hours is left."
 
 
 def format_hours(hours: Fraction) -> str:

@@ -1,7 +1,7 @@
 """A quota's coming limits. They are written ahead of time, so the guards switch with no operator."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from fractions import Fraction
 
@@ -34,6 +34,17 @@ Schedule = tuple[Step, ...]  # earliest first
 
 def begun(schedule: Sequence[Step], now: float) -> Step | None:
     return next((step for step in reversed(schedule) if step.start <= now), None)
+
+
+def side_schedule(schedule: Schedule, limit: Units, allowance: Units) -> Schedule:
+    """For one of two quotas that share a limit. Each bears a fall in proportion, and gets half of a rise."""
+
+    def part(own: int, now: int, then: int) -> int:
+        return min(own, now) * then // now if then < now else min(own, now) + (then - now) // 2
+
+    return tuple(
+        replace(each, limit=type(limit)(map(part, allowance, limit, each.limit))) for each in schedule
+    )
 
 
 def hours_return_at(schedule: Sequence[Step], now: float) -> int | None:

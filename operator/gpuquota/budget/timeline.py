@@ -23,7 +23,7 @@ class Closure(NamedTuple):
     end: int
 
 
-class Stage(NamedTuple):
+class BudgetStage(NamedTuple):
     """The limits from `start` until the next stage."""
 
     start: int
@@ -31,7 +31,7 @@ class Stage(NamedTuple):
     basis: Basis
 
 
-Timeline = tuple[Stage, ...]  # the first has begun already
+BudgetStages = tuple[BudgetStage, ...]  # the first has begun already
 
 
 def timeline(
@@ -40,9 +40,9 @@ def timeline(
     model: str | None = None,
     grants: Sequence[GrantSpec] = (),
     closures: Sequence[Closure] = (),
-) -> Timeline:
+) -> BudgetStages:
     edges = {moment for each in grants for moment in (each.start or 0, each.until)}.union(*closures)
-    own, stages = limits_at(spec, now, model), list[Stage]()
+    own, stages = limits_at(spec, now, model), list[BudgetStage]()
     for start in (ALREADY, *sorted(each for each in edges if now < each < FOREVER)):
         moment = max(start, now)
         limits = limits_at(spec, moment, model, grants)
@@ -50,12 +50,12 @@ def timeline(
         if spec.gpu_hours and any(each.start <= moment < each.end for each in closures):
             limits, basis = limits.at_most(spec.gpu_hours.gpus_when_spent or Fraction(0)), Basis.HOURS_SPENT
         if not stages or (stages[-1].limits, stages[-1].basis) != (limits, basis):
-            stages.append(Stage(start, replace(limits, changes_at=None), basis))
+            stages.append(BudgetStage(start, replace(limits, changes_at=None), basis))
     if len(stages) > MOST_STAGES:
         # What is left out must not allow more than it would have, so it counts as if it had no grants.
         rest = stages[MOST_STAGES - 1 :]
         least = reduce(_no_higher, (each.limits for each in rest), own)
-        stages[MOST_STAGES - 1 :] = [Stage(rest[0].start, least, Basis.POLICY)]
+        stages[MOST_STAGES - 1 :] = [BudgetStage(rest[0].start, least, Basis.POLICY)]
     return tuple(stages)
 
 
@@ -63,7 +63,7 @@ def _no_higher(limits: PolicyLimits, other: PolicyLimits) -> PolicyLimits:
     return limits.at_most(max(other.team or Fraction(0), other.highest_ceiling or Fraction(0)))
 
 
-def stage_at(stages: Timeline, moment: float) -> Stage:
+def stage_at(stages: BudgetStages, moment: float) -> BudgetStage:
     return next(each for each in reversed(stages) if each.start <= moment)
 
 

@@ -20,6 +20,7 @@ COMMANDS = {
     "why": ("why", "Explain why a pod, workload or claim is refused or pending."),
     "inventory": ("inventory", "Show what each GPU name is worth, and why."),
     "plan": ("plan", "Show what a policy would change."),
+    "grant": ("grant", "Add GPUs or GPU-hours to a policy, until a time."),
     "import": ("import_quotas", "Print existing GPU quotas as policies."),
     "pools": ("pools", "Show what is free in each DRA pool."),
     "classes": ("classes", "Print a DeviceClass for each MIG profile on offer."),

@@ -14,7 +14,7 @@ FIRST_PASS_DONE = "fleet"  # the source that the audit posts last
 
 def _unhealthy_namespace(finding: Finding) -> str | None:
     """The namespace whose quotas a finding casts doubt on. A budget that is overdrawn is still enforced."""
-    if finding.severity == Severity.INFO or finding.code == Code.OVER_BUDGET:
+    if finding.severity == Severity.INFO or finding.code in (Code.OVER_BUDGET, Code.HOURS_RUNNING_OUT):
         return None
     return {"ResourceQuota": finding.about.namespace, "Namespace": finding.about.name}.get(finding.about.kind)
 

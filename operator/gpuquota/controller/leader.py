@@ -18,6 +18,8 @@ from gpuquota.controller.events import Events
 from gpuquota.controller.heartbeat import Heartbeat
 from gpuquota.controller.jobs.context import Context, Job
 from gpuquota.controller.metrics import leader_metrics
+from gpuquota.controller.reconcilers.grants import GrantStatusWriter
+from gpuquota.controller.reconcilers.hours import HoursKeeper
 from gpuquota.controller.reconcilers.ledger import LedgerKeeper
 from gpuquota.controller.reconcilers.marks import Marker
 from gpuquota.controller.reconcilers.model_split import ModelSplitter
@@ -31,6 +33,7 @@ from gpuquota.controller.reconcilers.served import ServedWriter
 from gpuquota.controller.reconcilers.status import StatusWriter
 from gpuquota.controller.reconcilers.subscription import SubscriptionWatch
 from gpuquota.controller.reconcilers.teams import Teams
+from gpuquota.controller.reconcilers.timelines import Timelines
 from gpuquota.controller.reconcilers.trials import Trials
 from gpuquota.controller.reconcilers.twins import TwinWriter
 from gpuquota.controller.state import ESSENTIAL, LeaderState, subscribe
@@ -75,12 +78,16 @@ class Leader:
             leader.board.on_findings = partial(_findings_changed, leader)
             probe = GuardProbe(leader)
             status, planner = StatusWriter(leader, probe), Planner(leader)
+            hours = HoursKeeper(leader)
             writers = (
                 status,
                 ReportWriter(leader),
                 QuotaReports(leader),
                 Trials(leader),
                 SubscriptionWatch(leader),
+                hours,
+                Timelines(leader, hours),
+                GrantStatusWriter(leader),
                 QuotaWriter(leader),
                 QuotaStatusWriter(leader, probe.guards_are_intact),
                 Teams(leader),

@@ -7,6 +7,7 @@ from prometheus_client import Counter, Histogram
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from gpuquota.api.status import PolicyStatus
+from gpuquota.controller.hours_metrics import grant_metrics, hours_metrics
 from gpuquota.controller.state import LeaderState
 from gpuquota.controller.trial_metrics import trial_metrics
 from gpuquota.model.findings import Code
@@ -39,6 +40,8 @@ def replica_metrics(ready: bool, leading: bool) -> Iterator[Metric]:
 def leader_metrics(leader: LeaderState, statuses: Mapping[str, PolicyStatus]) -> Iterator[Metric]:
     yield from _conditions(statuses)
     yield from _budgets(leader)
+    yield from hours_metrics(leader)
+    yield from grant_metrics(leader)
     yield from trial_metrics(leader, statuses)
     yield from _inventory(leader)
     yield from _findings(leader)
@@ -69,7 +72,7 @@ def _budgets(leader: LeaderState) -> Iterator[Metric]:
     team_budget = _gauge("team_budget_gpus", "A team's budget.", "policy")
     team_used = _gauge("team_used_gpus", "GPUs that a team holds; absent if unknown.", "policy", "dimension")
     for name, state in leader.policies.items():
-        limits = state.rendered.limits if state.rendered else None
+        limits = present.limits if (present := leader.present(state)) else None
         for row in state.ledger.rows.values():
             # An invalid policy's last good limit still stands.
             ceiling = limits.of(row.namespace).ceiling if limits else gpus_of(row.limit)

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from gpuquota.api.trial import TrialStatus
+from gpuquota.budget.hours_report import HoursReport
 from gpuquota.cluster import kinds
 from gpuquota.cluster.client import Client
 from gpuquota.cluster.kinds import Kind
@@ -18,6 +19,7 @@ from gpuquota.hours.spending import Spending
 from gpuquota.model.names import quota_name
 from gpuquota.model.parts import ModelPart, model_part
 from gpuquota.model.records import Document, Quota
+from gpuquota.policy.hours_status import with_spent_hours
 from gpuquota.policy.namespaces import NamespaceTable
 from gpuquota.policy.promises import Subscription
 from gpuquota.policy.render import Rendered
@@ -54,6 +56,12 @@ class PolicyState:
     unguaranteed: int = 0
     last_good_spec: Mapping[str, Any] | None = None
     attempts: dict[str, WriteAttempts] = field(default_factory=dict)  # by namespace
+    hours: dict[str | None, HoursReport] = field(
+        default_factory=dict
+    )  # as its status shows them; None: the team
+    settled_for: Rendered | None = (
+        None  # the limits for which a team's allowances, coming ones too, were in place
+    )
 
     @property
     def name(self) -> str:
@@ -101,6 +109,9 @@ class LeaderState:
     server_now: Callable[[], float] = SYSTEM_CLOCK.now
     # Told of namespaces whose policies may have changed.
     on_coverage: list[Callable[[Collection[str]], None]] = field(default_factory=list)
+    # `rendered` with grants and GPU-hours, for a namespace or for the whole policy. Quotas are written from this.
+    timed: Callable[[PolicyState, str | None], Rendered | None] = lambda state, _namespace: state.rendered
+    hours_now: Callable[[str, str | None], HoursReport | None] = lambda _policy, _namespace: None
 
     @property
     def unreadable(self) -> str:
@@ -129,6 +140,27 @@ class LeaderState:
     def coverage_changed(self, namespaces: Collection[str]) -> None:
         for listener in self.on_coverage:
             listener(namespaces)
+
+    def states_of(self, policy: str) -> list[PolicyState]:
+        """The policy's own, and those of its capped models."""
+        state = self.policies.get(policy)
+        return [state, *self.parts_of(state)] if state else []
+
+    def present(self, state: PolicyState) -> Rendered | None:
+        """With the limits that each of the policy's namespaces has now. It is for showing, not for writing."""
+        rendered = self.timed(state, None)
+        if rendered is None or not state.hours:
+            return rendered
+        return replace(
+            rendered, limits=with_spent_hours(rendered.limits, rendered.spec.gpu_hours, state.hours)
+        )
+
+    def enqueue_limits(self, state: PolicyState, namespace: str | None) -> None:
+        """The limits of a namespace have changed, or those of the whole policy."""
+        if namespace:
+            self.enqueue_quota(state.name, namespace)
+        self.enqueue_team(state.name)
+        self.enqueue_status(state.name)
 
     def listen(self, kind: Kind, listener: Callable[[Any, Any], None]) -> None:
         subscribe(self.store[kind].listeners, listener, self.cleanup)

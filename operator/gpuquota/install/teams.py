@@ -6,18 +6,26 @@ from gpuquota.model.meta import Json
 from gpuquota.model.names import GROUP, LEASE_NAME
 
 BUDGET_READER = "gpuquota-budget-reader"
+GRANTER = "gpuquota-granter"
 PUBLIC_INFO = "gpuquota-public-info"
 
 
 def team_roles() -> list[Json]:
     """A managed quota carries its budget and weights, so a team needs no right in another's namespace.
 
-    Nothing is bound to the budget reader until an administrator does so.
+    Nothing is bound to the budget reader or the granter until an administrator does so.
     """
     return [
         role(
             BUDGET_READER,
             [rule("", "resourcequotas", "get list watch"), rule(GROUP, "gpustatements", "get list watch")],
+        ),
+        role(
+            GRANTER,
+            [
+                rule(GROUP, "gpugrants", "get list watch create update patch delete"),
+                rule(GROUP, "gpuquotapolicies", "get list watch"),
+            ],
         ),
         *_public_info(),
     ]

@@ -31,6 +31,7 @@ class Code(StrEnum):
     OVER_BUDGET = "OverBudget"
     SHADOWED_BUDGET = "ShadowedBudget"
     OVERSUBSCRIBED = "Oversubscribed"
+    HOURS_RUNNING_OUT = "HoursRunningOut"
     AMBIGUOUS_RESOURCE = "AmbiguousResource"
     UNKNOWN_SHARE = "UnknownShare"
     UNCLASSIFIED_RESOURCE = "UnclassifiedResource"

@@ -2,16 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from math import ceil
 from typing import Any
 
-from gpuquota.api.policy import LONGEST_POLICY_NAME, ModelRule, PolicySpec, parse_spec
+from gpuquota.api.policy import LONGEST_POLICY_NAME, MOST_GPUS, ModelRule, PolicySpec, parse_spec
 from gpuquota.budget.aliases import Alias
 from gpuquota.budget.amounts import Units
 from gpuquota.budget.annotations import NO_EPOCH, Epoch, Notice, QuotaRules
 from gpuquota.budget.limits import PolicyLimits, limits_at
+from gpuquota.budget.schedule import Schedule, side_schedule
+from gpuquota.budget.timeline import BudgetStages
 from gpuquota.budget.warn_only import limiting_nothing
 from gpuquota.budget.weights import Budget, Weights
 from gpuquota.fleet.inventory import Inventory, Resource
@@ -45,6 +47,8 @@ class Rendered:
     listed: frozenset[str]
     notes: tuple[str, ...]
     limits: PolicyLimits
+    caps: Mapping[str, int] = field(default_factory=dict)  # by key
+    stages: BudgetStages = ()  # where grants or GPU-hours bear on the limits
     parts: tuple["Rendered", ...] = ()  # the quotas of its capped models
     model_part: ModelPart | None = None  # on each of those
     split: bool = False  # the model's pods and claims each get an allowance of its cap: see teams/split.py
@@ -77,10 +81,17 @@ class Rendered:
         )
 
     def annotations_for(
-        self, allowance: Units | None = None, team: Notice | None = None, epoch: Epoch = NO_EPOCH
+        self,
+        allowance: Units | None = None,
+        team: Notice | None = None,
+        epoch: Epoch = NO_EPOCH,
+        schedule: Schedule = (),
     ) -> dict[str, str]:
         budget = Budget(self.budget.weights, allowance or self.budget.limit)
-        return replace(self.rules, budget=budget, team=team, epoch=epoch).as_annotations()
+        if self.split and allowance and self.budget.limit:
+            schedule = side_schedule(self.rules.schedule, self.budget.limit, allowance)
+        rules = replace(self.rules, budget=budget, team=team, epoch=epoch)
+        return (replace(rules, schedule=schedule) if schedule else rules).as_annotations()
 
     def matches(self, quota: Quota, annotations: Mapping[str, str]) -> bool:
         return (
@@ -238,7 +249,7 @@ def _render(
         and (spec.unlisted or ("Deny" if spec.resources else "Allow")) == "Allow"
     ):
         caps = dict.fromkeys(shares, names.LIFTED) | caps
-    hard = caps | {key: _hard(highest, caps.get(key), share) for key, share in shares.items()}
+    hard = caps | key_limits(highest, caps, shares)
     # The class's key would refuse what the policy allows under the class's other name, and the reverse.
     for key, name_key in aliases.items():
         if limits.ceiling is None and (key in caps) != (name_key in caps):
@@ -257,6 +268,7 @@ def _render(
         frozenset(spec.namespaces or ()),
         tuple(notes),
         limits,
+        caps,
     )
 
 
@@ -358,6 +370,17 @@ def _unsummed(aliases: Mapping[str, str], shares: Mapping[str, Share], weights: 
         Alias(name_key, tuple(key for key in classes if aliases[key] == name_key))
         for name_key in sorted({aliases[key] for key in classes})
     )
+
+
+def key_limits(
+    ceiling: Fraction | None, caps: Mapping[str, int], shares: Mapping[str, Share]
+) -> dict[str, int]:
+    return {key: _hard(ceiling, caps.get(key), share) for key, share in shares.items()}
+
+
+def largest_budget(weights: Weights, keys: int) -> Fraction:
+    """In GPUs: what the guards can still add up, however much is granted."""
+    return Fraction(min(_LARGEST_SUM // (max(weights.units) * max(keys, 1)), 2 * MOST_GPUS))
 
 
 def _hard(ceiling: Fraction | None, cap: int | None, share: Share) -> int:

@@ -1,7 +1,7 @@
 """What is known about a policy in; its conditions and status out."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import islice
 from typing import Any, Literal
@@ -10,12 +10,14 @@ from gpuquota.api.base import Condition
 from gpuquota.api.status import NamespaceStatus, PolicyStatus, Reason
 from gpuquota.api.trial import TrialStatus
 from gpuquota.api.usage import PolicyUsage
+from gpuquota.budget.hours_report import describe_hours
 from gpuquota.budget.limits import PolicyLimits
 from gpuquota.model.findings import Code, Finding
 from gpuquota.model.meta import format_time
 from gpuquota.model.names import quota_name
 from gpuquota.model.quantity import format_gpus
 from gpuquota.model.records import Document
+from gpuquota.policy.hours_status import HoursReports, closest_to_running_out, hours_status
 from gpuquota.policy.namespaces import NamespaceRow, NamespaceTable, State
 from gpuquota.policy.render import Rendered
 
@@ -43,6 +45,12 @@ WARN_ONLY = Verdict(
     "enforcement is Warn, so nothing is refused. `gpuquota status` shows what would have been.",
 )
 _AT_REST = (Reason.ENFORCED, Reason.NO_NAMESPACES, Reason.WARN_ONLY)
+_HOURS_UNKNOWN = Verdict(
+    "Unknown",
+    Reason.SYNCING,
+    "The ledger has not been read, so the quotas close and open as was last foreseen. "
+    "If this lasts, run `kubectl apply -k crds` and read the operator's log.",
+)
 _IN_PROGRESS = (Reason.SYNCING, Reason.PROBING)
 
 
@@ -62,6 +70,8 @@ class Facts:
     usage: PolicyUsage | None = None
     last_good_spec: Mapping[str, Any] | None = None
     trial: TrialStatus | None = None
+    hours: HoursReports = field(default_factory=dict)
+    hours_unknown: bool = False  # the policy has gpuHours, and the ledger cannot tell what is spent
     parts: tuple["Facts", ...] = ()  # of the capped models' quotas
     fleet: Verdict | None = None  # why the fleet may not bear all the guarantees
 
@@ -69,17 +79,20 @@ class Facts:
 def policy_status(facts: Facts, now: float) -> PolicyStatus:
     ledger, spec = facts.ledger, facts.rendered.spec if facts.rendered else None
     shared = spec is not None and spec.shared_gpus is not None
-    budget = (spec.shared_gpus if shared else spec.gpus) if spec else None
+    limits = facts.rendered.limits if facts.rendered else None
+    budget = (limits.team if shared else limits.ceiling) if limits else None
     total = None if facts.unreadable else ledger.total
     used = None if total is None else total.gpus if shared else ledger.fullest[0] if ledger.fullest else None
+    closest = closest_to_running_out(facts.hours) if facts.hours else None
     return PolicyStatus(
         observed_generation=facts.policy.generation,
         conditions=_conditions(facts, now),
         budget=None if budget is None else format_gpus(budget),
         used=None if used is None else format_gpus(used),
         total_used=format_gpus(total.gpus) if total else None,
+        gpu_hours=hours_status(closest[1], closest[0]) if closest else None,
         namespace_count=ledger.active,
-        namespaces=[_describe(row, shared) for row in ledger.first(MOST_NAMESPACES)] or None,
+        namespaces=[_describe(row, shared, facts.hours) for row in ledger.first(MOST_NAMESPACES)] or None,
         notes=(list(facts.rendered.notes[:MOST_NOTES]) or None) if facts.rendered else None,
         trial=facts.trial,
         usage=facts.usage,
@@ -93,7 +106,7 @@ def stored_last_good_spec(policy: Document) -> Mapping[str, Any] | None:
     return policy.status.get("lastGoodSpec") if is_recent else None
 
 
-def _describe(row: NamespaceRow, shared: bool) -> NamespaceStatus:
+def _describe(row: NamespaceRow, shared: bool, hours: HoursReports) -> NamespaceStatus:
     return NamespaceStatus(
         name=row.namespace,
         state=row.state.value,
@@ -101,6 +114,7 @@ def _describe(row: NamespaceRow, shared: bool) -> NamespaceStatus:
         compute=str(row.used.compute) if row.used else None,
         memory=str(row.used.memory) if row.used else None,
         allowance=format_gpus(min(row.limit.compute, row.limit.memory)) if shared and row.limit else None,
+        gpu_hours=hours_status(hours[row.namespace]) if row.namespace in hours else None,
     )
 
 
@@ -121,17 +135,22 @@ def _conditions(facts: Facts, now: float) -> list[Condition]:
         "Enforced": enforced,
         "QuotasHealthy": _healthy(facts),
         "WithinBudget": _within_budget(facts),
+        "WithinHours": _within_hours(facts),
         "NamespacesFound": _found(facts),
         "Guaranteed": _guaranteed(facts),
     }
-    before = stored_conditions(facts.policy.status)
+    return conditions_of(facts.policy, verdicts, now)
+
+
+def conditions_of(document: Document, verdicts: Mapping[str, Verdict | None], now: float) -> list[Condition]:
+    before = stored_conditions(document.status)
     return [
         Condition(
             type=name,
             status=verdict.status,
             reason=str(verdict.reason),
             message=verdict.message[:LONGEST_MESSAGE],
-            observed_generation=facts.policy.generation,
+            observed_generation=document.generation,
             last_transition_time=_since(before.get(name, {}), verdict, now),
         )
         for name, verdict in verdicts.items()
@@ -190,6 +209,8 @@ def _enforced(facts: Facts, now: float) -> Verdict:
         return Verdict(
             "False", Reason.SYNCING, "Waiting for the quotas to be written, and for Kubernetes to sync them."
         )
+    if facts.hours_unknown:
+        return _HOURS_UNKNOWN
     if facts.rendered.spec.warn_only:
         return WARN_ONLY
     tested = "" if facts.rendered.spec.ceiling is None else ", and the budget guard refused a test charge"
@@ -224,6 +245,22 @@ def _within_budget(facts: Facts) -> Verdict | None:
     if ledger.total is None or facts.unreadable:
         return Verdict("Unknown", Reason.NOT_CHECKED, "The use of some namespaces is not known yet.")
     return Verdict("True", Reason.WITHIN_BUDGET, "No namespace holds more than the budget.")
+
+
+def _within_hours(facts: Facts) -> Verdict | None:
+    if facts.hours_unknown:
+        return Verdict("Unknown", Reason.NOT_CHECKED, _HOURS_UNKNOWN.message)
+    if not facts.hours:
+        return None
+    spent = sorted(name or "The team" for name, each in facts.hours.items() if each.is_spent(each.at))
+    name, report = closest_to_running_out(facts.hours)
+    message = f"{name or 'The team'}: {describe_hours(report, report.at)}"
+    if not spent:
+        return Verdict("True", Reason.HOURS_LEFT, message)
+    others = f" They are spent in {_some(spent)}." if len(spent) > 1 else ""
+    return Verdict(
+        "False", Reason.HOURS_SPENT, f"{message}{others} Nothing is evicted. A GPUGrant adds more."
+    )
 
 
 def _over_its_ceiling(limits: PolicyLimits, ledger: NamespaceTable) -> tuple[str, Fraction, Fraction] | None:

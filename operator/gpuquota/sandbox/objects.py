@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from gpuquota.model.meta import Json
+from gpuquota.model.meta import Json, format_time
 from gpuquota.model.names import API_VERSION
 
 A100 = "NVIDIA-A100-SXM4-80GB"
@@ -99,6 +99,12 @@ def quota(namespace: str, name: str, hard: Mapping[str, int | str], **spec: Any)
         "metadata": {"namespace": namespace, "name": name},
         "spec": {"hard": {key: str(limit) for key, limit in hard.items()}, **spec},
     }
+
+
+def grant(name: str, policy: str, until: float, start: float | None = None, **spec: Any) -> Json:
+    times = {"until": format_time(until), **({"from": format_time(start)} if start else {})}
+    spec = {"policy": policy, **times, **spec}
+    return {"apiVersion": API_VERSION, "kind": "GPUGrant", "metadata": {"name": name}, "spec": spec}
 
 
 def policy(name: str, *namespaces: str, **spec: Any) -> Json:

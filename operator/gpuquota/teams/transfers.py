@@ -48,6 +48,11 @@ class AllowanceMover:
         self._listed = False
         self.needs_listing = False
 
+    @property
+    def may_give(self) -> bool:
+        """As of the latest decision: every quota has this leader's epoch."""
+        return self._listed
+
     def start_new_epoch(self) -> None:
         """A write got no answer and may yet land. A new epoch's fence makes sure that it cannot."""
         self.epoch = (self.epoch[0] + 1, self._identity)

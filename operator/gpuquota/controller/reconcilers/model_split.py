@@ -5,7 +5,7 @@ from. So that write has seen every charge, and any raise of the other side that 
 """
 
 from gpuquota.budget.amounts import ZERO, Units, fits, lower
-from gpuquota.budget.annotations import NO_EPOCH, stored_rules
+from gpuquota.budget.annotations import NO_EPOCH, quota_at, stored_rules
 from gpuquota.cluster import kinds, writes
 from gpuquota.cluster.client import ApiError
 from gpuquota.controller.reconcilers.quotas import write_quota
@@ -85,8 +85,9 @@ class ModelSplitter:
 class _Pair:
     def __init__(self, leader: LeaderState, states: dict[Counts, PolicyState], namespace: str) -> None:
         self._leader, self._states, self._namespace = leader, states, namespace
+        self._now = leader.server_now()
         self._rendered: dict[Counts, Rendered] = {
-            name: state.rendered for name, state in states.items() if state.rendered
+            name: timed for name, state in states.items() if (timed := leader.timed(state, namespace))
         }
         self._quotas = {name: leader.quota(state.name, namespace) for name, state in states.items()}
         self._cap = Share.of(self._rendered["model"].limits.of(namespace).ceiling or 0)
@@ -127,7 +128,7 @@ class _Pair:
 
     def _allowance(self, name: Counts) -> Units:
         quota = self._quotas[name]
-        return stored_allowance(self._rendered[name], quota) if quota else ZERO
+        return stored_allowance(self._rendered[name], quota_at(quota, self._now)) if quota else ZERO
 
     def _units(self, name: Counts, share: Share) -> Units:
         return self._rendered[name].budget.weights.in_units(share)

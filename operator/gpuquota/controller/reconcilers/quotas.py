@@ -101,9 +101,9 @@ class QuotaWriter:
         frozen = owner is not None and (owner.rendered is None or owner.document.meta.deleted_at is not None)
         ours = quota is None or quota.part == policy
         if ours and not frozen and namespace and namespace.meta.deleted_at is None:
-            if state and state.rendered and member:
-                if quota is None or not is_current(state.rendered, quota):
-                    await write_quota(leader, state, state.rendered, name, quota)
+            if state and member and (wanted := leader.timed(state, name)):
+                if quota is None or not is_current(wanted, quota):
+                    await write_quota(leader, state, wanted, name, quota)
                     self._queue.add((policy, name))  # no event follows a write that a webhook undid
                     log.info(
                         "updated a quota" if quota else "created a quota",
@@ -146,7 +146,7 @@ class QuotaWriter:
         namespace = leader.store[kinds.NAMESPACE].get(name) if name in state.members else None
         if namespace is None:
             state.attempts.pop(name, None)
-        rendered, quota = state.rendered, leader.quota(policy, name)
+        rendered, quota = leader.timed(state, name), leader.quota(policy, name)
         failure = state.failures.get(name) or leader.twin_problems.get(
             (rendered and rendered.model) or "", ""
         )

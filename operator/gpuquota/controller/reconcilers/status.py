@@ -101,10 +101,10 @@ class StatusWriter:
         )
 
     def _facts(self, state: PolicyState, stored: Document) -> Facts:
-        leader = self._leader
+        leader, has_hours = self._leader, bool(state.rendered and state.rendered.spec.gpu_hours)
         return Facts(
             stored,
-            state.rendered,
+            leader.present(state),
             state.ledger,
             invalid=state.invalid,
             unreadable=leader.unreadable,
@@ -112,7 +112,7 @@ class StatusWriter:
             missing=state.missing,
             pending=_is_pending(state),
             parts=tuple(
-                Facts(stored, each.rendered, each.ledger, pending=_is_pending(each))
+                Facts(stored, leader.present(each), each.ledger, pending=_is_pending(each))
                 for each in leader.parts_of(state)
             ),
             unguaranteed=state.unguaranteed,
@@ -120,6 +120,8 @@ class StatusWriter:
             worst_finding=leader.board.worst_in(state.members),
             usage=leader.board.usage.get(state.name),
             last_good_spec=state.last_good_spec,
+            hours=state.hours if has_hours else {},
+            hours_unknown=has_hours and bool(state.members) and not state.hours,
             fleet=promised.verdict if state.shared and (promised := leader.subscription()) else None,
             trial=leader.trial_status(state.name)
             if state.rendered and state.rendered.spec.warn_only

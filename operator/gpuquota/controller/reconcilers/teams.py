@@ -6,8 +6,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from gpuquota.budget.amounts import Units, higher, plus
-from gpuquota.budget.annotations import stored_rules
+from gpuquota.budget.annotations import quota_at, stored_rules
 from gpuquota.budget.recount import held_by
+from gpuquota.budget.schedule import ALREADY, Basis
+from gpuquota.budget.timeline import BudgetStage
 from gpuquota.cluster import kinds, writes
 from gpuquota.cluster.client import ApiError
 from gpuquota.cluster.live import list_kind
@@ -16,11 +18,12 @@ from gpuquota.controller.reconcilers.demand import Demands
 from gpuquota.controller.reconcilers.quotas import write_quota
 from gpuquota.controller.state import WRITES_AT_ONCE, LeaderState, PolicyState
 from gpuquota.controller.tasks import NotYet, WorkQueue, rest_after
-from gpuquota.model.names import POLICY_LABEL
+from gpuquota.model.names import POLICY_LABEL, SCHEDULE_ANNOTATION
 from gpuquota.model.records import Quota
 from gpuquota.policy.namespaces import is_current, stored_allowance
 from gpuquota.policy.render import Rendered
 from gpuquota.teams.lending import Terms
+from gpuquota.teams.outlook import Outlook
 from gpuquota.teams.planner import TeamPlanner, terms_in_units
 from gpuquota.teams.transfers import Holding, Move
 
@@ -35,10 +38,23 @@ class _Team:
     rendered: Rendered | None = None
     holdings: dict[str, tuple[Quota, Holding]] = field(default_factory=dict)
     listed: set[str] = field(default_factory=set)  # where the last list found quotas, members or not
+    outlook: Outlook | None = None  # of the latest decision, if the budget is to change
 
 
 def terms_of(rendered: Rendered) -> Terms:
     return terms_in_units(rendered.limits, rendered.budget.weights)
+
+
+def _outlook(rendered: Rendered, team: _Team, now: float) -> Outlook | None:
+    quotas = {name: quota for name, (quota, _) in team.holdings.items()}
+    if not rendered.stages and not any(SCHEDULE_ANNOTATION in each.annotations for each in quotas.values()):
+        return None
+    return Outlook(
+        rendered.stages or (BudgetStage(ALREADY, rendered.limits, Basis.POLICY),),
+        rendered.budget.weights,
+        [holding for _, holding in team.holdings.values()],
+        {name: stored_rules(quota).at(now) for name, quota in quotas.items()},
+    )
 
 
 class Teams:
@@ -59,15 +75,20 @@ class Teams:
             return
         if leader.unreadable:
             return
-        rendered, now = state.rendered, leader.clock.monotonic()
+        # In this order, so that no step of a quota is taken to have begun before its stage has.
+        server_now, now = leader.server_now(), leader.clock.monotonic()
+        rendered = leader.timed(state, None) or state.rendered
         team = self._teams.setdefault(policy, _Team(TeamPlanner(leader.identity)))
-        planner, missing = team.planner, self._read_holdings(state, rendered, team)
+        planner, missing = team.planner, self._read_holdings(state, rendered, team, server_now)
         holdings, waits = [holding for _, holding in team.holdings.values()], self._demands.queue_of(policy)
         allowed = {rendered.shares[key] for key, most in rendered.hard.items() if most}
         might_hold = partial(self._might_hold, rendered, team)
         moves = planner.decide(
             rendered.limits, rendered.budget.weights, allowed, holdings, missing, waits, now, might_hold
         )
+        team.outlook = _outlook(rendered, team, server_now)
+        if team.outlook:
+            moves = team.outlook.amend(moves, planner.stuck_until, planner.mover.may_give)
         if planner.look_again_at:
             self._queue.add_after(policy, planner.look_again_at - now)
         for name in state.failures.keys() - planner.stuck_until.keys() - {move.namespace for move in moves}:
@@ -78,6 +99,7 @@ class Teams:
             await self._list(policy, team)
             return
         if not moves:
+            state.settled_for = rendered if all(each.use for each in holdings) else None
             self._note_rest(state, team, not missing and all(each.use and each.current for each in holdings))
             moves = [
                 Move("fence", name, holding.allowance)
@@ -107,7 +129,7 @@ class Teams:
         if all(only_conflicts):
             raise NotYet("the quotas changed while they were being written")
 
-    def _read_holdings(self, state: PolicyState, rendered: Rendered, team: _Team) -> list[str]:
+    def _read_holdings(self, state: PolicyState, rendered: Rendered, team: _Team, now: float) -> list[str]:
         """Returns the namespaces that have no quota yet."""
         leader, weights = self._leader, rendered.budget.weights
         known = team.holdings if team.rendered is rendered else {}
@@ -119,16 +141,17 @@ class Teams:
             if quota is None or quota.part != state.name:
                 missing += [name] if staying and quota is None else []
                 continue
-            if name in known and known[name][0] is quota:
+            present = quota_at(quota, now)
+            if name in known and known[name][0] is present:
                 holding = known[name][1]
             else:
                 counted = rendered.hard.keys() <= quota.used.keys() and quota.selector == rendered.selector
                 holding = Holding(
                     name,
-                    stored_allowance(rendered, quota),
+                    stored_allowance(rendered, present),
                     weights.total(quota.used) if counted else None,
                     stored_rules(quota).epoch,
-                    is_current(rendered, quota),
+                    present is quota and is_current(rendered, quota),
                 )
             team.holdings[name] = (
                 quota,
@@ -179,7 +202,10 @@ class Teams:
         """Returns the HTTP status of a failure."""
         leader, planner, name = self._leader, team.planner, move.namespace
         old = team.holdings[name][0] if name in team.holdings else None
-        annotations = rendered.annotations_for(move.allowance, planner.notices[name], planner.mover.epoch)
+        schedule = team.outlook.schedule(name, move.allowance) if team.outlook else ()
+        annotations = rendered.annotations_for(
+            move.allowance, planner.notices[name], planner.mover.epoch, schedule
+        )
         try:
             await write_quota(leader, state, rendered, name, old, annotations)
         except ApiError as error:
