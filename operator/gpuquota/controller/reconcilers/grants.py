@@ -134,7 +134,8 @@ class GrantStatusWriter:
                 warned.add(once)
                 message = (
                     f"Grant {document.meta.name} ends at {format_time(grant.until)}. {namespace or 'The team'} holds "
-                    f"{format_gpus(used)} {f'{model} ' if model else ''}GPUs, above the budget of {format_gpus(budget)} that follows. "
+                    f"{format_gpus(used)} {f'{model} ' if model else ''}GPUs, "
+                    f"above the budget of {format_gpus(budget)} that follows. "
                     "Nothing is evicted, but new GPU pods and claims will be refused until enough have finished."
                 )
                 # A namespace's own users cannot see the grant.
