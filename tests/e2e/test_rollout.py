@@ -1,0 +1,156 @@
+"""A trial with enforcement: Warn, and the guide's way from plain quotas to policies and back."""
+
+import json
+
+import pytest
+
+from gpuquota.install.coverage import coverage
+from gpuquota.sandbox.api import path_of
+from gpuquota.sandbox.devices import claim, nvidia_classes, request, resource_slice, whole_gpus
+from gpuquota.sandbox.objects import GPU, deployment, mig, pod, policy, quota
+from gpuquota.sandbox.processes import wait_for
+from tests.support.fleet import MIXED_FLEET
+from tests.support.people import blocks, data, shell
+from tests.support.world import POLICIES
+
+KEY = f"requests.{GPU}"
+
+
+def would_refuse(world, namespace, name="p"):
+    records = world.status(name).get("trial", {}).get("namespaces", ())
+    return {
+        each["name"]
+        for record in records
+        if record["namespace"] == namespace
+        for each in record.get("workloads", ())
+    }
+
+
+def refusal(world, manifest):
+    return world.api.request("POST", path_of(manifest, named=False), manifest, dryRun="All").message
+
+
+@pytest.mark.kubernetes("1.30", "1.34")
+def test_a_trial_refuses_nothing_warns_everyone_and_survives_a_restart(world, tmp_path):
+    team, dra = world.namespace(), world.cluster.dra_version
+    world.api.apply(
+        *MIXED_FLEET, *([nvidia_classes()[0], resource_slice("dra", whole_gpus(8))] if dra else [])
+    )
+    operator = world.start_operator("--lease-duration=3s")
+    spec = {"gpus": 2, "strict": True, "resources": [{"name": mig("1g.10gb"), "max": 1}]}
+    world.api.apply(policy("p", team, enforcement="Warn", **spec))
+    world.wait_condition("p", "Enforced", "False", "WarnOnly")
+    assert world.condition("p", "Ready")["status"] == "True"
+
+    def warning(manifest, *flags):
+        return shell(world, f"kubectl create -f - {' '.join(flags)}", tmp_path, json.dumps(manifest)).stderr
+
+    wait_for("the API server to know the quota", lambda: warning(pod(team, {GPU: 9}), "--dry-run=server"))
+    assert warning(pod(team, {GPU: 1}, "fits")) == ""
+    assert f"limited: requests.{mig('1g.10gb')}=1" in warning(pod(team, {mig("1g.10gb"): 2}, "capped"))
+    assert "has no key in the GPU quota" in warning(pod(team, {mig("9g.9gb"): 1}, "unknown"))
+    assert "exceeded GPU budget of policy p" in warning(pod(team, {GPU: 1}, "over"))
+    if dra:
+        assert "exceeded GPU budget" in warning(
+            claim(team, "one", request("gpu.nvidia.com")), "--dry-run=server"
+        )
+    world.api.create(deployment(team, "serve", {GPU: 1}, 3))
+
+    expected = {"Pod/capped", "Pod/unknown", "Pod/over", "Deployment/serve"}
+    wait_for("all its pods", lambda: len(world.pods(team)) == 7)
+    wait_for("the record", lambda: would_refuse(world, team) == expected)
+    wait_for(
+        "the Event",
+        lambda: "WouldBeRefused" in world.cluster.kubectl("describe", "deployment/serve", "-n", team),
+    )
+    wait_for("the peak", lambda: world.status("p")["trial"]["namespaces"][0]["peak"] == "37/7")
+    assert not world.api.items(f"/api/v1/namespaces/{team}/events", fieldSelector="reason=FailedCreate")
+
+    operator.stop(grace=0)
+    world.api.delete(f"/api/v1/namespaces/{team}/pods/over")
+    operator = world.start_operator("--lease-duration=3s")
+    series = f'gpuquota_trial_workloads{{model="",namespace="{team}",policy="p"}} 4.0'
+    wait_for("the next leader", lambda: series in operator.fetch("/metrics")[1])
+    (trial,) = data(world.cli, "status")["trials"]
+    assert (trial["peak"], trial["smallestBudget"], trial["over"]) == (5.285714, 5.285715, True)
+    assert {each["name"] for each in trial["workloads"]} == expected
+    assert trial["secondsOver"] >= 1
+
+    uid = world.quota(team, "p")["metadata"]["uid"]
+    world.enforce("p", team, **spec)
+    wait_for("a refusal", lambda: "exceeded quota" in refusal(world, pod(team, {GPU: 1})))
+    world.api.patch(f"{POLICIES}/p", {"spec": {"enforcement": "Warn"}})
+    world.wait_condition("p", "Enforced", "False", "WarnOnly")
+    world.admit(pod(team, {GPU: 4}))
+    assert (world.quota(team, "p")["metadata"]["uid"], world.quota(team, "p")["status"]["hard"][KEY]) == (
+        uid,
+        "1G",
+    )
+
+
+def test_plan_and_why_know_that_the_coverage_guard_locks_a_team_out(world, tmp_path):
+    team, other = world.namespace(), world.namespace()
+    world.api.apply(*MIXED_FLEET, *coverage())
+    try:
+        world.start_operator()
+        world.enforce("p", team, other, gpus=2)
+        world.admit(pod(team, {GPU: 1}))
+        without, manifest = (
+            json.dumps(each) for each in (policy("p", other, gpus=2), pod(team, {GPU: 1}, "next"))
+        )
+        plan = world.cli("plan", "-f", "-", stdin=without).stdout
+        assert "Locked out: The coverage guard would refuse" in plan
+        assert "no longer limit" not in plan
+        pruned = json.loads(world.cli("plan", "--prune", "-f", tmp_path, "-o", "json").stdout)
+        assert (pruned["policies"][0]["action"], pruned["lockedOut"]) == ("delete", sorted([team, other]))
+
+        world.api.patch(f"{POLICIES}/p", {"spec": {"enforcement": "Warn"}})
+        wait_for(
+            "the cover to go", lambda: "has no GPU quota in force" in refusal(world, json.loads(manifest))
+        )
+        why = world.cli("why", "pod/next", "-f", "-", "--against=cluster", stdin=manifest)
+        assert (why.returncode, "NotCovered" in why.stdout, "only warns" in why.stdout) == (1, True, True)
+    finally:
+        for each in coverage():
+            world.api.delete(path_of(each))
+        wait_for("the guard to unload", lambda: not refusal(world, pod(world.namespaces[0], {GPU: 1})))
+
+
+def test_the_guide_works_as_it_is_written(world, tmp_path):
+    world.api.apply(*MIXED_FLEET)
+    world.namespaces += [world.cluster.add_namespace(name) for name in ("vision", "speech")]
+    world.api.apply(
+        quota("vision", "compute", {KEY: 4, "pods": 50}), quota("speech", "compute", {f"limits.{GPU}": 2})
+    )
+    world.start_operator()
+
+    def follow(heading):
+        return shell(world, "".join(blocks("rollout.md", heading, "sh")[:1]), tmp_path).stdout
+
+    assert "DeadKey" in follow("1. Audit")
+    follow("2. Import, with warnings only")
+    world.api.create(pod("speech", {GPU: 3}, "surprise"))
+    world.api.create(pod("vision", {GPU: 3}))
+    wait_for("the record", lambda: would_refuse(world, "speech", "speech-compute"))
+    result = follow("3. Wait a week, and read the result")
+    assert "Pod/surprise" in next(
+        line for line in result.splitlines() if "speech-compute" in line and "WarnOnly" not in line
+    )
+    assert "WouldBeRefused" in result
+
+    follow("4. Enforce one team")
+    assert "True" in follow("5. Remove the old keys")
+    wait_for(
+        "the policy alone to refuse",
+        lambda: "gpuquota-vision-compute" in refusal(world, pod("vision", {GPU: 2})),
+    )
+    assert refusal(world, pod("speech", {GPU: 1})) == ""
+
+    follow("Roll back")
+    wait_for(
+        "the old quota alone to refuse",
+        lambda: "exceeded quota: compute" in refusal(world, pod("vision", {GPU: 2})),
+    )
+    shell(world, blocks("rollout.md", "Roll back", "sh")[1], tmp_path)
+    wait_for("the quotas to go", lambda: not world.quota("vision", "vision-compute"))
+    assert len(world.pods("vision")) == len(world.pods("speech")) == 1
