@@ -206,6 +206,17 @@ CATALOG = {
         "Remove the variable, and ask for GPUs in `resources.limits`. To close this way for every pod, configure the "
         "container runtime to ignore the variable in unprivileged containers. Limit KAI's fractions in its queues.",
     ),
+    Code.KUEUE_MISMATCH: Entry(
+        "workloads",
+        "warning",
+        "Kueue and a GPU limit work against each other.",
+        "A namespace's ClusterQueues, with what they can borrow, admit more than its budget or quota, so two Jobs can "
+        "each get some of their pods and never finish. Or Kueue's configuration weighs a name differently from the "
+        "policy. Or pods that Kueue has gated, which hold no device, are charged half the budget or leave no room for "
+        "another like them. Only the command raises it.",
+        "- {name: nvidia.com/gpu, nominalQuota: 12}   # over a budget of 8",
+        "Apply what `gpuquota kueue` prints; see [Kueue](kueue.md). For gated pods, queue Jobs in place of plain pods.",
+    ),
     Code.REQUEST_WITHOUT_LIMIT: Entry(
         "workloads",
         "error",

@@ -10,7 +10,7 @@ from gpuquota.api.policy import LabelSelector
 from gpuquota.audit.limits import gpu_keys
 from gpuquota.audit.offers import Offers
 from gpuquota.audit.tenant import Tenant
-from gpuquota.model.custom import EmbeddedQuota, KueueQueue
+from gpuquota.model.custom import EmbeddedQuota
 from gpuquota.model.findings import Code, Finding
 from gpuquota.model.meta import Meta
 from gpuquota.model.records import Quota
@@ -93,18 +93,6 @@ def unjudged(snapshot: Snapshot) -> Iterator[str]:
             by_kind[each.meta.kind].append(f"{each.unjudged[0]} of {_place(each.meta)}")
     for _, places in sorted(by_kind.items()):
         yield f"GPU amounts in a form that cannot be judged: {_some(places)}"
-
-
-def queues_by_namespace(snapshot: Snapshot) -> dict[str, list[KueueQueue]]:
-    """The ClusterQueues that each namespace's LocalQueues lead to."""
-    queues = [(each.meta, each.queue) for each in snapshot.custom if each.queue]
-    by_name = {meta.name: queue for meta, queue in queues if meta.kind == "ClusterQueue"}
-    found: dict[str, list[KueueQueue]] = defaultdict(list)
-    for meta, local in queues:
-        queue = by_name.get(local.cluster_queue)
-        if meta.kind == "LocalQueue" and queue and queue not in found[meta.namespace]:
-            found[meta.namespace].append(queue)
-    return found
 
 
 def _place(meta: Meta) -> str:

@@ -10,6 +10,7 @@ from gpuquota.audit.offers import Offers
 from gpuquota.audit.tenant import Tenant
 from gpuquota.fleet.inventory import Inventory, Resource
 from gpuquota.model.errors import InputError
+from gpuquota.model.kueue import ClusterQueue, KueueConfig
 from gpuquota.model.names import class_key, resource_key
 from gpuquota.model.snapshot import Snapshot
 from gpuquota.policy.render import render
@@ -42,6 +43,11 @@ class StandIns:
                 }
                 self._by_selector.append((selector, asked, limit))
 
+    @property
+    def listed(self) -> list[str]:
+        """The namespaces that the policies name."""
+        return list(self._by_name)
+
     def place(self, tenant: Tenant) -> None:
         """Gives the tenant its limits. Without its name or its labels, some may be unknowable."""
         listed = self._by_name.get(tenant.name, [])
@@ -66,6 +72,9 @@ def _with_names_asked_for(inventory: Inventory, snapshot: Snapshot) -> Inventory
         *(spec for each in snapshot.workloads for _, spec in each.templates),
     ]
     names = {name for spec in specs for each in spec.containers for name in (*each.limits, *each.requests)}
+    for each in snapshot.custom:
+        names |= {name for _, name in each.kueue.quotas} if isinstance(each.kueue, ClusterQueue) else set()
+        names |= set(each.kueue.charges) if isinstance(each.kueue, KueueConfig) else set()
     asked = {resource_key(name): Resource(name) for name in names if inventory.classifier.is_gpu(name)}
     classes = {name for claim in (*snapshot.claims, *snapshot.claim_templates) for name in claim.cost}
     asked |= {class_key(name): Resource(name, is_class=True) for name in classes & USUAL_CLASSES}

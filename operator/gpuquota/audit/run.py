@@ -20,6 +20,7 @@ from gpuquota.audit.checks.fleet import fleet_findings
 from gpuquota.audit.checks.gangs import oversized_gangs
 from gpuquota.audit.checks.hours import hours_running_out
 from gpuquota.audit.checks.keys import check_keys
+from gpuquota.audit.checks.kueue import KueueCheck, gated_pods
 from gpuquota.audit.checks.layout import layout_mismatches
 from gpuquota.audit.checks.modifiers import modifier_keys
 from gpuquota.audit.checks.shadows import shadowed_budgets
@@ -27,13 +28,14 @@ from gpuquota.audit.checks.subscription import oversubscription
 from gpuquota.audit.checks.unclassified import unclassified_keys
 from gpuquota.audit.checks.unmetered import unmetered_access
 from gpuquota.audit.checks.workloads import check_workloads
-from gpuquota.audit.embedded import EmbeddedQuotas, queues_by_namespace, unjudged
+from gpuquota.audit.embedded import EmbeddedQuotas, unjudged
 from gpuquota.audit.keys import Fault
 from gpuquota.audit.listed_kinds import listed_kinds, unchecked
 from gpuquota.audit.offers import offers_of
 from gpuquota.audit.policies import StandIns
 from gpuquota.audit.tenant import Tenant, tenants
 from gpuquota.fleet.inventory import FleetSettings
+from gpuquota.kueue.queues import Queues
 from gpuquota.model.findings import Finding
 from gpuquota.model.meta import Meta
 from gpuquota.model.share import NOTHING
@@ -63,7 +65,7 @@ def audit(
     """
     settings = settings or FleetSettings()
     inventory = inventory_of(snapshot, now, settings)
-    embedded, queues = EmbeddedQuotas(snapshot), queues_by_namespace(snapshot)
+    embedded, queues = EmbeddedQuotas(snapshot), Queues(snapshot)
     snapshot = replace(snapshot, quotas=(*snapshot.quotas, *embedded.stand_ins))
     listed = listed_kinds(snapshot, partial)
     offers = offers_of(snapshot, inventory, listed)
@@ -77,18 +79,23 @@ def audit(
     stand_ins = StandIns(snapshot, inventory, offers) if snapshot.policies and not listed.live else None
 
     teams: dict[str, list[TeamPart]] = defaultdict(list)
-    for tenant in tenants(snapshot, offers, now):
+    kueue = KueueCheck(queues, offers)
+    queued = [*queues.local_queues, *(stand_ins.listed if stand_ins else ())] if queues.cluster_queues else []
+    for tenant in tenants(snapshot, offers, now, queued):
         if stand_ins:
             stand_ins.place(tenant)
-        tenant.queues = queues.get(tenant.name, ())
+        tenant.queues = queues.of(tenant.name, tenant.namespace.labels if tenant.namespace else None)
         tenant.in_doubt |= embedded.may_select(tenant)
         findings += quota_findings(tenant, Arrivals(), FLAT_AFTER)
-        findings += [*check_workloads(tenant), *oversized_gangs(tenant)]
+        findings += [*check_workloads(tenant), *oversized_gangs(tenant), *gated_pods(tenant)]
+        kueue.add(tenant)
         for name, part in team_parts(tenant).items():
             teams[name].append(part)
         if not listed.live:
             gaps |= dict.fromkeys(_doubts(tenant))
     findings += _team_findings(snapshot, teams)
+    findings += kueue.findings()
+    gaps |= dict.fromkeys(kueue.unchecked())
     problems = [*snapshot.problems, *(stand_ins.problems if stand_ins else ())]
     return Audit(sorted(embedded.reported_once(findings), key=_position), list(gaps), problems)
 

@@ -1,7 +1,7 @@
 """One namespace's objects: what most checks look at."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import PurePath
@@ -12,8 +12,8 @@ from gpuquota.audit.offers import Offers
 from gpuquota.budget.charges import KeyAmounts, claim_cost, pod_cost, total
 from gpuquota.budget.scopes import matches_scopes
 from gpuquota.budget.warn_only import if_enforced
-from gpuquota.model.custom import KueueQueue
 from gpuquota.model.devices import Claim
+from gpuquota.model.kueue import ClusterQueue
 from gpuquota.model.meta import Meta
 from gpuquota.model.pods import Pod, Workload
 from gpuquota.model.records import Namespace, Quota, Scope
@@ -33,7 +33,7 @@ class Tenant:
     claim_templates: list[Claim] = field(default_factory=list)
     policy_limits: list[Limit] = field(default_factory=list)
     in_doubt: bool = False  # a policy in the files may or may not select it
-    queues: Sequence[KueueQueue] = ()  # the ClusterQueues that it can use
+    queues: Sequence[ClusterQueue] = ()  # those that it can use
 
     @property
     def meta(self) -> Meta:
@@ -107,14 +107,18 @@ class Tenant:
         }
 
 
-def tenants(snapshot: Snapshot, offers: Offers, now: float) -> Iterator[Tenant]:
-    """Manifests without a namespace are taken to be applied together if they share a folder."""
+def tenants(snapshot: Snapshot, offers: Offers, now: float, also: Iterable[str] = ()) -> Iterator[Tenant]:
+    """Manifests without a namespace are taken to be applied together if they share a folder.
+
+    `also` are namespaces that are wanted even if they hold nothing.
+    """
     found: dict[tuple[str, str], dict[str, list[object]]] = defaultdict(lambda: defaultdict(list))
     for kind in ("quotas", "pods", "workloads", "claims", "claim_templates"):
         for record in getattr(snapshot, kind):
             meta: Meta = record.meta
             folder = str(PurePath(meta.origin.file).parent) if meta.origin and not meta.namespace else ""
             found[meta.namespace, folder][kind].append(record)
+    found |= {(name, ""): {} for name in also if name and (name, "") not in found}
     namespaces = {each.meta.name: each for each in snapshot.namespaces}
     for (name, _), records in found.items():
         yield Tenant(name, offers, now, namespaces.get(name), **records)  # type: ignore[arg-type]

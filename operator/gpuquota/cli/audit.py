@@ -18,6 +18,7 @@ from gpuquota.cli.output import print_data, warn
 from gpuquota.cli.source import Input, exclude_option, source_options
 from gpuquota.cluster import kinds
 from gpuquota.fleet.inventory import FleetSettings
+from gpuquota.kueue.queues import Queues
 from gpuquota.layout.waiting import asks_for_layout
 from gpuquota.model.errors import GpuquotaError
 from gpuquota.model.findings import Severity
@@ -105,6 +106,8 @@ def command(
     in_scope = result.findings
     if source.namespace and not source.files:
         holders = EmbeddedQuotas(snapshot).holders_in(source.namespace)
+        queues = Queues(snapshot)
+        holders |= {queues.metas[each.name] for each in queues.of(source.namespace)}
         in_scope = [
             each for each in in_scope if each.about.namespace == source.namespace or each.about in holders
         ]

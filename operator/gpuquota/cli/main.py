@@ -22,6 +22,7 @@ COMMANDS = {
     "plan": ("plan", "Show what a policy would change."),
     "grant": ("grant", "Add GPUs or GPU-hours to a policy, until a time."),
     "import": ("import_quotas", "Print existing GPU quotas as policies."),
+    "kueue": ("kueue", "Print Kueue's objects and configuration for the policies."),
     "pools": ("pools", "Show what is free in each DRA pool."),
     "classes": ("classes", "Print a DeviceClass for each MIG profile on offer."),
     "usage": ("usage", "Compare allocated GPUs with the work they do."),

@@ -14,11 +14,12 @@ from gpuquota.cli.prose import say
 from gpuquota.cli.source import Input, report_gaps, source_options
 from gpuquota.cli.why_output import explanation_json, print_explanation
 from gpuquota.cluster import kinds
-from gpuquota.cluster.custom_workloads import CUSTOM_WORKLOADS
+from gpuquota.cluster.custom_workloads import CUSTOM_WORKLOADS, KUEUE_LOCAL_QUEUE, KUEUE_WORKLOAD
 from gpuquota.explain.causes import Explanation
 from gpuquota.explain.why import SHARED_KINDS, Subject, explain, is_stored
 from gpuquota.fleet.inventory import FleetSettings
 from gpuquota.model.errors import InputError
+from gpuquota.model.pods import Workload
 from gpuquota.model.snapshot import Snapshot
 from gpuquota.policy.recall import inventory_of
 
@@ -33,10 +34,12 @@ _SHORT_NAMES = {
     "ds": "DaemonSet",
     "cj": "CronJob",
     "rc": "ReplicationController",
+    "wl": "Workload",
+    "kwl": "Workload",
 }
 _KINDS = {
     spelling: kind
-    for kind in (*_SUBJECTS, *CUSTOM_WORKLOADS)
+    for kind in (*_SUBJECTS, *CUSTOM_WORKLOADS, KUEUE_WORKLOAD)
     for spelling in (kind.name.lower(), kind.plural)
 }
 _AROUND = (*kinds.FLEET, kinds.NAMESPACE, kinds.POD, kinds.CLAIM, kinds.CLAIM_TEMPLATE, kinds.TAINT_RULE)
@@ -129,6 +132,10 @@ def _from_cluster(source: Input, kind: str, name: str) -> tuple[Subject, Snapsho
         owned = kinds.WORKLOADS if own.field == "workloads" else ()
         snapshot, failed = cluster.read((own, *owned, *_AROUND, *_EVENTS), needs=[own]), False
         subject = _find(snapshot, kind, name, cluster.namespace, "the cluster")
+        if _may_be_queued(subject, snapshot):
+            queues = cluster.read((KUEUE_WORKLOAD, KUEUE_LOCAL_QUEUE))
+            complete, unread = snapshot.complete | queues.complete, {**snapshot.unread, **queues.unread}
+            snapshot = replace(snapshot, custom=queues.custom, complete=complete, unread=unread)
     from gpuquota.cli.evidence import with_guards  # the client is slow to load
 
     snapshot = with_guards(replace(cluster, namespace=subject.meta.namespace), snapshot, time.time())
@@ -150,6 +157,13 @@ def _unchecked(explanation: Explanation, snapshot: Snapshot, everywhere: frozens
         *denied,
         *(f"{kind} in other namespaces" for kind in sorted(SHARED_KINDS - everywhere - set(denied))),
     ]
+
+
+def _may_be_queued(subject: Subject, snapshot: Snapshot) -> bool:
+    is_held = isinstance(subject, Workload) and (
+        subject.suspended or subject.meta.kind == KUEUE_WORKLOAD.name
+    )
+    return is_held or any(pod.spec.scheduling.gated for pod in snapshot.pods)
 
 
 def _widen(snapshot: Snapshot, source: Input) -> tuple[Snapshot, frozenset[str]]:

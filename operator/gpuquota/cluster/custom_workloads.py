@@ -7,8 +7,9 @@ from functools import lru_cache, partial
 import msgspec
 
 from gpuquota.cluster.kinds import WORKLOADS, Kind, kind_of, workload_kind
-from gpuquota.cluster.parse_custom import KUEUE, parse_custom
+from gpuquota.cluster.parse_custom import parse_custom
 from gpuquota.model import names
+from gpuquota.model.kueue import KUEUE
 
 DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
@@ -44,6 +45,17 @@ CUSTOM_WORKLOADS = tuple(
     for group, versions, kinds in _SERVED_AT
     for name in kinds
 )
+KUEUE_WORKLOAD, KUEUE_LOCAL_QUEUE = (
+    _served(KUEUE, ("v1beta2", "v1beta1"), name) for name in ("Workload", "LocalQueue")
+)
+KUEUE_QUEUES = (
+    KUEUE_LOCAL_QUEUE,
+    *(_served(KUEUE, ("v1beta2", "v1beta1"), name, False) for name in ("ClusterQueue", "Cohort")),
+)
+# In whichever namespace Kueue is installed.
+KUEUE_CONFIG_MAP = replace(
+    any_kind("v1", "ConfigMap"), namespaced=False, field_selector="metadata.name=kueue-manager-config"
+)
 # For a user who may not list a cluster's CustomResourceDefinitions.
 WELL_KNOWN = (
     *(_served(group, versions, name) for group, versions, kinds in _SERVED_AT for name in kinds),
@@ -51,8 +63,7 @@ WELL_KNOWN = (
     _served("kubeflow.org", ("v1", "v1beta1"), "Profile", False),
     _served("quota.openshift.io", ("v1",), "ClusterResourceQuota", False),
     _served("capsule.clastix.io", ("v1beta2", "v1beta1"), "Tenant", False),
-    _served(KUEUE, ("v1beta2", "v1beta1"), "ClusterQueue", False),
-    _served(KUEUE, ("v1beta2", "v1beta1"), "LocalQueue"),
+    *KUEUE_QUEUES,
 )
 
 

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 import msgspec
 
 from gpuquota.cluster.client import ApiError, Client
-from gpuquota.cluster.custom_workloads import DEFINITIONS, WELL_KNOWN, defined_kind
+from gpuquota.cluster.custom_workloads import DEFINITIONS, KUEUE_CONFIG_MAP, WELL_KNOWN, defined_kind
 from gpuquota.cluster.kinds import NAMESPACE, Kind, build_snapshot
 from gpuquota.model.errors import InputError
+from gpuquota.model.kueue import KUEUE
 from gpuquota.model.snapshot import Record, Snapshot
 
 Progress = Callable[[str, int], None]  # a kind's plural, and how many more of it have been read
@@ -86,6 +87,7 @@ async def read_cluster(
                 unread[kind.name] = f"no right to list {kind.plural}" if error.status == 403 else str(error)
             elif error.status == 403:
                 forbidden.append(kind.plural)
+                complete.discard(kind.name)
             elif error.status != 404:
                 # With its group, because a custom kind can be called Node or Job.
                 unread[f"{kind.name}.{kind.group}"] = str(error)
@@ -106,6 +108,11 @@ async def read_cluster(
             reason = "no right to list customresourcedefinitions" if error.status == 403 else error
             unread["Other custom"] = f"{reason}, so only well-known kinds were tried"
     listings = await asyncio.gather(*map(read_in_turn, wanted))
+    if custom and any(
+        kind.group == KUEUE and each.records for kind, each in zip(wanted, listings, strict=True)
+    ):
+        wanted.append(KUEUE_CONFIG_MAP)
+        listings.append(await read(KUEUE_CONFIG_MAP))
     if forbidden:
         more = f" and {len(forbidden) - 5} more" * (len(forbidden) > 5)
         unread["Custom"] = f"no right to list {', '.join(sorted(forbidden)[:5])}{more}"

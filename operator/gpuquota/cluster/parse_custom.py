@@ -3,22 +3,21 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from fractions import Fraction
 
 from gpuquota.audit.keys import classify
-from gpuquota.cluster.fields import Raw, amounts, entries, section
+from gpuquota.cluster.fields import Raw, amounts
 from gpuquota.cluster.parse_bypasses import parse_bypasses
 from gpuquota.cluster.parse_core import parse_quota
 from gpuquota.cluster.parse_gangs import gang_sizes
-from gpuquota.cluster.parse_pods import asks_for_devices, has_finished, parse_pod_spec
-from gpuquota.model.custom import CustomObject, EmbeddedQuota, KueueQueue
+from gpuquota.cluster.parse_kueue import parse_kueue
+from gpuquota.cluster.parse_pods import asks_for_devices, has_finished, parse_pod_spec, with_queueing
+from gpuquota.model.custom import CustomObject, EmbeddedQuota
 from gpuquota.model.errors import InputError
+from gpuquota.model.kueue import QueuedWorkload
 from gpuquota.model.meta import Meta
 from gpuquota.model.pods import Container, PodSpec, Workload
-from gpuquota.model.quantity import parse_quantity
 from gpuquota.model.records import Quota
 
-KUEUE = "kueue.x-k8s.io"
 # A value that a template engine, a workflow engine or envsubst fills in later.
 PLACEHOLDER = re.compile(r"\{\{|\$[{(A-Za-z]")
 
@@ -51,8 +50,14 @@ def asks_for_gpus(text: str) -> bool:
 
 
 def parse_custom(group: str, meta: Meta, raw: Raw) -> CustomObject | None:
-    if group == KUEUE and meta.kind in ("ClusterQueue", "LocalQueue"):
-        return _kueue_queue(meta, raw)
+    try:
+        kueue = parse_kueue(group, meta, raw)
+    except InputError as error:
+        if not PLACEHOLDER.search(str(error)):
+            raise
+        return CustomObject(meta, unjudged=("spec",))
+    if kueue and not isinstance(kueue, QueuedWorkload):
+        return CustomObject(meta, kueue=kueue)
     search = _ShapeSearch(group, meta, raw)
     if not group.endswith(_PATTERN_GROUPS):
         search.visit(raw, "", {})
@@ -62,11 +67,13 @@ def parse_custom(group: str, meta: Meta, raw: Raw) -> CustomObject | None:
     templates = tuple(search.templates)
     at_once = gang_sizes(meta.kind, raw, [path for path, _ in templates])
     workload = (
-        Workload(meta, templates, finished=has_finished(meta, raw), at_once=at_once) if templates else None
+        with_queueing(Workload(meta, templates, finished=has_finished(meta, raw), at_once=at_once), raw)
+        if templates
+        else None
     )
     if not (workload or search.quotas or search.unjudged):
         return None
-    return CustomObject(meta, workload, tuple(search.quotas), tuple(dict.fromkeys(search.unjudged)))
+    return CustomObject(meta, workload, tuple(search.quotas), tuple(dict.fromkeys(search.unjudged)), kueue)
 
 
 class _ShapeSearch:
@@ -197,20 +204,6 @@ def _selectors(raw: Raw) -> Iterator[Raw]:
         for each in _list(found) or [found]:
             if isinstance(each, dict) and each.keys() <= {"matchLabels", "matchExpressions"}:
                 yield each
-
-
-def _kueue_queue(meta: Meta, raw: Raw) -> CustomObject:
-    spec = section(raw, "spec")
-    nominal: dict[str, Fraction] = {}
-    for group in entries(spec, "resourceGroups"):
-        for each in (each for flavor in entries(group, "flavors") for each in entries(flavor, "resources")):
-            name, amount = str(each.get("name")), each.get("nominalQuota") or 0
-            if "/" in name and not PLACEHOLDER.search(str(amount)):
-                nominal[name] = nominal.get(name, 0) + parse_quantity(amount)
-    name = meta.name if meta.kind == "ClusterQueue" else str(spec.get("clusterQueue"))
-    return CustomObject(
-        meta, queue=KueueQueue(name, nominal, bool(spec.get("cohort") or spec.get("cohortName")))
-    )
 
 
 def _at(value: object, *path: str) -> object:

@@ -1,6 +1,7 @@
 """Pods and workloads, from raw objects. Those that ask for no device are dropped."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from sys import intern
 from typing import Literal
 
@@ -8,6 +9,7 @@ from gpuquota.cluster.fields import Raw, amounts, entries, section, status_chang
 from gpuquota.cluster.parse_bypasses import parse_bypasses
 from gpuquota.cluster.parse_gangs import gang_sizes
 from gpuquota.cluster.parse_scheduling import parse_scheduling
+from gpuquota.model.kueue import QUEUE_LABEL
 from gpuquota.model.meta import Meta, parse_time
 from gpuquota.model.pods import QOS_RESOURCES, Container, Pod, PodClaim, PodSpec, Workload
 from gpuquota.model.scheduling import PodDetail
@@ -123,9 +125,17 @@ def parse_workload(meta: Meta, raw: Raw) -> Workload | None:
     if not templates:
         return None
     at_once = gang_sizes(meta.kind, raw, [path for path, _ in templates])
-    return Workload(
-        meta, templates, _missing_pods(meta, raw), has_finished(meta, raw), _replicas(meta, raw), at_once
-    )
+    missing, replicas = _missing_pods(meta, raw), _replicas(meta, raw)
+    return with_queueing(Workload(meta, templates, missing, has_finished(meta, raw), replicas, at_once), raw)
+
+
+def with_queueing(workload: Workload, raw: Raw) -> Workload:
+    spec = raw["spec"] if isinstance(raw.get("spec"), dict) else {}
+    # Kubeflow's jobs keep the switch in runPolicy. A CronJob's stops no pod that exists.
+    switches = (each.get("suspend") for each in (spec, spec.get("runPolicy")) if isinstance(each, dict))
+    suspended = workload.meta.kind != "CronJob" and any(each is True for each in switches)
+    queue = str(section(raw, "metadata", "labels").get(QUEUE_LABEL) or "")
+    return replace(workload, suspended=suspended, queue=queue) if suspended or queue else workload
 
 
 def _replicas(meta: Meta, raw: Raw) -> int | None:

@@ -36,7 +36,7 @@ def parse_scheduling(spec: Raw) -> Scheduling:
             parse_node_terms(required) if required else None,
             parse_tolerations(spec),
             priority if isinstance(priority, int) else 0,
-            bool(spec.get("schedulingGates")),
+            tuple(str(each.get("name")) for each in entries(spec, "schedulingGates")),
             has_node_name=bool(spec.get("nodeName")),
         )
     )

@@ -13,6 +13,7 @@ from gpuquota.explain.devices import allocation_causes, scheduler_caveat
 from gpuquota.explain.family import Kin, family_of, is_about, latest
 from gpuquota.explain.limits import gang_blockages, trial_remark
 from gpuquota.explain.nodes import Nodes, placement_cause
+from gpuquota.explain.queueing import gate_causes, queued_workload, suspension_causes
 from gpuquota.explain.quotas import Admission, reported_cause
 from gpuquota.fleet.classifier import ResourceKind
 from gpuquota.fleet.dra.cheaper import Overcharges
@@ -170,6 +171,15 @@ class _Inquiry:
         )
 
     def workload(self, workload: Workload) -> Explanation:
+        if held := suspension_causes(workload, self._snapshot):
+            return self._held_back(workload, held)
+        if workload.meta.kind == "Workload" and (queued := queued_workload(workload.meta, self._snapshot)):
+            state = (
+                "has finished"
+                if queued[1].finished
+                else "is admitted by Kueue; ask about its job or its pods"
+            )
+            return Explanation(workload.meta, (), state)
         family = family_of(workload, self._snapshot.workloads)
         # A dump may have a Deployment and its pods without the ReplicaSets between them.
         alone = len(family) == 1 and workload.meta.kind in _DELEGATES
@@ -193,10 +203,29 @@ class _Inquiry:
         alike: dict[object, list[Pod]] = defaultdict(list)
         for pod in sorted(filter(_is_waiting, pods), key=lambda pod: (pod.meta.created or 0, pod.meta.name)):
             alike[
-                tuple(pod.spec.cost.items()), pod.spec.claims, len(pod.made_claims), pod.unschedulable
+                tuple(pod.spec.cost.items()),
+                pod.spec.claims,
+                len(pod.made_claims),
+                pod.unschedulable,
+                pod.spec.scheduling.gates,
             ].append(pod)
         blockages += map(self._pending, alike.values())
         return Explanation(workload.meta, tuple(blockages), self._state(family, pods, alone and not listed))
+
+    def _held_back(self, workload: Workload, causes: Sequence[Cause]) -> Explanation:
+        meta, state = workload.meta, "suspended" if workload.suspended else "waiting"
+        # Its turn in a queue would not help a pod that is larger than the budget.
+        refusals = (
+            each
+            for _, spec in workload.templates
+            for each in self._admission.causes(Charge.of_pod(meta, spec))
+        )
+        lasting = (
+            each for each in refusals if each.reason in (CauseReason.EXCEEDS_BUDGET, CauseReason.NO_KEY)
+        )
+        return Explanation(
+            meta, (Blockage((meta,), state, None, tuple(dict.fromkeys((*causes, *lasting)))),), ""
+        )
 
     def _state(self, family: Sequence[Workload], pods: Sequence[Pod], partial: bool) -> str:
         if not self._sight.pods:
@@ -260,6 +289,11 @@ class _Inquiry:
     def _pending(self, pods: Sequence[Pod]) -> Blockage:
         """The pods are alike, and the first is the oldest."""
         pod = pods[0]
+        if pod.spec.scheduling.gated:
+            gated = tuple(gate_causes(pod, self._snapshot))
+            return Blockage(
+                tuple(each.meta for each in pods), "pending", pod.meta.created, gated, pod.unschedulable
+            )
         events = [each for each in self._snapshot.events if is_about(each, pod.meta)]
         scheduling = latest(each for each in events if each.reason == "FailedScheduling")
         scheduler = pod.unschedulable or (scheduling.message if scheduling else "")

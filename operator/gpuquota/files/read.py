@@ -18,6 +18,7 @@ from gpuquota.files.yaml_objects import TOO_DEEP, UNRENDERED
 from gpuquota.model import names
 from gpuquota.model.custom import CustomObject
 from gpuquota.model.errors import InputError
+from gpuquota.model.kueue import KUEUE_CONFIG
 from gpuquota.model.meta import Meta, Origin
 from gpuquota.model.snapshot import Record, Snapshot
 
@@ -155,6 +156,8 @@ def _unpack(found: Found) -> Iterator[tuple[Raw, Origin] | Problem]:
     elif meant := _slip(str(version)[:317], kind[:64]):
         right = f"`apiVersion: {_API_VERSIONS[meant]}` and `kind: {meant}`"
         yield Problem(found.origin, f"no cluster serves this kind and apiVersion; write {right}")
+    elif kind == "Configuration" and str(version).startswith(f"{KUEUE_CONFIG}/"):
+        yield {**raw, "metadata": {"name": "kueue"}}, found.origin  # a file of Kueue's, which has no name
     elif isinstance(version, str) and version:
         yield raw, found.origin
     elif "metadata" in raw and "spec" in raw:

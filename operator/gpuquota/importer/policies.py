@@ -21,6 +21,7 @@ from gpuquota.fleet.vendors import is_gpu_name
 from gpuquota.model import names
 from gpuquota.model.custom import EmbeddedQuota
 from gpuquota.model.errors import InputError
+from gpuquota.model.kueue import ClusterQueue
 from gpuquota.model.meta import Meta
 from gpuquota.model.records import Quota, Scope
 from gpuquota.model.share import WHOLE
@@ -236,7 +237,9 @@ def _left_alone(
             more = f" and {len(left) - 3} more" * (len(left) > 3)
             yield f"not imported ({why}): {', '.join(_name(each.meta) for each in left[:3])}{more}"
     for each in snapshot.custom:
-        if each.queue and any(classify(name).names_a_gpu for name in each.queue.nominal):
+        if isinstance(each.kueue, ClusterQueue) and any(
+            classify(name).names_a_gpu for _, name in each.kueue.quotas
+        ):
             yield f"{_place(each.meta)} was not imported: Kueue enforces it, and works beside a policy. Keep it."
     yield from (f"not imported: {line}" for line in unjudged(snapshot))
 

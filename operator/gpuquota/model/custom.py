@@ -1,10 +1,10 @@
 """What an object of a kind that gpuquota does not know holds, going by its shape."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from fractions import Fraction
+from dataclasses import dataclass
 from typing import Any
 
+from gpuquota.model.kueue import KueueObject
 from gpuquota.model.meta import Meta
 from gpuquota.model.pods import Workload
 from gpuquota.model.records import Quota
@@ -21,18 +21,9 @@ class EmbeddedQuota:
 
 
 @dataclass(frozen=True, slots=True)
-class KueueQueue:
-    """A ClusterQueue, or a LocalQueue that leads to one."""
-
-    cluster_queue: str
-    nominal: Mapping[str, Fraction] = field(default_factory=dict)  # by resource, over all flavors
-    borrows: bool = False
-
-
-@dataclass(frozen=True, slots=True)
 class CustomObject:
     meta: Meta
     workload: Workload | None = None
     quotas: tuple[EmbeddedQuota, ...] = ()
     unjudged: tuple[str, ...] = ()  # paths that name an amount of GPUs in a form that cannot be checked
-    queue: KueueQueue | None = None
+    kueue: KueueObject | None = None

@@ -37,6 +37,7 @@ class Code(StrEnum):
     UNCLASSIFIED_RESOURCE = "UnclassifiedResource"
     NODE_INCONSISTENT = "NodeInconsistent"
     UNMETERED_ACCESS = "UnmeteredAccess"
+    KUEUE_MISMATCH = "KueueMismatch"
     REQUEST_WITHOUT_LIMIT = "RequestWithoutLimit"
     REQUEST_LIMIT_MISMATCH = "RequestLimitMismatch"
     FRACTIONAL_GPU = "FractionalGPU"

@@ -134,3 +134,5 @@ class Workload:
     finished: bool = False  # a Job that has ended, and will make no more pods
     replicas: int | None = None  # for a ReplicaSet, those of its Deployment
     at_once: tuple[int, ...] = ()  # for each template, if its pods must all run together: how many
+    suspended: bool = False
+    queue: str = ""  # the Kueue LocalQueue that its label names

@@ -54,7 +54,12 @@ class Scheduling:
     node_affinity: tuple[Expressions, ...] | None = None  # the required terms; None: there is no such rule
     tolerations: tuple[Toleration, ...] = ()
     priority: int = 0
-    gated: bool = False
+    gates: tuple[str, ...] = ()
+
+    @property
+    def gated(self) -> bool:
+        return bool(self.gates)
+
     has_node_name: bool = False
 
     def selects(self, labels: Mapping[str, str]) -> bool:

@@ -11,8 +11,9 @@ from gpuquota.audit.limits import Limit, gpu_keys
 from gpuquota.audit.offers import Offers
 from gpuquota.audit.tenant import Tenant
 from gpuquota.budget.scopes import ANY_OTHER_CLASS, Traits, unmatched
-from gpuquota.model.custom import KueueQueue
+from gpuquota.kueue.queues import nominal
 from gpuquota.model.findings import Code, Finding, Severity
+from gpuquota.model.kueue import ClusterQueue
 from gpuquota.model.names import CLASS_KEY_SUFFIX, key_subject, resource_key
 from gpuquota.model.share import NOTHING, WHOLE
 
@@ -163,14 +164,16 @@ def no_quota(tenant: Tenant) -> Iterator[Finding]:
     yield Finding(Code.NO_QUOTA, Severity.WARNING, tenant.meta, key_subject(keys[0]), message, fix)
 
 
-def _kueue_cap(queue: KueueQueue, offers: Offers) -> str:
-    nominal = {resource_key(name): amount for name, amount in queue.nominal.items()}
-    nominal = {key: amount for key, amount in nominal.items() if offers.key(key).names_a_gpu}
-    amounts = " and ".join(f"{number(amount)} {key_subject(key)}" for key, amount in nominal.items())
-    if nominal.keys() <= offers.shares.keys():
-        amounts = f"{in_gpus(_gpus(nominal, offers))} ({amounts})"
-    borrowed = ", plus what it borrows" * queue.borrows
-    return f"ClusterQueue/{queue.cluster_queue} at {amounts}{borrowed}" if nominal else ""
+def _kueue_cap(queue: ClusterQueue, offers: Offers) -> str:
+    quotas = {resource_key(name): amount for name, amount in nominal(queue).items() if "/" in name}
+    gpus = {key: amount for key, amount in quotas.items() if offers.key(key).names_a_gpu}
+    # Kueue's configuration can charge GPUs to resources of its own, which no node offers.
+    made = {key: amount for key, amount in quotas.items() if key not in gpus and key not in offers.existing}
+    amounts = " and ".join(f"{number(amount)} {key_subject(key)}" for key, amount in (gpus | made).items())
+    if gpus.keys() <= offers.shares.keys() and not made:
+        amounts = f"{in_gpus(_gpus(gpus, offers))} ({amounts})"
+    borrowed = ", plus what it borrows" * bool(queue.cohort)
+    return f"ClusterQueue/{queue.name} at {amounts}{borrowed}" if gpus or made else ""
 
 
 def _gpus(amounts: Mapping[str, Fraction], offers: Offers) -> Fraction:
