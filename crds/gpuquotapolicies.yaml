@@ -517,6 +517,25 @@ spec:
                       type: string
                       description: >-
                         Under sharedGPUs: the GPUs that the namespace may hold right now.
+                    models:
+                      items:
+                        properties:
+                          name:
+                            description: The entry of spec.models.
+                            type: string
+                          used:
+                            type: string
+                            description: GPUs of it in use. Absent while unknown.
+                          room:
+                            type: string
+                            description: >-
+                              How many more GPUs of it would be admitted. Absent while unknown, or if
+                              nothing limits it.
+                        required:
+                        - name
+                        type: object
+                      type: array
+                      description: Its use and room by model.
                     gpuHours:
                       properties:
                         namespace:
@@ -573,6 +592,41 @@ spec:
                 type: array
                 description: >-
                   Up to 100 namespaces: those with a problem first, then the fullest.
+              models:
+                items:
+                  properties:
+                    name:
+                      description: The entry of spec.models.
+                      type: string
+                    budget:
+                      type: string
+                      description: >-
+                        Its cap in GPUs: the team's under its sharedGPUs, otherwise each namespace's.
+                        Absent if it has none.
+                    used:
+                      type: string
+                      description: >-
+                        GPUs held against that cap: by the team, or by the fullest namespace. Absent while
+                        unknown.
+                    room:
+                      type: string
+                      description: >-
+                        What is left for the team, or for the namespace that has least, under the whole
+                        budget too.
+                    totalUsed:
+                      type: string
+                      description: >-
+                        GPUs of it that all the policy's namespaces hold. Absent while unknown.
+                    uncounted:
+                      type: integer
+                      description: >-
+                        Pods that hold it and that its cap does not count, because they are older than
+                        the cap.
+                  required:
+                  - name
+                  type: object
+                type: array
+                description: Use and room for each entry of spec.models.
               notes:
                 items:
                   type: string

@@ -46,6 +46,12 @@ coverage:
   # Device classes that are not GPUs, and so pass everywhere.
   freeClasses: [compute-domain-daemon.nvidia.com, compute-domain-default-channel.nvidia.com]
 
+mutation:
+  # Choose a GPU model for pods under a policy with models. auto: wherever MutatingAdmissionPolicy is served.
+  enabled: auto
+  # v1 or v1beta1. Empty: the newest that the cluster serves.
+  apiVersion: ""
+
 crds:
   # Turning this off in a release that installed the CRDs deletes them, and every policy with them.
   install: true

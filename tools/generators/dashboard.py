@@ -50,6 +50,10 @@ def _graph(title: str, queries: dict[str, str], unit: str = "none", about: str =
     return _panel("timeseries", title, 12, queries, unit, about)
 
 
+def _by_model(figure: str) -> str:
+    return f"max by (policy, namespace, model) (gpuquota_model_{figure}_gpus{{{BOTH}}})"
+
+
 def _sections() -> dict[str, list[dict]]:
     used = f"max by (policy, namespace) (gpuquota_used_gpus{{{BOTH}}})"
     allowance = f"max by (policy, namespace) (gpuquota_allowance_gpus{{{BOTH}}})"
@@ -86,6 +90,20 @@ def _sections() -> dict[str, list[dict]]:
                 "Use and allowance of each namespace",
                 {f"{EACH} use": f"{used} and {allowance}", f"{EACH} allowance": allowance},
                 about="Allowance is the part of the team's budget that a namespace may hold right now.",
+            ),
+        ],
+        "Models": [
+            _graph(
+                "Use and cap by model",
+                {
+                    f"{EACH} {{{{model}}}} use": _by_model("used"),
+                    f"{EACH} {{{{model}}}} cap": _by_model("budget"),
+                },
+            ),
+            _graph(
+                "Room by model",
+                {f"{EACH} {{{{model}}}}": _by_model("room")},
+                about="How many more GPUs of a model would be admitted, under its cap and the whole budget.",
             ),
         ],
         "Work": [

@@ -3,6 +3,7 @@
 import re
 
 from gpuquota import __version__
+from gpuquota.guards.mutations import MUTATION_VERSIONS, mutations
 from gpuquota.guards.policies import guards
 from gpuquota.install.bundle import rights
 from gpuquota.install.coverage import coverage
@@ -41,6 +42,23 @@ def _coverage_template() -> str:
     return re.sub(r"\s+- EXEMPT", " {{ toJson .Values.coverage.exemptNamespaces }}", text)
 
 
+def _mutation_template() -> str:
+    choose = """\
+{{- $version := .Values.mutation.apiVersion }}
+{{- range list "v1" "v1beta1" }}
+{{- $kind := printf "admissionregistration.k8s.io/%s/MutatingAdmissionPolicy" . }}
+{{- if and (not $version) ($.Capabilities.APIVersions.Has $kind) }}
+{{- $version = . }}
+{{- end }}
+{{- end }}
+{{- $wanted := toString .Values.mutation.enabled }}
+"""
+    text = _template(mutations("VERSION"), 'or (eq $wanted "true") (and (eq $wanted "auto") $version)')
+    return text.replace("{{- if or", choose + "{{- if or").replace(
+        "/VERSION", '/{{ $version | default "v1beta1" }}'
+    )
+
+
 def _chart() -> dict[str, str]:
     about = {
         "apiVersion": "v2",
@@ -57,6 +75,7 @@ def _chart() -> dict[str, str]:
         f"{CHART}/templates/crds.yaml": _template(crds(), ".Values.crds.install"),
         f"{CHART}/templates/guards.yaml": _template(guards()),
         f"{CHART}/templates/coverage.yaml": _coverage_template(),
+        f"{CHART}/templates/mutation.yaml": _mutation_template(),
         f"{CHART}/templates/rbac.yaml": _template(rights(_HOME)),
     }
 
@@ -70,5 +89,11 @@ def files() -> dict[str, str]:
             "config/default", {"operator.yaml": workload(SYSTEM_NAMESPACE)}, ("../../crds", "../guards")
         ),
         **_folder("config/coverage", {"coverage.yaml": coverage()}),
+        **_folder("config/mutation", {}, (MUTATION_VERSIONS[0],)),
+        **{
+            path: text
+            for each in MUTATION_VERSIONS
+            for path, text in _folder(f"config/mutation/{each}", {"mutation.yaml": mutations(each)}).items()
+        },
         **_chart(),
     }

@@ -7,6 +7,7 @@ from pydantic import Field, WithJsonSchema
 
 from gpuquota.api.base import ApiModel, Condition
 from gpuquota.api.hours import HoursStatus
+from gpuquota.api.models import ModelStatus, NamespaceModelStatus
 from gpuquota.api.trial import TrialStatus
 from gpuquota.api.usage import PolicyUsage
 
@@ -57,6 +58,8 @@ class NamespaceStatus(ApiModel):
     """Memory in use, as an exact fraction of GPUs."""
     allowance: str | None = None
     """Under sharedGPUs: the GPUs that the namespace may hold right now."""
+    models: list[NamespaceModelStatus] | None = None
+    """Its use and room by model."""
     gpu_hours: HoursStatus | None = None
     """Its GPU-hours, unless they are the team's."""
 
@@ -83,6 +86,8 @@ class PolicyStatus(ApiModel):
     """How many namespaces the policy covers."""
     namespaces: list[NamespaceStatus] | None = None
     """Up to 100 namespaces: those with a problem first, then the fullest."""
+    models: list[ModelStatus] | None = None
+    """Use and room for each entry of spec.models."""
     notes: list[str] | None = None
     """Where the policy charges more, or covers less, than one might expect."""
     trial: TrialStatus | None = None

@@ -13,6 +13,7 @@ from gpuquota.cli.source import Input, report_gaps, source_options
 from gpuquota.cluster import kinds
 from gpuquota.fleet.dra.classes import weigh_classes
 from gpuquota.fleet.dra.mig_classes import mig_classes
+from gpuquota.fleet.dra.model_classes import model_classes
 from gpuquota.model.devices import DeviceClass
 
 
@@ -29,15 +30,31 @@ class _ClassDumper(yaml.SafeDumper):
     type=click.Choice(kinds.DEVICE_CLASS.versions),
     help="Of resource.k8s.io. Default: the cluster's, or v1 with -f.",
 )
+@click.option(
+    "--model-profiles",
+    is_flag=True,
+    help="Also one for each MIG profile of each model, for policies with models.",
+)
 @click.option("-o", "--output", type=click.Choice(["yaml", "json"]), default="yaml", help="Output format.")
-def command(source: Input, drivers: tuple[str, ...], api_version: str | None, output: str) -> None:
-    """Print a DeviceClass for each MIG profile on offer, so that a small claim is charged as small.
+def command(
+    source: Input,
+    drivers: tuple[str, ...],
+    api_version: str | None,
+    output: str,
+    model_profiles: bool = False,
+) -> None:
+    """Print a DeviceClass for each MIG profile and each GPU model on offer.
+
+    A small claim is then charged as small, and a policy with models can tell which one a claim gets.
 
     \b
     gpuquota classes | kubectl apply -f -
     """
     snapshot = replace(source, namespace=None).read([kinds.SLICE], needs=[kinds.SLICE])
-    classes = mig_classes(snapshot.slices, drivers)
+    classes = (
+        *mig_classes(snapshot.slices, drivers),
+        *model_classes(snapshot.slices, drivers, model_profiles),
+    )
     if classes and not api_version and not source.files:
         api_version = _served_version(source)
     manifests = [_manifest(each, api_version or "v1") for each in classes]
@@ -46,7 +63,7 @@ def command(source: Input, drivers: tuple[str, ...], api_version: str | None, ou
     else:
         click.echo(yaml.dump_all(manifests, Dumper=_ClassDumper, sort_keys=False), nl=False)
     if not classes:
-        warn("no ResourceSlice of a GPU driver offers a MIG profile.")
+        warn("no ResourceSlice of a GPU driver offers a MIG profile or names a model.")
     for weight in weigh_classes(classes, snapshot.slices, drivers, ()):
         if not all(each.known for each in weight.matches):
             warn(f"UnknownShare: {weight.name} will be charged as a whole GPU. Pin a weight in the policy.")

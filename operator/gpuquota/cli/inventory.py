@@ -7,6 +7,7 @@ from dataclasses import replace
 import click
 
 from gpuquota.audit.checks.fleet import inconsistent_nodes
+from gpuquota.cli.inventory_models import model_rows, models_json, print_model_rows
 from gpuquota.cli.main import EXIT_FAILED
 from gpuquota.cli.options import driver_option, output_option
 from gpuquota.cli.output import print_data, print_table, warn
@@ -26,11 +27,12 @@ _MOST_WARNINGS = 10
 @driver_option
 @output_option()
 def command(source: Input, drivers: tuple[str, ...], output: str) -> None:
-    """Show what each GPU name and class is worth, in physical GPUs, and why."""
+    """Show what each GPU name and class is worth, in physical GPUs, and why; and the GPU models."""
     snapshot = replace(source, namespace=None).read(kinds.FLEET, needs=[kinds.NODE])
     inventory = inventory_of(snapshot, time.time(), FleetSettings(drivers))
     resources = [each for each in inventory.resources.values() if each.sources or each.is_class]
     inconsistent = list(inconsistent_nodes(snapshot, inventory))
+    models = model_rows(snapshot, inventory, drivers)
     if output in ("json", "yaml"):
         rows = [
             describe(each).as_json()
@@ -46,7 +48,8 @@ def command(source: Input, drivers: tuple[str, ...], output: str) -> None:
         ]
         free = sorted(inventory.free_classes)
         print_data(
-            {"resources": rows, "freeClasses": free, "uncharged": uncharged, "inconsistentNodes": nodes},
+            {"resources": rows, "freeClasses": free, "uncharged": uncharged, "inconsistentNodes": nodes}
+            | models_json(models, inventory),
             output,
         )
     elif resources or inventory.uncharged:
@@ -54,6 +57,7 @@ def command(source: Input, drivers: tuple[str, ...], output: str) -> None:
         header = ["NAME", "COMPUTE", "MEMORY", "OFFERED", "WHY", *(["KEY", "FROM"] if wide else [])]
         lines = (*map(_row, resources), *map(_uncharged_row, inventory.uncharged))
         print_table(header, (each[: len(header)] for each in lines))
+        print_model_rows(models, inventory)
     if not resources and not inventory.uncharged:
         warn(
             "nothing offers a GPU. Is the device plugin or DRA driver running, and were Nodes among the input?"

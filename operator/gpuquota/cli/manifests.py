@@ -6,6 +6,7 @@ from collections.abc import Callable
 import click
 
 from gpuquota.cli.output import print_data
+from gpuquota.guards.mutations import MUTATION_VERSIONS, mutations
 from gpuquota.install.bundle import bundle
 from gpuquota.install.coverage import EXEMPT_NAMESPACES, FREE_CLASSES, coverage
 from gpuquota.install.text import as_yaml
@@ -76,6 +77,13 @@ _IMAGE = _like(r"[\w\[][-\w.:/@\[\]]*", "an image's name; write it like registry
     metavar="NAME",
     help=f"A DeviceClass that this guard lets pass. Repeatable. Replaces {', '.join(FREE_CLASSES)}.",
 )
+@click.option(
+    "--mutation",
+    type=click.Choice(MUTATION_VERSIONS),
+    is_flag=False,
+    flag_value=MUTATION_VERSIONS[0],
+    help="Add the policies that choose a pod's GPU model: v1beta1, if no version is given, or v1 from Kubernetes 1.36.",
+)
 @click.option("-o", "--output", type=click.Choice(["yaml", "json"]), default="yaml", help="Output format.")
 def command(
     namespace: str,
@@ -85,6 +93,7 @@ def command(
     exempt: tuple[str, ...],
     free: tuple[str, ...],
     output: str,
+    mutation: str | None = None,
 ) -> None:
     """Print the objects that install gpuquota. It reads no cluster.
 
@@ -96,6 +105,8 @@ def command(
     objects = bundle(namespace, image, flags)
     if covered:
         objects += coverage(namespace, exempt or EXEMPT_NAMESPACES, free or FREE_CLASSES)
+    if mutation:
+        objects += mutations(mutation)
     if output == "json":
         print_data({"apiVersion": "v1", "kind": "List", "items": objects}, output)
     else:

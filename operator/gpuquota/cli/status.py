@@ -13,6 +13,7 @@ from gpuquota.cli.options import output_option
 from gpuquota.cli.output import print_data, warn
 from gpuquota.cli.prose import some
 from gpuquota.cli.source import Input, report_gaps, source_options
+from gpuquota.cli.status_models import print_models, read_models, with_models_json
 from gpuquota.cli.status_output import Overview, overview_json, print_overview
 from gpuquota.cluster import kinds
 from gpuquota.model.errors import GpuquotaError
@@ -49,10 +50,12 @@ def command(source: Input, output: str) -> None:
     every = standings(snapshot, now, evidence)
     rows = [each for each in every if source.namespace in (None, each.namespace)]
     overview = Overview(rows, _teams(source, every, rows, evidence), snapshot.policies, evidence, now)
+    models = read_models(source, snapshot, now)
     if output in ("json", "yaml"):
-        print_data(overview_json(overview), output)
+        print_data(with_models_json(overview_json(overview), models), output)
     elif rows:
         print_overview(overview, wide=output == "wide")
+        print_models(models)
     else:
         where = f" in {source.namespace}" if source.namespace else ""
         warn(f"gpuquota manages no quota{where}. `gpuquota audit` shows what else limits GPUs.")

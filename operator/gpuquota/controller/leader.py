@@ -23,6 +23,7 @@ from gpuquota.controller.reconcilers.hours import HoursKeeper
 from gpuquota.controller.reconcilers.ledger import LedgerKeeper
 from gpuquota.controller.reconcilers.marks import Marker
 from gpuquota.controller.reconcilers.model_split import ModelSplitter
+from gpuquota.controller.reconcilers.model_use import ModelCounter
 from gpuquota.controller.reconcilers.planner import Planner
 from gpuquota.controller.reconcilers.probe import GuardProbe
 from gpuquota.controller.reconcilers.quota_reports import QuotaReports
@@ -94,6 +95,7 @@ class Leader:
                 Marker(leader),
                 TwinWriter(leader),
                 ModelSplitter(leader),
+                ModelCounter(leader),
                 ledger,
                 ServedWriter(leader),
             )

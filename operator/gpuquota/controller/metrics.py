@@ -8,6 +8,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 
 from gpuquota.api.status import PolicyStatus
 from gpuquota.controller.hours_metrics import grant_metrics, hours_metrics
+from gpuquota.controller.model_metrics import model_metrics
 from gpuquota.controller.state import LeaderState
 from gpuquota.controller.trial_metrics import trial_metrics
 from gpuquota.model.findings import Code
@@ -40,6 +41,7 @@ def replica_metrics(ready: bool, leading: bool) -> Iterator[Metric]:
 def leader_metrics(leader: LeaderState, statuses: Mapping[str, PolicyStatus]) -> Iterator[Metric]:
     yield from _conditions(statuses)
     yield from _budgets(leader)
+    yield from model_metrics(leader)
     yield from hours_metrics(leader)
     yield from grant_metrics(leader)
     yield from trial_metrics(leader, statuses)

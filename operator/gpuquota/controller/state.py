@@ -20,6 +20,7 @@ from gpuquota.model.names import quota_name
 from gpuquota.model.parts import ModelPart, model_part
 from gpuquota.model.records import Document, Quota
 from gpuquota.policy.hours_status import with_spent_hours
+from gpuquota.policy.model_use import UseByModel
 from gpuquota.policy.namespaces import NamespaceTable
 from gpuquota.policy.promises import Subscription
 from gpuquota.policy.render import Rendered
@@ -55,6 +56,7 @@ class PolicyState:
     team_settled: bool = False
     unguaranteed: int = 0
     last_good_spec: Mapping[str, Any] | None = None
+    model_use: dict[str, UseByModel] = field(default_factory=dict)  # by namespace
     attempts: dict[str, WriteAttempts] = field(default_factory=dict)  # by namespace
     hours: dict[str | None, HoursReport] = field(
         default_factory=dict

@@ -8,14 +8,14 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 # A scoped quota never counts a claim, so a model's pods and its claims need a quota each.
-Counts = Literal["model", "claims"]
+PartKind = Literal["model", "claims"]
 
 _MODEL_PART = re.compile(r"(.+)\.(model|claims)\.([^.]+)")
 
 
 class ModelPart(NamedTuple):
     policy: str
-    counts: Counts
+    counts: PartKind
     model: str
 
     def __str__(self) -> str:

@@ -14,7 +14,7 @@ from gpuquota.fleet.models import matching_rule, usual_values
 from gpuquota.fleet.products import HOSTNAME, POOL_LABELS, Label, Product
 from gpuquota.fleet.vendors import MODEL_LABELS, PROVIDER_MODEL_LABELS
 from gpuquota.model.names import CLASS_KEY_SUFFIX, key_subject
-from gpuquota.model.parts import Counts
+from gpuquota.model.parts import PartKind
 
 # The guards read the table for every pod that names no model.
 _MOST_POOL_TEXT = 6000
@@ -49,9 +49,9 @@ class Models:
         }
         return replace(self._inventory, resources=resources)
 
-    def inventories(self, rule: ModelRule, keys: Collection[str]) -> dict[Counts, Inventory]:
+    def inventories(self, rule: ModelRule, keys: Collection[str]) -> dict[PartKind, Inventory]:
         """For each quota that the model needs, the names that it counts. `keys` are those of the main quota."""
-        found: dict[Counts, Iterable[Resource]] = {}
+        found: dict[PartKind, Iterable[Resource]] = {}
         if rule.ceiling is not None and self._takes_pods(rule):
             # A name that the model has never offered is worth the most that it can be.
             names = (Resource(key_subject(key)) for key in keys if not key.endswith(CLASS_KEY_SUFFIX))

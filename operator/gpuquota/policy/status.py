@@ -18,6 +18,8 @@ from gpuquota.model.names import quota_name
 from gpuquota.model.quantity import format_gpus
 from gpuquota.model.records import Document
 from gpuquota.policy.hours_status import HoursReports, closest_to_running_out, hours_status
+from gpuquota.policy.model_status import model_statuses, namespace_models, uncounted_notes
+from gpuquota.policy.model_use import UseByModel
 from gpuquota.policy.namespaces import NamespaceRow, NamespaceTable, State
 from gpuquota.policy.render import Rendered
 
@@ -73,6 +75,7 @@ class Facts:
     hours: HoursReports = field(default_factory=dict)
     hours_unknown: bool = False  # the policy has gpuHours, and the ledger cannot tell what is spent
     parts: tuple["Facts", ...] = ()  # of the capped models' quotas
+    model_use: Mapping[str, UseByModel] = field(default_factory=dict)  # by namespace
     fleet: Verdict | None = None  # why the fleet may not bear all the guarantees
 
 
@@ -84,6 +87,10 @@ def policy_status(facts: Facts, now: float) -> PolicyStatus:
     total = None if facts.unreadable else ledger.total
     used = None if total is None else total.gpus if shared else ledger.fullest[0] if ledger.fullest else None
     closest = closest_to_running_out(facts.hours) if facts.hours else None
+    models = (
+        model_statuses(facts.rendered, facts.model_use, ledger.active, total) if facts.rendered else iter(())
+    )
+    notes = [*uncounted_notes(facts.model_use), *facts.rendered.notes] if facts.rendered else []
     return PolicyStatus(
         observed_generation=facts.policy.generation,
         conditions=_conditions(facts, now),
@@ -92,8 +99,9 @@ def policy_status(facts: Facts, now: float) -> PolicyStatus:
         total_used=format_gpus(total.gpus) if total else None,
         gpu_hours=hours_status(closest[1], closest[0]) if closest else None,
         namespace_count=ledger.active,
-        namespaces=[_describe(row, shared, facts.hours) for row in ledger.first(MOST_NAMESPACES)] or None,
-        notes=(list(facts.rendered.notes[:MOST_NOTES]) or None) if facts.rendered else None,
+        namespaces=[_describe(row, shared, facts) for row in ledger.first(MOST_NAMESPACES)] or None,
+        models=list(models) or None,
+        notes=notes[:MOST_NOTES] or None,
         trial=facts.trial,
         usage=facts.usage,
         last_good_spec=dict(facts.last_good_spec) if facts.last_good_spec else None,
@@ -106,7 +114,8 @@ def stored_last_good_spec(policy: Document) -> Mapping[str, Any] | None:
     return policy.status.get("lastGoodSpec") if is_recent else None
 
 
-def _describe(row: NamespaceRow, shared: bool, hours: HoursReports) -> NamespaceStatus:
+def _describe(row: NamespaceRow, shared: bool, facts: Facts) -> NamespaceStatus:
+    hours = facts.hours
     return NamespaceStatus(
         name=row.namespace,
         state=row.state.value,
@@ -114,6 +123,7 @@ def _describe(row: NamespaceRow, shared: bool, hours: HoursReports) -> Namespace
         compute=str(row.used.compute) if row.used else None,
         memory=str(row.used.memory) if row.used else None,
         allowance=format_gpus(min(row.limit.compute, row.limit.memory)) if shared and row.limit else None,
+        models=namespace_models(facts.model_use.get(row.namespace)),
         gpu_hours=hours_status(hours[row.namespace]) if row.namespace in hours else None,
     )
 
@@ -134,7 +144,7 @@ def _conditions(facts: Facts, now: float) -> list[Condition]:
         "Stalled": because(not ready and not working),
         "Enforced": enforced,
         "QuotasHealthy": _healthy(facts),
-        "WithinBudget": _within_budget(facts),
+        "WithinBudget": _within_every_budget(facts),
         "WithinHours": _within_hours(facts),
         "NamespacesFound": _found(facts),
         "Guaranteed": _guaranteed(facts),
@@ -228,6 +238,11 @@ def _healthy(facts: Facts) -> Verdict:
     return Verdict("True", Reason.HEALTHY, "No dead or stale GPU quota is in the policy's namespaces.")
 
 
+def _within_every_budget(facts: Facts) -> Verdict | None:
+    found = filter(None, map(_within_budget, (facts, *facts.parts)))
+    return min(found, key=lambda each: ("False", "Unknown", "True").index(each.status), default=None)
+
+
 def _within_budget(facts: Facts) -> Verdict | None:
     if facts.rendered is None or facts.rendered.limits.ceiling is None:
         return None
@@ -236,8 +251,9 @@ def _within_budget(facts: Facts) -> Verdict | None:
     if limits.team is not None and ledger.known_total.gpus > limits.team:
         over = ("The team", ledger.known_total.gpus, limits.team)
     if over:
+        what = f"GPUs of model {facts.rendered.model}" if facts.rendered.model else "GPUs"
         message = (
-            f"{over[0]} holds {format_gpus(over[1])} GPUs, above the budget of {format_gpus(over[2])}. "
+            f"{over[0]} holds {format_gpus(over[1])} {what}, above the budget of {format_gpus(over[2])}. "
             f"Nothing is evicted; new GPU pods and claims {'would be' if spec.warn_only else 'are'} refused "
             "until enough have finished."
         )

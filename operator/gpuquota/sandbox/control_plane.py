@@ -22,8 +22,16 @@ DRA = {
         ["v1alpha3"],
     ),
 }
+# MutatingAdmissionPolicy is in beta there, and off by default.
+_MUTATION = {"1.34": (["MutatingAdmissionPolicy"], ["admissionregistration.k8s.io/v1beta1"])}
 # With no kubelet, these would mark every node as lost and evict its pods.
 _CONTROLLERS = "*,-nodelifecycle,-nodeipam,-ttl"
+
+
+def optional_features(version: str) -> tuple[list[str], list[str]]:
+    """The feature gates and API versions that a sandbox turns on."""
+    (gates, apis), (more_gates, more_apis) = (each.get(version, ([], [])) for each in (DRA, _MUTATION))
+    return gates + more_gates, [f"resource.k8s.io/{each}" for each in apis] + more_apis
 
 
 @contextmanager
@@ -46,7 +54,7 @@ def control_plane(version: str = NEWEST, apiserver_flags: Sequence[str] = ()) ->
         port = free_port()
         api = Api(f"https://127.0.0.1:{port}", folder / "server.crt", tokens["admin"])
         cluster = Cluster(version, folder, api, binaries / "kubectl")
-        gates, apis = DRA.get(version, ([], []))
+        gates, apis = optional_features(version)
         features = "--feature-gates=" + ",".join(f"{gate}=true" for gate in gates)
 
         def start(name: str, *flags: str) -> Process:
@@ -96,7 +104,7 @@ def control_plane(version: str = NEWEST, apiserver_flags: Sequence[str] = ()) ->
             f"--service-account-signing-key-file={folder / 'accounts.key'}",
             "--service-cluster-ip-range=10.0.0.0/24",
             "--disable-admission-plugins=TaintNodesByCondition",
-            "--runtime-config=" + ",".join(f"resource.k8s.io/{each}=true" for each in apis),
+            "--runtime-config=" + ",".join(f"{each}=true" for each in apis),
             features,
             *apiserver_flags,
         )

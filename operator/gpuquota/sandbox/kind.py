@@ -16,7 +16,7 @@ from gpuquota.model.meta import Json
 from gpuquota.sandbox.api import Api
 from gpuquota.sandbox.binaries import KUBERNETES, NEWEST, SandboxError, fetch, kubernetes_binaries
 from gpuquota.sandbox.cluster import Cluster
-from gpuquota.sandbox.control_plane import DRA, control_plane
+from gpuquota.sandbox.control_plane import control_plane, optional_features
 
 NODE_IMAGES = {
     "1.30": "v1.30.13",
@@ -80,7 +80,7 @@ def kind_cluster(version: str = NEWEST, image: str | None = None) -> Iterator[Ki
 
 def kind_config(version: str) -> Json:
     """The same gates as on loopback, and nothing that would give up on a node with no kubelet."""
-    gates, apis = DRA.get(version, ([], []))
+    gates, apis = optional_features(version)
     controllers = {
         "controllers": "*,bootstrapsigner,tokencleaner,-nodelifecycle,-ttl",
         "kube-api-qps": "500",
@@ -96,7 +96,7 @@ def kind_config(version: str) -> Json:
         "kind": "Cluster",
         "networking": {"apiServerAddress": "127.0.0.1"},
         "featureGates": dict.fromkeys(gates, True),
-        "runtimeConfig": {f"resource.k8s.io/{each}": "true" for each in apis},
+        "runtimeConfig": dict.fromkeys(apis, "true"),
         "kubeadmConfigPatches": [json.dumps(kubeadm)],
         "nodes": [{"role": "control-plane", "image": f"kindest/node:{NODE_IMAGES[version]}"}],
     }

@@ -5,7 +5,7 @@ from fractions import Fraction
 from math import floor
 from typing import NamedTuple
 
-from gpuquota.model.parts import Counts
+from gpuquota.model.parts import PartKind
 from gpuquota.model.share import DIMENSIONS, NOTHING, Share, largest
 
 
@@ -19,13 +19,13 @@ class Side(NamedTuple):
 
 
 def split(
-    cap: Share, sides: Mapping[Counts, Side], favoured: Counts, is_waiting: bool
-) -> dict[Counts, Share]:
+    cap: Share, sides: Mapping[PartKind, Side], favoured: PartKind, is_waiting: bool
+) -> dict[PartKind, Share]:
     """The allowances to reach. Each side keeps what it uses, and gets half of the rest in whole GPUs.
 
     The favoured side gets the odd one, or all of the rest if it has been refused.
     """
-    other: Counts = "claims" if favoured == "model" else "model"
+    other: PartKind = "claims" if favoured == "model" else "model"
     mine, theirs = sides[favoured].use, sides[other].use
     if mine is None or theirs is None:
         return {name: _least(side.allowance, cap) for name, side in sides.items()}

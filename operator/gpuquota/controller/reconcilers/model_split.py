@@ -12,7 +12,7 @@ from gpuquota.controller.reconcilers.quotas import write_quota
 from gpuquota.controller.state import WRITES_AT_ONCE, LeaderState, PolicyState
 from gpuquota.controller.tasks import NotYet, WorkQueue
 from gpuquota.model.names import quota_name
-from gpuquota.model.parts import Counts, ModelPart, model_part
+from gpuquota.model.parts import ModelPart, PartKind, model_part
 from gpuquota.model.records import Event, Quota
 from gpuquota.model.share import Share
 from gpuquota.policy.namespaces import is_current, stored_allowance
@@ -23,15 +23,15 @@ from gpuquota.teams.split import Side, may_rise_to, split
 _QUIET = 0.2
 _REFUSAL_COUNTS_FOR = 60.0
 
-_Key = tuple[ModelPart, str]  # the part that counts pods, and the namespace
+_PairKey = tuple[ModelPart, str]  # the part that counts pods, and the namespace
 
 
 class ModelSplitter:
     def __init__(self, leader: LeaderState) -> None:
         self._leader = leader
-        self._queue: WorkQueue[_Key] = WorkQueue(self._reconcile)
-        self._charged: dict[_Key, tuple[Counts, float]] = {}  # which side was last, and when
-        self._refused: dict[_Key, tuple[Counts, float]] = {}
+        self._queue: WorkQueue[_PairKey] = WorkQueue(self._reconcile)
+        self._charged: dict[_PairKey, tuple[PartKind, float]] = {}  # which side was last, and when
+        self._refused: dict[_PairKey, tuple[PartKind, float]] = {}
         leader.enqueue_split = lambda part, namespace: self._queue.add(
             (part._replace(counts="model"), namespace)
         )
@@ -41,7 +41,7 @@ class ModelSplitter:
     async def run(self) -> None:
         await self._queue.run(WRITES_AT_ONCE)
 
-    def _key(self, quota: Quota) -> tuple[_Key, Counts] | None:
+    def _key(self, quota: Quota) -> tuple[_PairKey, PartKind] | None:
         state = self._leader.parts.get(quota.part or "")
         part = model_part(state.name) if state and state.split else None
         return part and ((part._replace(counts="model"), quota.meta.namespace), part.counts)
@@ -58,7 +58,7 @@ class ModelSplitter:
                 self._refused[found[0]] = (found[1], event.last_seen or self._leader.clock.now())
                 self._queue.add(found[0])
 
-    async def _reconcile(self, key: _Key) -> None:
+    async def _reconcile(self, key: _PairKey) -> None:
         leader, (part, namespace) = self._leader, key
         states = {each.counts: leader.parts.get(str(each)) for each in (part, part.other)}
         sides = {
@@ -83,16 +83,16 @@ class ModelSplitter:
 
 
 class _Pair:
-    def __init__(self, leader: LeaderState, states: dict[Counts, PolicyState], namespace: str) -> None:
+    def __init__(self, leader: LeaderState, states: dict[PartKind, PolicyState], namespace: str) -> None:
         self._leader, self._states, self._namespace = leader, states, namespace
         self._now = leader.server_now()
-        self._rendered: dict[Counts, Rendered] = {
+        self._rendered: dict[PartKind, Rendered] = {
             name: timed for name, state in states.items() if (timed := leader.timed(state, namespace))
         }
         self._quotas = {name: leader.quota(state.name, namespace) for name, state in states.items()}
         self._cap = Share.of(self._rendered["model"].limits.of(namespace).ceiling or 0)
 
-    async def settle(self, favoured: Counts, is_waiting: bool) -> None:
+    async def settle(self, favoured: PartKind, is_waiting: bool) -> None:
         if any(quota and quota.part != self._states[name].name for name, quota in self._quotas.items()):
             return  # a stranger's quota has the name, which the status reports
         sides = {name: self._side(name) for name in self._states}
@@ -113,12 +113,12 @@ class _Pair:
             ):
                 await self._write(name, kept, settled=is_counted and name not in rising)
         for name in rising:
-            other: Counts = "claims" if name == "model" else "model"
+            other: PartKind = "claims" if name == "model" else "model"
             await self._write(other, self._allowance(other), settled=True)
             most = self._units(name, may_rise_to(self._cap, self._side(other)))
             await self._write(name, lower(targets[name], most), settled=True)
 
-    def _side(self, name: Counts) -> Side:
+    def _side(self, name: PartKind) -> Side:
         rendered, quota = self._rendered[name], self._quotas[name]
         weights = rendered.budget.weights
         counted = quota and weights.keys <= quota.used.keys() and is_current(rendered, quota)
@@ -126,14 +126,14 @@ class _Pair:
             weights.in_gpus(self._allowance(name)), weights.cost(quota.used) if quota and counted else None
         )
 
-    def _allowance(self, name: Counts) -> Units:
+    def _allowance(self, name: PartKind) -> Units:
         quota = self._quotas[name]
         return stored_allowance(self._rendered[name], quota_at(quota, self._now)) if quota else ZERO
 
-    def _units(self, name: Counts, share: Share) -> Units:
+    def _units(self, name: PartKind, share: Share) -> Units:
         return self._rendered[name].budget.weights.in_units(share)
 
-    async def _write(self, name: Counts, allowance: Units, settled: bool) -> None:
+    async def _write(self, name: PartKind, allowance: Units, settled: bool) -> None:
         """The epoch changes the quota's version even if nothing else does, and says that it has had its share."""
         leader, state, rendered, old = (
             self._leader,

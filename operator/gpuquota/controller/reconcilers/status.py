@@ -115,6 +115,7 @@ class StatusWriter:
                 Facts(stored, leader.present(each), each.ledger, pending=_is_pending(each))
                 for each in leader.parts_of(state)
             ),
+            model_use=state.model_use,
             unguaranteed=state.unguaranteed,
             audited=leader.board.audited,
             worst_finding=leader.board.worst_in(state.members),

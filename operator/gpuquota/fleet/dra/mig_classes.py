@@ -19,12 +19,12 @@ def mig_classes(slices: Iterable[Slice], drivers: Collection[str]) -> tuple[Devi
     shapes = {device.shape for pool in pools.values() for each in pool for device in each.devices}
     offered = {(shape.driver, profile) for shape in shapes if (profile := mig_profile(shape))}
     return tuple(
-        DeviceClass(Meta("DeviceClass", _name(driver, profile)), (_selector(driver, profile),))
+        DeviceClass(Meta("DeviceClass", profile_class_name(driver, profile)), (_selector(driver, profile),))
         for driver, profile in sorted(offered)
     )
 
 
-def _name(driver: str, profile: str) -> str:
+def profile_class_name(driver: str, profile: str) -> str:
     if _PLAIN.fullmatch(profile):
         return f"mig-{profile.replace('+', '.')}.{driver.lower()}"
     words = "-".join(re.findall(r"[a-z0-9]+", profile.lower()))[:40]

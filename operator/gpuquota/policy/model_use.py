@@ -1,0 +1,151 @@
+"""A namespace's use and room, model by model. The operator, `status` and `plan` all count it here."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+
+from gpuquota.budget.annotations import stored_rules, stored_use
+from gpuquota.budget.charges import Charge, KeyAmounts
+from gpuquota.budget.model_admission import confined_to, is_subject
+from gpuquota.budget.model_table import UNSURE, AllowedModel, ModelTable
+from gpuquota.budget.namespace_room import namespace_room
+from gpuquota.budget.scopes import matches_scopes
+from gpuquota.model.devices import Claim
+from gpuquota.model.names import class_key
+from gpuquota.model.pods import Pod
+from gpuquota.model.priority import twin_of
+from gpuquota.model.records import Node, Quota, Scope
+from gpuquota.model.share import NOTHING, Share
+from gpuquota.model.snapshot import Snapshot
+
+FindNode = Callable[[str], Node | None]
+
+
+@dataclass(frozen=True, slots=True)
+class ModelUse:
+    name: str
+    used: Share | None  # None: unknown
+    room: Fraction | None  # under the model's cap and every other limit; None: unknown, or nothing limits it
+    budget: Fraction | None = None  # None: it has no cap
+    team_budget: Fraction | None = None
+    uncounted: int = 0  # pods and claims that hold it, and that its cap does not see
+
+
+@dataclass(frozen=True, slots=True)
+class UseByModel:
+    models: tuple[ModelUse, ...]
+    unplaced: int | None  # pods and claims whose model is not allowed, or not known; None: they were not read
+
+
+@dataclass(frozen=True, slots=True)
+class ModelHolding:
+    model: str  # or UNSURE
+    amounts: KeyAmounts
+    is_counted: bool  # by the model's own quota
+
+
+def use_by_model(
+    main: Quota,
+    quotas: Collection[Quota],
+    holders: Iterable[Pod | Claim] | None,
+    find_node: FindNode,
+    now: float,
+) -> UseByModel | None:
+    """`quotas` and `holders` are the namespace's. None if the policy has no models."""
+    rules = stored_rules(main)
+    if rules.models is None or rules.budget is None:
+        return None
+    held: dict[str, Share] = defaultdict(lambda: NOTHING)
+    uncounted: Counter[str] = Counter()
+    for each in holdings(rules.models, main.all_scopes, holders or (), find_node, now):
+        if not each.is_counted and (cost := rules.budget.weights.cost(each.amounts)) != NOTHING:
+            held[each.model] += cost
+            uncounted[each.model] += 1
+    whole_room = namespace_room(main, quotas).gpus
+    models = (
+        _capped(
+            each,
+            [one for one in quotas if (one.policy, one.model) == (main.policy, each.name)],
+            quotas,
+            whole_room,
+            uncounted[each.name],
+        )
+        if each.capped
+        else ModelUse(each.name, None if holders is None else held[each.name], whole_room)
+        for each in rules.models.models
+    )
+    return UseByModel(tuple(models), None if holders is None else uncounted[UNSURE])
+
+
+def holdings(
+    table: ModelTable,
+    scopes: tuple[Scope, ...],
+    holders: Iterable[Pod | Claim],
+    find_node: FindNode,
+    now: float,
+) -> Iterator[ModelHolding]:
+    """A pod without a twin is placed by the node that it is on, or else by its selectors."""
+    by_class = {class_key(name): model for model in table.models for name in model.classes}
+    for each in holders:
+        if isinstance(each, Claim):
+            for key, count in () if scopes else Charge.of_claim(each).amounts.items():
+                model = by_class.get(key)
+                yield ModelHolding(
+                    model.name if model else UNSURE, {key: count}, bool(model and model.capped)
+                )
+        elif each.is_charged(now) and is_subject(table, each.spec) and matches_scopes(each.spec, scopes):
+            amounts, twin = Charge.of_pod(each.meta, each.spec).amounts, twin_of(each.spec.priority_class)
+            if twin and (model := table.named(twin.model)) and model.capped:
+                yield ModelHolding(model.name, amounts, True)
+                continue
+            node, kept_to = find_node(each.node), confined_to(table, each.spec.scheduling)
+            yield ModelHolding(
+                kept_to.name if kept_to else _node_model(table, node.labels if node else {}), amounts, False
+            )
+
+
+def _node_model(table: ModelTable, labels: Mapping[str, str]) -> str:
+    found = (table.model_of(key, labels[key]) for key in table.labels if key in labels)
+    return next((each for each in found if each != UNSURE), UNSURE)
+
+
+def _capped(
+    model: AllowedModel,
+    own: Collection[Quota],
+    quotas: Collection[Quota],
+    whole_room: Fraction | None,
+    uncounted: int,
+) -> ModelUse:
+    """It has two quotas where its cap is split between pods and claims."""
+    uses, rooms = [stored_use(each) for each in own], [namespace_room(each, quotas).gpus for each in own]
+    rules = [stored_rules(each) for each in own]
+    if not own or not all(uses) or None in rooms:
+        return ModelUse(model.name, None, None, uncounted=uncounted)
+    room = sum(filter(None, rooms), Fraction(0))
+    return ModelUse(
+        model.name,
+        sum(filter(None, uses), NOTHING),
+        room if whole_room is None else min(room, whole_room),
+        sum((each.ceiling for each in rules if each.ceiling), NOTHING).gpus,
+        next((each.team.budget for each in rules if each.team), None),
+        uncounted,
+    )
+
+
+class Occupants:
+    """A snapshot's pods, claims and quotas by namespace, and its nodes by name."""
+
+    def __init__(self, snapshot: Snapshot, quotas: Iterable[Quota] = ()) -> None:
+        self.nodes = {each.meta.name: each for each in snapshot.nodes}
+        self.quotas: dict[str, list[Quota]] = defaultdict(list)
+        self._holders: dict[str, list[Pod | Claim]] = defaultdict(list)
+        self._is_known = bool(snapshot.pods) or "Pod" in snapshot.complete
+        for quota in quotas:
+            self.quotas[quota.meta.namespace].append(quota)
+        holders: tuple[Pod | Claim, ...] = (*snapshot.pods, *snapshot.claims)
+        for each in holders:
+            self._holders[each.meta.namespace].append(each)
+
+    def holders(self, namespace: str) -> list[Pod | Claim] | None:
+        return self._holders[namespace] if self._is_known else None

@@ -1,0 +1,60 @@
+"""A fleet of several GPU models, and ways for a pod to ask for one."""
+
+from gpuquota.sandbox import devices
+from gpuquota.sandbox.objects import GPU, whole_node
+
+PRODUCT = f"{GPU}.product"
+H100, A100, L4, T4 = "NVIDIA-H100-80GB-HBM3", "NVIDIA-A100-SXM4-80GB", "NVIDIA-L4", "Tesla-T4"
+INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+
+
+def labelled(node, **labels):
+    node["metadata"]["labels"] |= labels
+    return node
+
+
+def fleet(cards=64):
+    """Each node is named after its model."""
+    pools = {
+        "h100": (H100, "p5.48xlarge"),
+        "a100": (A100, "p4de.24xlarge"),
+        "l4": (L4, "g6.48xlarge"),
+        "t4": (T4, "g4dn.metal"),
+    }
+    return [
+        labelled(whole_node(name, cards, product), **{INSTANCE_TYPE: instance, "pool": f"{name}-pool"})
+        for name, (product, instance) in pools.items()
+    ]
+
+
+def on(product, twin=None):
+    return {"nodeSelector": {PRODUCT: product}} | ({"priorityClassName": f"gpuquota.{twin}"} if twin else {})
+
+
+def expression(operator, *values, key=PRODUCT):
+    return {"key": key, "operator": operator} | ({"values": list(values)} if values else {})
+
+
+def affinity(*terms):
+    """Each term is a list of expressions."""
+    required = {"nodeSelectorTerms": [{"matchExpressions": each} for each in terms]}
+    return {"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}}
+
+
+def priority_class(name, value, **fields):
+    return {
+        "apiVersion": "scheduling.k8s.io/v1",
+        "kind": "PriorityClass",
+        "metadata": {"name": name},
+        "value": value,
+        **fields,
+    }
+
+
+def dra_node(name, product, cards=8):
+    """Its slice. A DRA driver spells the product with spaces."""
+    return devices.resource_slice(name, devices.whole_gpus(cards, name, product.replace("-", " ")))
+
+
+def class_of(name, product):
+    return devices.device_class(name, devices.selects(devices.NVIDIA, productName=product.replace("-", " ")))
