@@ -234,7 +234,8 @@ spec:
           Run `gpuquota usage -n {{ $labels.namespace }}` for the pods and their owners.
         runbook: docs/alerts.md#gpubudgetfullbutidle
     - alert: GPUQuotaEnforcementLost
-      expr: max by (policy) (gpuquota_policy_enforced) == 0
+      expr: >-
+        max by (policy) (gpuquota_policy_enforced) == 0 unless on (policy) gpuquota_policy_warn_only
       for: 5m
       labels:
         severity: critical

@@ -119,6 +119,8 @@ def operator_metrics(troubled):
     yield "gpuquota_usage_up", {}, pick(0, 1)
     yield "gpuquota_policy_enforced", {"policy": "lost"}, pick(0, 1)
     yield "gpuquota_policy_enforced", {"policy": "solo"}, 1
+    yield "gpuquota_policy_enforced", {"policy": "on-trial"}, 0
+    yield "gpuquota_policy_warn_only", {"policy": "on-trial"}, 1
     for code in pick(("DeadKey", "UncappedResource", "StaleKey"), ()):
         yield "gpuquota_namespace_findings", {"namespace": code.lower(), "code": code, "severity": "error"}, 1
     # Only `idle` and `member` are both out of budget and known to do no work.

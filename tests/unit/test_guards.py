@@ -246,7 +246,7 @@ def test_every_guard_and_its_wording_is_verified(index):
     if "variables" in changed["spec"]:
         changed["spec"]["validations"][0]["messageExpression"] = "'no'"
     else:
-        changed["spec"]["validationActions"] = ["Warn"]
+        changed["spec"]["validationActions"] = ["Audit"]
     others = shipped[:index] + shipped[index + 1 :]
 
     assert problem(shipped) is None

@@ -46,7 +46,7 @@ def test_every_guard_that_refuses_by_a_managed_quota_skips_a_warning_one_and_has
         wants = {
             each["key"]: each["operator"] for each in binding["paramRef"]["selector"]["matchExpressions"]
         }
-        if wants.get("gpuquota.dev/policy") != "DoesNotExist":
+        if wants.get("gpuquota.dev/policy") == "Exists":
             action = binding["validationActions"][0]
             assert wants[ENFORCEMENT_LABEL] == {"Deny": "NotIn", "Warn": "In"}[action]
             selected[action] += 1

@@ -209,7 +209,7 @@ def alerts() -> list[dict]:
         ),
         _alert(
             "GPUQuotaEnforcementLost",
-            "max by (policy) (gpuquota_policy_enforced) == 0",
+            "max by (policy) (gpuquota_policy_enforced) == 0 unless on (policy) gpuquota_policy_warn_only",
             "5m",
             "critical",
             "The policy {{ $labels.policy }} is not being enforced.",

@@ -21,7 +21,7 @@ class Room:
 
 def counts_all_that(other: Quota, quota: Quota) -> bool:
     """Whether `other` refuses, and counts every pod that `quota` counts."""
-    return not other.warn_only and set(other.all_scopes) <= set(quota.all_scopes)
+    return not other.warn_only and not other.model and set(other.all_scopes) <= set(quota.all_scopes)
 
 
 def namespace_room(quota: Quota, neighbours: Iterable[Quota]) -> Room:

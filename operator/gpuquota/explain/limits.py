@@ -5,16 +5,14 @@ from collections.abc import Iterator
 from gpuquota.audit.checks.gangs import never_whole
 from gpuquota.audit.limits import limit_of_quota
 from gpuquota.audit.offers import Offers
-from gpuquota.budget.admission import admit
 from gpuquota.budget.charges import Charge
 from gpuquota.budget.recount import charge_of
-from gpuquota.budget.warn_only import if_enforced
 from gpuquota.explain.causes import Blockage, Cause, CauseReason
 from gpuquota.model.devices import Claim
 from gpuquota.model.pods import Pod, Workload
 from gpuquota.model.snapshot import Snapshot
 from gpuquota.policy.coverage import coverage_guard, gives_cover
-from gpuquota.policy.trial_records import in_words, stored_trial, telling_refusal
+from gpuquota.policy.trial_records import in_words, refusals_if_enforced, stored_trial, telling_refusal
 
 _UNCOVERED = "has no GPU quota in force"
 
@@ -62,7 +60,7 @@ def trial_remark(subject: Pod | Workload | Claim, exists: bool, snapshot: Snapsh
             if each.name == meta.ref:
                 return f"{start} have refused it: {each.reason}"
         for request in () if exists else _requests(subject):
-            if refusals := admit(if_enforced(quota), request).refusals:
+            if refusals := refusals_if_enforced(quota, request):
                 reason, sentence = in_words(telling_refusal(refusals))
                 return f"{start} refuse it. {reason}: {sentence.removesuffix('.')}"
     return ""

@@ -53,5 +53,5 @@ def _essence(value: Any) -> Any:
         kept = {key: _essence(each) for key, each in value.items() if key not in _HARMLESS}
         return {key: each for key, each in kept.items() if each not in ({}, [], _DEFAULTS.get(key))}
     if isinstance(value, list):
-        return [_essence(each) for each in value if each not in ("Audit", "Warn")]
+        return [_essence(each) for each in value if each != "Audit"]
     return " ".join(value.split()) if isinstance(value, str) else value

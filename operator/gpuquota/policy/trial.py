@@ -10,16 +10,15 @@ from fractions import Fraction
 from math import ceil
 
 from gpuquota.api.trial import TrialRecord, WarnedWorkload
-from gpuquota.budget.admission import admit
 from gpuquota.budget.annotations import QuotaRules, quota_at, stored_rules
 from gpuquota.budget.charges import Charge
-from gpuquota.budget.refusals import BudgetRefusal, Refusal, TeamState
+from gpuquota.budget.refusals import BudgetRefusal, TeamState
 from gpuquota.budget.warn_only import if_enforced
 from gpuquota.model.meta import format_time, parse_time
 from gpuquota.model.names import key_subject
 from gpuquota.model.records import Quota
 from gpuquota.model.share import DIMENSIONS, NOTHING, Share, largest
-from gpuquota.policy.trial_records import telling_refusal
+from gpuquota.policy.trial_records import TrialRefusal, refusals_if_enforced, telling_refusal
 
 MOST_WORKLOADS = 50
 
@@ -70,9 +69,10 @@ class Watermarks:
         else:
             self.more_workloads = True
 
-    def record(self, now: float) -> TrialRecord:
+    def record(self, now: float, model: str | None) -> TrialRecord:
         self.advance(now)
         return TrialRecord(
+            model=model,
             since=format_time(self.since),
             observed_at=format_time(self.at),
             peak=str(self.peak),
@@ -140,7 +140,7 @@ class Trial:
             _count(member, charge, 1)
         self._settle(quota.meta.namespace, now)
 
-    def replay(self, charges: Iterable[Charge], judge: bool) -> Iterator[tuple[Charge, Refusal]]:
+    def replay(self, charges: Iterable[Charge], judge: bool) -> Iterator[tuple[Charge, TrialRefusal]]:
         """Takes in what exists already. `judge`: whatever is newer than its namespace's record arrived unseen."""
 
         def order(charge: Charge) -> tuple[float, bool, str]:
@@ -161,7 +161,7 @@ class Trial:
             if refusal and judge and created >= seen_until[charge.meta.namespace]:
                 yield charge, refusal
 
-    def arrive(self, charge: Charge, now: float) -> Refusal | None:
+    def arrive(self, charge: Charge, now: float) -> TrialRefusal | None:
         """How Deny would have refused it, given all that the namespace holds."""
         namespace = charge.meta.namespace
         member = self._members[namespace]
@@ -179,15 +179,13 @@ class Trial:
             _count(member, charge, -1)
             self._settle(namespace, now)
 
-    def _refusal(self, member: _Member, charge: Charge, now: float) -> Refusal | None:
+    def _refusal(self, member: _Member, charge: Charge, now: float) -> TrialRefusal | None:
         quota = quota_at(replace(member.quota, used=member.used), now)
-        rules, refusals = stored_rules(quota), admit(quota, charge).refusals
+        rules, refusals = stored_rules(quota), refusals_if_enforced(quota, charge)
         if rules.team:
             over = self._team_refusal(member, rules, charge) if charge.is_in(quota.all_scopes) else None
-            refusals = (
-                *(each for each in refusals if not isinstance(each, BudgetRefusal)),
-                *filter(None, [over]),
-            )
+            refusals = [each for each in refusals if not isinstance(each, BudgetRefusal)]
+            refusals += filter(None, [over])
         return telling_refusal(refusals) if refusals else None
 
     def _team_refusal(self, member: _Member, rules: QuotaRules, charge: Charge) -> BudgetRefusal | None:

@@ -7,7 +7,12 @@ from heapq import nsmallest
 from typing import Any
 
 from gpuquota.api.trial import TrialRecord, TrialStatus
+from gpuquota.budget.admission import admit
+from gpuquota.budget.annotations import stored_rules
+from gpuquota.budget.charges import Charge
+from gpuquota.budget.model_admission import ModelFault, ModelRefusal, closed_classes, pod_fault
 from gpuquota.budget.refusals import BudgetRefusal, KeyRefusal, Refusal, TeamState
+from gpuquota.budget.warn_only import if_enforced
 from gpuquota.model.meta import parse_time
 from gpuquota.model.names import TRIAL_REPORT, key_subject
 from gpuquota.model.quantity import format_gpus, parse_gpus
@@ -15,6 +20,16 @@ from gpuquota.model.records import Document, Quota
 
 _MOST_RECORDS = 100
 _WORKLOADS_IN_STATUS = 5
+_MODEL_FAULTS = {
+    ModelFault.NODE_NAME: "It sets nodeName, which would put it on any GPU model.",
+    ModelFault.NOT_ALLOWED: "The GPU model {} is not allowed.",
+    ModelFault.UNNAMED: "It is not kept to one GPU model.",
+    ModelFault.NO_TWIN: "Its PriorityClass has no twin, by which to count its GPU model.",
+    ModelFault.WRONG_CLASS: "It lacks the PriorityClass by which its GPU model is counted.",
+    ModelFault.OPEN_CLASS: "The class {} could select a GPU model that is capped or not allowed.",
+}
+
+TrialRefusal = Refusal | ModelRefusal
 
 
 def record_text(record: TrialRecord) -> str:
@@ -76,13 +91,33 @@ def trial_status(records: Iterable[TrialRecord], teams: list[TrialRecord]) -> Tr
     )
 
 
-def telling_refusal(refusals: Iterable[Refusal]) -> Refusal:
+def refusals_if_enforced(quota: Quota, request: Charge) -> list[TrialRefusal]:
+    quota = if_enforced(quota)
+    found: list[TrialRefusal] = list(admit(quota, request).refusals)
+    table, policy = stored_rules(quota).models, quota.policy or ""
+    if table and request.is_in(quota.all_scopes):
+        if request.spec:
+            found += [
+                ModelRefusal(policy, *fault) for fault in filter(None, [pod_fault(table, request.spec)])
+            ]
+        else:
+            classes = [key_subject(key) for key in request.amounts if key in quota.hard]
+            found += [
+                ModelRefusal(policy, ModelFault.OPEN_CLASS, each) for each in closed_classes(table, classes)
+            ]
+    return found
+
+
+def telling_refusal(refusals: Iterable[TrialRefusal]) -> TrialRefusal:
     """A full key most often only restates the budget."""
     return min(refusals, key=lambda each: isinstance(each, KeyRefusal))
 
 
-def in_words(refusal: Refusal) -> tuple[str, str]:
+def in_words(refusal: TrialRefusal) -> tuple[str, str]:
     """A reason, as `gpuquota why` names it, and a sentence."""
+    if isinstance(refusal, ModelRefusal):
+        reason = "ModelNotAllowed" if refusal.fault == ModelFault.NOT_ALLOWED else "ModelNotNamed"
+        return reason, _MODEL_FAULTS[refusal.fault].format(refusal.subject)
     if isinstance(refusal, BudgetRefusal):
         asked, used, limit = map(format_gpus, (refusal.requested, refusal.used, refusal.limit))
         figures = f"In GPUs, it asked for {asked}, with {used} in use and a limit of {limit}."

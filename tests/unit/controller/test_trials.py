@@ -8,7 +8,9 @@ import pytest
 
 from gpuquota.model.meta import format_time
 from gpuquota.model.names import ENFORCEMENT_LABEL, LIFTED, REST_OF_TEAM_REPORT, TRIAL_REPORT
-from gpuquota.sandbox.objects import GPU, deployment, mig, mig_node, pod, policy
+from gpuquota.sandbox.devices import NVIDIA, claim, device_class, request, resource_slice, selects, whole_gpus
+from gpuquota.sandbox.objects import GPU, deployment, grant, mig, mig_node, pod, policy, whole_node
+from tests.support.budgets_in_time import run_pod
 from tests.support.simulation import GPU_KEY
 
 
@@ -157,6 +159,81 @@ def test_a_team_is_judged_by_its_total_and_its_guarantees(cluster):
     assert (blamed(cluster), blamed(cluster, "prod")) == ({"Pod/takes-a-guarantee": "TeamBudgetSpent"}, {})
     assert (team["peak"], team["smallestBudget"], team["over"]) == ("9", "9", True)
     assert (cluster.reason("p"), record(cluster, "prod")["over"]) == ("WarnOnly", False)
+
+
+def test_a_model_is_counted_by_where_pods_run_though_none_has_its_class_yet(cluster):
+    def on(product):
+        return {"nodeSelector": {f"{GPU}.product": product}}
+
+    cluster.apply(*(whole_node(name, 8, f"NVIDIA-{name.upper()}") for name in ("h100", "l4")))
+    cluster.apply(
+        policy("p", "dev", gpus=16, models=[{"name": "l4"}, {"name": "h100", "gpus": 2}], enforcement="Warn")
+    )
+    run(cluster, "small", 4, **on("NVIDIA-L4"))
+    run(cluster, "ready", 2, priorityClassName="gpuquota.h100", **on("NVIDIA-H100"))
+    run(cluster, "banned", 1, **on("Tesla-T4"))
+    run(cluster, "pinned", 1, **on("NVIDIA-H100"))
+    run(cluster, "anywhere", 3)
+    scheduled = {
+        "conditions": [
+            {"type": "PodScheduled", "status": "True", "lastTransitionTime": format_time(cluster.clock.now())}
+        ]
+    }
+    for name, node in (("anywhere", "h100"), ("small", "l4")):
+        cluster.api.edit("pods", name, "dev", spec={"nodeName": node}, status=scheduled)
+    cluster.advance(5)
+    cluster.start()
+
+    found = {
+        each.get("model"): (each["peak"], {one["name"]: one["reason"] for one in each["workloads"]})
+        for each in cluster.status("p")["trial"]["namespaces"]
+    }
+    unnamed = dict.fromkeys(["Pod/pinned", "Pod/anywhere"], "ModelNotNamed")
+    assert found[None] == ("11", {"Pod/banned": "ModelNotAllowed", **unnamed})
+    assert (found["h100"][0], found["h100"][1]["Pod/pinned"]) == ("6", "OverBudget")
+    assert set(cluster.hard("dev", "p.model.h100").values()) == {str(LIFTED)}
+
+
+def test_a_models_pods_and_claims_are_tried_against_its_one_cap(cluster):
+    product = "NVIDIA-H100-80GB-HBM3"
+    gpus = resource_slice("dra", whole_gpus(8, "dra", product.replace("-", " ")))
+    cluster.apply(
+        whole_node("h100", 8, product),
+        gpus,
+        device_class("h100", selects(NVIDIA, productName=product.replace("-", " "))),
+    )
+    cluster.apply(policy("p", "dev", gpus=16, models=[{"name": "h100", "gpus": 4}], enforcement="Warn"))
+    cluster.apply(claim("dev", "three", request("h100", 3)))
+    for name in ("fits", "over"):
+        run(cluster, name, 1, priorityClassName="gpuquota.h100", nodeSelector={f"{GPU}.product": product})
+
+    (model,) = (each for each in cluster.status("p")["trial"]["namespaces"] if each.get("model"))
+    assert cluster.quota("dev", "p.claims.h100")
+    assert (model["peak"], model["workloads"]) == ("5", [{"name": "Pod/over", "reason": "OverBudget"}])
+
+
+def test_a_grant_is_taken_off_the_smallest_budget(trial):
+    trial.apply(grant("deadline", "p", gpus=8, until=trial.clock.now() + 100))
+    run(trial, "granted", 10, seconds=50)
+    assert (record(trial)["peak"], record(trial)["smallestBudget"], blamed(trial)) == ("10", "2", {})
+    trial.advance(100)
+    run(trial, "late", 1)
+    assert (record(trial)["secondsOver"], blamed(trial)) == (
+        pytest.approx(55, abs=3),
+        {"Pod/late": "OverBudget"},
+    )
+
+
+@pytest.mark.parametrize("budget", ["gpus", "sharedGPUs"])
+def test_spent_hours_are_tried_and_close_nothing(cluster, budget):
+    cluster.apply(
+        policy("p", "dev", **{budget: 4}, gpuHours={"limit": "1/10", "period": "Once"}, enforcement="Warn")
+    )
+    run_pod(cluster, "dev", 2)
+    cluster.advance(200)
+    run(cluster, "late", 1)
+    assert (blamed(cluster), record(cluster)["over"]) == ({"Pod/late": "HoursSpent"}, True)
+    assert cluster.quota("dev", "p")["status"]["hard"] == {GPU_KEY: str(LIFTED)}
 
 
 def test_a_pod_stops_counting_when_its_grace_period_ends(trial):

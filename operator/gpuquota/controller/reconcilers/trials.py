@@ -10,7 +10,6 @@ from gpuquota.api.trial import TrialRecord, TrialStatus
 from gpuquota.budget.annotations import stored_rules
 from gpuquota.budget.charges import Charge
 from gpuquota.budget.recount import charge_of
-from gpuquota.budget.refusals import Refusal
 from gpuquota.cluster import kinds
 from gpuquota.controller.charges import HOLDERS
 from gpuquota.controller.owners import workload_of
@@ -22,7 +21,9 @@ from gpuquota.model.names import QUOTA_PREFIX, TRIAL_REPORT
 from gpuquota.model.pods import Pod
 from gpuquota.model.records import Quota
 from gpuquota.policy.trial import Trial, TrialTerms, Watermarks
+from gpuquota.policy.trial_models import model_of_pod, with_claims, without_twins
 from gpuquota.policy.trial_records import (
+    TrialRefusal,
     in_words,
     record_text,
     stored_team_trials,
@@ -42,7 +43,9 @@ WarnedKey = tuple[str, str, Owner]  # the quota's name, the namespace, and what 
 @dataclass
 class _Running:
     policy: str
+    model: str | None
     trial: Trial
+    limits: dict[str, object] = field(default_factory=dict)  # by namespace: what it is being judged by
     published: dict[str, TrialRecord | None] = field(default_factory=dict)  # by namespace, less its time
     team: TrialRecord | None = None
     checkpoint: float = 0.0
@@ -62,7 +65,7 @@ class Trials:
         self._running: dict[str, _Running] = {}  # by the quotas' name
         self._records: WorkQueue[str] = WorkQueue(self._publish)
         self._warnings: WorkQueue[WarnedKey] = WorkQueue(self._warn)
-        self._warned: dict[WarnedKey, tuple[Meta, Refusal]] = {}
+        self._warned: dict[WarnedKey, tuple[Meta, TrialRefusal]] = {}
         self._endings: WorkQueue[tuple[str, str]] = WorkQueue(self._end)
         self._told: set[WarnedKey] = set()  # in this hour, which is how long Kubernetes keeps an Event
         self._hour, self._started = 0, False
@@ -81,12 +84,14 @@ class Trials:
         """Catches up on what was created while no operator led."""
         leader, self._started = self._leader, True
         for quota in leader.store[kinds.QUOTA].all():
-            if quota.warn_only and quota.policy:
-                self._join(quota, stored_trial(quota))
+            if tried := self._as_tried(quota):
+                self._join(tried, stored_trial(quota))
             elif quota.policy:
                 leader.publish(quota, TRIAL_REPORT, None)
         for name, running in self._running.items():
-            charges = [each for namespace in running.trial.namespaces for each in self._charges(namespace)]
+            charges = [
+                each for namespace in running.trial.namespaces for each in self._charges(running, namespace)
+            ]
             for charge, refusal in running.trial.replay(charges, judge=True):
                 self._note(name, charge.meta, refusal)
             leader.enqueue_status(running.policy)
@@ -94,35 +99,69 @@ class Trials:
         for kind in HOLDERS:
             leader.listen(kind, self._holder_changed)
 
-    def _join(self, quota: Quota, record: TrialRecord | None) -> Trial:
+    def _as_tried(self, quota: Quota | None) -> Quota | None:
+        """None if it is not on trial. A model's claims are tried together with its pods."""
+        if quota is None or not quota.warn_only or not quota.policy:
+            return None
+        leader, state = self._leader, self._leader.parts.get(quota.part or "")
+        part = state.rendered.model_part if state and state.rendered and state.split else None
+        if state is None or part is None:
+            return without_twins(quota)
+        other, namespace = leader.parts.get(str(part.other)), quota.meta.namespace
+        pods, claims = leader.timed(state, namespace), leader.timed(other, namespace) if other else None
+        return (
+            with_claims(without_twins(quota), pods, claims)
+            if part.counts == "model" and pods and claims
+            else None
+        )
+
+    def _join(self, quota: Quota, record: TrialRecord | None) -> _Running:
         name, policy, now = quota.meta.name, quota.policy or "", self._now()
         if name not in self._running:
-            team = next(
-                (each for each in self._stored_teams(policy) if record and each.model == record.model), None
-            )
+            stored = self._stored_teams(policy) if record else ()
+            team = next((each for each in stored if each.model == quota.model), None)
             trial = Trial(partial(self._terms, name), Watermarks.resumed(team, now))
-            self._running[name] = _Running(policy, trial, team=team)
+            self._running[name] = _Running(policy, quota.model, trial, team=team)
         running = self._running[name]
         running.trial.join(quota, Watermarks.resumed(record, now))
+        running.limits[quota.meta.namespace] = _limits(quota)
         running.published[quota.meta.namespace] = record and _timeless(record)
         self._records.add_after(name, _DELAY)
-        return running.trial
+        return running
 
     def _stored_teams(self, policy: str) -> list[TrialRecord]:
         document = self._leader.store[kinds.POLICY].get(policy)
         return stored_team_trials(document) if document else []
 
     def _terms(self, name: str, namespace: str) -> TrialTerms:
-        state = self._leader.policies.get(name.removeprefix(QUOTA_PREFIX))
-        if state is None or state.rendered is None:
+        state = self._leader.state_of(name.removeprefix(QUOTA_PREFIX))
+        timed = self._leader.timed(state, namespace) if state else None
+        if state is None or state.rendered is None or timed is None:
             return TrialTerms()
-        return TrialTerms(state.rendered.limits.guarantee or Fraction(0))
+        written, present, none = state.rendered.limits, timed.limits, Fraction(0)
+        return TrialTerms(
+            present.of(namespace).guarantee or none,
+            max((present.of(namespace).ceiling or none) - (written.of(namespace).ceiling or none), none),
+            max((present.team or none) - (written.team or none), none),
+        )
 
-    def _charges(self, namespace: str) -> Iterator[Charge]:
+    def _charges(self, running: _Running, namespace: str) -> Iterator[Charge]:
         for kind in HOLDERS:
+            holders = self._leader.store[kind].inside(namespace)
             yield from (
-                charge_of(each) for each in self._leader.store[kind].inside(namespace) if self._holds(each)
+                _as_created(each) for each in holders if self._holds(each) and self._counts(running, each)
             )
+
+    def _counts(self, running: _Running, holder: Pod | Claim) -> bool:
+        """A claim names its model by its class, which the quota's keys tell."""
+        if running.model is None or isinstance(holder, Claim):
+            return True
+        state, node = (
+            self._leader.policies.get(running.policy),
+            self._leader.store[kinds.NODE].get(holder.node),
+        )
+        main = state.rendered if state else None
+        return main is not None and model_of_pod(holder, main.rules.models, main.spec, node) == running.model
 
     def _holds(self, holder: Pod | Claim) -> bool:
         if not isinstance(holder, Pod):
@@ -139,23 +178,25 @@ class Trials:
     def _quota_changed(self, old: Quota | None, new: Quota | None) -> None:
         meta = (new or old).meta  # type: ignore[union-attr]
         name, namespace, running = meta.name, meta.namespace, self._running.get(meta.name)
-        on_trial = new is not None and new.warn_only and new.policy is not None
+        tried = self._as_tried(new)
         if not running or namespace not in running.published:
-            if new and on_trial:
-                list(self._join(new, None).replay(self._charges(namespace), judge=False))
+            if tried:
+                running = self._join(tried, None)
+                list(running.trial.replay(self._charges(running, namespace), judge=False))
             return
-        if new and old and on_trial:
-            if _limits(old) != _limits(new):
-                running.trial.follow(new, self._now())
+        if old and tried:
+            if running.limits[namespace] != (limits := _limits(tried)):
+                running.trial.follow(tried, self._now())
                 self._told.clear()
+                running.limits[namespace] = limits
                 running.published[namespace] = None  # what came before was judged by other limits
-            elif old.reports == new.reports:
+            elif old.reports == tried.reports:
                 return
             running.trial.changed.add(namespace)
         else:
             running.trial.leave(namespace, self._now())
             self._told.clear()
-            del running.published[namespace]
+            del running.published[namespace], running.limits[namespace]
             if new:
                 self._leader.publish(new, TRIAL_REPORT, None)
             if not running.published:
@@ -175,11 +216,13 @@ class Trials:
                 running.trial.depart(namespace, old.meta.uid, now)
             if new and not self._holds(new):
                 running.trial.depart(namespace, new.meta.uid, now)
-            elif new and is_new and (refusal := running.trial.arrive(charge_of(new), now)):
-                self._note(name, new.meta, refusal)
+            elif new and (is_new or running.model) and self._counts(running, new):
+                # One that is counted only once it has a node would have been refused for naming no model.
+                if (refusal := running.trial.arrive(_as_created(new), now)) and is_new:
+                    self._note(name, new.meta, refusal)
             self._records.add_after(name, _DELAY)
 
-    def _note(self, name: str, meta: Meta, refusal: Refusal) -> None:
+    def _note(self, name: str, meta: Meta, refusal: TrialRefusal) -> None:
         key = (name, meta.namespace, meta.owner or Owner(meta.kind, meta.name, meta.uid))
         hour = int(self._now() // _EVENT_LIFETIME)
         if hour != self._hour or len(self._told) > _MOST_WAITING:
@@ -203,7 +246,8 @@ class Trials:
         marks.add_workload(about.ref, reason)
         running.trial.changed.add(namespace)
         self._records.add_after(name, _DELAY)
-        message = f"Policy {running.policy} only warns. Enforced, it would have refused {meta.ref}. {reason}: {sentence}"
+        of_model = f", for its model {running.model}" if running.model else ""
+        message = f"Policy {running.policy} only warns. Enforced, it would have refused {meta.ref}{of_model}. {reason}: {sentence}"
         once = f"{running.policy} {reason} {self._hour}"
         leader.events.emit(about, EVENT_REASON, message, True, once, workload.api_version)
 
@@ -218,13 +262,13 @@ class Trials:
         for namespace in trial.changed & running.published.keys():
             marks, quota = trial.marks(namespace), leader.store[kinds.QUOTA].get(name, namespace)
             assert marks is not None
-            record, last = marks.record(now), running.published[namespace]
+            record, last = marks.record(now, running.model), running.published[namespace]
             is_due = last is not None and record.seconds_over - last.seconds_over >= _CHECKPOINT / 2
             if is_due or _is_news(last, record) or stored_trial(quota) is None:
                 running.published[namespace] = _timeless(record)
                 leader.publish(quota, TRIAL_REPORT, record_text(record))
         trial.changed.clear()
-        team = trial.team.record(now) if trial.is_shared else None
+        team = trial.team.record(now, running.model) if trial.is_shared else None
         if (team and _timeless(team)) != (running.team and _timeless(running.team)):
             running.team = team
             leader.enqueue_status(running.policy)
@@ -242,6 +286,14 @@ class Trials:
             stored_trial(quotas.get(name, namespace)) for name in own for namespace in own[name].published
         )
         return trial_status(filter(None, stored), [each.team for each in own.values() if each.team])
+
+
+def _as_created(holder: Pod | Claim) -> Charge:
+    """Without the node that the scheduler has given it since."""
+    if isinstance(holder, Pod) and holder.scheduled_at is not None:
+        scheduling = replace(holder.spec.scheduling, has_node_name=False)
+        return Charge.of_pod(holder.meta, replace(holder.spec, scheduling=scheduling))
+    return charge_of(holder)
 
 
 def _timeless(record: TrialRecord) -> TrialRecord:
