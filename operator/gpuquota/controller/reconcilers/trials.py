@@ -218,7 +218,8 @@ class Trials:
                 running.trial.depart(namespace, new.meta.uid, now)
             elif new and (is_new or running.model) and self._counts(running, new):
                 # One that is counted only once it has a node would have been refused for naming no model.
-                if (refusal := running.trial.arrive(_as_created(new), now)) and is_new:
+                refusal = running.trial.arrive(_as_created(new), now)
+                if refusal and is_new:
                     self._note(name, new.meta, refusal)
             self._records.add_after(name, _DELAY)
 
@@ -247,7 +248,8 @@ class Trials:
         running.trial.changed.add(namespace)
         self._records.add_after(name, _DELAY)
         of_model = f", for its model {running.model}" if running.model else ""
-        message = f"Policy {running.policy} only warns. Enforced, it would have refused {meta.ref}{of_model}. {reason}: {sentence}"
+        message = f"Policy {running.policy} only warns. Enforced, it would have refused {meta.ref}{of_model}."
+        message += f" {reason}: {sentence}"
         once = f"{running.policy} {reason} {self._hour}"
         leader.events.emit(about, EVENT_REASON, message, True, once, workload.api_version)
 
