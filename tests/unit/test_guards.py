@@ -106,7 +106,7 @@ def add_random_schedule(chance, quota, most):
         Step(
             start,
             rules.budget.weights.in_units(Share.of(most * chance.randint(0, 4) / 4)),
-            chance.choice(list(Basis)),
+            chance.choice([*Basis, *[Basis.FALLBACK] * 3 * bool(rules.team)]),
             (Fraction(chance.choice([4, 16])), Fraction(4)) if rules.team else None,
         )
         for start in sorted(

@@ -177,6 +177,14 @@ spec:
                 x-kubernetes-list-map-keys:
                 - namespace
                 x-kubernetes-list-type: map
+              sharing:
+                enum:
+                - Exact
+                - Optimistic
+                type: string
+                description: >-
+                  Exact (the default) never passes sharedGPUs. Optimistic admits a first try, and bursts
+                  can pass it.
               enforcement:
                 enum:
                 - Deny
@@ -382,6 +390,10 @@ spec:
             - message: set namespaces, namespaceSelector or both
               rule: >-
                 (has(self.namespaces) && size(self.namespaces) > 0) || has(self.namespaceSelector)
+            - message: >-
+                sharing: Optimistic can pass the budget, which strict forbids; remove one of the two
+              rule: >-
+                !has(self.sharing) || self.sharing == 'Exact' || !has(self.strict) || !self.strict
           status:
             description: Whether the policy is in force, and how full it is.
             properties:

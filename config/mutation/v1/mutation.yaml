@@ -458,10 +458,12 @@ spec:
     expression: >-
       variables.hoursSpent ? variables.hoursAdvice : !variables.inTeam ? 'Free some GPUs, or ask for a
       larger budget.' : variables.wantedGPUs > double(variables.team[1]) && variables.team[0] != variables.team[1]
-      ? 'One namespace may hold at most ' + variables.team[1] + ' GPUs.' : 'The team budget of ' + variables.team[0]
-      + ' GPUs ' + (variables.team[2] == 'spent' || variables.wantedGPUs > double(variables.team[0]) ?
-      'is spent.' : 'has room, so allowance may be on its way: retry.' + ' A Job or Deployment calls for
-      allowance; a bare pod or claim does not.')
+      ? 'One namespace may hold at most ' + variables.team[1] + ' GPUs.' : variables.step[2] == 'fallback'
+      ? 'The gpuquota operator is not running, so each namespace is held to its own part of the team budget.'
+      : 'The team budget of ' + variables.team[0] + ' GPUs ' + (variables.team[2] == 'spent' || variables.wantedGPUs
+      > double(variables.team[0]) ? 'is spent.' : 'has room, so allowance may be on its way: retry.' +
+      ' A Job or Deployment calls for allowance; a bare pod or claim does not.' + ' Retrying one may never
+      work: run it as a Job, or ask for guaranteedGPUs or for sharing: Optimistic.')
   - name: budgetRefusal
     expression: >-
       size(variables.overdrawn) == 0 ? '' : 'exceeded quota: ' + variables.quota.metadata.name + ': exceeded

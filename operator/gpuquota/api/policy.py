@@ -258,6 +258,7 @@ def _check_members(spec: "PolicySpec") -> None:
         seen.add(name)
 
 
+_NOT_BOTH = "sharing: Optimistic can pass the budget, which strict forbids; remove one of the two"
 _SOME_NAMESPACES = "set namespaces, namespaceSelector or both"
 
 
@@ -268,7 +269,8 @@ class PolicySpec(SpecModel):
         (
             "(has(self.namespaces) && size(self.namespaces) > 0) || has(self.namespaceSelector)",
             _SOME_NAMESPACES,
-        )
+        ),
+        ("!has(self.sharing) || self.sharing == 'Exact' || !has(self.strict) || !self.strict", _NOT_BOTH),
     )
 
     namespaces: list[NamespaceName] | None = Field(default=None, max_length=5000)
@@ -287,6 +289,8 @@ class PolicySpec(SpecModel):
         json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["namespace"]},
     )
     """Under sharedGPUs: a guarantee and a ceiling of their own for single namespaces."""
+    sharing: Literal["Exact", "Optimistic"] | None = None
+    """Exact (the default) never passes sharedGPUs. Optimistic admits a first try, and bursts can pass it."""
     enforcement: Literal["Deny", "Warn"] | None = None
     """Deny (the default) refuses what does not fit. Warn refuses nothing, and records what Deny would have."""
     strict: bool | None = Field(default=None, strict=True)
@@ -313,6 +317,12 @@ class PolicySpec(SpecModel):
         if self.gpus is not None and (self.guaranteed_gpus or 0) > self.gpus:
             raise ValueError("guaranteedGPUs is above gpus, each namespace's ceiling; lower it or raise gpus")
         _check_members(self)
+        if self.optimistic and self.shared_gpus is None:
+            raise ValueError(
+                "sharing: Optimistic is a way to share sharedGPUs; set that too, or remove sharing"
+            )
+        if self.optimistic and self.strict:
+            raise ValueError(_NOT_BOTH)
         if self.gpu_hours and self.ceiling is None:
             raise ValueError(
                 "gpuHours lowers a budget of GPUs once they are spent; set gpus or sharedGPUs too"
@@ -329,6 +339,10 @@ class PolicySpec(SpecModel):
                 raise ValueError(f"resources[{index}] has no max and the policy no budget; set max or gpus")
             seen.add(subject)
         return self
+
+    @property
+    def optimistic(self) -> bool:
+        return self.sharing == "Optimistic"
 
     @property
     def warn_only(self) -> bool:

@@ -7,7 +7,7 @@ from fractions import Fraction
 from math import floor
 
 from gpuquota.budget.aliases import as_claimed
-from gpuquota.budget.annotations import Notice, QuotaRules, counted, stored_rules
+from gpuquota.budget.annotations import QuotaRules, counted, stored_rules
 from gpuquota.budget.charges import Charge
 from gpuquota.budget.refusals import BudgetRefusal, KeyRefusal, NameRefusal, Refusal, TeamState
 from gpuquota.budget.schedule import ALREADY, hours_return_at
@@ -153,10 +153,14 @@ def _over_budget(quota: Quota, rules: QuotaRules, asked: Mapping[str, Fraction])
                     refusal, hours_spent=True, hours_return_at=hours_return_at(rules.schedule, ALREADY)
                 )
             else:
-                yield replace(refusal, team=_team_state(rules.team, used + requested) if rules.team else None)
+                yield replace(refusal, team=_team_state(rules, used + requested))
 
 
-def _team_state(team: Notice, wanted: Fraction) -> TeamState:
+def _team_state(rules: QuotaRules, wanted: Fraction) -> TeamState | None:
+    if (team := rules.team) is None:
+        return None
     if wanted > team.ceiling != team.budget:
         return TeamState.AT_CEILING
+    if rules.has_fallen_back:
+        return TeamState.FALLEN_BACK
     return TeamState.SPENT if team.spent or wanted > team.budget else TeamState.HAS_ROOM

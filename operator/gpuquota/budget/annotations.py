@@ -63,12 +63,18 @@ class QuotaRules:
         step = begun(self.schedule, ALREADY)
         return step is not None and step.basis == Basis.HOURS_SPENT
 
+    @property
+    def has_fallen_back(self) -> bool:
+        """Whether an offer has run out, which no running operator lets happen."""
+        step = begun(self.schedule, ALREADY)
+        return step is not None and step.basis == Basis.FALLBACK
+
     def at(self, now: float) -> "QuotaRules":
         """With the limit that is in force then, and the steps that are still to come."""
         step = begun(self.schedule, now)
         if step is None or self.budget is None:
             return self
-        reason = (replace(step, start=ALREADY),) if step.basis == Basis.HOURS_SPENT else ()
+        reason = (replace(step, start=ALREADY),) if step.basis in (Basis.HOURS_SPENT, Basis.FALLBACK) else ()
         return replace(
             self,
             budget=Budget(self.budget.weights, step.limit),
@@ -150,6 +156,21 @@ def quota_at(quota: Quota, now: float, until: float | None = None) -> Quota:
         return quota
     others = {name: text for name, text in quota.annotations.items() if name != names.SCHEDULE_ANNOTATION}
     return replace(quota, annotations=others | then.as_annotations())
+
+
+def has_offer(quota: Quota) -> bool:
+    """Whether it has one, or has one that has run out."""
+    steps = stored_rules(quota).schedule if names.SCHEDULE_ANNOTATION in quota.annotations else ()
+    return bool(steps) and steps[0].basis == Basis.OFFER
+
+
+def without_offer(quota: Quota) -> Quota:
+    """With only what is surely its own."""
+    if not has_offer(quota):
+        return quota
+    steps = (each for each in stored_rules(quota).schedule if each.basis not in (Basis.OFFER, Basis.FALLBACK))
+    others = {name: text for name, text in quota.annotations.items() if name != names.SCHEDULE_ANNOTATION}
+    return replace(quota, annotations=others | QuotaRules(schedule=tuple(steps)).as_annotations())
 
 
 def stored_budget(quota: Quota) -> Budget | None:

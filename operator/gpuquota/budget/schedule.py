@@ -16,6 +16,7 @@ class Basis(StrEnum):
     POLICY = "policy"
     GRANT = "grant"
     HOURS_SPENT = "hours-spent"
+    OFFER = "offer"  # under sharing: Optimistic, all that the team has free
     FALLBACK = "fallback"  # a team's namespace goes back to what is surely its own
 
 

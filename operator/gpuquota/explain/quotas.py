@@ -21,6 +21,14 @@ from gpuquota.teams.view import reported_totals
 _NO_KEY_FIX = (
     "If it is on offer, retry in a few seconds. If not, check its spelling, or list it in the policy."
 )
+_BARE_VERDICT = (
+    "The team budget of {} has room, but a bare pod or claim leaves no Event when it is refused, so nothing "
+    "calls for more allowance."
+)
+_BARE_FIX = (
+    "Run it as a Job, or ask an administrator for a guarantee in spec.members, or for sharing: Optimistic."
+)
+_OPERATOR_FIX = "Ask an administrator to start it; `gpuquota status` shows whether it runs."
 
 
 class Admission:
@@ -92,6 +100,8 @@ class Admission:
             message = f"{asks}; the budget of policy {quota.policy} is {limit}, with {held} in use."
         else:
             reason, verdict, fix = _team_verdict(over, notice, team, before, after)
+            if reason == CauseReason.AWAITING_ALLOWANCE and over.team_has_room and _is_bare(charge):
+                verdict, fix = _BARE_VERDICT.format(format_gpus(notice.budget)), _BARE_FIX
             message = (
                 f"{asks}; its allowance under policy {quota.policy} is {limit}, with {held} in use. {verdict}"
             )
@@ -141,6 +151,11 @@ class Admission:
         return tuple((names.key_subject(key), count) for key, count in sorted(least.items()) if count > 0)
 
 
+def _is_bare(charge: Charge) -> bool:
+    """Whether no controller would report its refusal. A workload's charge has the workload's kind."""
+    return charge.meta.kind in ("Pod", "ResourceClaim")
+
+
 def _team_verdict(
     over: BudgetRefusal, notice: Notice, team: Team, before: Share, after: Share
 ) -> tuple[CauseReason, str, str]:
@@ -152,6 +167,9 @@ def _team_verdict(
             verdict,
             "Free some GPUs in this namespace, or ask for a higher ceiling.",
         )
+    if over.team == TeamState.FALLEN_BACK:
+        verdict = "The operator is not running, so each namespace is held to its own part of the team budget."
+        return CauseReason.AWAITING_ALLOWANCE, verdict, _OPERATOR_FIX
     fix = "Free some GPUs in any of the team's namespaces, or ask for a larger budget."
     if ((team.used or before) + after - before).gpus > notice.budget:
         return CauseReason.TEAM_BUDGET_SPENT, f"The team budget of {budget} is spent.", fix
@@ -207,6 +225,8 @@ def _reported_budget(refusal: BudgetRefusal) -> Cause:
     reason, fix = CauseReason.OVER_BUDGET, "Free some GPUs, or ask for a larger budget."
     if refusal.team_has_room:
         reason, fix = CauseReason.AWAITING_ALLOWANCE, "Retry: the team budget had room."
+    elif refusal.team == TeamState.FALLEN_BACK:
+        reason, fix = CauseReason.AWAITING_ALLOWANCE, f"The operator was not running. {_OPERATOR_FIX}"
     elif refusal.team == TeamState.SPENT:
         reason, fix = (
             CauseReason.TEAM_BUDGET_SPENT,

@@ -222,7 +222,8 @@ def _team_facts(spec: PolicySpec | None) -> _Facts:
     for member in spec.members or ():
         amounts[f"ceiling of {member.namespace}"] = member.gpus
         amounts[f"guarantee of {member.namespace}"] = member.guaranteed_gpus
-    return {(name, ""): describe_share(Share.of(each)) for name, each in amounts.items() if each is not None}
+    facts = {(name, ""): describe_share(Share.of(each)) for name, each in amounts.items() if each is not None}
+    return facts | {("sharing", ""): "Optimistic"} if spec.optimistic else facts
 
 
 def _valid_spec(policy: Document) -> PolicySpec | None:

@@ -38,6 +38,7 @@ class TeamPlanner:
     layout: Layout  # from the latest decision
 
     def __init__(self, identity: str) -> None:
+        self.optimistic = False
         self.mover = AllowanceMover(identity)
         self.stuck_until: dict[str, float] = {}  # namespaces whose quota cannot be written for now
         self.notices: dict[str, Notice] = {}
@@ -65,6 +66,8 @@ class TeamPlanner:
     ) -> list[Move]:
         """`allowed` are the shares of the keys that pods may ask for. `waits` are in the queue's order."""
         terms = terms_in_units(limits, weights)
+        if self.optimistic:  # whoever tries first gets what is free, so little need be kept for a retry
+            waits = [wait for wait in waits if wait.needs_its_turn]
 
         def aim(members: list[Member]) -> dict[str, Units]:
             self.layout = lay_out(terms, members, [wait.demand(weights) for wait in waits])
@@ -83,11 +86,11 @@ class TeamPlanner:
         self._follow_spending(
             not any(fits(weights.in_units(each), self.layout.free) for each in allowed), now
         )
+        spent = self._spent or self.optimistic  # what passes an offer passes all that is free
         held_up = {wait.namespace for wait in waits if wait.held_up}
         names = (*(each.namespace for each in holdings), *missing)
         self.notices = {
-            name: _notice(limits.team, limits.of(name).ceiling, self._spent or name in held_up)
-            for name in names
+            name: _notice(limits.team, limits.of(name).ceiling, spent or name in held_up) for name in names
         }
         return moves
 

@@ -47,6 +47,7 @@ class AllowanceMover:
         self.epoch = NO_EPOCH
         self._listed = False
         self.needs_listing = False
+        self.knows_what_is_free = False  # as of the latest decision
 
     @property
     def may_give(self) -> bool:
@@ -108,7 +109,8 @@ class AllowanceMover:
         self._listed &= fenced
         self.needs_listing = fenced and not self._listed
         moves = [move for move in moves if move.namespace not in stuck]
-        if moves or not self._listed or any(each.use is None and each.at_most is None for each in holdings):
+        self.knows_what_is_free = self._listed and all(each.use or each.at_most for each in holdings)
+        if moves or not self.knows_what_is_free:
             return moves
         return gives(budget, holdings, targets)
 

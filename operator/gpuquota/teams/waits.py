@@ -60,12 +60,21 @@ class Wait:
             self.namespace, each or weights.in_units(self.asked), self.pods, self.running, self.gang
         )
 
+    @property
+    def waited(self) -> float:
+        """From its first refusal to its latest."""
+        return self.refused_at - (self.first_refused_at or self.refused_at)
+
+    @property
+    def needs_its_turn(self) -> bool:
+        """Whether its own retries cannot be relied on to get it what comes free."""
+        return self.gang or self.waited > _FIRST_PATIENCE
+
     def has_expired(self, now: float) -> bool:
         remembered = _REMEMBERED_UNREFUSED if self.reason is None else _REMEMBERED
         if self.unread:
             # A controller doubles its pause, so its next retry is about as far off as its first refusal.
-            waited = self.refused_at - (self.first_refused_at or self.refused_at)
-            remembered = min(_REMEMBERED_UNREAD + waited, remembered)
+            remembered = min(_REMEMBERED_UNREAD + self.waited, remembered)
         return now - self.refused_at > remembered
 
     def take_charge(self, old: Quota, new: Quota, now: float) -> bool:
@@ -90,9 +99,10 @@ class Wait:
     def keep_within_caps(self, quota: Quota) -> None:
         """No allowance gets a pod past the `max` of a resource."""
         cost = (pod_cost(self.template) if self.template else {}) or self.asked_keys
-        for key in (cost.keys() & quota.hard.keys()) - liftable(quota, cost):
-            if (count := cost[key]) > 0:
-                self.pods = min(self.pods, max((quota.hard[key] - quota.used.get(key, 0)) // count, 0))
+        for key in (key for key in cost if key in quota.hard and cost[key] > 0):
+            room = max((quota.hard[key] - quota.used.get(key, 0)) // cost[key], 0)
+            if room < self.pods and not liftable(quota, [key]):
+                self.pods = room
 
     def review(self, was_waiting: bool, read_at: float) -> None:
         """Call it once `pods` has been read from the workload."""

@@ -28,7 +28,8 @@ from gpuquota.model.share import NOTHING, Share
 from gpuquota.model.snapshot import Record
 from gpuquota.teams.waits import Shortfall, Wait
 
-_POLL = 2.0
+_POLL, _SLOW_POLL = 2.0, 10.0
+_EAGERNESS = 60.0  # for this long after its first refusal or a new pod, a workload is likely to change
 _FRESH = 5.0
 _STATUS_LAG = 1.5
 _MOST_WAITS = 100  # in each namespace, so that no tenant's Events crowd out another's
@@ -157,7 +158,8 @@ class Demands:
         wait.review(was_waiting=bool(before.pods), read_at=now)
         if wait.template is None or wait != before:
             self._leader.enqueue_team(wait.policy)
-        self._queue.add_after(key, _POLL)
+        is_lively = wait.pods and now - max(wait.first_refused_at or now, wait.served_at) < _EAGERNESS
+        self._queue.add_after(key, _POLL if is_lively else _SLOW_POLL)
 
     async def _read(self, wait: Wait, about: Owner) -> bool:
         """False if the workload is gone."""

@@ -2,11 +2,12 @@
 
 import asyncio
 import logging
+from collections.abc import Set
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from gpuquota.budget.amounts import Units, higher, plus
-from gpuquota.budget.annotations import quota_at, stored_rules
+from gpuquota.budget.annotations import has_offer, quota_at, stored_rules, without_offer
 from gpuquota.budget.recount import held_by
 from gpuquota.budget.schedule import ALREADY, Basis
 from gpuquota.budget.timeline import BudgetStage
@@ -23,6 +24,7 @@ from gpuquota.model.records import Quota
 from gpuquota.policy.namespaces import is_current, stored_allowance
 from gpuquota.policy.render import Rendered
 from gpuquota.teams.lending import Terms
+from gpuquota.teams.offers import Offers
 from gpuquota.teams.outlook import Outlook
 from gpuquota.teams.planner import TeamPlanner, terms_in_units
 from gpuquota.teams.transfers import Holding, Move
@@ -39,6 +41,7 @@ class _Team:
     holdings: dict[str, tuple[Quota, Holding]] = field(default_factory=dict)
     listed: set[str] = field(default_factory=set)  # where the last list found quotas, members or not
     outlook: Outlook | None = None  # of the latest decision, if the budget is to change
+    offers: Offers | None = None  # likewise, if there are or were any
 
 
 def terms_of(rendered: Rendered) -> Terms:
@@ -46,7 +49,7 @@ def terms_of(rendered: Rendered) -> Terms:
 
 
 def _outlook(rendered: Rendered, team: _Team, now: float) -> Outlook | None:
-    quotas = {name: quota for name, (quota, _) in team.holdings.items()}
+    quotas = {name: without_offer(quota) for name, (quota, _) in team.holdings.items()}
     if not rendered.stages and not any(SCHEDULE_ANNOTATION in each.annotations for each in quotas.values()):
         return None
     return Outlook(
@@ -55,6 +58,17 @@ def _outlook(rendered: Rendered, team: _Team, now: float) -> Outlook | None:
         [holding for _, holding in team.holdings.values()],
         {name: stored_rules(quota).at(now) for name, quota in quotas.items()},
     )
+
+
+def _offers(rendered: Rendered, team: _Team, failing: Set[str], now: float) -> Offers | None:
+    planner, holdings = team.planner, team.holdings
+    stored = {name: stored_rules(quota).schedule for name, (quota, _) in holdings.items() if has_offer(quota)}
+    is_open = planner.optimistic and not (rendered.stages and rendered.stages[0].basis == Basis.HOURS_SPENT)
+    if not is_open and not stored:
+        return None
+    # While a failed write is tried again, the layout counts on its going through.
+    may_raise = planner.mover.knows_what_is_free and failing <= planner.stuck_until.keys()
+    return Offers(planner.layout.offers if is_open else {}, stored, may_raise, now)
 
 
 class Teams:
@@ -83,17 +97,24 @@ class Teams:
         holdings, waits = [holding for _, holding in team.holdings.values()], self._demands.queue_of(policy)
         allowed = {rendered.shares[key] for key, most in rendered.hard.items() if most}
         might_hold = partial(self._might_hold, rendered, team)
+        planner.optimistic = rendered.spec.optimistic
         moves = planner.decide(
             rendered.limits, rendered.budget.weights, allowed, holdings, missing, waits, now, might_hold
         )
         team.outlook = _outlook(rendered, team, server_now)
         if team.outlook:
             moves = team.outlook.amend(moves, planner.stuck_until, planner.mover.may_give)
+        team.offers = _offers(rendered, team, state.failures.keys(), server_now)
+        if team.offers and (moves or not planner.mover.needs_listing):
+            moves = team.offers.amend(moves, holdings, planner.stuck_until)
+        if team.offers and (renew_at := team.offers.renew_at):
+            self._queue.add_after(policy, renew_at - server_now)
         if planner.look_again_at:
             self._queue.add_after(policy, planner.look_again_at - now)
         for name in state.failures.keys() - planner.stuck_until.keys() - {move.namespace for move in moves}:
             del state.failures[name]  # the write has since gone through, or is no longer needed
             leader.enqueue_quota(policy, name)
+            self._queue.add(policy)
 
         if not moves and planner.mover.needs_listing:
             await self._list(policy, team)
@@ -141,8 +162,9 @@ class Teams:
             if quota is None or quota.part != state.name:
                 missing += [name] if staying and quota is None else []
                 continue
-            present = quota_at(quota, now)
-            if name in known and known[name][0] is present:
+            own = without_offer(quota)
+            present = quota_at(own, now)
+            if name in known and known[name][0] is quota and present is own:
                 holding = known[name][1]
             else:
                 counted = rendered.hard.keys() <= quota.used.keys() and quota.selector == rendered.selector
@@ -151,7 +173,7 @@ class Teams:
                     stored_allowance(rendered, present),
                     weights.total(quota.used) if counted else None,
                     stored_rules(quota).epoch,
-                    present is quota and is_current(rendered, quota),
+                    present is own and is_current(rendered, own),
                 )
             team.holdings[name] = (
                 quota,
@@ -203,6 +225,8 @@ class Teams:
         leader, planner, name = self._leader, team.planner, move.namespace
         old = team.holdings[name][0] if name in team.holdings else None
         schedule = team.outlook.schedule(name, move.allowance) if team.outlook else ()
+        if team.offers:
+            schedule = team.offers.schedule(name, move.allowance, schedule)
         annotations = rendered.annotations_for(
             move.allowance, planner.notices[name], planner.mover.epoch, schedule
         )

@@ -1,0 +1,71 @@
+"""A seeded day of a team's demand, replayed in virtual time under a team's budget or under one plain quota."""
+
+import asyncio
+import random
+from dataclasses import dataclass
+from itertools import count
+
+from gpuquota.controller.tasks import cancel
+from gpuquota.sandbox import objects
+from tests.support.controllers import Job, Pods, ReplicaSet, team
+from tests.support.simulation import GPU_KEY, Simulation
+
+BUDGET = 64
+NAMESPACES = tuple(f"team-{number}" for number in range(20))
+_SIZES = (1, 1, 1, 2, 2, 4, 8)
+_WIDEST = 16  # GPUs in one workload
+
+
+@dataclass(frozen=True)
+class Arrival:
+    at: float
+    namespace: str
+    kind: str  # Job, Deployment or Pod
+    gpus: int  # of each pod
+    pods: int  # at once
+    rounds: int  # a Job may have more work than pods
+    seconds: float  # of a pod's work, or of a Deployment's life
+
+
+def arrivals(seed, hours, load, kinds):
+    """They ask for `load` times the budget, on average. A few namespaces are much busier than the rest."""
+    chance, found, asked = random.Random(seed), [], 0.0
+    busyness = [1 / rank for rank in range(1, len(NAMESPACES) + 1)]
+    while asked < load * BUDGET * hours * 3600:
+        kind, gpus = chance.choice(kinds), chance.choice(_SIZES)
+        pods = 1 if kind == "Pod" else min(chance.choice((1, 1, 2, 4, 8)), _WIDEST // gpus)
+        rounds = chance.choice((1, 1, 3)) if kind == "Job" else 1
+        seconds = min(chance.lognormvariate(0, 0.7), 5) * (1800 if kind == "Deployment" else 600)
+        (namespace,) = chance.choices(NAMESPACES, busyness)
+        found.append(Arrival(chance.uniform(0, hours * 3600), namespace, kind, gpus, pods, rounds, seconds))
+        asked += gpus * pods * rounds * seconds
+    return found
+
+
+def replay(demand, hours, **spec):
+    """Returns the Pods. With `spec`, the real operator runs the team. Without, all is in one namespace."""
+    cluster, numbers = Simulation(), count()
+    if spec:
+        cluster.start()
+        pods = team(cluster, BUDGET, NAMESPACES, **spec)
+    else:
+        pods = Pods(cluster, "plain")
+        cluster.apply(objects.quota("dev", "plain", {GPU_KEY: BUDGET}))
+
+    def arrive(each):
+        namespace, name = each.namespace if spec else "dev", f"work-{next(numbers)}"
+        if each.kind == "Job":
+            Job(pods, namespace, name, each.gpus, each.pods, each.pods * each.rounds, each.seconds)
+        elif each.kind == "Deployment":
+            cluster.loop.call_later(
+                each.seconds, ReplicaSet(pods, namespace, name, each.gpus, each.pods).delete
+            )
+        elif pod := pods.create(namespace, each.gpus)[0]:  # nobody tries it again
+            cluster.loop.call_later(each.seconds, pods.end, pod)
+
+    for each in demand:
+        cluster.loop.call_later(each.at, arrive, each)
+    cluster.advance(hours * 3600)
+    cluster.loop.run_until_complete(cancel(*asyncio.all_tasks(cluster.loop)))
+    cluster.loop.close()
+    return pods
