@@ -194,8 +194,8 @@ spec:
   - name: candidates
     expression: >-
       (variables.inScope && (size(variables.terms) > 0 || size(variables.storedTerms) == 0) ? variables.usable
-      : dyn([])) .filter(model, variables.twinModel in ['', model.name] || size(variables.unchosen) >
-      0)
+      : dyn([])) .filter(model, variables.twinModel in ['', string(model.name)] || size(variables.unchosen)
+      > 0)
   - name: best
     expression: >-
       variables.candidates.filter(model, !(('gpuquota.dev/room.' + model.name) in variables.notes)) +
@@ -278,8 +278,8 @@ spec:
       has(object.spec.overhead) && object.spec.overhead.exists(name, name.contains('/')) || [object.spec.containers
       + object.spec.?initContainers.orValue([])].exists(containers, containers.exists(container, container.?resources.?requests.orValue({}).exists(name,
       name.contains('/') && ( !params.spec.?hard[?('requests.' + name)].hasValue() || params.metadata.?annotations[?'gpuquota.dev/schedule'].orValue('~')
-      < string(object.metadata.creationTimestamp) + '~' || params.metadata.?annotations[?'gpuquota.dev/aliases'].hasValue()
-      || size(containers) * size(params.spec.hard) * size(container.resources.requests) > 1500 || quantity(container.resources.requests[name]).asApproximateFloat()
+      < string('9') + '~' || params.metadata.?annotations[?'gpuquota.dev/aliases'].hasValue() || size(containers)
+      * size(params.spec.hard) * size(container.resources.requests) > 1500 || quantity(container.resources.requests[name]).asApproximateFloat()
       * double(size(containers)) + quantity(params.status.?used[?('requests.' + name)].orValue('1E')).asApproximateFloat()
       > quantity(params.status.?hard[?('requests.' + name)].orValue('0')).asApproximateFloat() || params.metadata.?annotations[?'gpuquota.dev/budgets'].orValue('none
       0 1 requests.none=0').split('\n') .map(line, line.split(' ')).exists(words, words[3].split(',').map(term,

@@ -25,7 +25,11 @@ def _mutation(name: str, source: str, label: str, version: str, reinvocation: st
         "reinvocationPolicy": reinvocation,
         "paramKind": {"apiVersion": "v1", "kind": "ResourceQuota"},
         "matchConstraints": {"resourceRules": [on("", "pods", "CREATE")]},
-        "matchConditions": parts["match"],
+        # A pod has no creation time yet. The sieve then takes every step of a schedule to have begun.
+        "matchConditions": [
+            each | {"expression": each["expression"].replace("object.metadata.creationTimestamp", "'9'")}
+            for each in parts["match"]
+        ],
         "variables": parts["let"],
         "mutations": [
             {"patchType": "JSONPatch", "jsonPatch": {"expression": each["expression"]}}
