@@ -7,11 +7,12 @@ import pytest
 from gpuquota.budget.admission import admit
 from gpuquota.budget.charges import Charge
 from gpuquota.budget.warn_only import if_enforced, limiting_nothing
-from gpuquota.guards.policies import claim_guard, guards, name_guard
+from gpuquota.guards.policies import claim_guard, coverage_guards, guards, name_guard
 from gpuquota.guards.warnings import warning_twin
 from gpuquota.model.names import ENFORCEMENT_LABEL, LIFTED
 from gpuquota.sandbox.objects import GPU, pod, policy
 from tests.support.cel import Guard
+from tests.support.manual import commands_under
 from tests.support.snapshots import rendered, snapshot
 from tests.unit.test_guards import FLEET, defaulted, random_claim, random_pod, random_quota, stored
 
@@ -51,6 +52,12 @@ def test_every_guard_that_refuses_by_a_managed_quota_skips_a_warning_one_and_has
             assert wants[ENFORCEMENT_LABEL] == {"Deny": "NotIn", "Warn": "In"}[action]
             selected[action] += 1
     assert selected["Deny"] == selected["Warn"] >= 2
+
+
+def test_the_emergency_way_out_removes_every_binding_that_refuses():
+    bindings = (each for each in (*guards(), *coverage_guards((), ())) if "validationActions" in each["spec"])
+    refusing = {each["metadata"]["name"] for each in bindings if "Deny" in each["spec"]["validationActions"]}
+    assert refusing <= {word for command in commands_under("Emergency way out") for word in command}
 
 
 def test_a_warning_quota_reads_back_as_the_one_that_deny_gives():

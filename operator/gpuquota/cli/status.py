@@ -13,6 +13,7 @@ from gpuquota.cli.options import output_option
 from gpuquota.cli.output import print_data, warn
 from gpuquota.cli.prose import some
 from gpuquota.cli.source import Input, report_gaps, source_options
+from gpuquota.cli.status_fleet import fleet_totals
 from gpuquota.cli.status_models import print_models, read_models, with_models_json
 from gpuquota.cli.status_output import Overview, overview_json, print_overview
 from gpuquota.cluster import kinds
@@ -25,7 +26,7 @@ from gpuquota.policy.standing import Standing, policy_problems, standings
 from gpuquota.teams.totals import TeamTotal, team_totals
 from gpuquota.teams.view import reported_totals
 
-_KINDS = (kinds.QUOTA, kinds.POLICY, kinds.NAMESPACE)
+_KINDS = (kinds.QUOTA, kinds.POLICY, kinds.NAMESPACE, kinds.REPORT)
 _WITHOUT_A_QUOTA = (*kinds.FLEET, kinds.NAMESPACE, kinds.POD, kinds.CLAIM)
 # What the operator's own status would say, if it were running.
 _ALARMS = (QUOTA_MISSING, Reason.GUARD_MISSING, Reason.GUARD_MODIFIED)
@@ -49,7 +50,8 @@ def command(source: Input, output: str) -> None:
         evidence = gather_evidence(source, snapshot.namespaces, now)
     every = standings(snapshot, now, evidence)
     rows = [each for each in every if source.namespace in (None, each.namespace)]
-    overview = Overview(rows, _teams(source, every, rows, evidence), snapshot.policies, evidence, now)
+    fleet = None if evidence.operator_runs is False else fleet_totals(snapshot.reports)
+    overview = Overview(rows, _teams(source, every, rows, evidence), snapshot.policies, evidence, now, fleet)
     models = read_models(source, snapshot, now)
     if output in ("json", "yaml"):
         print_data(with_models_json(overview_json(overview), models), output)

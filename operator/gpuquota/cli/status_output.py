@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from gpuquota.cli.output import print_table
+from gpuquota.cli.status_fleet import FleetTotals, print_fleet
 from gpuquota.cli.status_trial import PolicyTrial, print_trials, trials_json, trials_of
 from gpuquota.model.quantity import format_gpus
 from gpuquota.model.records import Document, Quota
@@ -24,6 +25,7 @@ class Overview:
     policies: Sequence[Document]  # none for a user who may not list them
     evidence: Evidence
     now: float
+    fleet: FleetTotals | None = None
 
     @property
     def trials(self) -> list[PolicyTrial]:
@@ -81,6 +83,8 @@ def print_overview(overview: Overview, wide: bool) -> None:
     print_table([each.title for each in shown], ([each.cell(row) for each in shown] for row in overview.rows))
     _print_teams(overview.teams)
     print_trials(overview.trials, overview.now, wide)
+    if wide and overview.fleet:
+        print_fleet(overview.fleet)
 
 
 def _print_teams(teams: Mapping[str, TeamTotal]) -> None:
@@ -108,6 +112,7 @@ def overview_json(overview: Overview) -> dict[str, Any]:
         "namespaces": [_row_json(each) for each in overview.rows],
         "teams": [_team_json(*each) for each in overview.teams.items()],
         "trials": trials_json(overview.trials),
+        "fleet": overview.fleet and {name: number(amount) for name, amount in overview.fleet.items()},
         "operator": {"running": running, "stale": None if running is None else not running},
     }
 

@@ -7,9 +7,9 @@ from contextlib import ExitStack
 from gpuquota.sandbox.kind import local_cluster
 from gpuquota.sandbox.narrator import Stage
 from gpuquota.sandbox.operator import Operator, install
-from gpuquota.sandbox.scenes import budget, churn, claims, idle
+from gpuquota.sandbox.scenes import budget, churn, claims, idle, trial
 
-SCENES = (budget, claims, idle, churn)
+SCENES = (budget, claims, idle, churn, trial)
 
 
 def run_demo(version: str, keep: bool) -> None:
