@@ -1,9 +1,10 @@
 """What the guards add to creating a pod.
 
 Guards are cluster-wide, so the baseline is a second control plane with none. Creates alternate between
-the two. Halfway they swap roles, so that neither's luck counts. The managed quota has seven keys, and so
-has the plain quota that the targets are held against. Kubernetes itself is slower with more keys, so a
-plain quota of one key is shown too. The operator is stopped while pods are timed; it is not on their path.
+the two. Halfway they swap roles, so that neither's luck counts. The managed quota has seven keys. The
+targets are held against a plain quota of one key, which is what users have before. Kubernetes itself is slower
+with more keys, so a plain quota of the same seven is shown too.
+The operator is stopped while pods are timed; it is not on their path.
 """
 
 import random
@@ -20,7 +21,7 @@ from gpuquota.sandbox.objects import GPU, mig, pod, policy
 ROUNDS = 300
 WARM_UP = 50
 CASES = ("managed", "same-keys", "one-key")
-KINDS = {"a GPU pod": ({GPU: 1}, 1.3), "a pod without GPUs": ({}, 1.2)}
+KINDS = {"a GPU pod": ({GPU: 1}, 1.3), "a pod without GPUs": ({}, 1.15)}
 
 
 def run():
@@ -31,8 +32,8 @@ def run():
                 _measure(guarded, plain, half, times)
         for kind, (_, target) in KINDS.items():
             managed, alike, least = (1000 * statistics.median(times[kind, each]) for each in CASES)
-            yield Result(f"{version}: creating {kind}", managed, "ms", alike, target)
-            yield Result(f"{version}: the same, against a quota of one key", managed, "ms", least)
+            yield Result(f"{version}: creating {kind}", managed, "ms", least, target)
+            yield Result(f"{version}: the same, against a quota of the same keys", managed, "ms", alike)
 
 
 def _measure(guarded, plain, half, times):

@@ -130,6 +130,7 @@ def test_the_json_form_is_stable():
         (team(1, spec=policy("research", "ml", "prod", sharedGPUs=8, gpus=4), ceiling=4), "OverBudget"),
         ([*FLEET, BUDGET, *refused({GPU: 5})], "ExceedsBudget"),
         ([*FLEET, BUDGET, *refused({LARGE: 1})], "NoKey"),
+        ([*FLEET, BUDGET, *refused({"deviceclass.resource.kubernetes.io/new": 1})], "NoKey"),
         ([*FLEET, BUDGET, *refused({SMALL: 1})], "AwaitingRetry"),
         ([counted(objects.quota("ml", "old", {KEY: 3}), USED), *refused(said=KEY_SAID)], "OverLimit"),
         ([BUDGET, *refused({SMALL: 1}, KEY_SAID.replace(KEY, "pods"))], "OtherRefusal"),
