@@ -79,7 +79,7 @@ def held_device(claim: Claim, allocation: Allocation, pool: Collection[Slice]) -
     if device is None:
         return HeldDevice(device_class, allocation.driver, None, Fraction(1), "")
     gpus = read_device(device.shape, draws(device.consumes, counter_sets(slices)) or ()).share.gpus
-    model = device_model(device.shape) or ""
+    model = (device_model(device.shape) or "").replace(" ", "-")  # as a node's label spells it
     return HeldDevice(device_class, allocation.driver, gpus, _portion(allocation, device), model)
 
 

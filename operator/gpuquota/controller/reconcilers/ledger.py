@@ -272,12 +272,9 @@ class _Writer:
 
     async def _delete(self) -> None:
         name = self._garbage.pop(0)  # after a failure, the next leader finds it again
-        self._reader.versions.pop(name, None)
-        try:
-            await self._leader.client.write("DELETE", kinds.LEDGER.path(name=name), {"preconditions": {}})
-        except ApiError as error:
-            if error.status != 404:
-                raise
+        if version := self._reader.versions.pop(name, None):
+            options = {"preconditions": {"resourceVersion": version}}
+            await self._leader.client.write("DELETE", kinds.LEDGER.path(name=name), options)
 
     async def _check(self) -> None:
         self._checked_at, versions = self._leader.server_now(), self._reader.versions

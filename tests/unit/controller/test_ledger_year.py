@@ -1,0 +1,207 @@
+"""A year of pods and claims through the real meter and ledger, against an integral that shares no code with them."""
+
+import heapq
+import itertools
+import random
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from fractions import Fraction
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from gpuquota.cluster.client import ApiError
+from gpuquota.controller.reconcilers import ledger as writer
+from gpuquota.hours import book
+from gpuquota.hours.report import Question, hours_report, unmetered
+from gpuquota.sandbox.objects import A100, GPU, mig, mig_node, policy, sliced_node
+from gpuquota.sandbox import devices
+from tests.support.metering import H100, gpu_seconds, metered_cluster
+from tests.support.simulation import namespace
+
+DAY, PARIS = 86400, ZoneInfo("Europe/Paris")
+SIZES = [  # node, what a pod asks for, its model, and how much of a card that is
+    ("whole", {GPU: 1}, H100, Fraction(1)),
+    ("whole", {GPU: 8}, H100, Fraction(8)),
+    ("mig", {mig("1g.10gb"): 1}, A100, Fraction(1, 7)),
+    ("mig", {mig("3g.40gb"): 3}, A100, Fraction(3, 2)),
+    ("sliced", {GPU: 1}, "Tesla-T4", Fraction(1, 3)),
+]
+POLICIES = {
+    "dev": lambda: policy("paris", "dev", gpus=99, gpuHours={"limit": 9000, "period": "Month", "timeZone": "Europe/Paris"}),
+    "prod": lambda: policy("plain", "prod", gpus=99),
+}
+
+
+@dataclass
+class Life:
+    namespace: str
+    model: str
+    gpus: Fraction
+    start: int
+    end: int
+
+
+def integral(lives, spans):
+    return sum(each.gpus * max(min(each.end, b) - max(each.start, a), 0) for each in lives for a, b in spans)
+
+
+def outside(since, until, holes):
+    for start, end in sorted(holes):
+        if since < min(start, until):
+            yield since, min(start, until)
+        since = max(since, end)
+    if since < until:
+        yield since, until
+
+
+class Year:
+    def __init__(self, cluster, seed):
+        self.cluster, self.random = cluster, random.Random(seed)
+        self.start, self.end = cluster.now, cluster.now + 366 * DAY
+        self.lives, self.no_policy, self.faults = [], {name: [] for name in POLICIES}, []
+        self.longest_outage = 0
+        self._agenda, self._order = [], itertools.count()
+
+    def at(self, second, action, *args):
+        heapq.heappush(self._agenda, (second, next(self._order), action, args))
+
+    def run(self, holders=900, faults=90):
+        cluster, rng = self.cluster, self.random
+        cluster.api.put(mig_node("mig", {"1g.10gb": 7, "3g.40gb": 2}), sliced_node("sliced", 4, 3, "Tesla-T4"))
+        cluster.api.put(devices.resource_slice("dra", devices.whole_gpus(1, "dra", "NVIDIA L4")))
+        for make in POLICIES.values():
+            cluster.create(make())
+        self.leader = self.new_replica()
+        cluster.api.lose_answer = lambda call: call.method != "GET" and rng.random() < 0.03
+        # Much happens around the ends of months, daylight saving and each fault, where it is hardest.
+        months = [int(datetime(2027 + each // 12, each % 12 + 1, 1, tzinfo=zone).timestamp()) for each in range(1, 13) for zone in (UTC, PARIS)]
+        shifts = [int(datetime(2027, month, day, 1, tzinfo=UTC).timestamp()) for month, day in ((3, 28), (10, 31))]
+        moments = []
+        for slot in range(faults):
+            start = self.start + DAY + slot * 4 * DAY
+            near = [each for each in months + shifts if start <= each < start + 3 * DAY]
+            moments.append(rng.choice(near) + rng.randint(-9, 3) if near and slot % 2 else start + rng.randrange(DAY))
+            fault = (self.crash, self.restart, self.two_leaders, self.lose_watches, self.restore, self.recreate)[slot // 2 % 6]
+            self.faults.append(fault.__name__)
+            self.at(moments[-1], fault)
+        for _ in range(holders):
+            near = rng.choice(moments + months + shifts) + rng.randint(-20, 20)
+            start = near if rng.random() < 0.6 else rng.randrange(self.start + 9, self.end - DAY)
+            length = rng.choice([3, rng.randint(1, 30), rng.randint(1, 9000), rng.randint(1, 40 * DAY)])
+            self.at(start, rng.choice([self.pod] * 5 + [self.claim]), min(length, self.end - start - 99))
+        while self._agenda:
+            second, _, action, args = heapq.heappop(self._agenda)
+            cluster.advance_to(second)
+            action(*args)
+        cluster.advance_to(self.end)
+        self.leader.renew()
+
+    def new_replica(self):
+        return self.cluster.start(skew=self.random.uniform(-7200, 7200))
+
+    def pod(self, length):
+        cluster, rng, now = self.cluster, self.random, self.cluster.now
+        (node, limits, model, gpus), inside = rng.choice(SIZES), rng.choice(list(POLICIES))
+        key, bound = cluster.run_pod(inside, limits, node=None), now + rng.choice([0, 0, 5])
+        self.at(bound, cluster.bind, key, node)
+        end, grace = bound + length, min(length, 30)
+        self.lives.append(Life(inside, model, gpus, bound, end))
+        way = rng.randrange(3)
+        if way == 0:
+            self.at(end, cluster.delete, key)
+        else:
+            self.at(*((end, cluster.finish, key, rng.randint(-90, 90)) if way == 1 else (end - grace, cluster.delete, key, grace)))
+            self.at(end + rng.choice([1, 60]), cluster.api.remove, "pods", *key)
+
+    def claim(self, length):
+        cluster, inside = self.cluster, self.random.choice(list(POLICIES))
+        key = (f"claim-{len(self.lives)}", inside)
+        manifest = devices.allocated(devices.claim(inside, key[0], devices.request()), "dra", "gpu-0")
+        allocation = manifest.pop("status")
+        cluster.create(manifest)
+        cluster.write_status("resourceclaims", key, allocation)
+        self.lives.append(Life(inside, "NVIDIA-L4", Fraction(1), cluster.now, cluster.now + length))
+        self.at(cluster.now + length, cluster.write_status, "resourceclaims", key, {"allocation": None})
+
+    def come_back(self, before=lambda: None):
+        outage = self.random.choice([1, 15, 600, DAY // 2])
+        self.longest_outage += outage
+        self.at(self.cluster.now + outage, lambda: (before(), setattr(self, "leader", self.new_replica())))
+
+    def crash(self):
+        self.leader.renew()
+        self.at(self.cluster.now + self.random.randint(0, 2), lambda: (self.leader.kill(), self.come_back()))
+
+    def restart(self):
+        self.leader.stop()
+        self.come_back()
+
+    def two_leaders(self):
+        """The old one never learns that it has lost the Lease, and both write for a while."""
+        old = self.leader
+        old.renew()
+        self.leader = self.new_replica()
+        self.longest_outage += 40
+        self.at(self.cluster.now + 30, old.kill)
+        self.at(self.cluster.now + 31, lambda: self.at(self.cluster.now, self.pod, 3))
+
+    def lose_watches(self):
+        api, outage = self.cluster.api, self.random.choice([2, 15, 90])
+        self.longest_outage += outage
+        api.fault = lambda _call: ApiError(self.random.choice([0, 410, 500]), "down")
+        api.put(namespace("wakes-the-watches", at=str(self.cluster.now)))
+        self.at(self.cluster.now + outage, setattr, api, "fault", lambda _call: None)
+
+    def restore(self):
+        """From a backup without status, uids or the Lease."""
+        api = self.cluster.api
+        self.leader.stop()
+        backup = [{key: each[key] for key in ("apiVersion", "kind", "metadata", "spec")} for each in self.cluster.pages()]
+        for each in backup:
+            api.remove("gpuledgers", each["metadata"]["name"])
+        api.edit("leases", "gpuquota", "gpuquota-system", metadata={"annotations": None})
+        self.come_back(lambda: api.put(*backup))
+
+    def recreate(self):
+        cluster, inside = self.cluster, self.random.choice(list(POLICIES))
+        again, manifest = cluster.now + self.random.choice([1, 20, 4000]), POLICIES[inside]()
+        cluster.api.remove("gpuquotapolicies", manifest["metadata"]["name"])
+        self.no_policy[inside].append((cluster.now, again))
+        self.at(again, cluster.create, manifest)
+
+
+def local_days(year, zone):
+    first = datetime.fromtimestamp(year.start, zone).replace(hour=0, minute=0, second=0)
+    return itertools.pairwise(int((first + timedelta(each)).timestamp()) for each in range(367))
+
+
+@pytest.mark.parametrize(("seed", "is_folded"), [(1, False), (2, True)])
+def test_a_years_ledger_equals_the_integral_of_the_lives_outside_its_gaps(seed, is_folded, monkeypatch):
+    monkeypatch.setattr(writer, "CHECK_INTERVAL", DAY)
+    if is_folded:  # as in a cluster with a thousand times the pods
+        monkeypatch.setattr(book, "_EXACT_CHANGES", 8)
+        monkeypatch.setattr(book, "_MOST_TOTALS", 60)
+    with metered_cluster("2027-01-10T00:00:00Z") as cluster:
+        year = Year(cluster, seed)
+        year.run()
+        ledger, pages, tenants = cluster.ledger(), cluster.pages(), cluster.ledger("dev")
+    gaps = unmetered(ledger, Question(year.start, year.end, UTC, year.end))
+    # It cannot pass by calling everything a gap.
+    assert 0 < sum(end - start for start, end in gaps) <= year.longest_outage + 15 * len(year.faults)
+    assert len(pages) >= 13 and ledger.through >= year.end - 2
+
+    for inside, model in sorted({(each.namespace, each.model) for each in year.lives}):
+        lives = [each for each in year.lives if (each.namespace, each.model) == (inside, model)]
+        days = [*local_days(year, UTC), *(local_days(year, PARIS) if inside == "dev" else ())]
+        for since, until in days if is_folded else outside(year.start, year.end, gaps):
+            during = [each for each in lives if each.start < until and each.end > since]
+            least = integral(during, list(outside(since, until, gaps + year.no_policy[inside])))
+            most = integral(during, list(outside(since, until, year.no_policy[inside])))
+            assert least <= gpu_seconds(ledger, since, until, namespace=inside, model=model) <= most, (since, until)
+    assert gpu_seconds(tenants) == gpu_seconds(ledger, namespace="dev") > 0
+
+    for month, zone in itertools.product(range(2, 12), (PARIS, ZoneInfo("Pacific/Auckland"))):
+        span = (int(datetime(2027, month + step, 1, tzinfo=zone).timestamp()) for step in (0, 1))
+        total = hours_report(ledger, Question(*span, zone, year.end))["total"]
+        assert total["gpuHours"] > 0 == total["estimatedGPUHours"]
