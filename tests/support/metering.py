@@ -156,7 +156,9 @@ class MeteredCluster:
 
     def bind(self, key, node):
         bound = {"type": "PodScheduled", "status": "True", "lastTransitionTime": format_time(self.now)}
-        self.api.edit("pods", *key, spec={"nodeName": node}, status={"phase": "Running", "conditions": [bound]})
+        self.api.edit(
+            "pods", *key, spec={"nodeName": node}, status={"phase": "Running", "conditions": [bound]}
+        )
 
     def finish(self, key, node_skew=0):
         ended = {"state": {"terminated": {"finishedAt": format_time(self.now + node_skew)}}}
@@ -172,7 +174,11 @@ class MeteredCluster:
             self.api.remove("pods", *key)
 
     def pages(self):
-        return [each for (plural, _, _), each in sorted(self.api._objects.items()) if plural == kinds.LEDGER.plural]
+        return [
+            each
+            for (plural, _, _), each in sorted(self.api._objects.items())
+            if plural == kinds.LEDGER.plural
+        ]
 
     def ledger(self, inside=None):
         """As `gpuquota report` reads it; with a namespace, as its tenant does."""

@@ -1,7 +1,7 @@
 """Turns the lives of pods and claims into changes of the ledger's accounts."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import NamedTuple
@@ -23,7 +23,7 @@ from gpuquota.model.records import Node, Scope
 # The caches are not in step. What is learnt of a holder's node this soon was true from the start.
 _LATE_NEWS = 60
 _LONGEST_MODEL = 128
-_ONE = Fraction(1)
+_ONE, _MOST = Fraction(1), Fraction(MOST_GPUS)
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Tariff:
 
 
 class Surroundings(NamedTuple):
-    node: Callable[[str], Node | None]
+    records: Callable[[str], Iterable[Pod | Claim]]  # of a namespace
     pool: Callable[[PoolKey], Collection[Slice]]
     inventory: Callable[[], Inventory]
     drivers: Collection[str]
@@ -56,11 +56,13 @@ class _Stake(NamedTuple):
     since: int
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True)
 class _Holder:
-    """A bound pod or an allocated claim. It keeps the node or devices as they were, since they may go first."""
+    """A bound pod or an allocated claim. It keeps the node or devices as they were, since they may go first.
 
-    record: Pod | Claim
+    It does not keep the record: the cache replaces that with equal copies, and each would stay in memory.
+    """
+
     start: int
     end: int | None = None
     node: Node | None = None
@@ -68,8 +70,10 @@ class _Holder:
     stakes: tuple[_Stake, ...] = ()
 
     @property
-    def place(self) -> str | PoolKey:
-        return self.record.node if isinstance(self.record, Pod) else self.record.allocations[0].pool_key
+    def is_placed(self) -> bool:
+        if self.devices:
+            return all(each.gpus is not None for each in self.devices)
+        return self.node is not None and node_model(self.node) is not None
 
 
 class Meter:
@@ -83,7 +87,9 @@ class Meter:
         self._holders: dict[str, dict[str, _Holder]] = defaultdict(dict)  # by namespace and uid
         self._tariffs: dict[str, Sequence[Tariff]] = {}  # by namespace, in order of name
         self._covered_since: dict[str, dict[str, int]] = {}  # by namespace and policy
-        self._unplaced: dict[str | PoolKey, set[_Holder]] = defaultdict(set)  # whose model is unknown
+        self._nodes: dict[str, Node] = {}
+        # By node or pool: the namespaces that have had a holder there whose model was unknown.
+        self._unplaced: dict[str | PoolKey, set[str]] = defaultdict(set)
         self._accounts: dict[Account, Account] = {}
 
     def cover(self, namespace: str, tariffs: Sequence[tuple[Tariff, int]], now: int) -> None:
@@ -95,27 +101,39 @@ class Meter:
             self._covered_since[namespace] = {
                 each.policy: before.get(each.policy, at) for each, at in tariffs
             }
-        for holder in self._holders.get(namespace, {}).values():
-            self._stake(holder, now)
+        for record, holder in self._inside(namespace):
+            self._stake(record, holder, now)
+
+    def node_changed(self, name: str, node: Node | None, now: int) -> None:
+        if node:
+            self._nodes[name] = node
+            self.place_changed(name, now)
+        else:
+            self._nodes.pop(name, None)
+            self._unplaced.pop(name, None)
 
     def place_changed(self, place: str | PoolKey, now: int) -> None:
-        """A node or a pool."""
-        for holder in self._unplaced.pop(place, ()):
-            self._locate(holder)
-            self._stake(holder, holder.start if now - holder.start < _LATE_NEWS else now)
+        for namespace in self._unplaced.pop(place, ()):
+            for record, holder in self._inside(namespace):
+                if _place(record) == place and not holder.is_placed:
+                    self._locate(record, holder)
+                    self._stake(record, holder, holder.start if now - holder.start < _LATE_NEWS else now)
+
+    def _inside(self, namespace: str) -> Iterator[tuple[Pod | Claim, _Holder]]:
+        if holders := self._holders.get(namespace):
+            records = self._around.records(namespace)
+            yield from ((each, holders[each.meta.uid]) for each in records if each.meta.uid in holders)
 
     def pod_changed(self, old: Pod | None, new: Pod | None, now: int) -> None:
         if old and (new is None or new.meta.uid != old.meta.uid):
             self._remove(old, now)
         if new is None or not new.node:
             return
-        if holder := self._holders[new.meta.namespace].get(new.meta.uid):
-            was, holder.record = holder.record, new
-            assert isinstance(was, Pod)
-            self._end(holder, self._end_seen(was, new, now))
-        else:
+        if (holder := self._holders[new.meta.namespace].get(new.meta.uid)) is None:
             start = holdings.bound_at(new)
             self._add(new, now if start is None else int(start), _end_found(new, self._last_seen(now)))
+        elif old:
+            self._end(holder, self._end_seen(old, new, now))
 
     def _end_seen(self, was: Pod, pod: Pod, now: int) -> float | None:
         """By the API server's clock where it can be, because a node's may be wrong."""
@@ -133,7 +151,7 @@ class Meter:
             return
         if old:
             self._remove(old, now)
-        if new and new.allocations:
+        if new and new.allocations and new.meta.uid not in self._holders[new.meta.namespace]:
             # Of a claim that was allocated unseen, only the last write of its status is known.
             since = new.allocated_at or new.status_changed or now
             self._add(new, int(max(since, self._last_seen(now)) if old and old.allocations else since), None)
@@ -143,19 +161,15 @@ class Meter:
 
     def _add(self, record: Pod | Claim, start: int, end: float | None) -> None:
         start = max(start, self._floor)
-        holder = _Holder(record, start, None if end is None else max(int(end), start))
+        holder = _Holder(start, None if end is None else max(int(end), start))
         self._holders[record.meta.namespace][record.meta.uid] = holder
-        self._locate(holder)
-        self._stake(holder, start)
+        self._locate(record, holder)
+        self._stake(record, holder, start)
 
     def _remove(self, record: Pod | Claim, now: int) -> None:
         inside = self._holders[record.meta.namespace]
         if holder := inside.pop(record.meta.uid, None):
             self._end(holder, self._last_seen(now))
-            if waiting := self._unplaced.get(holder.place):
-                waiting.discard(holder)
-            if not waiting:
-                self._unplaced.pop(holder.place, None)
         if not inside:
             del self._holders[record.meta.namespace]
 
@@ -172,25 +186,22 @@ class Meter:
         if planned is not None:
             self._book.hold(stake.account, max(planned, stake.since), stake.parts)
 
-    def _locate(self, holder: _Holder) -> None:
-        record = holder.record
+    def _locate(self, record: Pod | Claim, holder: _Holder) -> None:
         if isinstance(record, Pod):
-            holder.node = self._around.node(record.node) or holder.node
-            is_placed = holder.node is not None and node_model(holder.node) is not None
+            holder.node = self._nodes.get(record.node) or holder.node
         else:
             held = (each for each in record.allocations if not each.admin_access)
             holder.devices = tuple(
                 holdings.held_device(record, each, self._around.pool(each.pool_key)) for each in held
             )
-            is_placed = all(each.gpus is not None for each in holder.devices)
-        if not is_placed:
-            self._unplaced[holder.place].add(holder)
+        if not holder.is_placed:
+            self._unplaced[_place(record)].add(record.meta.namespace)
 
-    def _stake(self, holder: _Holder, moment: int) -> None:
+    def _stake(self, record: Pod | Claim, holder: _Holder, moment: int) -> None:
         """From that moment, the holder is in the accounts that its namespace's policies call for."""
         if holder.end is not None and holder.end <= moment:
             return
-        wanted, stakes = self._wanted(holder), []
+        wanted, stakes = self._wanted(record, holder), []
         for stake in holder.stakes:
             if wanted[stake.account] == stake.parts:
                 stakes.append(stake)
@@ -206,22 +217,24 @@ class Meter:
                     self._book.hold(account, holder.end, -parts)
         holder.stakes = tuple(stakes)
 
-    def _wanted(self, holder: _Holder) -> Counter[Account]:
-        namespace = holder.record.meta.namespace
+    def _wanted(self, record: Pod | Claim, holder: _Holder) -> Counter[Account]:
+        namespace = record.meta.namespace
         wanted: Counter[Account] = Counter()
         counted: set[object] = set()
         for tariff in self._tariffs.get(namespace, ()):
-            for what, model, gpus in self._held(holder, tariff):
+            for what, model, gpus in self._held(record, holder, tariff):
                 account = Account(
                     namespace, tariff.policy, model[:_LONGEST_MODEL], tariff.rate(model), what in counted
                 )
-                wanted[account] += as_parts(min(gpus, Fraction(MOST_GPUS)))
+                wanted[account] += as_parts(min(gpus, _MOST))
                 counted.add(what)
         return wanted
 
-    def _held(self, holder: _Holder, tariff: Tariff) -> Iterator[tuple[object, str, Fraction]]:
+    def _held(
+        self, record: Pod | Claim, holder: _Holder, tariff: Tariff
+    ) -> Iterator[tuple[object, str, Fraction]]:
         """What tells it from the holder's other GPUs, its model, and its amount."""
-        record, node, inventory = holder.record, holder.node, self._around.inventory()
+        node, inventory = holder.node, self._around.inventory()
         if isinstance(record, Pod) and matches_scopes(record.spec, tariff.scopes):
             model = (node and node_model(node, tariff.model_label)) or ""
             for name, count in holdings.held_resources(record, node, inventory):
@@ -233,6 +246,10 @@ class Meter:
             if of_class or device.driver in self._around.drivers:
                 worth = device.gpus or (of_class.share.gpus if of_class else _ONE)
                 yield index, device.model, tariff.classes.get(device.device_class) or worth * device.portion
+
+
+def _place(record: Pod | Claim) -> str | PoolKey:
+    return record.node if isinstance(record, Pod) else record.allocations[0].pool_key
 
 
 def _end_found(pod: Pod, unknown: int) -> float | None:

@@ -56,6 +56,17 @@ class HeldSeries:
         # Arrays, because two years of a thousand namespaces are a million totals.
         self._starts, self._ends, self._amounts = array("I"), array("I"), array("q")
 
+    @classmethod
+    def of_totals(cls, starts: list[int], ends: list[int], amounts: list[int]) -> "HeldSeries":
+        """They must be in order."""
+        series = cls()
+        series._starts, series._ends, series._amounts = (
+            array("I", starts),
+            array("I", ends),
+            array("q", amounts),
+        )
+        return series
+
     def __bool__(self) -> bool:
         return bool(self.changes or self._amounts)
 

@@ -1,10 +1,11 @@
 """The only codec of the ledger's objects."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from fractions import Fraction
 from itertools import chain
 from math import gcd
+from operator import add
 
 import msgspec
 
@@ -25,8 +26,8 @@ CONFIRMED_ANNOTATION = f"{names.GROUP}/ledger"  # on the Lease
 MOST_BYTES = 512 * 1024  # of accounts in one object; etcd takes three times as much
 
 LATEST = 2**32 - 1  # in 2106
-_CHANGE = re.compile(r"(-?\d{1,10}):([-+]?\d{1,25})", re.ASCII)
-_TOTAL = re.compile(r"(-?\d{1,10})/(\d{1,5}):(-?\d{1,19})", re.ASCII)
+_CHANGES = re.compile(r"(?: *+-?\d{1,10}:[-+]?\d{1,19}(?= |$))*+ *", re.ASCII)
+_TOTALS = re.compile(r"(?: *+-?\d{1,10}/\d{1,5}:-?\d{1,19}(?= |$))*+ *", re.ASCII)
 
 
 def page_name(since: int) -> str:
@@ -243,22 +244,26 @@ def _parse_series(account: LedgerAccount, page: Page, series: HeldSeries) -> Non
     unit, rest = divmod(PARTS, account.parts_per_gpu or 1)
     if rest:
         raise InputError(f"partsPerGPU: it must divide {PARTS}")
-    for offset, parts in _words(account.changes, _CHANGE, "changes"):
+    for offset, parts in zip(*_columns(account.changes, _CHANGES, 2, "changes"), strict=True):
         if not 0 <= page.since + offset <= page.through or abs(parts * unit) > LARGEST_TOTAL:
             raise InputError(f"changes: {offset}:{parts} is out of range")
         series.change(page.since + offset, parts * unit)
-    for offset, length, amount in _words(account.totals, _TOTAL, "totals"):
-        start = page.since + offset
-        is_inside = start >= 0 and 0 < length <= LONGEST_TOTAL and start + length <= page.through
-        if not is_inside or abs(amount * unit) > LARGEST_TOTAL:
-            raise InputError(f"totals: {offset}/{length}:{amount} is out of range")
-        series.add_total(start, start + length, amount * unit)
+    offsets, lengths, amounts = _columns(account.totals, _TOTALS, 3, "totals")
+    if not offsets:
+        return
+    starts = [page.since + each for each in offsets]
+    ends = list(map(add, starts, lengths))
+    is_inside = (
+        starts[0] >= 0 and max(ends) <= page.through and 0 < min(lengths) <= max(lengths) <= LONGEST_TOTAL
+    )
+    if not is_inside or starts != sorted(starts) or max(map(abs, amounts)) * unit > LARGEST_TOTAL:
+        raise InputError("totals: they must be in order, inside the page, and of a day at most")
+    series.add(HeldSeries.of_totals(starts, ends, [each * unit for each in amounts]))
 
 
-def _words(text: str | None, form: re.Pattern[str], where: str) -> Iterator[Iterator[int]]:
-    for word in (text or "").split():
-        if not (match := form.fullmatch(word)):
-            raise InputError(
-                f"{where}: {word[:40]!r} is not in the form that `kubectl explain gpuledger` gives"
-            )
-        yield map(int, match.groups())
+def _columns(text: str | None, form: re.Pattern[str], count: int, where: str) -> list[list[int]]:
+    """In bulk, because a new leader reads a million of them."""
+    if text and not form.fullmatch(text):
+        raise InputError(f"{where}: it is not in the form that `kubectl explain gpuledger` gives")
+    numbers = list(map(int, (text or "").replace(":", " ").replace("/", " ").split()))
+    return [numbers[column::count] for column in range(count)]

@@ -13,7 +13,17 @@ from gpuquota.hours.page import merged_gaps
 from gpuquota.model.meta import format_time
 from gpuquota.model.names import API_VERSION
 from gpuquota.sandbox import devices
-from gpuquota.sandbox.objects import A100, GPU, container, mig, mig_node, node, policy, single_node, whole_node
+from gpuquota.sandbox.objects import (
+    A100,
+    GPU,
+    container,
+    mig,
+    mig_node,
+    node,
+    policy,
+    single_node,
+    whole_node,
+)
 from tests.support.metering import H100, gpu_seconds, metered_cluster
 from tests.support.simulation import namespace
 
@@ -107,7 +117,12 @@ def test_a_model_that_is_learnt_late_is_not_lost(metered):
 def test_only_gpus_count_and_a_pinned_weight_is_used(metered):
     metered.create(policy("p", "dev", gpus=99, resources=[{"name": "example.com/card", "weight": "1/4"}]))
     metered.advance(1)
-    hold_for(metered, 100, limits={"example.com/card": 1, "example.com/nic": 5}, initContainers=[container({GPU: 2})])
+    hold_for(
+        metered,
+        100,
+        limits={"example.com/card": 1, "example.com/nic": 5},
+        initContainers=[container({GPU: 2})],
+    )
     assert gpu_seconds(settled(metered)) == 225
 
 
@@ -126,7 +141,11 @@ def test_a_claim_counts_while_allocated_by_its_share_of_the_device(metered):
     metered.write_status("resourceclaims", ("two", "dev"), {"allocation": None})
     metered.api.remove("resourceclaims", "part", "dev")
     ledger = settled(metered)
-    assert (gpu_seconds(ledger, model=H100), gpu_seconds(ledger, model="NVIDIA-L4"), gpu_seconds(ledger)) == (26, 5, 31)
+    assert (gpu_seconds(ledger, model=H100), gpu_seconds(ledger, model="NVIDIA-L4"), gpu_seconds(ledger)) == (
+        26,
+        5,
+        31,
+    )
 
 
 def test_a_rate_applies_from_when_it_is_set(metered):
@@ -137,7 +156,10 @@ def test_a_rate_applies_from_when_it_is_set(metered):
     metered.advance(HOUR)
     hours = metered.leader.leader.hours
     assert hours.known and hours.rate("p", "dev", metered.now) == 4
-    assert (hours.spent("p", None, start, metered.now), hours.spent("p", "dev", start, metered.now + HOUR)) == (5, 9)
+    assert (
+        hours.spent("p", None, start, metered.now),
+        hours.spent("p", "dev", start, metered.now + HOUR),
+    ) == (5, 9)
     assert gpu_seconds(settled(metered), start, start + 2 * HOUR) == 2 * HOUR
 
 
@@ -147,7 +169,9 @@ def test_a_second_policy_has_the_pods_in_its_scope_and_they_are_marked_as_repeat
     hold_for(metered, 10)
     hold_for(metered, 5, priorityClassName="high")
     ledger = settled(metered)
-    assert [gpu_seconds(ledger, **each) for each in ({"policy": "p"}, {"policy": "urgent"}, {"repeat": False})] == [15, 5, 15]
+    assert [
+        gpu_seconds(ledger, **each) for each in ({"policy": "p"}, {"policy": "urgent"}, {"repeat": False})
+    ] == [15, 5, 15]
 
 
 def test_a_namespace_counts_while_its_policy_selects_it(metered):
@@ -241,7 +265,10 @@ def test_a_page_that_is_deleted_or_rolled_back_under_a_leader_is_written_again(m
     settled(metered)
     (backup,) = json.loads(json.dumps(metered.pages()))
     hold_for(metered, 7)
-    for damage in (lambda: metered.api.remove("gpuledgers", backup["metadata"]["name"]), lambda: metered.api.put(backup)):
+    for damage in (
+        lambda: metered.api.remove("gpuledgers", backup["metadata"]["name"]),
+        lambda: metered.api.put(backup),
+    ):
         settled(metered)
         damage()
         metered.advance(HOUR)

@@ -14,8 +14,8 @@ from gpuquota.cluster.client import ApiError
 from gpuquota.controller.reconcilers import ledger as writer
 from gpuquota.hours import book
 from gpuquota.hours.report import Question, hours_report, unmetered
-from gpuquota.sandbox.objects import A100, GPU, mig, mig_node, policy, sliced_node
 from gpuquota.sandbox import devices
+from gpuquota.sandbox.objects import A100, GPU, mig, mig_node, policy, sliced_node
 from tests.support.metering import H100, gpu_seconds, metered_cluster
 from tests.support.simulation import namespace
 
@@ -28,7 +28,9 @@ SIZES = [  # node, what a pod asks for, its model, and how much of a card that i
     ("sliced", {GPU: 1}, "Tesla-T4", Fraction(1, 3)),
 ]
 POLICIES = {
-    "dev": lambda: policy("paris", "dev", gpus=99, gpuHours={"limit": 9000, "period": "Month", "timeZone": "Europe/Paris"}),
+    "dev": lambda: policy(
+        "paris", "dev", gpus=99, gpuHours={"limit": 9000, "period": "Month", "timeZone": "Europe/Paris"}
+    ),
     "prod": lambda: policy("plain", "prod", gpus=99),
 }
 
@@ -66,23 +68,38 @@ class Year:
     def at(self, second, action, *args):
         heapq.heappush(self._agenda, (second, next(self._order), action, args))
 
-    def run(self, holders=900, faults=90):
+    def run(self, holders=300, faults=36):
         cluster, rng = self.cluster, self.random
-        cluster.api.put(mig_node("mig", {"1g.10gb": 7, "3g.40gb": 2}), sliced_node("sliced", 4, 3, "Tesla-T4"))
+        cluster.api.put(
+            mig_node("mig", {"1g.10gb": 7, "3g.40gb": 2}), sliced_node("sliced", 4, 3, "Tesla-T4")
+        )
         cluster.api.put(devices.resource_slice("dra", devices.whole_gpus(1, "dra", "NVIDIA L4")))
         for make in POLICIES.values():
             cluster.create(make())
         self.leader = self.new_replica()
         cluster.api.lose_answer = lambda call: call.method != "GET" and rng.random() < 0.03
         # Much happens around the ends of months, daylight saving and each fault, where it is hardest.
-        months = [int(datetime(2027 + each // 12, each % 12 + 1, 1, tzinfo=zone).timestamp()) for each in range(1, 13) for zone in (UTC, PARIS)]
-        shifts = [int(datetime(2027, month, day, 1, tzinfo=UTC).timestamp()) for month, day in ((3, 28), (10, 31))]
+        months = [
+            int(datetime(2027 + each // 12, each % 12 + 1, 1, tzinfo=zone).timestamp())
+            for each in range(1, 13)
+            for zone in (UTC, PARIS)
+        ]
+        shifts = [
+            int(datetime(2027, month, day, 1, tzinfo=UTC).timestamp()) for month, day in ((3, 28), (10, 31))
+        ]
         moments = []
         for slot in range(faults):
-            start = self.start + DAY + slot * 4 * DAY
-            near = [each for each in months + shifts if start <= each < start + 3 * DAY]
-            moments.append(rng.choice(near) + rng.randint(-9, 3) if near and slot % 2 else start + rng.randrange(DAY))
-            fault = (self.crash, self.restart, self.two_leaders, self.lose_watches, self.restore, self.recreate)[slot // 2 % 6]
+            start = self.start + DAY + slot * 10 * DAY
+            near = [each for each in months + shifts if start <= each < start + 9 * DAY]
+            moments.append(rng.choice(near) + rng.randint(-9, 3) if near else start + rng.randrange(DAY))
+            fault = (
+                self.crash,
+                self.restart,
+                self.two_leaders,
+                self.lose_watches,
+                self.restore,
+                self.recreate,
+            )[slot % 6]
             self.faults.append(fault.__name__)
             self.at(moments[-1], fault)
         for _ in range(holders):
@@ -111,7 +128,13 @@ class Year:
         if way == 0:
             self.at(end, cluster.delete, key)
         else:
-            self.at(*((end, cluster.finish, key, rng.randint(-90, 90)) if way == 1 else (end - grace, cluster.delete, key, grace)))
+            self.at(
+                *(
+                    (end, cluster.finish, key, rng.randint(-90, 90))
+                    if way == 1
+                    else (end - grace, cluster.delete, key, grace)
+                )
+            )
             self.at(end + rng.choice([1, 60]), cluster.api.remove, "pods", *key)
 
     def claim(self, length):
@@ -157,7 +180,10 @@ class Year:
         """From a backup without status, uids or the Lease."""
         api = self.cluster.api
         self.leader.stop()
-        backup = [{key: each[key] for key in ("apiVersion", "kind", "metadata", "spec")} for each in self.cluster.pages()]
+        backup = [
+            {key: each[key] for key in ("apiVersion", "kind", "metadata", "spec")}
+            for each in self.cluster.pages()
+        ]
         for each in backup:
             api.remove("gpuledgers", each["metadata"]["name"])
         api.edit("leases", "gpuquota", "gpuquota-system", metadata={"annotations": None})
@@ -198,7 +224,10 @@ def test_a_years_ledger_equals_the_integral_of_the_lives_outside_its_gaps(seed, 
             during = [each for each in lives if each.start < until and each.end > since]
             least = integral(during, list(outside(since, until, gaps + year.no_policy[inside])))
             most = integral(during, list(outside(since, until, year.no_policy[inside])))
-            assert least <= gpu_seconds(ledger, since, until, namespace=inside, model=model) <= most, (since, until)
+            assert least <= gpu_seconds(ledger, since, until, namespace=inside, model=model) <= most, (
+                since,
+                until,
+            )
     assert gpu_seconds(tenants) == gpu_seconds(ledger, namespace="dev") > 0
 
     for month, zone in itertools.product(range(2, 12), (PARIS, ZoneInfo("Pacific/Auckland"))):

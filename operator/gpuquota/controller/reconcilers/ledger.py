@@ -111,7 +111,8 @@ class _Writer:
         self._checked_at = leader.server_now()
         self._statements = Statements(leader, book)
         book.on_change = self._changed
-        self._metering = Metering(leader, book, since, cleanup)
+        self._metering = Metering(leader, book, since)
+        await self._metering.start(cleanup)
         self._statements.refresh(book.namespaces())
         subscribe(leader.store[kinds.NAMESPACE].listeners, self._namespace_changed, cleanup)  # type: ignore[misc]
         subscribe(leader.on_coverage, lambda _: self._wake.set(), cleanup)

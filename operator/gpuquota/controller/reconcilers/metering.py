@@ -2,60 +2,64 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from contextlib import ExitStack
+from itertools import chain
+from typing import Any
 
 from gpuquota.cluster import kinds
-from gpuquota.controller.state import LeaderState, PolicyState, subscribe
+from gpuquota.controller.state import LeaderState, subscribe
 from gpuquota.hours.book import Book
 from gpuquota.hours.meter import Meter, Surroundings, Tariff
 from gpuquota.hours.page import HoursTerms
-from gpuquota.model.devices import PoolKey, Slice
-from gpuquota.model.records import Node
+from gpuquota.model.devices import Claim, PoolKey, Slice
+from gpuquota.model.pods import Pod
 from gpuquota.policy.tariffs import grant_records, hours_terms, tariff_of
 
 _LATE_EVENTS = 1  # whole seconds, besides the one that is running
+_AT_ONCE = 200
 _REPLAY = 1.0  # for a watch that is back to tell what it missed
 
 
 class Metering:
-    def __init__(self, leader: LeaderState, book: Book, since: int, cleanup: ExitStack) -> None:
-        self._leader, self._book, store = leader, book, leader.store
+    def __init__(self, leader: LeaderState, book: Book, since: int) -> None:
+        self._leader, self._book, self._since = leader, book, since
         self._pools: dict[PoolKey, dict[str, Slice]] = defaultdict(dict)
-        around = Surroundings(
-            store[kinds.NODE].get, self._pool, lambda: leader.inventory, leader.settings.drivers
-        )
-        self._meter = meter = Meter(book, since, around)
+        around = Surroundings(self._records, self._pool, lambda: leader.inventory, leader.settings.drivers)
+        self._meter = Meter(book, since, around)
         self._counted: dict[str, object] = {}  # by namespace: all that its holders' accounts came from
         self._uncovered: set[str] = set()
         self._grants: object = None
         self._recovery: asyncio.TimerHandle | None = None
         self._covering: asyncio.Handle | None = None
 
-        for each in store[kinds.SLICE].all():
-            self._slice_changed(None, each)
-        policies = self._policies()
-        self._cover({name for state in policies for name in state.members}, since)
-        self._record_grants(since)
-        for pod in store[kinds.POD].all():
-            meter.pod_changed(None, pod, self.now())
-        for claim in store[kinds.CLAIM].all():
-            meter.claim_changed(None, claim, self.now())
+    async def start(self, cleanup: ExitStack) -> None:
+        """Catches up from the timestamps of what exists."""
+        leader, store, meter = self._leader, self._leader.store, self._meter
+        cleanup.callback(self._stop)
+        subscribe(leader.on_coverage, self._coverage_changed, cleanup)
+        subscribe(store[kinds.GRANT].listeners, lambda _old, _new: self._coverage_changed(()), cleanup)
+        self._cover({name for state in leader.policies.values() for name in state.members}, self._since)
+        self._record_grants(self._since)
+        listeners: dict[kinds.Kind, Callable[[Any, Any], None]] = {
+            kinds.NODE: lambda old, new: meter.node_changed((new or old).meta.name, new, self.now()),
+            kinds.SLICE: self._slice_changed,
+            kinds.POD: lambda old, new: meter.pod_changed(old, new, self.now()),
+            kinds.CLAIM: lambda old, new: meter.claim_changed(old, new, self.now()),
+        }
+        for kind, listener in listeners.items():
+            subscribe(store[kind].listeners, listener, cleanup)
+            for count, each in enumerate(store[kind].all(), 1):
+                if record := store[kind].get(each.meta.name, each.meta.namespace):
+                    listener(None, record)
+                if count % _AT_ONCE == 0:
+                    await asyncio.sleep(0)  # the Lease must still be renewed
+        subscribe(store.on_health, self._health_changed, cleanup)
         if self._can_see():
             self._see_again()
 
-        subscribe(
-            store[kinds.POD].listeners, lambda old, new: meter.pod_changed(old, new, self.now()), cleanup
-        )
-        subscribe(
-            store[kinds.CLAIM].listeners, lambda old, new: meter.claim_changed(old, new, self.now()), cleanup
-        )
-        subscribe(store[kinds.NODE].listeners, self._node_changed, cleanup)  # type: ignore[misc]
-        subscribe(store[kinds.SLICE].listeners, self._slice_changed, cleanup)  # type: ignore[misc]
-        subscribe(store[kinds.GRANT].listeners, lambda _old, _new: self._coverage_changed(()), cleanup)
-        subscribe(store.on_health, self._health_changed, cleanup)
-        subscribe(leader.on_coverage, self._coverage_changed, cleanup)
-        cleanup.callback(self._stop)
+    def _records(self, namespace: str) -> Iterable[Pod | Claim]:
+        return chain(*(self._leader.store[kind].inside(namespace) for kind in (kinds.POD, kinds.CLAIM)))
 
     def now(self) -> int:
         return int(self._leader.server_now())
@@ -101,10 +105,6 @@ class Metering:
             self._pools[new.pool_key][new.meta.name] = new
             self._meter.place_changed(new.pool_key, self.now())
 
-    def _node_changed(self, _old: Node | None, new: Node | None) -> None:
-        if new:
-            self._meter.place_changed(new.meta.name, self.now())
-
     def _coverage_changed(self, namespaces: Collection[str]) -> None:
         """The planner may be halfway through the policies, so look when it has finished."""
         self._uncovered.update(namespaces)
@@ -127,17 +127,13 @@ class Metering:
         for namespace in state.members if state else ():
             self._leader.hours.changed(policy, namespace)
 
-    def _policies(self) -> list[PolicyState]:
-        """Without those that stand for a model's quota."""
-        return [state for key, state in self._leader.policies.items() if key == state.document.meta.name]
-
     def _cover(self, namespaces: set[str], moment: int) -> None:
         inventory = self._leader.inventory
         tariffs: dict[str, list[tuple[Tariff, int]]] = {name: [] for name in namespaces}
         terms: dict[str, tuple[int, HoursTerms | None]] = dict.fromkeys(
             self._book.open.limits, (moment, None)
         )
-        for state in self._policies():
+        for state in self._leader.policies.values():
             name, since = state.name, max(moment, int(state.document.meta.created or 0))
             terms[name] = since, hours_terms(state.rendered)
             if covered := namespaces & state.members:
