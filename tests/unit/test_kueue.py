@@ -8,11 +8,13 @@ from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpuquota.budget.annotations import QuotaRules
+from gpuquota.budget.schedule import ALREADY, Basis, Step
 from gpuquota.cli.main import cli
 from gpuquota.kueue.flavors import divide
 from gpuquota.kueue.queues import Queues
 from gpuquota.model.names import class_key, resource_key
-from gpuquota.sandbox.devices import NVIDIA, device_class, resource_slice, whole_gpus
+from gpuquota.sandbox.devices import NVIDIA, claim, device_class, request, resource_slice, whole_gpus
 from gpuquota.sandbox.objects import GPU, mig, mig_node, node, pod, policy, whole_node
 from tests.support.audit import in_cluster, in_files, managed, priority, quota, running, with_metadata
 from tests.support.snapshots import rendered, snapshot
@@ -134,6 +136,20 @@ def test_a_team_is_a_cohort_whose_guarantees_are_never_lent():
     assert mismatches(in_files(team, *FLEET, *readable(objects))) == []
 
 
+def test_a_member_keeps_its_own_guarantee_and_ceiling():
+    members = [{"namespace": "prod", "guaranteedGPUs": 8, "gpus": 10}]
+    objects, _ = mirrored(policy("p", "dev", "prod", sharedGPUs=12, members=members), *FLEET)
+    assert [admitted(objects, each, GPU) for each in ("dev", "prod", "dev prod")] == [[4], [10], [12]]
+
+
+def test_a_budget_whose_hours_are_spent_is_no_mismatch():
+    budget = managed(policy("p", "ml", gpus=1), FLEET[0])
+    assert mismatches(in_cluster(FLEET[0], budget, *queue({GPU: 8})))
+    step = Step(ALREADY, rendered(policy("p", "ml", gpus=1), FLEET[0]).budget.limit, Basis.HOURS_SPENT)
+    budget["metadata"]["annotations"] |= QuotaRules(schedule=(step,)).as_annotations()
+    assert mismatches(in_cluster(FLEET[0], budget, *queue({GPU: 8}))) == []
+
+
 def test_the_tightest_of_two_policies_is_mirrored():
     capped = policy("b", "ml", resources=[{"name": SMALL, "max": 3}], unlisted="Allow")
     assert admitted(mirrored(policy("a", "ml", gpus=2), capped, *FLEET)[0], "ml", SMALL, GPU) == [3, 1]
@@ -186,6 +202,9 @@ def test_a_claim_shares_the_budget_where_kueue_can_count_it_and_a_note_says_wher
     assert "dra.net" in str(objects[-1]["resources"]["deviceClassMappings"])
     objects, notes = mirrored(*dra, *FLEET)
     assert admitted(objects, "ml", class_key(NVIDIA)) == [4] and "cannot weigh a claim" in notes
+    assert mismatches(in_files(*dra, *FLEET, *readable(objects))) == []
+    [mixed] = mismatches(in_files(*dra, *FLEET, *readable(objects), claim("ml", "c", request(NVIDIA))))
+    assert f"8 GPUs (4 {NVIDIA} and 4 {GPU})" in mixed
 
 
 @pytest.mark.parametrize(

@@ -52,6 +52,11 @@ def _policy_notes(
                 f"the budget of the model {rule.name} is divided among its {by_model[rule.name]} flavors by their "
                 "size, because Kueue has no limit across flavors."
             )
+    if capped := [each.name for each in spec.models or () if each.ceiling is not None]:
+        yield (
+            f"a pod of the capped model {capped[0]} needs that model's PriorityClass, which a flavor cannot give. "
+            "Unless the cluster adds it to pods, Jobs must name both the model and the class."
+        )
     for each in spec.resources or ():
         if each.max is not None and sum(each.name in flavor.offered for flavor in flavors) > 1:
             yield f"the max of {each.name} is divided among the flavors that offer it."

@@ -9,16 +9,19 @@ from gpuquota.audit.fixes import comment, in_gpus, number
 from gpuquota.audit.limits import Limit
 from gpuquota.audit.offers import Offers
 from gpuquota.audit.tenant import Tenant
+from gpuquota.budget.annotations import stored_rules
 from gpuquota.budget.charges import total
 from gpuquota.budget.scopes import matches_scopes
 from gpuquota.kueue.queues import UNLIMITED, Queues, accepts, nominal
 from gpuquota.model.findings import Code, Finding, Severity
 from gpuquota.model.kueue import KUEUE, ClusterQueue
-from gpuquota.model.names import key_subject, resource_key
+from gpuquota.model.names import CLASS_KEY_SUFFIX, key_subject, resource_key
 from gpuquota.model.quantity import format_gpus
 from gpuquota.model.share import DIMENSIONS
 
-_MIRROR = comment("`gpuquota kueue` prints queues and weights that match the policies.")
+_MIRROR = comment(
+    "`gpuquota kueue` prints queues and weights that match the policies, and says where Kueue cannot."
+)
 _STUCK = "Jobs that it admits can each get only some of their pods, and wait for each other."
 _ROUNDING = Fraction(1, 100)  # 143 for a seventh of 1,000 is the same weight
 
@@ -30,6 +33,7 @@ class _Pairing:
     queues: Sequence[ClusterQueue]
     limit: Limit
     namespaces: list[str] = field(default_factory=list)
+    has_claims: bool = False
 
 
 class KueueCheck:
@@ -45,10 +49,18 @@ class KueueCheck:
             choices = [tenant.queues] if tenant.queues else []
         else:  # files with no LocalQueue: any one of the queues that accept it may be meant
             choices = [[each] for each in self._queues.cluster_queues.values() if accepts(each, labels)]
-        for limit in (each for each in tenant.limits if not each.scopes):
+        # No queue is meant to follow a model's part of a budget as a whole, or a budget whose hours are spent.
+        apart = {
+            each.meta for each in tenant.quotas if choices and (each.model or stored_rules(each).hours_spent)
+        }
+        for limit in (
+            each for each in tenant.limits if not (each.scopes or each.warn_only or each.about in apart)
+        ):
             for queues in filter(self._can_judge, choices):
                 alike = (limit.policy or limit.about, limit.ceiling, *(each.name for each in queues))
-                self._pairings.setdefault(alike, _Pairing(queues, limit)).namespaces.append(tenant.name)
+                pairing = self._pairings.setdefault(alike, _Pairing(queues, limit))
+                pairing.namespaces.append(tenant.name)
+                pairing.has_claims |= bool(tenant.claims or tenant.claim_templates)
                 if limit.policy and limit.team is not None and tenant.queues:
                     self._teams.setdefault(limit.policy, (limit, {}))[1].update(
                         {each.name: each for each in queues}
@@ -99,7 +111,9 @@ class KueueCheck:
         where = f"{names[0] or 'the namespace'}{f' and {len(names) - 1} more' if len(names) > 1 else ''}"
         owner = f"policy {limit.policy}" if limit.policy else limit.about.ref
         subject = limit.policy or f"{limit.about.namespace}/{limit.about.name}"
-        if limit.ceiling is not None and (most := self._too_much(queues, limit, limit.ceiling)):
+        if limit.ceiling is not None and (
+            most := self._too_much(queues, limit, limit.ceiling, pairing.has_claims)
+        ):
             message = f"Kueue would admit {most} in {where}, and {owner} allows {in_gpus(limit.ceiling)}."
             yield self._finding(queues, subject, f"{message} {_STUCK}", limit)
             return
@@ -111,13 +125,17 @@ class KueueCheck:
                 yield self._finding(queues, subject, f"{message} {_STUCK}", limit)
                 return
 
-    def _too_much(self, queues: Sequence[ClusterQueue], limit: Limit, budget: Fraction) -> str | None:
+    def _too_much(
+        self, queues: Sequence[ClusterQueue], limit: Limit, budget: Fraction, has_claims: bool = False
+    ) -> str | None:
         """A mix that Kueue admits and the budget does not, in words. One name alone is the plainest."""
         if (weights := limit.weights) is None:
             return None
         reach, keys = self._queues.reach(queues), [key for key in self._keys(limit) if key in weights.keys]
         heaviest = sorted(keys, key=lambda key: -weights.cost({key: 1}).gpus)
-        for order in (*([key] for key in heaviest), heaviest, heaviest[::-1]):
+        # Kueue cannot add a claim to a name, so that mix is reported only where there are claims.
+        mixed = [key for key in heaviest if has_claims or not key.endswith(CLASS_KEY_SUFFIX)]
+        for order in (*([key] for key in heaviest), mixed, mixed[::-1]):
             counts = self._queues.fill(reach, order)
             if (gpus := weights.cost(counts).gpus) > budget:
                 return (
