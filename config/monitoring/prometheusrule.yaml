@@ -233,6 +233,19 @@ spec:
         description: >-
           Run `gpuquota usage -n {{ $labels.namespace }}` for the pods and their owners.
         runbook: docs/alerts.md#gpubudgetfullbutidle
+    - alert: GPUHoursRunningOut
+      expr: >-
+        max by (policy, namespace) (max_over_time(gpuquota_hours_running_out[5m])) == 1
+      for: 15m
+      labels:
+        severity: warning
+      annotations:
+        summary: >-
+          The GPU-hours of {{ or $labels.namespace "the team" }} under {{ $labels.policy }} are running
+          out.
+        description: >-
+          `gpuquota status` shows what is left and when it runs out. `gpuquota grant` adds more.
+        runbook: docs/alerts.md#gpuhoursrunningout
     - alert: GPUQuotaEnforcementLost
       expr: >-
         max by (policy) (gpuquota_policy_enforced) == 0 unless on (policy) gpuquota_policy_warn_only

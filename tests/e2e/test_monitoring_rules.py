@@ -137,6 +137,9 @@ def operator_metrics(troubled):
         labels = {"policy": "team" if namespace == "member" else "solo", "namespace": namespace}
         yield "gpuquota_budget_gpus", labels, 8 if gpus else 0
         yield "gpuquota_used_gpus", labels | {"dimension": "compute"}, gpus
+    yield "gpuquota_hours_running_out", {"policy": "solo", "namespace": "busy"}, pick(1, 0)
+    yield "gpuquota_hours_running_out", {"policy": "solo", "namespace": "roomy"}, 0
+    yield "gpuquota_hours_running_out", {"policy": "team", "namespace": ""}, pick(1, 0)
     yield "gpuquota_team_budget_gpus", {"policy": "team"}, 16
     yield "gpuquota_team_used_gpus", {"policy": "team", "dimension": "memory"}, pick(15, 8)
     loads = {
@@ -163,6 +166,7 @@ def test_every_alert_fires_for_its_cause_alone_and_clears(tmp_path):
         *(("GPUBudgetNearlyFull", name) for name in ("idle", "busy", "unmeasured", "video")),
         *(("GPUBudgetFullButIdle", name) for name in ("idle", "member")),
         ("GPUTeamBudgetNearlyFull", "team"),
+        *(("GPUHoursRunningOut", name) for name in ("busy", "team")),
         ("GPUQuotaEnforcementLost", "lost"),
         ("GPUQuotaOperatorDown", None),
         ("GPUQuotaUsageUnknown", None),

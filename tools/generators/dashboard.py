@@ -14,12 +14,18 @@ EACH = "{{policy}}/{{namespace}}"
 
 
 def _panel(
-    kind: str, title: str, width: int, queries: dict[str, str], unit: str = "none", about: str = ""
+    kind: str,
+    title: str,
+    width: int,
+    queries: dict[str, str],
+    unit: str = "none",
+    about: str = "",
+    absent: str = "unknown",
 ) -> dict:
     """`queries` are by legend. A limit is drawn dashed, and missing data as a gap, never as 0."""
     dashed = {"id": "custom.lineStyle", "value": {"fill": "dash", "dash": [10, 10]}}
     limits = {"matcher": {"id": "byRegexp", "options": "/ (budget|allowance)$/"}, "properties": [dashed]}
-    defaults = {"unit": unit, "min": 0, "noValue": "unknown", **({"max": 1} if unit == "percentunit" else {})}
+    defaults = {"unit": unit, "min": 0, "noValue": absent, **({"max": 1} if unit == "percentunit" else {})}
     graph = kind == "timeseries"
     return {
         "type": kind,
@@ -58,6 +64,10 @@ def _sections() -> dict[str, list[dict]]:
     used = f"max by (policy, namespace) (gpuquota_used_gpus{{{BOTH}}})"
     allowance = f"max by (policy, namespace) (gpuquota_allowance_gpus{{{BOTH}}})"
     reconciles = "rate(gpuquota_reconcile_seconds_bucket[$__rate_interval])"
+
+    def hours(name: str) -> str:
+        return f'max by (policy, namespace) (gpuquota_hours_{name}{{{POLICY},namespace=~"$namespace|"}})'
+
     larger = "In physical GPUs: the larger of compute and memory."
     return {
         "Overview": [
@@ -104,6 +114,23 @@ def _sections() -> dict[str, list[dict]]:
                 "Room by model",
                 {f"{EACH} {{{{model}}}}": _by_model("room")},
                 about="How many more GPUs of a model would be admitted, under its cap and the whole budget.",
+            ),
+        ],
+        "GPU-hours": [
+            _graph(
+                "Spent and allowed in this period",
+                {f"{EACH} spent": hours("spent"), f"{EACH} budget": hours("allowed")},
+                about="A team's line names no namespace. The budget has grants added, and a carried overspend taken off.",
+            ),
+            _graph("Hours left", {EACH: hours("left")}),
+            _panel(
+                "stat",
+                "They run out at this pace",
+                COLUMNS,
+                {EACH: f"1000 * {hours('run_out_timestamp_seconds')}"},
+                "dateTimeAsLocal",
+                "If what runs now goes on. Hours that last their period, or have run out, are not listed.",
+                absent="not in this period",
             ),
         ],
         "Work": [

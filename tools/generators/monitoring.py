@@ -208,6 +208,15 @@ def alerts() -> list[dict]:
             "Run `gpuquota usage -n {{ $labels.namespace }}` for the pods and their owners.",
         ),
         _alert(
+            "GPUHoursRunningOut",
+            # A pause between two jobs does not clear it.
+            "max by (policy, namespace) (max_over_time(gpuquota_hours_running_out[5m])) == 1",
+            "15m",
+            "warning",
+            'The GPU-hours of {{ or $labels.namespace "the team" }} under {{ $labels.policy }} are running out.',
+            "`gpuquota status` shows what is left and when it runs out. `gpuquota grant` adds more.",
+        ),
+        _alert(
             "GPUQuotaEnforcementLost",
             "max by (policy) (gpuquota_policy_enforced) == 0 unless on (policy) gpuquota_policy_warn_only",
             "5m",

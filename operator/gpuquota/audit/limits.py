@@ -31,6 +31,7 @@ class Limit:
     used: Mapping[str, Fraction] | None = None
     guessed: frozenset[str] = frozenset()  # keys whose weight would take nodes to know
     warn_only: bool = False
+    later: "Limit | None" = None  # at its highest, where grants or GPU-hours change it
 
     def overdraft(self, amounts: Mapping[str, Fraction]) -> tuple[Fraction, Fraction] | None:
         """What the amounts weigh in GPUs, and the ceiling, if they are above it."""
@@ -79,7 +80,7 @@ def limit_of_quota(quota: Quota, offers: Offers) -> Limit | None:
         return None
     if policy := quota.policy:
         rules = stored_rules(quota)
-        return Limit(
+        limit = Limit(
             quota.meta,
             {key: most for key, most in quota.hard.items() if key != names.RECOUNT_KEY},
             quota.all_scopes,
@@ -90,6 +91,9 @@ def limit_of_quota(quota: Quota, offers: Offers) -> Limit | None:
             rules.team.budget if rules.team else None,
             quota.used,
         )
+        # Hours that are spent for good leave no step with the usual budget, but the keys still have it.
+        highest = None if rules.hours_spent else gpus_of(rules.highest_ceiling)
+        return replace(limit, later=replace(limit, ceiling=highest)) if rules.schedule else limit
     hard: dict[str, Fraction] = {}
     for key in gpu_keys(quota, offers):
         if is_live(key, quota) and (not key.is_implicit or _counts_claims(key, quota, offers)):

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache, reduce
+from math import inf
 
 from gpuquota.budget.aliases import Alias, with_unserved
 from gpuquota.budget.amounts import Units, higher
@@ -96,8 +97,13 @@ class QuotaRules:
 
     @property
     def ceiling(self) -> Share | None:
-        """The most that the namespace can ever hold."""
+        """The most that the namespace can hold, until the next step."""
         return Share.of(self.team.ceiling) if self.team else self.budget.gpus if self.budget else None
+
+    @property
+    def highest_ceiling(self) -> Share | None:
+        """Now, or at any step to come."""
+        return self.at_highest(ALREADY, inf).ceiling
 
     @property
     def allowance(self) -> Share | None:

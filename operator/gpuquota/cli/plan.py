@@ -23,7 +23,7 @@ from gpuquota.policy.recall import inventory_of, named_classes
 from gpuquota.policy.render import render
 
 _NEEDED = (kinds.NODE, kinds.NAMESPACE, kinds.QUOTA)
-_KINDS = (*kinds.FLEET, kinds.NAMESPACE, kinds.POD, kinds.CLAIM)
+_KINDS = (*kinds.FLEET, kinds.NAMESPACE, kinds.POD, kinds.CLAIM, kinds.GRANT)
 
 
 @click.command()
@@ -122,7 +122,7 @@ def _plan(
     planned, refused = [], []
     for policy in proposed:
         try:
-            plan = plan_policy(render(policy, inventory, snapshot.kubernetes), snapshot)
+            plan = plan_policy(render(policy, inventory, snapshot.kubernetes), snapshot, now)
         except GpuquotaError as error:
             refused.append(f"{policy.meta.origin or 'the cluster'}: {policy.meta.ref}: {error}")
         else:

@@ -9,6 +9,13 @@ import click
 
 from gpuquota.cli.output import print_table
 from gpuquota.cli.status_fleet import FleetTotals, print_fleet
+from gpuquota.cli.status_hours import (
+    budget_changes,
+    changes_json,
+    describe_next_change,
+    hours_json,
+    print_hours,
+)
 from gpuquota.cli.status_trial import PolicyTrial, print_trials, trials_json, trials_of
 from gpuquota.model.quantity import format_gpus
 from gpuquota.model.records import Document, Quota
@@ -26,6 +33,10 @@ class Overview:
     evidence: Evidence
     now: float
     fleet: FleetTotals | None = None
+
+    @property
+    def hours(self) -> list[dict[str, Any]]:
+        return hours_json(self.rows, self.now, self.evidence.operator_runs)
 
     @property
     def trials(self) -> list[PolicyTrial]:
@@ -62,6 +73,7 @@ COLUMNS = (
     Column("ALLOWANCE", lambda row: text(row.allowance, "-"), lambda row: row.allowance is not None),
     Column("USED", lambda row: text(gpus_of(row.used))),
     Column("ROOM", lambda row: text(row.room, "-" if row.budget is None else "unknown")),
+    Column("NEXT-BUDGET", describe_next_change, lambda row: any(budget_changes(row))),
     Column(
         "LIMITED-BY",
         lambda row: _limiter(row.bound_by) or "-",
@@ -82,6 +94,7 @@ def print_overview(overview: Overview, wide: bool) -> None:
     shown = [each for each in COLUMNS if (any(map(each.matters, overview.rows)) if each.matters else wide)]
     print_table([each.title for each in shown], ([each.cell(row) for each in shown] for row in overview.rows))
     _print_teams(overview.teams)
+    print_hours(overview.hours)
     print_trials(overview.trials, overview.now, wide)
     if wide and overview.fleet:
         print_fleet(overview.fleet)
@@ -111,6 +124,7 @@ def overview_json(overview: Overview) -> dict[str, Any]:
     return {
         "namespaces": [_row_json(each) for each in overview.rows],
         "teams": [_team_json(*each) for each in overview.teams.items()],
+        "gpuHours": overview.hours,
         "trials": trials_json(overview.trials),
         "fleet": overview.fleet and {name: number(amount) for name, amount in overview.fleet.items()},
         "operator": {"running": running, "stale": None if running is None else not running},
@@ -131,6 +145,7 @@ def _row_json(row: Standing) -> dict[str, Any]:
         "memory": row.used and str(row.used.memory),
         "teamBudget": number(row.team_budget),
         "allowance": number(row.allowance),
+        "budgetChanges": changes_json(row),
         "resources": [{"name": name, "used": used, "fits": fits} for name, used, fits in row.resources],
     }
 

@@ -14,6 +14,7 @@ class CauseReason(StrEnum):
     EXCEEDS_BUDGET = "ExceedsBudget"
     OVER_LIMIT = "OverLimit"
     TEAM_BUDGET_SPENT = "TeamBudgetSpent"
+    HOURS_SPENT = "HoursSpent"
     AWAITING_ALLOWANCE = "AwaitingAllowance"
     NO_KEY = "NoKey"
     NOT_COVERED = "NotCovered"

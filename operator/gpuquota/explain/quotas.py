@@ -11,6 +11,7 @@ from gpuquota.budget.weights import Budget
 from gpuquota.explain.causes import Cause, CauseReason, Holder, Team, TeamNamespace
 from gpuquota.explain.limits import coverage_causes, reported_coverage
 from gpuquota.model import names
+from gpuquota.model.meta import format_time
 from gpuquota.model.quantity import format_gpus
 from gpuquota.model.records import Quota
 from gpuquota.model.share import Share
@@ -85,7 +86,20 @@ class Admission:
         by = "" if after.compute == after.memory else f" (by {over.dimension})"
         asks = f"It asks for {wanted} GPU{'' if wanted == '1' else 's'}{by}"
         team = self._team(quota, notice) if notice else None
-        if not weights.cost(charge.amounts).fits(ceiling):
+        if over.hours_spent:
+            back = (
+                f"come back at {format_time(over.hours_return_at)}"
+                if over.hours_return_at
+                else "do not come back"
+            )
+            message = (
+                f"{asks}; the GPU-hours of policy {quota.policy} are spent, and {back}. "
+                f"It may hold {limit} meanwhile, with {held} in use."
+            )
+            fix = f"Ask for more: gpuquota grant {quota.policy} --gpu-hours N --for 7d"
+            holders = self._held(quota, weights.keys, budget)
+            return Cause(CauseReason.HOURS_SPENT, message, fix, holders, self._would_fit(charge), team=team)
+        if not weights.cost(charge.amounts).fits(stored_rules(quota).highest_ceiling or ceiling):
             size = format_gpus(weights.cost(charge.amounts).gpus)
             message = (
                 f"It asks for {size} GPU{'' if size == '1' else 's'}, and policy {quota.policy} allows a namespace "

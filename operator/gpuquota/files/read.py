@@ -27,6 +27,7 @@ _API_VERSIONS = {
     "ResourceQuota": "v1",
     "GPUQuotaPolicy": names.API_VERSION,
     "GPUClassification": names.API_VERSION,
+    "GPUGrant": names.API_VERSION,
 }
 
 

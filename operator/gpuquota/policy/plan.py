@@ -15,13 +15,15 @@ from gpuquota.budget.annotations import (
     stored_notice,
     stored_rules,
 )
+from gpuquota.budget.schedule import Basis
 from gpuquota.model import names
 from gpuquota.model.errors import InputError
-from gpuquota.model.meta import Meta
+from gpuquota.model.meta import Meta, format_time
 from gpuquota.model.records import Document, Namespace, Quota, Scope
 from gpuquota.model.share import Share
 from gpuquota.model.snapshot import Snapshot
 from gpuquota.policy.render import Rendered
+from gpuquota.policy.timed import timed_as_stored
 
 Action = Literal["create", "update", "delete", "conflict", "none"]
 _Facts = dict[tuple[str, str], str]  # by field and key
@@ -80,7 +82,7 @@ def with_policies(snapshot: Snapshot, proposed: Sequence[Document]) -> Snapshot:
     return replace(snapshot, policies=tuple(policies.values()))
 
 
-def plan_policy(rendered: Rendered, snapshot: Snapshot) -> PolicyPlan:
+def plan_policy(rendered: Rendered, snapshot: Snapshot, now: float = 0.0) -> PolicyPlan:
     """Raises InputError for a name that the API server would refuse."""
     if not _OBJECT_NAME.fullmatch(rendered.name):
         raise InputError("metadata.name: use lowercase letters and digits, with - or . between them")
@@ -88,11 +90,14 @@ def plan_policy(rendered: Rendered, snapshot: Snapshot) -> PolicyPlan:
     quota_name = names.quota_name(rendered.name)
     quotas = {each.meta.namespace: each for each in snapshot.quotas if each.meta.name == quota_name}
     selected, undecided, notes = _selection(rendered, snapshot, quotas)
-    plans = []
+    plans, timed = [], timed_as_stored(rendered, snapshot, quotas, selected, now)
+    rendered = timed(None)
+    if any(each.basis == Basis.GRANT for each in rendered.stages):
+        notes.append("The budgets include grants: see `kubectl get gpugrants`.")
     for namespace in sorted((selected | quotas.keys()) - undecided):
         quota = quotas.get(namespace)
         if namespace in selected:
-            plans.append(_plan_quota(rendered, namespace, quota))
+            plans.append(_plan_quota(timed(namespace), namespace, quota))
         elif quota and quota.policy == rendered.name:
             plans.append(QuotaPlan(namespace, "delete", _diff(_stored_facts(quota), {}), quota))
 
@@ -101,14 +106,14 @@ def plan_policy(rendered: Rendered, snapshot: Snapshot) -> PolicyPlan:
     if stored:
         before = _valid_spec(stored)
         action = "none" if before == rendered.spec else "update"
-        changes = _diff(_team_facts(before), _team_facts(rendered.spec))
+        changes = _diff(_policy_facts(before), _policy_facts(rendered.spec))
     elif action:
-        changes = _diff({}, _team_facts(rendered.spec))
+        changes = _diff({}, _policy_facts(rendered.spec))
     elif notice := next(filter(None, map(stored_notice, quotas.values())), None):
         shared = rendered.limits.team
         if shared is not None and abs(shared - notice.budget) > _NOTICE_ROUNDING:
-            was, now = (describe_share(Share.of(each)) for each in (notice.budget, shared))
-            action, changes = "update", (Change("team budget", "", was, now),)
+            was, wanted = (describe_share(Share.of(each)) for each in (notice.budget, shared))
+            action, changes = "update", (Change("team budget", "", was, wanted),)
     notes += _newly_counted(rendered, plans)
     return PolicyPlan(rendered, action, changes, tuple(plans), (*rendered.notes, *notes))
 
@@ -200,6 +205,11 @@ def _facts(
 ) -> _Facts:
     """A quota as the exact texts that a plan shows, so that equal texts mean no change."""
     facts = {("budget", ""): describe_share(budget)} if budget else {}
+    if budget and rules.budget and (steps := [each for each in rules.schedule if each.start]):
+        amounts = (describe_share(rules.budget.weights.in_gpus(each.limit)) for each in steps)
+        facts["later budgets", ""] = ", ".join(
+            f"{amount} from {format_time(each.start)}" for amount, each in zip(amounts, steps, strict=True)
+        )
     if scopes:
         facts["scopes", ""] = "; ".join(describe_scope(each) for each in scopes)
     facts["names without a key", ""] = "refused" if rules.governs else "allowed"
@@ -211,6 +221,14 @@ def _facts(
         facts["hard", key] = str(hard[key])
         if rules.budget and key in rules.budget.weights.keys:
             facts["weight", key] = describe_share(rules.budget.weights.cost({key: 1}))
+    return facts
+
+
+def _policy_facts(spec: PolicySpec | None) -> _Facts:
+    facts = _team_facts(spec)
+    if spec and (hours := spec.gpu_hours):
+        facts["GPU-hours", ""] = f"{hours.limit} ({hours.period}, {hours.time_zone or 'UTC'})"
+        facts["budget once they are spent", ""] = describe_share(Share.of(hours.gpus_when_spent or 0))
     return facts
 
 

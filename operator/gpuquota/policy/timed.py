@@ -1,15 +1,19 @@
 """A policy's quota as grants and GPU-hours make it, for one namespace or for a team."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from functools import cache
 
-from gpuquota.api.grant import GrantSpec
+from gpuquota.api.grant import GrantSpec, valid_grants
 from gpuquota.budget.amounts import Units
+from gpuquota.budget.annotations import stored_rules
 from gpuquota.budget.schedule import Basis, Step
-from gpuquota.budget.timeline import Closure, timeline
+from gpuquota.budget.timeline import Closure, closures_in, timeline
 from gpuquota.budget.weights import Budget
+from gpuquota.model.records import Quota
 from gpuquota.model.share import Share
+from gpuquota.model.snapshot import Snapshot
 from gpuquota.policy.grants import applicable
 from gpuquota.policy.render import Rendered, key_limits, largest_budget
 
@@ -27,6 +31,35 @@ def bearing_on(
         and rendered.model in (None, each.model)
         if each.namespace is None or each.namespace in namespaces
     )
+
+
+def timed_as_stored(
+    rendered: Rendered,
+    snapshot: Snapshot,
+    quotas: Mapping[str, Quota],
+    namespaces: Collection[str],
+    now: float,
+) -> Callable[[str | None], Rendered]:
+    """For a plan: the quota of each namespace. Only the ledger knows the hours, so they stay as `quotas` have them."""
+    grants, is_team = (
+        [spec for _, spec in valid_grants(snapshot.grants, rendered.name)],
+        rendered.limits.team is not None,
+    )
+
+    @cache
+    def for_holder(namespace: str | None) -> Rendered:
+        covered = [namespace] if namespace else namespaces
+        stored = [quotas[name] for name in covered if name in quotas] if namespace or is_team else []
+        found = (closures_in(stored_rules(each).schedule) for each in stored if rendered.spec.gpu_hours)
+        return timed(
+            rendered,
+            bearing_on(rendered, grants, covered, now),
+            next(filter(None, found), ()),
+            namespace,
+            now,
+        )
+
+    return lambda namespace: for_holder(None if is_team else namespace)
 
 
 def timed(

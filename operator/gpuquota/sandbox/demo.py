@@ -7,9 +7,9 @@ from contextlib import ExitStack
 from gpuquota.sandbox.kind import local_cluster
 from gpuquota.sandbox.narrator import Stage
 from gpuquota.sandbox.operator import Operator, install
-from gpuquota.sandbox.scenes import budget, churn, claims, idle, trial
+from gpuquota.sandbox.scenes import budget, churn, claims, grant, idle, trial
 
-SCENES = (budget, claims, idle, churn, trial)
+SCENES = (budget, claims, idle, churn, trial, grant)
 
 
 def run_demo(version: str, keep: bool) -> None:
@@ -26,7 +26,7 @@ def run_demo(version: str, keep: bool) -> None:
         props.callback(operator.stop)
         operator.start()
         operator.wait_ready()
-        stage = Stage(cluster, props)
+        stage = Stage(cluster, props, operator=operator)
         for scene in SCENES:
             if scene is not claims or cluster.dra_version:
                 scene.play(stage)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from gpuquota.sandbox.binaries import SandboxError
 from gpuquota.sandbox.cluster import Cluster
+from gpuquota.sandbox.operator import Operator
 
 _WIDTH = 96
 
@@ -18,6 +19,7 @@ class Stage:
     cluster: Cluster
     props: ExitStack  # whatever a scene starts stays up until the demo ends
     scenes: int = 0
+    operator: Operator | None = None
 
     def scene(self, title: str) -> None:
         self.scenes += 1

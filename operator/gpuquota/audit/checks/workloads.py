@@ -185,7 +185,7 @@ def exceeds_budget(template: Template, tenant: Tenant) -> Iterator[Finding]:
     for limit in tenant.limits if own or claims else ():
         matches = matches_scopes if template.pod else surely_matches
         cost = (own if limit.scopes else own | claims) if matches(template.spec, limit.scopes) else {}
-        variants[limit.about.ref].append(_excess(template, limit, cost))
+        variants[limit.about.ref].append(_excess(template, limit.later or limit, cost))
     for found in variants.values():
         if all(found) and found[0]:
             yield found[0]
