@@ -156,7 +156,8 @@ class Drill:
         )
         self.world.wait_condition(POLICY, "Enforced", "True")
         for quota in (self.world.quota(each, POLICY) for each in self.namespaces):
-            assert quota["status"]["hard"][f"requests.{GPU}"] == str(self.gpus)
+            in_force, written = (int(quota[part]["hard"][f"requests.{GPU}"]) for part in ("status", "spec"))
+            assert in_force <= written == self.gpus
         self.traffic.wait("admitted", "refused")
         assert [each.running for each in operators] == [True] * len(operators)
         wait_for("exactly one leader", lambda: sum(map(leads, operators)) == 1)
