@@ -3,6 +3,8 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: gpuclusterreports.gpuquota.dev
+  annotations:
+    helm.sh/resource-policy: keep
 spec:
   group: gpuquota.dev
   scope: Cluster

@@ -4,6 +4,7 @@ kind: CustomResourceDefinition
 metadata:
   name: gpuledgers.gpuquota.dev
   annotations:
+    helm.sh/resource-policy: keep
     argocd.argoproj.io/sync-options: Delete=false,Prune=false
     kustomize.toolkit.fluxcd.io/prune: disabled
 spec:

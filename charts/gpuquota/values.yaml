@@ -53,5 +53,5 @@ mutation:
   apiVersion: ""
 
 crds:
-  # Turning this off in a release that installed the CRDs deletes them, and every policy with them.
+  # Helm never deletes them, so policies and the ledger outlast `helm uninstall`.
   install: true

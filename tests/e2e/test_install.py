@@ -8,11 +8,10 @@ from gpuquota.sandbox.binaries import SandboxError
 from gpuquota.sandbox.kind import REAL_NODE_TAINT, kind_cluster, log_in
 from gpuquota.sandbox.objects import GPU, pod
 from gpuquota.sandbox.processes import wait_for
-from tests.support import collector
 from tests.support.cli import gpuquota
 from tests.support.installers import CHART, ROOT, helm
 from tests.support.manual import follow
-from tests.support.world import LEASE, World
+from tests.support.world import LEASE, LEDGER, World
 
 HOME = "gpuquota-system"
 DEFAULT = ROOT / "config" / "default"
@@ -92,7 +91,7 @@ def test_kustomize_installs_reapplies_unchanged_and_leaves_nothing_behind(empty)
 
 
 @pytest.mark.kubernetes("1.30", "1.34")
-def test_helm_installs_upgrades_in_place_and_its_uninstall_alone_leaves_nothing_behind(empty):
+def test_helm_installs_upgrades_in_place_and_its_uninstall_keeps_policies_and_the_ledger(empty):
     empty.api.apply(namespace())
     helm_on(empty, "install", "gpuquota", CHART)
     team = put_to_work(empty)
@@ -107,12 +106,16 @@ def test_helm_installs_upgrades_in_place_and_its_uninstall_alone_leaves_nothing_
     assert (after["metadata"]["uid"], after["spec"]) == (before["metadata"]["uid"], before["spec"])
     assert "exceeded" in empty.api.try_create(pod(team, {GPU: 1})).message
 
-    if controllers := empty.cluster.processes.get("kube-controller-manager"):
-        controllers.stop(grace=0)  # it looks for new kinds when it starts, which saves the wait
-        controllers.start()
-    collector.wait_until_it_knows_policies(empty.cluster)
-    empty.operators[0].stop(grace=0)
+    empty.operators[0].stop()
+    kept = empty.api.items(LEDGER)
     helm_on(empty, "uninstall", "gpuquota")
+    assert empty.api.items(LEDGER) == kept != []
+    assert empty.status("research") and "gpuquota" not in empty.cluster.kubectl(
+        "get", "validatingadmissionpolicy", "-o=name"
+    )
+    helm_on(empty, "install", "gpuquota", CHART)
+    helm_on(empty, "uninstall", "gpuquota")
+    follow("Remove", empty.cluster)
     assert_nothing_is_left(empty, team)
 
 

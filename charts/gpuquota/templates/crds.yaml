@@ -4,6 +4,8 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: gpuquotapolicies.gpuquota.dev
+  annotations:
+    helm.sh/resource-policy: keep
 spec:
   group: gpuquota.dev
   scope: Cluster
@@ -818,6 +820,8 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: gpuclusterreports.gpuquota.dev
+  annotations:
+    helm.sh/resource-policy: keep
 spec:
   group: gpuquota.dev
   scope: Cluster
@@ -1375,6 +1379,8 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: gpuclassifications.gpuquota.dev
+  annotations:
+    helm.sh/resource-policy: keep
 spec:
   group: gpuquota.dev
   scope: Cluster
@@ -1452,6 +1458,8 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: gpugrants.gpuquota.dev
+  annotations:
+    helm.sh/resource-policy: keep
 spec:
   group: gpuquota.dev
   scope: Cluster
@@ -1635,6 +1643,7 @@ kind: CustomResourceDefinition
 metadata:
   name: gpuledgers.gpuquota.dev
   annotations:
+    helm.sh/resource-policy: keep
     argocd.argoproj.io/sync-options: Delete=false,Prune=false
     kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
@@ -1881,6 +1890,8 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: gpustatements.gpuquota.dev
+  annotations:
+    helm.sh/resource-policy: keep
 spec:
   group: gpuquota.dev
   scope: Namespaced

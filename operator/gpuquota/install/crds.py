@@ -66,7 +66,8 @@ def _crd(
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{plural}.{GROUP}"},
+        # Deleting a CRD deletes its objects, so `helm uninstall` must leave it.
+        "metadata": {"name": f"{plural}.{GROUP}", "annotations": {"helm.sh/resource-policy": "keep"}},
         "spec": {"group": GROUP, "scope": scope, "names": names, "versions": [version]},
     }
 
@@ -111,8 +112,8 @@ def _ledger_crds() -> list[Json]:
         schema("A page of the record of GPU-hours. The operator writes it, and `gpuquota report` reads it."),
         [*span, _column("Sealed", ".spec.sealed", "boolean")],
     )
-    # Deleting a CRD deletes its objects, and nothing can write these again.
-    ledger["metadata"]["annotations"] = {
+    # Git can bring policies back, but not these.
+    ledger["metadata"]["annotations"] |= {
         "argocd.argoproj.io/sync-options": "Delete=false,Prune=false",
         "kustomize.toolkit.fluxcd.io/prune": "disabled",
     }
