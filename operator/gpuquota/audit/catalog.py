@@ -130,6 +130,16 @@ CATALOG = {
         "Once the policy is enforced, remove the GPU keys from the other quota, or from the object that makes it. "
         "If the lower limit is meant, silence the finding on that quota.",
     ),
+    Code.TWIN_NOT_COUNTED: Entry(
+        "quotas",
+        "warning",
+        "A quota that picks pods by PriorityClass would misjudge those on a capped GPU model.",
+        "A pod on a capped [model](models.md) carries a twin of its PriorityClass, such as `gpuquota.h100.high`. A "
+        "quota that names `high` does not see it, so gpuquota refuses the pod rather than let it past.",
+        "kind: ResourceQuota\nspec:\n  scopeSelector:\n    matchExpressions:\n"
+        "    - {scopeName: PriorityClass, operator: In, values: [high]}",
+        "List the twins beside their original: `values: [high, gpuquota.h100.high]`.",
+    ),
     Code.OVERSUBSCRIBED: Entry(
         "quotas",
         "warning for guarantees, or info if a pool may scale up; info for budgets",
@@ -272,6 +282,16 @@ CATALOG = {
         "on a Job whose pods can take turns.",
         "resources:\n  limits: {nvidia.com/gpu: 8}  # the policy has gpus: 4",
         "Ask for less, or raise the limit.",
+    ),
+    Code.MODEL_MISMATCH: Entry(
+        "workloads",
+        "error; warning under `enforcement: Warn`, or if it is unknown whether the cluster mutates pods",
+        "A policy's `models` would refuse this pod or claim.",
+        "Under a policy with [models](models.md), a GPU pod must be kept to an allowed model, and on a capped one it "
+        "must carry the twin of its PriorityClass. gpuquota's mutation adds both where it is installed; put its "
+        "manifests among the files to say so. A claim must use a class that says which model it gets.",
+        "resources:\n  limits: {nvidia.com/gpu: 1}  # and nothing selects a model",
+        "Add the lines that the finding gives.",
     ),
     Code.LAYOUT_MISMATCH: Entry(
         "workloads",

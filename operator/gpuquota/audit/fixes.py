@@ -40,6 +40,16 @@ def container_fix(path: str, container: Container, note: str, **sides: Mapping[s
     return _nested(path.split("."), lines, note)
 
 
+def pod_spec_fix(path: str, note: str, settings: Mapping[str, str | Mapping[str, str]]) -> str:
+    lines = []
+    for name, value in settings.items():
+        if isinstance(value, str):
+            lines.append(f"{name}: {_scalar(value)}")
+        else:
+            lines += [f"{name}:", *(f"  {_scalar(key)}: {_scalar(text)}" for key, text in value.items())]
+    return _nested(path.split("."), lines, note)
+
+
 def weight_fix(name: str, is_class: bool, weight: Fraction) -> str:
     entry = f"- {'deviceClass' if is_class else 'name'}: {_scalar(name)}"
     return _nested(

@@ -7,6 +7,7 @@ from fractions import Fraction
 from gpuquota.audit.keys import IMPLICIT_KEYS_SINCE, Fault, Key
 from gpuquota.audit.offers import Offers
 from gpuquota.budget.annotations import stored_rules
+from gpuquota.budget.model_table import ModelTable
 from gpuquota.budget.weights import Weights
 from gpuquota.model import names
 from gpuquota.model.meta import Meta
@@ -31,6 +32,15 @@ class Limit:
     used: Mapping[str, Fraction] | None = None
     guessed: frozenset[str] = frozenset()  # keys whose weight would take nodes to know
     warn_only: bool = False
+    models: ModelTable | None = None
+    model: str | None = None  # it is this model's cap
+
+    @property
+    def owner(self) -> str:
+        if not self.policy:
+            return self.about.ref
+        return f"model {self.model} in policy {self.policy}" if self.model else f"policy {self.policy}"
+
     later: "Limit | None" = None  # at its highest, where grants or GPU-hours change it
 
     def overdraft(self, amounts: Mapping[str, Fraction]) -> tuple[Fraction, Fraction] | None:
@@ -90,6 +100,8 @@ def limit_of_quota(quota: Quota, offers: Offers) -> Limit | None:
             gpus_of(rules.ceiling),
             rules.team.budget if rules.team else None,
             quota.used,
+            models=rules.models,
+            model=quota.model,
         )
         # Hours that are spent for good leave no step with the usual budget, but the keys still have it.
         highest = None if rules.hours_spent else gpus_of(rules.highest_ceiling)
@@ -119,6 +131,7 @@ def limit_of_policy(about: Meta, rendered: Rendered, offers: Offers) -> Limit:
             if rendered.limits.ceiling and key not in offers.shares and names.key_subject(key) not in pinned
         ),
         warn_only=spec.warn_only,
+        models=rendered.rules.models,
     )
 
 

@@ -22,6 +22,7 @@ from gpuquota.audit.checks.hours import hours_running_out
 from gpuquota.audit.checks.keys import check_keys
 from gpuquota.audit.checks.kueue import KueueCheck, gated_pods
 from gpuquota.audit.checks.layout import layout_mismatches
+from gpuquota.audit.checks.models import model_mismatches, uncounted_twins
 from gpuquota.audit.checks.modifiers import modifier_keys
 from gpuquota.audit.checks.shadows import shadowed_budgets
 from gpuquota.audit.checks.subscription import oversubscription
@@ -40,6 +41,7 @@ from gpuquota.model.findings import Finding
 from gpuquota.model.meta import Meta
 from gpuquota.model.share import NOTHING
 from gpuquota.model.snapshot import Snapshot
+from gpuquota.policy.model_inventory import has_mutation
 from gpuquota.policy.recall import inventory_of
 
 FLAT_AFTER = 600.0
@@ -88,6 +90,7 @@ def audit(
         tenant.in_doubt |= embedded.may_select(tenant)
         findings += quota_findings(tenant, Arrivals(), FLAT_AFTER)
         findings += [*check_workloads(tenant), *oversized_gangs(tenant), *gated_pods(tenant)]
+        findings += model_mismatches(tenant, has_mutation(snapshot))
         kueue.add(tenant)
         for name, part in team_parts(tenant).items():
             teams[name].append(part)
@@ -115,6 +118,7 @@ def quota_findings(tenant: Tenant, arrivals: Arrivals, flat_after: float) -> Ite
     yield from over_budget(tenant)
     yield from hours_running_out(tenant)
     yield from shadowed_budgets(tenant)
+    yield from uncounted_twins(tenant)
 
 
 def _team_findings(snapshot: Snapshot, teams: Mapping[str, list[TeamPart]]) -> Iterator[Finding]:

@@ -43,17 +43,28 @@ class Tenant:
 
     @cached_property
     def limits(self) -> list[Limit]:
-        own = [limit for quota in self.quotas if (limit := limit_of_quota(quota, self.offers))]
+        own = [
+            limit
+            for quota in self.quotas
+            if not quota.model and (limit := limit_of_quota(quota, self.offers))
+        ]
         written = {limit.policy for limit in own}
         found = own + [
             limit for limit in self.policy_limits if limit.policy not in written and not limit.warn_only
         ]
         return sorted(found, key=lambda limit: (bool(limit.scopes), limit.about.name))
 
+    @cached_property
+    def model_limits(self) -> list[Limit]:
+        """The caps on models. Each is inside one of `limits`."""
+        return [
+            limit for quota in self.quotas if quota.model and (limit := limit_of_quota(quota, self.offers))
+        ]
+
     @property
     def trial_limits(self) -> list[Limit]:
         """What the policies that only warn would hold it to."""
-        on_trial = (if_enforced(each) for each in self.quotas if each.warn_only)
+        on_trial = (if_enforced(each) for each in self.quotas if each.warn_only and not each.model)
         own = (limit for quota in on_trial if (limit := limit_of_quota(quota, self.offers)))
         return [*own, *(each for each in self.policy_limits if each.warn_only)]
 

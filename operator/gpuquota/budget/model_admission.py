@@ -1,13 +1,15 @@
 """Which GPU models a pod is kept to, and whether that is allowed. guards/cel/model_*.cel has the same rules."""
 
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from gpuquota.budget.model_table import UNSURE, AllowedModel, ModelTable
+from gpuquota.budget.scopes import matches_scopes
 from gpuquota.fleet.products import HOSTNAME
 from gpuquota.model.pods import PodSpec
 from gpuquota.model.priority import Twin, original_of, twin_of
+from gpuquota.model.records import Scope
 from gpuquota.model.scheduling import NODE_NAME, Expression, Scheduling
 
 
@@ -133,3 +135,65 @@ def _leaves_open(table: ModelTable, model: AllowedModel, expression: Expression)
     if operator == "NotIn":
         return not own or any(each not in values for each in own)
     return key == HOSTNAME or not model.offers or (operator == "DoesNotExist") != bool(own)
+
+
+def kept_to_model(model: AllowedModel, table: ModelTable, spec: PodSpec) -> PodSpec:
+    """The pod as the mutation leaves it, once it has chosen this model."""
+    scheduling = spec.scheduling
+    if confined_to(table, scheduling) is None:
+        added = [Expression(label, "In", values) for label, values in model.selectors]
+        terms = tuple((*term, each) for each in added for term in scheduling.node_affinity or [()])
+        scheduling = replace(scheduling, node_affinity=terms)
+    return replace(spec, priority_class=priority_class_for(model, spec), scheduling=scheduling)
+
+
+def mutation_candidates(table: ModelTable, spec: PodSpec) -> list[AllowedModel]:
+    """It takes the first of these that has room. A twin that the tenant wrote names its model."""
+    twin = twin_of(spec.priority_class)
+    found = [] if spec.scheduling.has_node_name else usable_models(table, spec)
+    return [each for each in found if twin is None or twin.model == each.name]
+
+
+def settings_for(model: AllowedModel, table: ModelTable, spec: PodSpec) -> dict[str, str | dict[str, str]]:
+    """What to set in a pod's spec, where nothing mutates it. An empty class means: remove it."""
+    settings: dict[str, str | dict[str, str]] = {}
+    if model.selectors and confined_to(table, spec.scheduling) is not model:
+        label, values = model.selectors[0]
+        settings["nodeSelector"] = {label: values[0]}
+    if (wanted := priority_class_for(model, spec)) != spec.priority_class:
+        settings["priorityClassName"] = wanted
+    return settings
+
+
+def offered_models(table: ModelTable, spec: PodSpec) -> list[AllowedModel]:
+    """Those that a refusal suggests."""
+    has_twin = original_of(spec.priority_class) in table.priorities
+    return usable_models(table, spec) or [
+        each for each in table.models if each.selectors and (has_twin or not each.capped)
+    ]
+
+
+def slips_past(scopes: Sequence[Scope], spec: PodSpec) -> bool:
+    """Whether a pod's twin makes somebody else's quota judge it otherwise than its original would."""
+    as_original = matches_scopes(replace(spec, priority_class=original_of(spec.priority_class)), scopes)
+    return as_original != matches_scopes(spec, scopes) and (
+        as_original or any(each.values for each in scopes)
+    )
+
+
+def describe_fault(policy: str, fault: ModelFault, subject: str) -> str:
+    return {
+        ModelFault.NODE_NAME: f"Under policy {policy} a GPU pod may not set nodeName, which would put it on any model.",
+        ModelFault.NOT_ALLOWED: f"Policy {policy} does not allow the GPU model {subject}.",
+        ModelFault.UNNAMED: f"Under policy {policy} a GPU pod must be kept to one GPU model, and this one is not.",
+        ModelFault.NO_TWIN: f"Its PriorityClass ({subject or 'none'}) has no twin for policy {policy} to count.",
+        ModelFault.WRONG_CLASS: f"Policy {policy} counts each GPU model by the pod's PriorityClass.",
+        ModelFault.OPEN_CLASS: f"The class {subject} could select a GPU model that policy {policy} caps or does not allow.",
+    }[fault]
+
+
+def reported_fault(message: str) -> ModelFault | None:
+    """Which refusal by the model guards an error or Event tells of, if any."""
+    return (
+        next((each for each in ModelFault if each in message), None) if "gpuquota-model" in message else None
+    )

@@ -98,7 +98,7 @@ def command(
         versioned = replace(snapshot, kubernetes=kubernetes_version)
         result = audit(versioned, time.time(), settings, partial, bool(source.namespace))
     else:
-        result = _audit_cluster(source, snapshot, settings, settle)
+        result = _audit_cluster(source, source.with_model_kinds(snapshot), settings, settle)
 
     if source.namespace and any(each.unschedulable and asks_for_layout(each) for each in snapshot.pods):
         result = _with_layout_mismatches(result, source, snapshot, settings)

@@ -18,6 +18,8 @@ from gpuquota.model.errors import GpuquotaError, InputError
 from gpuquota.model.records import Classification, Document
 from gpuquota.model.snapshot import Snapshot
 from gpuquota.policy.impact import impacts
+from gpuquota.policy.model_plan import model_impacts
+from gpuquota.policy.model_use import Occupants
 from gpuquota.policy.plan import plan_policy, split_policies, with_policies
 from gpuquota.policy.recall import inventory_of, named_classes
 from gpuquota.policy.render import render
@@ -72,7 +74,7 @@ def command(
         snapshot = replace(everywhere, files=()).read(_KINDS, needs=[*_NEEDED, *[kinds.POLICY] * prune])
         from gpuquota.cli.evidence import with_guards  # the client is slow to load
 
-        snapshot = with_guards(everywhere, snapshot, time.time())
+        snapshot = everywhere.with_model_kinds(with_guards(everywhere, snapshot, time.time()), proposed)
         failed |= report_gaps(snapshot)
 
     if files.classifications:
@@ -126,5 +128,8 @@ def _plan(
         except GpuquotaError as error:
             refused.append(f"{policy.meta.origin or 'the cluster'}: {policy.meta.ref}: {error}")
         else:
-            planned.append(Planned.of(plan, impacts(plan, holders)))
+            by_model = (
+                tuple(model_impacts(plan, Occupants(snapshot), now)) if plan.rendered.spec.models else ()
+            )
+            planned.append(replace(Planned.of(plan, impacts(plan, holders)), models=by_model))
     return planned, refused

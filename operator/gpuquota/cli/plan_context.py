@@ -68,7 +68,7 @@ def plan_context(
     changing = {*(each.rendered.name for each in plans), *(each.policy for each in removed)}
     limits: dict[str, list[Limit]] = defaultdict(list)
     for quota in snapshot.quotas:
-        if quota.policy not in changing and (limit := limit_of_quota(quota, offers)):
+        if quota.policy not in changing and not quota.model and (limit := limit_of_quota(quota, offers)):
             limits[quota.meta.namespace].append(limit)
     trials = {each.rendered.name for each in plans if each.rendered.spec.warn_only}
     findings: list[Finding] = []

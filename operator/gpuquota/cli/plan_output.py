@@ -10,10 +10,12 @@ import click
 
 from gpuquota.cli.output import print_table, printable, styled
 from gpuquota.cli.plan_context import PlanContext, context_json, print_context, removal_json
+from gpuquota.cli.plan_models import model_impact_json, print_model_impacts
 from gpuquota.cli.prose import say, share_json, some
 from gpuquota.model.names import key_subject, quota_name
 from gpuquota.model.quantity import format_gpus
 from gpuquota.policy.impact import Impact, Use, team_use
+from gpuquota.policy.model_plan import ModelImpact
 from gpuquota.policy.plan import Change, PolicyPlan
 
 _MOST_NAMESPACES = 20
@@ -29,6 +31,7 @@ class Planned:
     team: Use | None
     members: int
     guaranteed: Fraction = Fraction(0)  # to all the members together
+    models: Sequence[ModelImpact] = ()
 
     @classmethod
     def of(cls, plan: PolicyPlan, impacts: Sequence[Impact]) -> "Planned":
@@ -40,7 +43,14 @@ class Planned:
         """The team's total still counts every namespace."""
         quotas = tuple(each for each in self.plan.quotas if each.namespace == namespace)
         impacts = [each for each in self.impacts if each.namespace == namespace]
-        return replace(self, plan=replace(self.plan, quotas=quotas), impacts=impacts)
+        of_models = tuple(each for each in self.plan.model_quotas if each.namespace == namespace)
+        plan = replace(self.plan, quotas=quotas, model_quotas=of_models)
+        return replace(
+            self,
+            plan=plan,
+            impacts=impacts,
+            models=[each for each in self.models if each.namespace == namespace],
+        )
 
 
 def print_plans(planned: Sequence[Planned], wide: bool, context: PlanContext = _ALONE) -> None:
@@ -52,6 +62,7 @@ def print_plans(planned: Sequence[Planned], wide: bool, context: PlanContext = _
         _print_changes(each.plan.changes, "  ")
         _print_quotas(each.plan, most, context)
         _print_use(each, most)
+        print_model_impacts(each.models, most)
         _print_excesses(each.impacts)
         notes = [*_team_notes(each), *each.plan.notes]
         if notes:
@@ -60,7 +71,9 @@ def print_plans(planned: Sequence[Planned], wide: bool, context: PlanContext = _
             say(note, "Note: ")
         click.echo()
     print_context(context, wide)
-    counts = Counter(quota.action for each in planned for quota in each.plan.quotas)
+    counts = Counter(
+        quota.action for each in planned for quota in (*each.plan.quotas, *each.plan.model_quotas)
+    )
     counts["delete"] += sum(len(each.quotas) for each in context.removed)
     summary = ", ".join(f"{counts[action]} to {action}" for action in ("create", "update", "delete"))
     conflicts = f", {counts['conflict']} in conflict" if counts["conflict"] else ""
@@ -70,12 +83,12 @@ def print_plans(planned: Sequence[Planned], wide: bool, context: PlanContext = _
 
 def _print_quotas(plan: PolicyPlan, most: int | None, context: PlanContext) -> None:
     """Namespaces that change alike are shown once."""
-    alike: dict[tuple[str, tuple[Change, ...]], list[str]] = defaultdict(list)
-    for quota in plan.quotas:
+    alike: dict[tuple[str, str, tuple[Change, ...]], list[str]] = defaultdict(list)
+    for quota in (*plan.quotas, *plan.model_quotas):
         if quota.action != "none":
-            alike[quota.action, quota.changes].append(quota.namespace)
-    name = f"ResourceQuota/{quota_name(plan.rendered.name)}"
-    for (action, changes), namespaces in alike.items():
+            alike[quota.part, quota.action, quota.changes].append(quota.namespace)
+    for (part, action, changes), namespaces in alike.items():
+        name = f"ResourceQuota/{quota_name(part or plan.rendered.name)}"
         click.echo()
         sign, colour = _SIGNS.get(action, ("!", "red"))
         say(f"{name} in {some(namespaces, most)}", f"{sign} ", colour=colour)
@@ -84,6 +97,8 @@ def _print_quotas(plan: PolicyPlan, most: int | None, context: PlanContext) -> N
                 "A quota of this name that is not gpuquota's is in the way. Remove it, or rename the policy.",
                 "    ",
             )
+        elif action == "delete" and part:
+            say("This cap on a model would end.", "    ")
         elif action == "delete":
             locked = any(each in context.locked_out for each in namespaces)
             say(
@@ -210,7 +225,24 @@ def _policy_json(planned: Planned) -> dict[str, Any]:
             for each in plan.quotas
         ],
         "notes": [*_team_notes(planned), *plan.notes],
-    }
+    } | _models_json(planned)
+
+
+def _models_json(planned: Planned) -> dict[str, Any]:
+    quotas = [
+        {
+            "name": quota_name(each.part),
+            "namespace": each.namespace,
+            "action": each.action,
+            "changes": _changes_json(each.changes),
+        }
+        for each in planned.plan.model_quotas
+    ]
+    return (
+        {"models": list(map(model_impact_json, planned.models)), "modelQuotas": quotas}
+        if quotas or planned.models
+        else {}
+    )
 
 
 def _changes_json(changes: Sequence[Change]) -> list[dict[str, str | None]]:

@@ -13,9 +13,11 @@ import click
 from gpuquota.budget.annotations import quota_at
 from gpuquota.cli.options import cluster_options
 from gpuquota.cli.output import warn
-from gpuquota.cluster.kinds import Kind
+from gpuquota.cluster.kinds import GUARD, MUTATION, PRIORITY_CLASS, Kind
 from gpuquota.files.read import read_contents
 from gpuquota.model.errors import GpuquotaError
+from gpuquota.model.names import MODELS_LABEL
+from gpuquota.model.records import Document
 from gpuquota.model.snapshot import Snapshot
 
 
@@ -36,6 +38,20 @@ class Input:
                 hint = " Ask for it, or pass -n." if kind.namespaced and not self.namespace else ""
                 raise GpuquotaError(f"{snapshot.unread[kind.name]}.{hint}")
         return snapshot
+
+    def with_model_kinds(self, snapshot: Snapshot, proposed: Iterable[Document] = ()) -> Snapshot:
+        """Adds what only `models` needs of a cluster, if any policy has them, as far as the user may list it."""
+        in_use = any(MODELS_LABEL in each.labels for each in snapshot.quotas)
+        if not in_use and not any(each.spec.get("models") for each in (*snapshot.policies, *proposed)):
+            return snapshot
+        more = self.read_cluster((PRIORITY_CLASS, MUTATION, GUARD))
+        return replace(
+            snapshot,
+            priority_classes=more.priority_classes,
+            mutations=more.mutations,
+            guards=more.guards or snapshot.guards,
+            complete=snapshot.complete | more.complete,
+        )
 
     def read_files(self, keep_others: bool = False, extra: Sequence[Kind] = ()) -> Snapshot:
         contents = read_contents(self.files, self.namespace, keep_others, self.exclude, extra)

@@ -139,6 +139,7 @@ def _from_cluster(source: Input, kind: str, name: str) -> tuple[Subject, Snapsho
     from gpuquota.cli.evidence import with_guards  # the client is slow to load
 
     snapshot = with_guards(replace(cluster, namespace=subject.meta.namespace), snapshot, time.time())
+    snapshot = cluster.with_model_kinds(snapshot)
     # A namespace's own users, who ask most, may list none of the cluster's kinds. The answer says if it matters.
     rest = {kind: reason for kind, reason in snapshot.unread.items() if not reason.startswith("no right")}
     return subject, snapshot, report_gaps(replace(snapshot, unread=rest)) or failed

@@ -11,6 +11,7 @@ from gpuquota.explain.causes import Blockage, Cause, Explanation, Holder, Team
 from gpuquota.model.meta import format_time
 from gpuquota.model.quantity import format_duration, format_gpus
 from gpuquota.model.share import Share
+from gpuquota.policy.model_use import ModelUse
 
 _MOST_ROWS = 8
 _INDENT = "    "
@@ -53,6 +54,8 @@ def _print_cause(cause: Cause, most: int | None) -> None:
             for each in team.members
         ]
         _print_rows(f"Team: {_gpus(team.used)} of {format_gpus(team.budget)} GPUs in use", rows, most)
+    if cause.models:
+        _print_rows("By model:", [(each.name, _model_use(each)) for each in cause.models], most)
     if cause.holders:
         _print_rows("Held by:", [(each.name, _holding(each)) for each in cause.holders], most)
     for label, counts in (("Would still fit", cause.would_fit), ("Free", cause.free)):
@@ -72,6 +75,13 @@ def _print_rows(title: str, rows: Sequence[tuple[str, str]], most: int | None) -
         say(f"{name.ljust(width)}  {text}", _INDENT + "  ", _INDENT * 2)
     if len(shown) < len(rows):
         say(f"and {len(rows) - len(shown)} more; -o wide shows all", _INDENT + "  ")
+
+
+def _model_use(use: ModelUse) -> str:
+    cap = "" if use.budget is None else f" of {format_gpus(use.budget)}"
+    return f"{_gpus(use.used)}{cap} in use" + (
+        "" if use.room is None else f", room for {format_gpus(use.room)}"
+    )
 
 
 def _holding(holder: Holder) -> str:
@@ -123,7 +133,12 @@ def _cause_json(cause: Cause) -> dict[str, Any]:
         "wouldFit": None if cause.would_fit is None else dict(cause.would_fit),
         "free": None if cause.free is None else dict(cause.free),
         "team": cause.team and _team_json(cause.team),
-    }
+    } | ({"models": list(map(_model_json, cause.models))} if cause.models else {})
+
+
+def _model_json(use: ModelUse) -> dict[str, Any]:
+    budget, room = (None if each is None else str(each) for each in (use.budget, use.room))
+    return {"name": use.name, "used": share_json(use.used), "budget": budget, "room": room}
 
 
 def _team_json(team: Team) -> dict[str, Any]:

@@ -93,6 +93,11 @@ LEDGER = _own("GPULedger", "gpuledgers", "ledger")
 STATEMENT = replace(_own("GPUStatement", "gpustatements", "statements"), namespaced=True)
 GUARD = _admission("ValidatingAdmissionPolicy", "validatingadmissionpolicies")
 GUARD_BINDING = _admission("ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings")
+MUTATION = replace(
+    _admission("MutatingAdmissionPolicy", "mutatingadmissionpolicies"),
+    field="mutations",
+    versions=("v1", "v1beta1"),
+)
 PRIORITY_CLASS = Kind(
     "PriorityClass",
     "priorityclasses",
@@ -139,6 +144,7 @@ _EVERY = (
     GUARD,
     GUARD_BINDING,
     PRIORITY_CLASS,
+    MUTATION,
     CLAIM,
     CLAIM_TEMPLATE,
     TAINT_RULE,

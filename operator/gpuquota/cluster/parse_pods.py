@@ -12,6 +12,7 @@ from gpuquota.cluster.parse_scheduling import parse_scheduling
 from gpuquota.model.kueue import QUEUE_LABEL
 from gpuquota.model.meta import Meta, parse_time
 from gpuquota.model.pods import QOS_RESOURCES, Container, Pod, PodClaim, PodSpec, Workload
+from gpuquota.model.priority import TWIN_PREFIX
 from gpuquota.model.scheduling import PodDetail
 
 _DEEPEST_TEMPLATE = 12
@@ -81,7 +82,8 @@ def _crosses_namespaces(affinity: Raw) -> bool:
 def parse_pod(meta: Meta, raw: Raw) -> Pod | None:
     spec = section(raw, "spec")
     has_gpus = asks_for_devices(spec) or parse_bypasses(spec, raw.get("metadata"))
-    return parse_any_pod(meta, raw) if has_gpus else None
+    holds_a_twin = str(spec.get("priorityClassName")).startswith(TWIN_PREFIX)  # which is then not deleted
+    return parse_any_pod(meta, raw) if has_gpus or holds_a_twin else None
 
 
 def parse_any_pod(meta: Meta, raw: Raw, detail: PodDetail | None = None) -> Pod:

@@ -7,6 +7,7 @@ from fractions import Fraction
 from gpuquota.fleet.dra.fit import Outcome
 from gpuquota.model.meta import Meta
 from gpuquota.model.share import Share
+from gpuquota.policy.model_use import ModelUse
 
 
 class CauseReason(StrEnum):
@@ -17,6 +18,7 @@ class CauseReason(StrEnum):
     HOURS_SPENT = "HoursSpent"
     AWAITING_ALLOWANCE = "AwaitingAllowance"
     NO_KEY = "NoKey"
+    MODEL_MISMATCH = "ModelMismatch"
     NOT_COVERED = "NotCovered"
     AWAITING_RETRY = "AwaitingRetry"
     OTHER_REFUSAL = "OtherRefusal"
@@ -69,6 +71,7 @@ class Cause:
     would_fit: tuple[tuple[str, int], ...] | None = None
     free: tuple[tuple[str, int], ...] | None = None
     team: Team | None = None
+    models: tuple[ModelUse, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

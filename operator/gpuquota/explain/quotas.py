@@ -6,10 +6,12 @@ from dataclasses import replace
 from gpuquota.budget.admission import admit, enforced_limits, room
 from gpuquota.budget.annotations import Notice, stored_budget, stored_notice, stored_rules, stored_use
 from gpuquota.budget.charges import Charge, Holders, total
+from gpuquota.budget.model_admission import reported_fault
 from gpuquota.budget.refusals import BudgetRefusal, KeyRefusal, NameRefusal, TeamState, parse_refusal
 from gpuquota.budget.weights import Budget
 from gpuquota.explain.causes import Cause, CauseReason, Holder, Team, TeamNamespace
 from gpuquota.explain.limits import coverage_causes, reported_coverage
+from gpuquota.explain.models import ModelChoice
 from gpuquota.model import names
 from gpuquota.model.meta import format_time
 from gpuquota.model.quantity import format_gpus
@@ -34,15 +36,26 @@ _OPERATOR_FIX = "Ask an administrator to start it; `gpuquota status` shows wheth
 
 class Admission:
     def __init__(
-        self, snapshot: Snapshot, holders: Holders, on_offer: Collection[str] | None, whole: bool
+        self,
+        snapshot: Snapshot,
+        holders: Holders,
+        on_offer: Collection[str] | None,
+        whole: bool,
+        now: float = 0.0,
     ) -> None:
         """`on_offer` are keys, or None if unknown. `whole`: every namespace's quotas are in the snapshot."""
         self._snapshot = snapshot
         self._quotas, self._holders, self._on_offer, self._whole = snapshot.quotas, holders, on_offer, whole
+        self.models = ModelChoice(snapshot, holders, now)
 
     def causes(self, charge: Charge) -> list[Cause]:
-        by_quotas = (cause for quota in self._counted(charge) for cause in self._causes(quota, charge))
-        return [*coverage_causes(self._snapshot, charge), *by_quotas]
+        charge, by_models = self.models.as_admitted(charge)
+        by_quotas = (
+            replace(cause, models=self.models.uses(quota))
+            for quota in self._counted(charge)
+            for cause in self._causes(quota, charge)
+        )
+        return [*coverage_causes(self._snapshot, charge), *by_models, *by_quotas]
 
     def _counted(self, charge: Charge) -> Iterator[Quota]:
         """The namespace's quotas. Where one has no count yet, the pods and claims give it."""
@@ -66,7 +79,7 @@ class Admission:
         limit, wanted, name = enforced_limits(quota)[key], charge.amounts[key], names.key_subject(key)
         if quota.policy and quota.synced:
             limit = quota.hard[key]  # the status may have been lowered to what the budget leaves
-        owner = f"policy {quota.policy}" if quota.policy else quota.meta.ref
+        owner = _owner(quota)
         if wanted > limit:
             message = (
                 f"It asks for {wanted} {name}, and {owner} allows {limit or 'none'}, so it can never fit."
@@ -102,7 +115,7 @@ class Admission:
         if not weights.cost(charge.amounts).fits(stored_rules(quota).highest_ceiling or ceiling):
             size = format_gpus(weights.cost(charge.amounts).gpus)
             message = (
-                f"It asks for {size} GPU{'' if size == '1' else 's'}, and policy {quota.policy} allows a namespace "
+                f"It asks for {size} GPU{'' if size == '1' else 's'}, and {_owner(quota)} allows a namespace "
                 f"{format_gpus(ceiling.gpus)}, so it can never fit."
             )
             fix = "Ask for less, or for a larger budget."
@@ -111,19 +124,17 @@ class Admission:
             )
         if notice is None or team is None:
             reason, fix = CauseReason.OVER_BUDGET, "Free some GPUs, or ask for a larger budget."
-            message = f"{asks}; the budget of policy {quota.policy} is {limit}, with {held} in use."
+            message = f"{asks}; the budget of {_owner(quota)} is {limit}, with {held} in use."
         else:
             reason, verdict, fix = _team_verdict(over, notice, team, before, after)
             if reason == CauseReason.AWAITING_ALLOWANCE and over.team_has_room and _is_bare(charge):
                 verdict, fix = _BARE_VERDICT.format(format_gpus(notice.budget)), _BARE_FIX
-            message = (
-                f"{asks}; its allowance under policy {quota.policy} is {limit}, with {held} in use. {verdict}"
-            )
+            message = f"{asks}; its allowance under {_owner(quota)} is {limit}, with {held} in use. {verdict}"
         holders = self._held(quota, weights.keys, budget)
         return Cause(reason, message, fix, holders, self._would_fit(charge), team=team)
 
     def _team(self, quota: Quota, notice: Notice) -> Team:
-        quotas = [each for each in self._quotas if each.policy == quota.policy and stored_notice(each)]
+        quotas = [each for each in self._quotas if each.part == quota.part and stored_notice(each)]
         members = tuple(
             TeamNamespace(
                 each.meta.namespace,
@@ -132,9 +143,7 @@ class Admission:
             )
             for each in sorted(quotas, key=lambda each: each.meta.namespace)
         )
-        whole = (team_totals(quotas) if self._whole else reported_totals([quota], True)).get(
-            quota.policy or ""
-        )
+        whole = (team_totals(quotas) if self._whole else reported_totals([quota], True)).get(quota.part or "")
         return Team(notice.budget, whole.used if whole else None, members)
 
     def _held(self, quota: Quota, keys: Collection[str], budget: Budget | None = None) -> tuple[Holder, ...]:
@@ -163,6 +172,12 @@ class Admission:
                         return None
                     least[key] = min(least.get(key, more[key]), more[key])
         return tuple((names.key_subject(key), count) for key, count in sorted(least.items()) if count > 0)
+
+
+def _owner(quota: Quota) -> str:
+    if not quota.policy:
+        return quota.meta.ref
+    return f"model {quota.model} in policy {quota.policy}" if quota.model else f"policy {quota.policy}"
 
 
 def _is_bare(charge: Charge) -> bool:
@@ -225,6 +240,9 @@ def reported_cause(message: str, has_room: bool) -> Cause | None:
                 f"{limited.get(keys[0], 'fewer')}, with {used.get(keys[0], 'some')} in use."
             )
             cause = Cause(CauseReason.OVER_LIMIT, text, "Free some, or have the limit raised.")
+        case _ if reported_fault(message):
+            fix = "Set what Kubernetes' message says."
+            return Cause(CauseReason.MODEL_MISMATCH, "A policy's models refused it.", fix)
         case _ if uncovered := reported_coverage(message):
             cause = uncovered
         case _:

@@ -83,7 +83,7 @@ class _Inquiry:
         )
         on_offer = {key for key, each in inventory.resources.items() if each.offered}
         self._admission = Admission(
-            stored, Holders(stored, now), on_offer or None, "ResourceQuota" in everywhere
+            stored, Holders(stored, now), on_offer or None, "ResourceQuota" in everywhere, now
         )
         self._knows_pods = self._sight.pods and "Pod" in everywhere
         self._classifier = inventory.classifier
@@ -346,7 +346,11 @@ class _Inquiry:
                 causes += self._allocation(
                     Claim(pod.meta, ((DeviceRequest(served_by, ceil(amount), name=name),),))
                 )
-        return list(dict.fromkeys(causes + (self._nodes.shortages(wanted) if self._nodes else [])))
+        if self._nodes:
+            causes += self._admission.models.shortages(
+                pod, wanted, self._knows_pods
+            ) or self._nodes.shortages(wanted)
+        return list(dict.fromkeys(causes))
 
     def _by_name(self, spec: PodSpec) -> dict[str, int]:
         """What it asks of device plugins."""

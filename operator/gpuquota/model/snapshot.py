@@ -67,3 +67,4 @@ class Snapshot:
     statements: tuple[Document, ...] = ()
     leases: tuple[Document, ...] = ()  # the operator's
     priority_classes: tuple[PriorityClass, ...] = ()
+    mutations: tuple[Document, ...] = ()  # mutating admission policies

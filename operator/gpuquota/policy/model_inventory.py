@@ -12,12 +12,13 @@ from gpuquota.fleet.inventory import FleetSettings, Inventory, Resource, take_in
 from gpuquota.fleet.products import Product, find_products
 from gpuquota.fleet.twins import Twins, plan_twins
 from gpuquota.model.meta import Meta
-from gpuquota.model.names import MODELS_LABEL
+from gpuquota.model.names import MODEL_GUARD, MODELS_LABEL
 from gpuquota.model.priority import PriorityClass, twin_of
 from gpuquota.model.products import product_name
 from gpuquota.model.records import Document, Node, Quota
 from gpuquota.model.snapshot import Snapshot
 
+_MUTATION_SINCE = (1, 34)
 _TWINS_DEPEND_ON = {"PriorityClass", "ValidatingAdmissionPolicy"}
 
 
@@ -79,6 +80,14 @@ def recalled_products(snapshot: Snapshot) -> tuple[Product[Resource], ...]:
                     )
                     found[read_from, name] = replace(old, labels=old.labels | {(label, value)})
     return tuple(each for _, each in sorted(found.items()))
+
+
+def has_mutation(snapshot: Snapshot) -> bool | None:
+    """Whether the cluster chooses a model for a pod that names none. None: that was not seen."""
+    if any(each.meta.name == MODEL_GUARD for each in snapshot.mutations):
+        return True
+    is_too_old = snapshot.kubernetes is not None and snapshot.kubernetes < _MUTATION_SINCE
+    return False if is_too_old or "MutatingAdmissionPolicy" in snapshot.complete else None
 
 
 def uses_models(policy: Document | None) -> bool:

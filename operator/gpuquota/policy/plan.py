@@ -9,6 +9,7 @@ from typing import Literal
 from gpuquota.api.policy import PolicySpec, parse_spec
 from gpuquota.budget.admission import needs_key
 from gpuquota.budget.annotations import (
+    NO_EPOCH,
     QuotaRules,
     lasting_annotations,
     stored_budget,
@@ -46,6 +47,7 @@ class QuotaPlan:
     action: Action
     changes: tuple[Change, ...] = ()
     stored: Quota | None = None
+    part: str = ""  # for a capped model's quota
 
 
 @dataclass(frozen=True)
@@ -55,10 +57,13 @@ class PolicyPlan:
     changes: tuple[Change, ...]
     quotas: tuple[QuotaPlan, ...]
     notes: tuple[str, ...]
+    model_quotas: tuple[QuotaPlan, ...] = ()
 
     @property
     def differs(self) -> bool:
-        return self.action not in (None, "none") or any(each.action != "none" for each in self.quotas)
+        return self.action not in (None, "none") or any(
+            each.action != "none" for each in (*self.quotas, *self.model_quotas)
+        )
 
 
 def split_policies(policies: Sequence[Document]) -> tuple[list[Document], list[Document]]:
@@ -115,7 +120,27 @@ def plan_policy(rendered: Rendered, snapshot: Snapshot, now: float = 0.0) -> Pol
             was, wanted = (describe_share(Share.of(each)) for each in (notice.budget, shared))
             action, changes = "update", (Change("team budget", "", was, wanted),)
     notes += _newly_counted(rendered, plans)
-    return PolicyPlan(rendered, action, changes, tuple(plans), (*rendered.notes, *notes))
+    return PolicyPlan(
+        rendered,
+        action,
+        changes,
+        tuple(plans),
+        (*rendered.notes, *notes),
+        tuple(_plan_model_quotas(rendered, snapshot, selected, undecided)),
+    )
+
+
+def _plan_model_quotas(
+    rendered: Rendered, snapshot: Snapshot, selected: set[str], undecided: set[str]
+) -> Iterator[QuotaPlan]:
+    stored = {(each.meta.name, each.meta.namespace): each for each in snapshot.quotas}
+    for part in rendered.parts:
+        for namespace in sorted(selected):
+            quota = stored.pop((names.quota_name(part.part), namespace), None)
+            yield replace(_plan_quota(part, namespace, quota), part=part.part)
+    for (_, namespace), quota in sorted(stored.items()):
+        if quota.model and quota.policy == rendered.name and namespace not in undecided:
+            yield QuotaPlan(namespace, "delete", _diff(_stored_facts(quota), {}), quota, quota.part or "")
 
 
 def _newly_counted(rendered: Rendered, plans: Sequence[QuotaPlan]) -> list[str]:
@@ -161,9 +186,9 @@ def _selection(
 
 
 def _plan_quota(rendered: Rendered, namespace: str, quota: Quota | None) -> QuotaPlan:
-    if quota and quota.policy != rendered.name:
+    if quota and quota.part != rendered.part:
         return QuotaPlan(namespace, "conflict")
-    budget = rendered.budget.gpus if rendered.limits.team is None else None
+    budget = rendered.budget.gpus if rendered.limits.team is None and not rendered.split else None
     wanted = _facts(rendered.hard, replace(rendered.rules, budget=rendered.budget), budget, rendered.selector)
     wanted |= _enforcement(rendered.spec.warn_only, quota is not None and quota.warn_only)
     if quota is None:
@@ -182,7 +207,7 @@ def _enforcement(warn_only: bool, other_side: bool) -> _Facts:
 def _is_as_written(rendered: Rendered, quota: Quota) -> bool:
     """The operator's own test, less its moving state and the uid, which a manifest does not have."""
     stored = stored_budget(quota)
-    allowance = stored.limit if stored and rendered.limits.team is not None else None
+    allowance = stored.limit if stored and (rendered.limits.team is not None or rendered.split) else None
     still = replace(
         quota,
         hard={key: limit for key, limit in quota.hard.items() if key != names.RECOUNT_KEY},
@@ -194,7 +219,9 @@ def _is_as_written(rendered: Rendered, quota: Quota) -> bool:
 
 def _stored_facts(quota: Quota) -> _Facts:
     rules = stored_rules(quota)
-    return _facts(quota.hard, rules, None if rules.team else rules.ceiling, quota.all_scopes)
+    return _facts(
+        quota.hard, rules, None if rules.team or rules.epoch != NO_EPOCH else rules.ceiling, quota.all_scopes
+    )
 
 
 def _facts(
@@ -213,6 +240,11 @@ def _facts(
     if scopes:
         facts["scopes", ""] = "; ".join(describe_scope(each) for each in scopes)
     facts["names without a key", ""] = "refused" if rules.governs else "allowed"
+    if rules.models:
+        facts["models", ""] = ", ".join(each.name + " (capped)" * each.capped for each in rules.models.models)
+        for model in rules.models.models:
+            found = [*(value for _, values in model.selectors for value in values), *model.classes]
+            facts[f"model {model.name}", ""] = ", ".join(found) or "none seen"
     if rules.strict:
         facts["strict", ""] = "true"
     if rules.free_classes:
@@ -225,11 +257,21 @@ def _facts(
 
 
 def _policy_facts(spec: PolicySpec | None) -> _Facts:
-    facts = _team_facts(spec)
+    facts = _team_facts(spec) | _model_facts(spec)
     if spec and (hours := spec.gpu_hours):
         facts["GPU-hours", ""] = f"{hours.limit} ({hours.period}, {hours.time_zone or 'UTC'})"
         facts["budget once they are spent", ""] = describe_share(Share.of(hours.gpus_when_spent or 0))
     return facts
+
+
+def _model_facts(spec: PolicySpec | None) -> _Facts:
+    """A model's quota may hold only an allowance of its cap."""
+    return {
+        (f"{name} of model {rule.name}", ""): describe_share(Share.of(amount))
+        for rule in (spec and spec.models) or ()
+        for name, amount in (("cap", rule.gpus), ("team budget", rule.shared_gpus))
+        if amount is not None
+    }
 
 
 def _team_facts(spec: PolicySpec | None) -> _Facts:

@@ -239,7 +239,7 @@ def _limits(snapshot: Snapshot) -> tuple[dict[str, PolicyFacts], dict[str, float
             for namespace in covered:
                 budgets[namespace].append(float(spec.ceiling))
     for quota in snapshot.quotas:
-        stored = stored_budget(quota) if quota.policy and not quota.all_scopes else None
+        stored = stored_budget(quota) if quota.policy and not quota.all_scopes and not quota.model else None
         # A tenant who may not read policies can still read its own quota.
         if stored and stored.gpus and (quota.policy in teams or quota.policy not in policies):
             (allowances if quota.policy in teams else budgets)[quota.meta.namespace].append(

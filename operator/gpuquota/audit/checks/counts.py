@@ -56,7 +56,7 @@ def unsynced_quotas(tenant: Tenant) -> Iterator[Finding]:
 def usage_drift(tenant: Tenant) -> Iterator[Finding]:
     """A dump is one look, and its kinds were not read at one instant, so there this is only a hint."""
     live = tenant.offers.listed.live
-    for limit in tenant.limits:
+    for limit in (*tenant.limits, *tenant.model_limits):
         if not limit.used:
             continue
         least, leaving = tenant.recount(limit.scopes), _leaving(tenant, limit)
@@ -103,20 +103,20 @@ def _can_recount(key: str, tenant: Tenant) -> bool:
 
 
 def over_budget(tenant: Tenant) -> Iterator[Finding]:
-    for limit in tenant.limits:
+    for limit in (*tenant.limits, *tenant.model_limits):
         if not limit.policy:
             continue
         amounts = _in_use(tenant, limit)
         about = limit.about if limit.used is not None else tenant.meta
         if over := limit.overdraft(amounts):
             use, ceiling = map(format_gpus, over)
-            message = f"GPUs in use come to {use}, and policy {limit.policy} allows the namespace {ceiling}."
+            message = f"GPUs in use come to {use}, and {limit.owner} allows the namespace {ceiling}."
             yield Finding(Code.OVER_BUDGET, Severity.WARNING, about, limit.policy, message, _SHRINK)
             continue
         for key, amount in sorted(amounts.items()):
             if amount > limit.hard[key]:
                 message = (
-                    f"The namespace holds {number(amount)} of {key_subject(key)}, and policy {limit.policy} "
+                    f"The namespace holds {number(amount)} of {key_subject(key)}, and {limit.owner} "
                     f"allows it {number(limit.hard[key])}."
                 )
                 yield Finding(Code.OVER_BUDGET, Severity.WARNING, about, key_subject(key), message, _SHRINK)

@@ -6,8 +6,7 @@ from gpuquota.audit.fixes import comment, number
 from gpuquota.audit.limits import Limit
 from gpuquota.audit.tenant import Tenant
 from gpuquota.model.findings import Code, Finding, Severity
-from gpuquota.model.names import QUOTA_PREFIX, key_subject
-from gpuquota.model.parts import model_part
+from gpuquota.model.names import key_subject
 from gpuquota.model.quantity import format_gpus
 
 
@@ -20,20 +19,14 @@ def shadowed_budgets(tenant: Tenant) -> Iterator[Finding]:
 def shadows(budgets: Iterable[Limit], limits: Sequence[Limit]) -> Iterator[Finding]:
     """Both are of one namespace. Each finding is about the lower limit."""
     said = set()
-    for budget in (each for each in budgets if each.policy and not _is_of_a_model(each)):
-        for other in (each for each in limits if not _is_of_a_model(each)):
+    for budget in (each for each in budgets if each.policy):
+        for other in limits:
             pair = (budget.policy, other.about)
             if other.policy == budget.policy or pair in said or not set(other.scopes) <= set(budget.scopes):
                 continue
             if finding := _by_policy(budget, other) if other.policy else _by_quota(budget, other):
                 said.add(pair)
                 yield finding
-
-
-def _is_of_a_model(limit: Limit) -> bool:
-    """A model's cap is a part of its policy's budget."""
-    part = model_part(limit.about.name.removeprefix(QUOTA_PREFIX))
-    return part is not None and part.policy == limit.policy
 
 
 def _by_quota(budget: Limit, quota: Limit) -> Finding | None:

@@ -182,7 +182,9 @@ def exceeds_budget(template: Template, tenant: Tenant) -> Iterator[Finding]:
     own = {} if template.pod else pod_cost(template.spec)
     # Overlays give one quota several sizes, and which of them goes with this workload is unknown.
     variants: dict[str, list[Finding | None]] = defaultdict(list)
-    for limit in tenant.limits if own or claims else ():
+    for limit in (
+        (*tenant.limits, *(each for each in tenant.model_limits if each.scopes)) if own or claims else ()
+    ):
         matches = matches_scopes if template.pod else surely_matches
         cost = (own if limit.scopes else own | claims) if matches(template.spec, limit.scopes) else {}
         variants[limit.about.ref].append(_excess(template, limit.later or limit, cost))
@@ -193,7 +195,7 @@ def exceeds_budget(template: Template, tenant: Tenant) -> Iterator[Finding]:
 
 def _excess(template: Template, limit: Limit, cost: KeyAmounts) -> Finding | None:
     cost = {key: amount for key, amount in cost.items() if key in limit.hard}
-    owner = f"policy {limit.policy}" if limit.policy else limit.about.ref
+    owner = limit.owner
     if over := limit.overdraft(cost):
         key = max(sorted(cost), key=lambda each: cost[each])
         needs, allowed = in_gpus(over[0]), format_gpus(over[1])
