@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from gpuquota.budget.amounts import Units, higher, plus
-from gpuquota.budget.annotations import has_offer, quota_at, stored_rules, without_offer
+from gpuquota.budget.annotations import counted, has_offer, quota_at, stored_rules, without_offer
 from gpuquota.budget.recount import held_by
 from gpuquota.budget.schedule import ALREADY, Basis
 from gpuquota.budget.timeline import BudgetStage
@@ -167,11 +167,11 @@ class Teams:
             if name in known and known[name][0] is quota and present is own:
                 holding = known[name][1]
             else:
-                counted = rendered.hard.keys() <= quota.used.keys() and quota.selector == rendered.selector
+                is_counted = rendered.hard.keys() <= quota.used.keys() and quota.selector == rendered.selector
                 holding = Holding(
                     name,
                     stored_allowance(rendered, present),
-                    weights.total(quota.used) if counted else None,
+                    weights.total(counted(quota)) if is_counted else None,
                     stored_rules(quota).epoch,
                     present is own and is_current(rendered, own),
                 )
