@@ -136,6 +136,14 @@ def test_a_team_is_a_cohort_whose_guarantees_are_never_lent():
     assert mismatches(in_files(team, *FLEET, *readable(objects))) == []
 
 
+def test_a_team_shares_a_class_that_kueue_counts_alone():
+    team = policy("p", "dev", "prod", sharedGPUs=12, guaranteedGPUs=2)
+    given = (team, device_class(NVIDIA), resource_slice("dra", whole_gpus(8)), *FLEET)
+    objects, _ = mirrored(*given)
+    assert [admitted(objects, each, class_key(NVIDIA)) for each in ("dev", "dev prod")] == [[10], [12]]
+    assert mismatches(in_files(*given, *readable(objects))) == []
+
+
 def test_a_member_keeps_its_own_guarantee_and_ceiling():
     members = [{"namespace": "prod", "guaranteedGPUs": 8, "gpus": 10}]
     objects, _ = mirrored(policy("p", "dev", "prod", sharedGPUs=12, members=members), *FLEET)

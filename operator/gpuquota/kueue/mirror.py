@@ -132,10 +132,22 @@ class _Builder:
             plain |= self._budget(ceiling, None, of_a_model=True)
         if chooser and not by_model:
             limits |= dict.fromkeys(self._weighed(chooser), _NONE)
+        for name, gpus in self._pooled(team).items() if team else ():
+            if name in limits:
+                own = min(Fraction(self._guarantees[namespace] // gpus), most := limits.pop(name))
+                plain[name] = FlavorQuota(own, most - own, _NONE)
         plain |= {name: _own(most) for name, most in limits.items()}
         for name in (*self._unlimited, *self.weights.other_devices):
             plain[name] = _own(_NO_LIMIT_IN_BYTES if name.startswith(_IN_BYTES) else _NO_LIMIT)
         return [*_in_groups(plain), *([by_model] if by_model else [])]
+
+    def _pooled(self, team: Rendered) -> dict[str, Fraction]:
+        """The GPUs in one of each resource that claims are charged alone. The team shares those too."""
+        return {
+            name: max(team.shares[key].gpus for key in keys)
+            for name, keys in self._alone.items()
+            if any(key.endswith(names.CLASS_KEY_SUFFIX) for key in keys) and team.shares.keys() >= set(keys)
+        }
 
     def _weighed(self, policy: Rendered) -> list[str]:
         """The GPU names that pods ask for."""
@@ -174,7 +186,11 @@ class _Builder:
 
     def _cohort_groups(self, team: Rendered) -> list[Group]:
         guaranteed = sum((self._guarantees[name] for name in self._members[team.name]), _NONE)
-        groups = _in_groups(self._lent((team.limits.team or _NONE) - guaranteed, False))
+        lent = self._lent((team.limits.team or _NONE) - guaranteed, False)
+        for name, gpus in self._pooled(team).items():
+            own = sum(self._guarantees[each] // gpus for each in self._members[team.name])
+            lent[name] = FlavorQuota(Fraction((team.limits.team or _NONE) // gpus - own))
+        groups = _in_groups(lent)
         by_model = {
             name: self._lent(gpus, True)
             for rule in team.spec.models or ()
