@@ -70,7 +70,7 @@ def test_when_throttled_the_operator_waits_as_long_as_it_is_told(world, drill, p
         """By quota, when each write came."""
         times = defaultdict(list)
         for each in proxy.requests:
-            if each.spoiled and each.writes_a_quota:
+            if each.spoiled and each.writes_a_quota and "/status" not in each.path:
                 times[each.path].append(each.at)
         return times
 

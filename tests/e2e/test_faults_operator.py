@@ -121,7 +121,9 @@ def test_a_rotated_token_is_picked_up_once_the_old_one_is_revoked(world, drill):
 
 def withdraw(world, resource, verbs):
     """Leaves the operator only these verbs on a resource."""
-    (role,) = (each for each in rbac() if each["kind"] == "ClusterRole")
+    (role,) = (
+        each for each in rbac() if (each["kind"], each["metadata"]["name"]) == ("ClusterRole", "gpuquota")
+    )
     rules = [each | {"resources": [name]} for each in role["rules"] for name in each["resources"]]
     rules = [each | {"verbs": verbs} if each["resources"] == [resource] else each for each in rules]
     world.api.apply(role | {"rules": rules})
