@@ -36,6 +36,7 @@ STORY = (
     r"IdleAllocation notebooks",
     r"Plain quota: \d+ of \d+ creates",
     r"Strict policy: 0 of \d{3} creates",
+    r"a Deployment of 3 one-GPU pods gets 3.*WarnOnly.*Deployment/serve",
 )
 
 

@@ -7,10 +7,10 @@ import pytest
 from gpuquota.install.coverage import coverage
 from gpuquota.sandbox.api import path_of
 from gpuquota.sandbox.devices import claim, nvidia_classes, request, resource_slice, whole_gpus
-from gpuquota.sandbox.objects import GPU, deployment, mig, pod, policy, quota
+from gpuquota.sandbox.objects import GPU, deployment, mig, pod, policy, quota, whole_node
 from gpuquota.sandbox.processes import wait_for
 from tests.support.fleet import MIXED_FLEET
-from tests.support.people import blocks, data, shell
+from tests.support.people import blocks, data, shell, viewer
 from tests.support.world import POLICIES
 
 KEY = f"requests.{GPU}"
@@ -86,6 +86,37 @@ def test_a_trial_refuses_nothing_warns_everyone_and_survives_a_restart(world, tm
         uid,
         "1G",
     )
+
+
+def test_models_and_hours_only_warn_too(world, tmp_path):
+    team = world.namespace()
+    world.api.apply(*(whole_node(name, 8, f"NVIDIA-{name.upper()}") for name in ("h100", "l4")))
+    world.start_operator()
+    spec = {"gpus": 8, "models": [{"name": "h100", "gpus": 1}], "enforcement": "Warn"}
+    world.api.apply(policy("p", team, **spec))
+    world.wait_condition("p", "Enforced", "False", "WarnOnly")
+
+    def warning(count, product=None, **more):
+        manifest = pod(
+            team, {GPU: count}, nodeSelector={f"{GPU}.product": product} if product else {}, **more
+        )
+        return shell(world, "kubectl create -f -", tmp_path, json.dumps(manifest)).stderr
+
+    twin = {"priorityClassName": "gpuquota.h100"}
+    wait_for("the model's class", lambda: not refusal(world, pod(team, {GPU: 1}, **twin)))
+    assert "does not allow the GPU model NVIDIA-L4" in warning(1, "NVIDIA-L4")
+    assert "must be kept to one GPU model" in warning(1)
+    assert "This is the limit of model h100" in warning(2, "NVIDIA-H100", **twin)
+
+    world.api.apply(policy("p", team, **spec, gpuHours={"limit": 0, "period": "Once"}))
+    wait_for(
+        "the hours to be spent",
+        lambda: "hours-spent" in str(world.quota(team, "p")["metadata"]["annotations"]),
+    )
+    wait_for("the warning", lambda: "GPU-hours are spent" in warning(1, "NVIDIA-H100", **twin))
+    shown = viewer(world, team)("status")
+    assert (shown.returncode, "h100" in shown.stdout, "GPU-HOURS" in shown.stdout) == (0, True, True)
+    assert "no right" not in shown.stderr
 
 
 def test_plan_and_why_know_that_the_coverage_guard_locks_a_team_out(world, tmp_path):

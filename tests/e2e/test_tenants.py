@@ -38,6 +38,12 @@ def test_a_team_sees_its_own_standing_and_on_call_sees_through_a_stale_status(wo
     assert not {sibling, stranger, "secret"} & set(words)
     assert "pass -n" in tenant("status", "-A").stderr
 
+    assert data(world.cli, "status")["fleet"] == {
+        "gpus": 64,
+        "mostGPUs": 64,
+        "guaranteedGPUs": 0,
+        "budgetGPUs": 14,
+    }
     operator.stop()
     seen = data(tenant, "status")
     assert (seen["namespaces"][0]["enforced"], seen["teams"][0]["used"], seen["operator"]["stale"]) == (

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 
 from gpuquota.budget.amounts import how_many
-from gpuquota.budget.annotations import stored_budget, stored_use
+from gpuquota.budget.annotations import stored_budget, stored_rules, stored_use
 from gpuquota.budget.charges import KeyAmounts, pod_cost
+from gpuquota.budget.scopes import matches_scopes
 from gpuquota.budget.status_limits import liftable
 from gpuquota.budget.weights import Weights
 from gpuquota.model.pods import PodSpec
@@ -103,6 +104,18 @@ class Wait:
             room = max((quota.hard[key] - quota.used.get(key, 0)) // cost[key], 0)
             if room < self.pods and not liftable(quota, [key]):
                 self.pods = room
+
+    def keep_within_policy(self, other: Quota, team_used: Share | None) -> None:
+        """Nor past another policy's budget. A department's allowance would lie idle in a team that is full."""
+        rules, used = stored_rules(other), stored_use(other)
+        counts_it = matches_scopes(self.template, other.all_scopes) if self.template else not other.all_scopes
+        if not (rules.budget and rules.ceiling and used and counts_it):
+            return
+        weights, left = rules.budget.weights, [rules.ceiling - used]
+        if rules.team and team_used:
+            left.append(Share.of(rules.team.budget) - team_used)
+        if any(each := self.demand(weights).each):
+            self.pods = min(self.pods, *(max(how_many(each, weights.in_units(room)), 0) for room in left))
 
     def review(self, was_waiting: bool, read_at: float) -> None:
         """Call it once `pods` has been read from the workload."""

@@ -90,6 +90,10 @@ class Demands:
     def _keep_within_caps(self, wait: Wait) -> None:
         if quota := self._leader.quota(wait.policy, wait.namespace):
             wait.keep_within_caps(quota)
+            for other in self._leader.store[kinds.QUOTA].inside(wait.namespace):
+                state = self._leader.policies.get(other.part or "")
+                if state and other.policy != quota.policy and not other.warn_only:
+                    wait.keep_within_policy(other, state.ledger.known_total)
 
     def _refused(self, event: Event) -> None:
         namespace, refusal, now = event.meta.namespace, parse_refusal(event.message), self._now()
