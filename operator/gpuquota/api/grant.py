@@ -12,6 +12,7 @@ from gpuquota.api.base import ApiModel, Condition
 from gpuquota.api.policy import LONGEST_POLICY_NAME, Gpus, Hours, NamespaceName, SpecModel, parse_model
 from gpuquota.model.errors import InputError
 from gpuquota.model.meta import Meta, format_time
+from gpuquota.model.periods import FOREVER
 from gpuquota.model.records import Document
 
 _SOMETHING = "a grant adds gpus, gpuHours or both; set one"
@@ -23,9 +24,9 @@ def _parse_moment(value: object) -> int:
         moment = value if isinstance(value, datetime) else datetime.fromisoformat(str(value))
     except ValueError:
         moment = None
-    if moment is None or moment.tzinfo is None or not 1970 < moment.year < 9999:
+    if moment is None or moment.tzinfo is None:
         raise ValueError(f"{value!s:.64} is not a time with its zone; write it like 2027-01-08T17:00:00Z")
-    return int(moment.timestamp())
+    return min(max(int(moment.timestamp()), 0), FOREVER)
 
 
 Moment = Annotated[

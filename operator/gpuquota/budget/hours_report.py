@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 
 from gpuquota.budget.schedule import ALREADY
 from gpuquota.budget.timeline import Closure
@@ -23,7 +24,7 @@ _WARNING_TIME = 31 * 86400
 _LOW = Fraction(1, 10)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class HoursReport:
     """It stays true for as long as the same pods run, so steady use needs no new one."""
 
@@ -63,7 +64,12 @@ class HoursReport:
             return True
         return self.left_at(now) <= _LOW * (self.limit + self.granted)
 
-    @property
+    @cached_property
+    def urgency(self) -> tuple[int, float]:
+        """The lowest is the closest to running out."""
+        return self.closure.start if self.closure else FOREVER, float(self.left_at(self.at))
+
+    @cached_property
     def text(self) -> str:
         amounts = " ".join(f"{name}={float(getattr(self, name)):.6f}" for name in _AMOUNTS)
         closed = f" closed={'/'.join(map(format_time, self.closure))}" if self.closure else ""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from fractions import Fraction
+from functools import lru_cache
 
 from gpuquota.api.hours import HoursStatus
 from gpuquota.api.policy import GpuHours
@@ -15,14 +16,11 @@ HoursReports = Mapping[str | None, HoursReport]  # by namespace; None is the tea
 
 
 def closest_to_running_out(reports: HoursReports) -> tuple[str | None, HoursReport]:
-    def urgency(name: str | None) -> tuple[int, Fraction, str]:
-        report = reports[name]
-        return report.closure.start if report.closure else FOREVER, report.left_at(report.at), name or ""
-
-    name = min(reports, key=urgency)
+    name = min(reports, key=lambda name: (reports[name].urgency, name or ""))
     return name, reports[name]
 
 
+@lru_cache(maxsize=1024)
 def hours_status(report: HoursReport, namespace: str | None = None) -> HoursStatus:
     runs_out = report.runs_out_at(report.at)
     return HoursStatus(

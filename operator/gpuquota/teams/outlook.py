@@ -5,7 +5,8 @@ and only what no quota holds at that moment is given. A move of today's allowanc
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import reduce
+from dataclasses import replace
+from functools import cached_property, reduce
 
 from gpuquota.budget.amounts import Units, beyond, fits, lower, plus, times
 from gpuquota.budget.annotations import QuotaRules
@@ -15,6 +16,8 @@ from gpuquota.budget.weights import Weights
 from gpuquota.teams.lending import Member, Terms, lay_out
 from gpuquota.teams.planner import terms_in_units
 from gpuquota.teams.transfers import Holding, Move
+
+_MOST_AT_ONCE = 64  # so that a move of today's allowance never waits for long
 
 
 class Outlook:
@@ -34,41 +37,55 @@ class Outlook:
         self._stages = [stage_at(stages, moment) for moment in self._moments]
         self._terms = {each.start: terms_in_units(each.limits, weights) for each in stages}
         self._nothing = times(weights.units, 0)
-        self._held = {name: self._read(name) for name in self._holdings}  # at each of the moments
-        self._next = dict(self._held)
-        self.is_settled = False
+        self._next: dict[str, list[Units]] = {}  # where that differs from what is stored
+        self.is_reviewed = False  # nothing is left to do but the moves that `amend` returned
+
+    @cached_property
+    def _held(self) -> dict[str, list[Units]]:
+        """Each namespace's allowance at each of the moments."""
+        return {name: self._read(name) for name in self._holdings}
 
     def amend(self, moves: list[Move], stuck: Collection[str], may_give: bool) -> list[Move]:
         """Today's moves come first, unless the allowances would otherwise pass the budget at some time."""
-        budget = self._terms[ALREADY].budget
         today = {name: each.allowance for name, each in self._holdings.items()}
-        is_urgent = not fits(self._sum(today.values()), budget) or not all(
-            fits(self._sum(each[index] for each in self._held.values()), self._terms[stage.start].budget)
-            for index, stage in enumerate(self._stages)
+        budgets = [self._terms[stage.start].budget for stage in self._stages]
+        totals = [self._sum(each[index] for each in self._held.values()) for index in range(len(budgets))]
+        is_urgent = not (
+            fits(self._sum(today.values()), self._terms[ALREADY].budget) and all(map(fits, totals, budgets))
         )
         if moves and not is_urgent:
             return moves
         today |= {each.namespace: each.allowance for each in moves if each.namespace in today}
         today = _within(self._terms[ALREADY], today)
-        wanted, writable = self._wanted(today), [name for name in self._held if name not in stuck]
-        for name in writable:
-            self._next[name] = list(map(lower, self._held[name], wanted[name]))
-        by_name = {each.namespace: each for each in moves}
-        for name in writable:
+        # What is lowered here is free only once it has been written, so it is given by a later decision.
+        free = list(map(beyond, budgets, totals)) if may_give and not is_urgent else []
+        by_name, wanted = {each.namespace: each for each in moves}, self._wanted(today)
+        for name in (name for name in self._held if name not in stuck):
+            if len(by_name) >= _MOST_AT_ONCE and not is_urgent:
+                return list(by_name.values())
+            rises = self._approach(name, wanted[name], free)
             if name in by_name:
-                by_name[name] = Move(by_name[name].kind, name, today[name])
+                by_name[name] = replace(by_name[name], allowance=today[name])
             elif today[name] != self._holdings[name].allowance or self._differs(name):
-                by_name[name] = Move("take", name, today[name])
-        if by_name or not may_give:
-            return list(by_name.values())
-        gives = [Move("give", name, today[name]) for name in self._raise(wanted, writable)]
-        self.is_settled = not gives
-        return gives
+                by_name[name] = Move("give" if rises else "take", name, today[name])
+        self.is_reviewed = may_give and not is_urgent
+        return list(by_name.values())
+
+    def _approach(self, name: str, wanted: list[Units], free: list[Units]) -> bool:
+        """Lowers to what is wanted, and raises as far as is free. True if anything rises."""
+        held = self._held[name]
+        if wanted == held:
+            return False
+        amounts = self._next[name] = list(map(lower, held, wanted))
+        extras = list(map(lower, map(beyond, wanted, held), free))
+        for index, extra in enumerate(extras):
+            amounts[index], free[index] = plus(amounts[index], extra), beyond(free[index], extra)
+        return any(map(any, extras))
 
     def schedule(self, namespace: str, allowance: Units) -> Schedule:
         """What to write with a move."""
         steps = [self._step(ALREADY, allowance, self._now, namespace)]
-        amounts = self._next.get(namespace) or [self._nothing] * len(self._moments)
+        amounts = self._next.get(namespace) or self._read(namespace)
         for moment, amount, stage in zip(self._moments, amounts, self._stages, strict=True):
             step, last = self._step(moment, amount, stage, namespace), steps[-1]
             if (step.limit, step.basis, step.team) != (last.limit, last.basis, last.team):
@@ -80,13 +97,17 @@ class Outlook:
         return Step(start, amount, stage.basis, None if team is None or ceiling is None else (team, ceiling))
 
     def _differs(self, name: str) -> bool:
-        """As texts, in which a team's budget is rounded."""
-        schedules = (self.schedule(name, self._holdings[name].allowance), self._stored[name].schedule)
-        wanted, stored = (QuotaRules(schedule=each).as_annotations() for each in schedules)
-        return wanted != stored
+        wanted, stored = self.schedule(name, self._holdings[name].allowance), self._stored[name].schedule
+        # As texts too, in which a team's budget is rounded.
+        return (
+            wanted != stored
+            and QuotaRules(schedule=wanted).as_annotations() != QuotaRules(schedule=stored).as_annotations()
+        )
 
     def _read(self, name: str) -> list[Units]:
         """In today's units."""
+        if name not in self._holdings:
+            return [self._nothing] * len(self._moments)
         rules, allowance = self._stored[name], self._holdings[name].allowance
         if rules.budget is None:
             return [allowance] * len(self._moments)
@@ -100,31 +121,23 @@ class Outlook:
 
     def _wanted(self, today: Mapping[str, Units]) -> dict[str, list[Units]]:
         """Under other limits, the same layout as today's would be, with nobody waiting."""
-        layouts: dict[int, Mapping[str, Units]] = {}
+        seen, layouts, columns = [self._terms[ALREADY]], [today], []
         for index, stage in enumerate(self._stages):
-            terms = self._terms[stage.start]
-            if terms == self._terms[ALREADY]:
-                layouts[stage.start] = today
-            elif stage.start not in layouts:
+            if (terms := self._terms[stage.start]) not in seen:
                 members = [
                     Member(name, self._held[name][index], each.use or each.held, each.leaving or not each.use)
                     for name, each in self._holdings.items()
                 ]
-                layouts[stage.start] = _within(terms, lay_out(terms, members, ()).allowances)
-        return {name: [layouts[stage.start][name] for stage in self._stages] for name in self._held}
-
-    def _raise(self, wanted: Mapping[str, Sequence[Units]], writable: Sequence[str]) -> list[str]:
-        for index, stage in enumerate(self._stages):
-            held = self._sum(each[index] for each in self._held.values())
-            free = beyond(self._terms[stage.start].budget, held)
-            for name in writable:
-                extra = lower(beyond(wanted[name][index], self._held[name][index]), free)
-                self._next[name][index], free = plus(self._held[name][index], extra), beyond(free, extra)
-        return [name for name in writable if self._next[name] != self._held[name]]
+                seen.append(terms)
+                layouts.append(_within(terms, lay_out(terms, members, ()).allowances))
+            columns.append(layouts[seen.index(terms)])
+        return {name: [each[name] for each in columns] for name in self._held}
 
 
 def _within(terms: Terms, amounts: Mapping[str, Units]) -> dict[str, Units]:
     """Use may be above a budget that has fallen. The allowances may not, and guarantees are cut last."""
+    if fits(reduce(plus, amounts.values(), times(terms.budget, 0)), terms.budget):
+        return dict(amounts)
     kept, left = {name: times(terms.budget, 0) for name in sorted(amounts)}, terms.budget
     for guarantees_only in (True, False):
         for name, so_far in kept.items():

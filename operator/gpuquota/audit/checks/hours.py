@@ -7,7 +7,6 @@ from gpuquota.audit.tenant import Tenant
 from gpuquota.budget.annotations import stored_notice
 from gpuquota.budget.hours_report import describe_hours, stored_hours
 from gpuquota.model.findings import Code, Finding, Severity
-from gpuquota.model.meta import format_time
 
 
 def hours_running_out(tenant: Tenant) -> Iterator[Finding]:
@@ -21,8 +20,4 @@ def hours_running_out(tenant: Tenant) -> Iterator[Finding]:
         fix = comment(
             f"Hold fewer GPUs, or ask for more: gpuquota grant {quota.policy}{whom} --gpu-hours N --for 7d"
         )
-        # The subject tells one period's Event from the next one's.
-        subject = (
-            f"{'spent' if report.is_spent(tenant.now) else 'low'} until {format_time(report.period_end)[:10]}"
-        )
-        yield Finding(Code.HOURS_RUNNING_OUT, Severity.WARNING, quota.meta, subject, message, fix)
+        yield Finding(Code.HOURS_RUNNING_OUT, Severity.WARNING, quota.meta, quota.policy or "", message, fix)

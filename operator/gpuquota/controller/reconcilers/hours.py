@@ -21,7 +21,7 @@ from gpuquota.hours.balance import HoursGrant, Opening, balance, hours_grants, o
 from gpuquota.model.names import HOURS_REPORT, QUOTA_PREFIX
 from gpuquota.model.records import Document, Quota
 
-_DEBOUNCE = 0.2
+_DEBOUNCE, _DEBOUNCE_PER_NAMESPACE = 0.2, 0.002
 _LONGEST_SLEEP = 60.0
 _LEAST_PATIENCE, _QUOTAS_A_SECOND = 5.0, 5  # for what is not near
 _NEAR = 120.0
@@ -95,7 +95,12 @@ class HoursKeeper:
     def _spending_changed(self, policy: str, namespace: str) -> None:
         for key in ((policy, namespace), (policy, None)):
             if key in self._balances:
-                self._queue.add_after(key, _DEBOUNCE)
+                summed = (
+                    len(state.members)
+                    if key[1] is None and (state := self._leader.policies.get(policy))
+                    else 1
+                )
+                self._queue.add_after(key, max(_DEBOUNCE, summed * _DEBOUNCE_PER_NAMESPACE))
 
     def _grant_changed(self, old: Document | None, new: Document | None) -> None:
         if (old and (old.revision, old.meta.deleted_at)) != (new and (new.revision, new.meta.deleted_at)):

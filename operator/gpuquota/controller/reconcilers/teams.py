@@ -32,6 +32,7 @@ from gpuquota.teams.transfers import Holding, Move
 log = logging.getLogger(__name__)
 
 _LONGEST_REST = 1.0
+_REVIEW_PAUSE = 0.01  # for each namespace. Coming allowances are safe as they are, and follow use at leisure.
 
 
 @dataclass
@@ -41,6 +42,8 @@ class _Team:
     holdings: dict[str, tuple[Quota, Holding]] = field(default_factory=dict)
     listed: set[str] = field(default_factory=set)  # where the last list found quotas, members or not
     outlook: Outlook | None = None  # of the latest decision, if the budget is to change
+    reviewed_for: Rendered | None = None  # the limits under which its coming allowances were last laid out
+    review_at: float = 0.0
     offers: Offers | None = None  # likewise, if there are or were any
 
 
@@ -102,8 +105,13 @@ class Teams:
             rendered.limits, rendered.budget.weights, allowed, holdings, missing, waits, now, might_hold
         )
         team.outlook = _outlook(rendered, team, server_now)
-        if team.outlook:
+        rests = team.outlook is not None and team.reviewed_for is rendered and now < team.review_at
+        if rests:
+            self._queue.add_after(policy, team.review_at - now)
+        elif team.outlook:
             moves = team.outlook.amend(moves, planner.stuck_until, planner.mover.may_give)
+            if team.outlook.is_reviewed:
+                team.reviewed_for, team.review_at = rendered, now + len(holdings) * _REVIEW_PAUSE
         team.offers = _offers(rendered, team, state.failures.keys(), server_now)
         if team.offers and (moves or not planner.mover.needs_listing):
             moves = team.offers.amend(moves, holdings, planner.stuck_until)
@@ -120,7 +128,8 @@ class Teams:
             await self._list(policy, team)
             return
         if not moves:
-            state.settled_for = rendered if all(each.use for each in holdings) else None
+            if not rests and all(each.use for each in holdings):
+                state.settled_for = rendered
             self._note_rest(state, team, not missing and all(each.use and each.current for each in holdings))
             moves = [
                 Move("fence", name, holding.allowance)
