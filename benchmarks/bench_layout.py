@@ -1,8 +1,12 @@
 """How many waiting pods `gpuquota layout` serves, and how long it takes.
 
-The fleets are seeded: nodes of 4 or 8 A100 cards in three zones, with 14 cores a card, a tenth of them tainted.
-Three in four run pods. Waiting pods come in workloads of 1 to 40 alike pods, of every profile and of whole cards,
-with 1 to 24 cores, two priorities, and for a quarter a zone. Each seed favours other profiles.
+The fleets are seeded: nodes of 4 or 8 A100 cards in three zones, a tenth of them tainted. Waiting pods come in
+workloads of 1 to 40 alike pods, of every profile and of whole cards, with 1 to 28 cores, two priorities, and for a
+quarter a zone. Each seed favours other profiles. There are three kinds of fleet:
+
+- busy: 85% of the nodes run pods, and a card has 32 cores beside it, so that GPUs run out first;
+- empty: the same with no running pod, which leaves least to read and most to choose;
+- short of CPU: busy, with 14 cores a card. That makes it bin packing as well.
 
 Served: all three may change only the nodes that run nothing. The static layout gives each of their cards NVIDIA's
 `all-balanced`. The greedy one takes the cards in turn, and gives each the layout that serves most of the pods
@@ -36,6 +40,7 @@ from tests.support.mig import full_cards, gpu_pod, is_legal
 BALANCED = {"1g.5gb": 2, "2g.10gb": 1, "3g.20gb": 1}
 LAYOUTS = [*full_cards(A100_40GB), {}]
 SLICES = {"1g.5gb": 1, "1g.10gb": 1, "2g.10gb": 2, "3g.20gb": 3, "4g.20gb": 4, "7g.40gb": 7, "gpu": 7}
+KINDS = {"busy": (32, 0.85), "empty": (32, 0), "short of CPU": (14, 0.85)}
 READ = """import sys
 from gpuquota.cluster.parse_placement import EVERY_POD
 from gpuquota.files.read import read_contents
@@ -58,13 +63,14 @@ class Node:
     cards: list
     zone: str
     tainted: bool
+    cpu: int
     running: list = field(default_factory=list)
 
     def takes(self, pod):
         return pod.zone in ("", self.zone) and (pod.tolerant or not self.tainted)
 
     def free(self, cards):
-        free = offers(cards) + Counter(cpu=14 * len(self.cards))
+        free = offers(cards) + Counter(cpu=self.cpu)
         for pod in self.running:
             free.subtract({pod.profile: 1, "cpu": pod.cpu})
         return free
@@ -74,13 +80,13 @@ def offers(cards):
     return sum((Counter(each or {"gpu": 1}) for each in cards), Counter())
 
 
-def fleet(seed, node_count, pod_count):
+def fleet(seed, node_count, pod_count, cores, busy=0.85):
     chance, nodes, waiting = random.Random(seed), [], []
     usual = [{"1g.5gb": 7}, BALANCED, {"2g.10gb": 3, "1g.5gb": 1}, {"3g.20gb": 2}, {}]
     for index in range(node_count):
         cards = [chance.choice(usual)] * chance.choice([4, 8])
-        node = Node(f"node-{index}", cards, chance.choice("abc"), chance.random() < 0.1)
-        if chance.random() < 0.75:
+        node = Node(f"node-{index}", cards, chance.choice("abc"), chance.random() < 0.1, cores * len(cards))
+        if chance.random() < busy:
             # Some are nearly empty; the others are full, or pods would not wait.
             devices = list(offers(cards).elements())
             held = devices[: chance.randint(1, 3)] if chance.random() < 0.1 else devices
@@ -89,7 +95,7 @@ def fleet(seed, node_count, pod_count):
     weights = [chance.random() for _ in SLICES]
     while len(waiting) < pod_count:
         profile = chance.choices(list(SLICES), weights)[0]
-        cpu = min(24, SLICES[profile] * chance.choice([1, 2, 2, 4]))
+        cpu = SLICES[profile] * chance.choice([1, 2, 2, 4])
         rules = (
             chance.choice([0, 0, 100]),
             chance.choice(["", "", "", chance.choice("abc")]),
@@ -109,7 +115,7 @@ def dump(path, nodes, waiting):
 
     items = [manifest(each) for each in waiting]
     for node in nodes:
-        made = partitioned_node(node.name, node.cards, labels={"zone": node.zone}, cpu=14 * len(node.cards))
+        made = partitioned_node(node.name, node.cards, labels={"zone": node.zone}, cpu=node.cpu)
         items.append(
             made | {"spec": {"taints": [{"key": "dedicated", "effect": "NoSchedule"}] * node.tainted}}
         )
@@ -177,15 +183,16 @@ def advice(path):
 
 def run() -> Iterator[Result]:
     with tempfile.TemporaryDirectory(prefix="gpuquota-bench-") as folder:
-        yield from _served(Path(folder, "small.json"))
-        for seed in range(3):
-            yield from _speed(Path(folder, "large.json"), seed)
+        for kind in KINDS:
+            yield from _served(Path(folder, "small.json"), kind)
+            for seed in range(2):
+                yield from _speed(Path(folder, "large.json"), kind, seed)
 
 
-def _served(path: Path, seeds: int = 20) -> Iterator[Result]:
+def _served(path: Path, kind: str, seeds: int = 10) -> Iterator[Result]:
     totals, fewer = Counter(), Counter()
     for seed in range(seeds):
-        nodes, waiting = fleet(seed, 40, 300)
+        nodes, waiting = fleet(seed, 40 if KINDS[kind][1] else 10, 300, *KINDS[kind])
         dump(path, nodes, waiting)
         ours = checked(advice(path), nodes, waiting)
         totals["ours"] += len(ours)
@@ -194,8 +201,10 @@ def _served(path: Path, seeds: int = 20) -> Iterator[Result]:
             totals[name] += len(theirs)
             fewer[name] += len(ours) < len(theirs) or rank(ours) < rank(theirs)
     for name, count in fewer.items():
-        yield Result(f"pods served in {seeds} fleets, against {name}", totals["ours"], "", totals[name])
-        yield Result(f"fleets with fewer served than {name}", count, at_most=0)
+        yield Result(
+            f"{kind}: pods served in {seeds} fleets, against {name}", totals["ours"], "", totals[name]
+        )
+        yield Result("  fleets with fewer served", count, at_most=0)
 
 
 def _cpu_of(*command: str) -> float:
@@ -205,9 +214,9 @@ def _cpu_of(*command: str) -> float:
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
-def _speed(path: Path, seed: int) -> Iterator[Result]:
-    nodes, waiting = fleet(seed, 500, 2000)
-    what = f"seed {seed}, 500 nodes, 2,000 waiting and {dump(path, nodes, waiting) - 2500:,} running pods"
+def _speed(path: Path, kind: str, seed: int) -> Iterator[Result]:
+    nodes, waiting = fleet(seed, 500, 2000, *KINDS[kind])
+    what = f"{kind}, seed {seed}, 500 nodes, 2,000 waiting and {dump(path, nodes, waiting) - 2500:,} running pods"
     reading = _cpu_of("-c", READ, str(path))
     yield Result(
         f"{what}: the command", _cpu_of("-m", "gpuquota", "layout", "-f", str(path)), "s", reading, 10
@@ -217,10 +226,8 @@ def _speed(path: Path, seed: int) -> Iterator[Result]:
     read = time.process_time()
     data = advice(path)
     yield Result("  without start-up", time.process_time() - read, "s", read - start, at_most=10)
-    yield Result("  not proven to be the best", not data["optimal"], at_most=0)
-    yield Result(
-        "  pods served, against greedy",
-        len(checked(data, nodes, waiting)),
-        "",
-        len(baseline(nodes, waiting, LAYOUTS)),
-    )
+    served = len(checked(data, nodes, waiting))
+    if not data["optimal"]:
+        yield Result(
+            "  stopped by the time limit; served, against the most possible", served, "", data["servedAtBest"]
+        )

@@ -61,7 +61,7 @@ _KINDS = (*kinds.FLEET, kinds.NAMESPACE, kinds.CLAIM, *kinds.WORKLOADS, *_IN_DET
 @click.option(
     "--time-limit",
     type=Duration(),
-    default="30s",
+    default="10s",
     show_default=True,
     help="After this long, give the best layout found so far.",
 )

@@ -2,8 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from functools import cache, lru_cache
-from math import ceil
+from functools import cache
 from typing import NamedTuple
 
 from gpuquota.fleet.cards import CARDS, Card
@@ -14,9 +13,14 @@ CardLayout = tuple[tuple[str, int], ...]
 WHOLE_CARD = "whole"  # stands where a profile does, for a card with MIG off
 MIG_OFF: CardLayout = ((WHOLE_CARD, 1),)
 
-# A card's memory slices, and where each of its profiles may start, in the order of `Card.profiles`.
-_SEVEN_SLICES = 8, ((0, 1, 2, 3, 4, 5, 6), (0, 2, 4, 6), (0, 2, 4), (0, 4), (0,), (0,))
-_A30 = 4, ((0, 1, 2, 3), (0, 2), (0,))
+# A card's memory slices; where each of its profiles may start, in the order of `Card.profiles`; and the sets
+# of slices that can run out. Instances fit on some cards exactly if no such set is asked for too often.
+_SEVEN_SLICES = (
+    8,
+    ((0, 1, 2, 3, 4, 5, 6), (0, 2, 4, 6), (0, 2, 4), (0, 4), (0,), (0,)),
+    ({0}, {0, 2, 4}, set(range(7)), set(range(8))),
+)
+_A30 = 4, ((0, 1, 2, 3), (0, 2), (0,)), (set(range(4)),)
 
 _Counts = tuple[int, ...]  # by profile, the largest first
 
@@ -30,7 +34,13 @@ class Instance(NamedTuple):
 class Geometry:
     """The legal layouts of one model. Get it from `geometry_of`."""
 
-    def __init__(self, card: Card, memory_slices: int, starts: tuple[tuple[int, ...], ...]) -> None:
+    def __init__(
+        self,
+        card: Card,
+        memory_slices: int,
+        starts: tuple[tuple[int, ...], ...],
+        scarce: tuple[set[int], ...],
+    ) -> None:
         self.card, self.memory_slices = card, memory_slices
         self.profiles = tuple(card.profiles)[::-1]
         self._starts = dict(zip(card.profiles, starts, strict=True))
@@ -41,7 +51,14 @@ class Geometry:
         self._full = sorted((each for each in self._legal if self._is_full(each)), reverse=True)
         # Those to which nothing can be added. Every legal layout is part of one.
         self.layouts = (*map(self._layout, self._full), MIG_OFF)
-        self._divide = lru_cache(maxsize=1 << 15)(self._divided)
+        # For each scarce set of slices: how many a card has, and the fewest that each profile can take.
+        self.limits = [(len(each), self._least_taken(each)) for each in scarce]
+
+    def _least_taken(self, slices: set[int]) -> dict[str, int]:
+        return {WHOLE_CARD: len(slices)} | {
+            profile: min(len(slices & set(range(start, start + size))) for start in self._starts[profile])
+            for profile, size in zip(self.profiles, self._sizes, strict=True)
+        }
 
     def placements(self, start: int = 0) -> Iterator[tuple[Instance, ...]]:
         """Every way to place instances from this memory slice on."""
@@ -63,21 +80,36 @@ class Geometry:
         """As many of one profile as fit."""
         return ((profile, len(self._starts[profile])),) if profile != WHOLE_CARD else MIG_OFF
 
+    def fewest_cards(self, wanted: Mapping[str, int]) -> int | None:
+        """None if the card lacks one of the profiles."""
+        if not all(name == WHOLE_CARD or name in self._starts for name, count in wanted.items() if count):
+            return None
+        totals = (
+            (size, sum(taken.get(name, 0) * n for name, n in wanted.items())) for size, taken in self.limits
+        )
+        return max(-(-total // size) for size, total in totals)
+
     def holds(self, wanted: Mapping[str, int], cards: int) -> bool:
-        if any(count and name != WHOLE_CARD and name not in self._starts for name, count in wanted.items()):
-            return False
-        left = cards - wanted.get(WHOLE_CARD, 0)
-        return left >= 0 and self._divide(self._counts(wanted), left) is not None
+        return (fewest := self.fewest_cards(wanted)) is not None and fewest <= cards
 
     def arrange(self, wanted: Mapping[str, int], cards: int) -> list[CardLayout] | None:
-        """Exactly these instances, on the fewest cards. None if that takes more than `cards`."""
-        if not self.holds(wanted, cards):
+        """Exactly these instances, on the fewest cards. None if that takes more than `cards`.
+
+        The largest go first, each to the highest start that is free on any card. That never blocks a later one:
+        a profile's places nest inside those of the larger ones, and a higher place holds no more than a lower one.
+        """
+        if (fewest := self.fewest_cards(wanted)) is None or fewest > cards:
             return None
-        counts = self._counts(wanted)
-        used = ceil(sum(map(int.__mul__, counts, self._sizes)) / self.memory_slices)
-        while (found := self._divide(counts, used)) is None:
-            used += 1
-        return [*map(self._layout, found), *[MIG_OFF] * wanted.get(WHOLE_CARD, 0)]
+        whole = wanted.get(WHOLE_CARD, 0)
+        taken, held = [0] * (fewest - whole), [[0] * len(self.profiles) for _ in range(fewest - whole)]
+        for index, (profile, left) in enumerate(zip(self.profiles, self._counts(wanted), strict=True)):
+            for start in reversed(self._starts[profile]) if left else ():
+                slices = ((1 << self._sizes[index]) - 1) << start
+                for card in [card for card, each in enumerate(taken) if not each & slices][:left]:
+                    taken[card] |= slices
+                    held[card][index] += 1
+                    left -= 1
+        return [*(self._layout(tuple(each)) for each in sorted(held, reverse=True)), *[MIG_OFF] * whole]
 
     def spread(self, offered: Mapping[str, int], cards: int) -> list[CardLayout] | None:
         """The likeliest layouts of a node that offers these: alike on all its partitioned cards, if they can be."""
@@ -112,25 +144,6 @@ class Geometry:
             (*counts[:index], count + 1, *counts[index + 1 :]) in self._legal
             for index, count in enumerate(counts)
         )
-
-    def _divided(self, counts: _Counts, cards: int) -> tuple[_Counts, ...] | None:
-        """The largest instances first, each at the highest start that is free on any card.
-
-        That finds a way whenever there is one. A profile's places nest inside those of the larger ones, and
-        a higher place can hold no more than a lower one.
-        """
-        taken, held = [0] * cards, [[0] * len(counts) for _ in range(cards)]
-        for index, (profile, left) in enumerate(zip(self.profiles, counts, strict=True)):
-            for start in reversed(self._starts[profile]) if left else ():
-                slices = ((1 << self._sizes[index]) - 1) << start
-                for card in range(cards):
-                    if left and not taken[card] & slices:
-                        taken[card] |= slices
-                        held[card][index] += 1
-                        left -= 1
-            if left:
-                return None
-        return tuple(sorted(map(tuple, held), reverse=True))
 
 
 def geometry_of(card: Card) -> Geometry | None:

@@ -18,14 +18,15 @@ from gpuquota.layout.waiting import Waiting, asks_for_layout, find_waiting, miss
 from gpuquota.model.pods import Pod
 from gpuquota.model.snapshot import Snapshot
 
-# What more moves would gain is only a hint, so it may be this far from the best.
-_HINT_GAP = 0.05
+# What more moves would gain is only a hint. It gets this long, or twice what the advice took.
+_HINT_SECONDS = 2.0
+_KEPT_FOR_THE_HINT = 0.2  # of the time limit
 
 
 @dataclass(frozen=True)
 class LayoutSettings:
     max_moves: int | None = 0  # None: any number
-    seconds: float = 30.0
+    seconds: float = 10.0
     namespace: str | None = None  # only its waiting pods are served
     sizes: Sizes | None = None  # given when right-sizing, which makes free nodes and cards a goal
 
@@ -65,6 +66,7 @@ class Advice:
     moved: list[tuple[PodMove, str]]
     changes: list[NodeChange]
     proven: bool  # that no advice is better
+    more_at_most: int | None  # how many more pods the best advice could serve, if that is known
     gain: Gain | None
     gain_known: bool  # False: time ran out before it was settled whether more moves would serve more
     freed: Freed | None
@@ -83,19 +85,22 @@ def advise(
     moves, stuck = find_moves(hosts, waiting.budgets, sizes)
     puzzle = build_puzzle(hosts, waiting.pods, moves, settings.max_moves, release)
 
-    deadline = clock() + settings.seconds
+    start = clock()
 
-    def seconds_left() -> float:
-        return deadline - clock()
+    def until(seconds: float) -> Callable[[], float]:
+        return lambda: start + min(seconds, settings.seconds) - clock()
 
+    could_move_more = bool(moves) and settings.max_moves is not None
+    seconds_left = until(settings.seconds * (1 - _KEPT_FOR_THE_HINT * could_move_more))
     # What is free without right-sizing comes first: it is quick, and the savings cannot be stated without it.
     usual = search(build_puzzle(hosts, waiting.pods, {}, 0, True), seconds_left) if release else None
     result = search(puzzle, seconds_left)
-    solution = result.solution
+    solution, took = result.solution, clock() - start
     gain, gain_known = None, True
-    if moves and settings.max_moves is not None and served_in(puzzle, solution.score) < len(waiting.pods):
+    if could_move_more and served_in(puzzle, solution.score) < len(waiting.pods):
+        unlimited = build_puzzle(hosts, waiting.pods, moves, None, False)
         gain, gain_known = _gain(
-            build_puzzle(hosts, waiting.pods, moves, None, False), solution, seconds_left
+            unlimited, solution, settings.max_moves or 0, until(took + max(_HINT_SECONDS, 2 * took))
         )
 
     changes = list(_changes(hosts, puzzle, solution))
@@ -107,6 +112,7 @@ def advise(
         moved,
         changes,
         result.proven and (usual is None or usual.proven),
+        result.more_at_most,
         gain,
         gain_known,
         _freed(hosts, solution, usual.solution) if usual else None,
@@ -115,12 +121,15 @@ def advise(
     )
 
 
-def _gain(unlimited: Puzzle, best: Solution, seconds_left: Callable[[], float]) -> tuple[Gain | None, bool]:
-    result, levels = search(unlimited, seconds_left, _HINT_GAP), len(unlimited.priorities)
+def _gain(
+    unlimited: Puzzle, best: Solution, allowed: int, seconds_left: Callable[[], float]
+) -> tuple[Gain | None, bool]:
+    result, levels = search(unlimited, seconds_left, roughly=True), len(unlimited.priorities)
     if result.solution.score[:levels] <= best.score[:levels]:
-        return None, result.proven
+        return None, result.more_at_most == 0
     moves = sum(each.moves for each in result.solution.choices.values())
-    return Gain(moves, served_in(unlimited, result.solution.score)), True
+    # With no more moves than were allowed, it only shows that the advice was cut short.
+    return Gain(moves, served_in(unlimited, result.solution.score)) if moves > allowed else None, True
 
 
 def _changes(hosts: Hosts, puzzle: Puzzle, solution: Solution) -> Iterator[NodeChange]:

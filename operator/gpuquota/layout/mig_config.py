@@ -75,17 +75,17 @@ def config_map(layouts: Iterable[Sequence[CardLayout]], given: MigConfig | None)
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
 
 
-class _Dumper(yaml.SafeDumper):
+class _BlockDumper(yaml.SafeDumper):
     def represent_text(self, text: str) -> yaml.Node:
         return self.represent_scalar("tag:yaml.org,2002:str", text, "|" if "\n" in text else None)
 
 
-_Dumper.add_representer(str, _Dumper.represent_text)
+_BlockDumper.add_representer(str, _BlockDumper.represent_text)
 
 
 def _dump(value: object) -> str:
-    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, default_flow_style=None, allow_unicode=True)
+    return yaml.dump(value, Dumper=_BlockDumper, sort_keys=False, default_flow_style=None, allow_unicode=True)
 
 
 def as_yaml(manifest: Json) -> str:
-    return yaml.dump(manifest, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    return yaml.dump(manifest, Dumper=_BlockDumper, sort_keys=False, allow_unicode=True)

@@ -5,39 +5,45 @@ less than the truth. With a block for each node it is the truth.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 
 import highspy
 
-from gpuquota.fleet.placements import CardLayout
-from gpuquota.layout.hardware import resource_of
 from gpuquota.layout.puzzle import Choice, PodRole, Puzzle
 from gpuquota.layout.solution import Bin, Score, Sketch, choice_score, pod_score
 
 _Sum = dict[int, float]  # coefficients by variable
+_ROUGH_GAP = 0.05
 
 
 @dataclass
 class _Pool:
     choices: list[tuple[int, Choice]] = field(default_factory=list)  # with how many nodes make each
     pods: dict[int, int] = field(default_factory=dict)  # by group: how many go there
-    layouts: dict[CardLayout, int] = field(default_factory=dict)  # how many cards have each
+    least: Counter[int] = field(default_factory=Counter)
 
 
 class Program:
     """Numbers in a `_Pool` and a `_Sum` are those of variables."""
 
-    def __init__(self, puzzle: Puzzle, blocks: Mapping[str, int]) -> None:
+    def __init__(
+        self,
+        puzzle: Puzzle,
+        blocks: Mapping[str, int],
+        filled: Mapping[str, tuple[Choice, Counter[int]]] | None = None,
+    ) -> None:
+        """`filled` nodes keep their choice, and at least those pods."""
+        self._filled = filled or {}
         self._puzzle = puzzle
         self._upper: list[float] = []
         self._rows: list[tuple[float, _Sum, float]] = []
         self._scores: list[tuple[int, Score]] = []
         self._pools: dict[Hashable, _Pool] = defaultdict(_Pool)
-        self._nodes: list[tuple[list[str], list[tuple[int, Hashable]]]] = []
+        self._nodes: list[tuple[list[str], list[tuple[int, Hashable, int]]]] = []
         alike: dict[Hashable, list[str]] = defaultdict(list)
         for name, choices in puzzle.choices.items():
-            alike[blocks[name], choices].append(name)
+            alike[name if name in self._filled else (blocks[name], choices)].append(name)
         for names in alike.values():
             self._add_nodes(names, blocks[names[0]])
         for pool in self._pools.values():
@@ -49,14 +55,22 @@ class Program:
         return len(self._upper) - 1
 
     def _add_nodes(self, names: list[str], block: int) -> None:
-        made = []
-        for choice in self._puzzle.choices[names[0]]:
-            nodes, key = self._variable(len(names)), (block, choice.takes, choice.geometry, choice.cards)
+        made: list[tuple[int, Hashable, int]] = []
+        settled = self._filled.get(names[0])
+        for place, choice in enumerate(self._puzzle.choices[names[0]]):
+            if settled and choice is not settled[0]:
+                continue
+            # A node that is short of CPU is pooled only with its equals, or it would borrow the others'.
+            key = (
+                names[0] if settled else (block, choice.takes, choice.geometry, choice.tight and choice.free)
+            )
+            nodes = self._variable(len(names))
+            self._pools[key].least = settled[1] if settled else Counter()
             self._pools[key].choices.append((nodes, choice))
             self._scores.append((nodes, choice_score(self._puzzle, choice)))
-            made.append((nodes, key))
-        self._rows.append((len(names), {nodes: 1 for nodes, _ in made}, len(names)))
-        self._nodes.append((names, [*made]))
+            made.append((nodes, key, place))
+        self._rows.append((len(names), {nodes: 1 for nodes, *_ in made}, len(names)))
+        self._nodes.append((names, made))
 
     def _add_pool(self, pool: _Pool) -> None:
         groups, first = self._puzzle.groups, pool.choices[0][1]
@@ -64,40 +78,22 @@ class Program:
             is_spare = groups[number].role is PodRole.SPARE
             pool.pods[number] = self._variable(highspy.kHighsInf if is_spare else len(groups[number].pods))
             self._scores.append((pool.pods[number], pod_score(self._puzzle, groups[number])))
-        devices = {name for number in pool.pods for name in groups[number].devices}
-        if first.geometry:
-            useful = (
-                each for each in first.geometry.layouts if any(resource_of(n) in devices for n, _ in each)
-            )
-            pool.layouts = {each: self._variable(highspy.kHighsInf) for each in useful}
-            cards = {nodes: -float(first.cards) for nodes, _ in pool.choices}
-            self._at_most(dict.fromkeys(pool.layouts.values(), 1.0) | cards)
-        free = [(nodes, dict(choice.free)) for nodes, choice in pool.choices]
-        for name in sorted(devices.union(*(choice.tight for _, choice in pool.choices))):
-            asked = {
-                pods: need for number, pods in pool.pods.items() if (need := groups[number].needs.get(name))
-            }
-            if first.geometry and name in devices:
-                made = {
-                    cards: -float(count)
-                    for layout, cards in pool.layouts.items()
-                    for profile, count in layout
-                    if resource_of(profile) == name
-                }
-                self._at_most({**asked, **made})
-                most = max(-int(each) for each in made.values()) * first.cards
-                had = dict.fromkeys((nodes for nodes, _ in free), most)
-            else:
-                had = {nodes: amounts.get(name, 0) for nodes, amounts in free}
-                scale = max(asked.values())
-                self._at_most(
-                    {key: each / scale for key, each in asked.items()}
-                    | {k: -v / scale for k, v in had.items()}
-                )
+        self._rows += [
+            (count, {pool.pods[number]: 1}, highspy.kHighsInf) for number, count in pool.least.items()
+        ]
+        needs = {pods: groups[number].needs_on(first.geometry) for number, pods in pool.pods.items()}
+        free = {nodes: dict(choice.free) for nodes, choice in pool.choices}
+        for name, _ in first.free:
+            asked = {pods: each[name] for pods, each in needs.items() if name in each}
+            had = {nodes: each[name] for nodes, each in free.items()}
+            # Amounts of memory are far too large for the solver's tolerances.
+            scale = max(asked.values()) if name in first.tight else 1
+            self._at_most({k: v / scale for k, v in asked.items()} | {k: -v / scale for k, v in had.items()})
             # A pod runs on one node: four nodes with three cards each hold no pod of four.
-            for size in sorted(set(asked.values()) - {1}) if name in devices else ():
-                whole = {pods: float(need // size) for pods, need in asked.items()}
-                self._at_most(whole | {nodes: -(count // size) for nodes, count in had.items()})
+            for size in sorted(set(asked.values()) - {1}):
+                if any(each % size for each in had.values()):
+                    whole = {pods: float(need // size) for pods, need in asked.items()}
+                    self._at_most(whole | {nodes: -(count // size) for nodes, count in had.items()})
 
     def _add_totals(self) -> None:
         placed: dict[int, _Sum] = defaultdict(dict)
@@ -126,38 +122,39 @@ class Program:
     def _at_most(self, terms: _Sum, limit: float = 0) -> None:
         self._rows.append((-highspy.kHighsInf, terms, limit))
 
-    def solve(self, seconds_left: Callable[[], float], gap: float) -> Sketch | None:
-        """None if time ran out before any answer. `gap` is how far from its best a goal may be left."""
-        highs, count = self._load(gap), len(self._upper)
-        columns = list(range(count))
+    def solve(self, seconds_left: Callable[[], float], reached: Score, roughly: bool) -> Sketch | None:
+        """None if time ran out before any answer. `reached` are the first goals' best values, where known."""
+        highs, count = self._load(), len(self._upper)
+        columns, levels = list(range(count)), len(self._puzzle.priorities)
         values: list[float] | None = None
-        proven = True
-        for goal in self._goals():
-            if (seconds := seconds_left()) <= 0:
-                proven = False
-                break
-            highs.setOptionValue("time_limit", seconds)
-            highs.changeColsCost(count, columns, [-goal.get(each, 0.0) for each in columns])
-            if values:
-                highs.setSolution(count, columns, values)
-            highs.run()
-            proven &= highs.getModelStatus() == highspy.HighsModelStatus.kOptimal
-            if not (found := highs.getSolution()).value_valid:
-                break
-            values = [float(round(each)) for each in found.col_value]
-            reached = sum(weight * values[each] for each, weight in goal.items())
-            highs.addRow(reached - 0.5, highspy.kHighsInf, len(goal), list(goal), list(goal.values()))
-        return self._sketch([int(each) for each in values], proven) if values else None
-
-    def _goals(self) -> Iterator[_Sum]:
+        bound: list[int] = []
         for place in range(len(self._scores[0][1])):
-            if goal := {each: float(score[place]) for each, score in self._scores if score[place]}:
-                yield goal
+            goal = {each: float(score[place]) for each, score in self._scores if score[place]}
+            best, proven = reached[place] if place < len(reached) else 0, True
+            if goal and place >= len(reached):
+                if (seconds := seconds_left()) <= 0:
+                    break
+                gap = _ROUGH_GAP if roughly and place >= levels else 0.0
+                highs.setOptionValue("time_limit", seconds)
+                highs.setOptionValue("mip_rel_gap", gap)
+                highs.changeColsCost(count, columns, [-goal.get(each, 0.0) for each in columns])
+                if values:
+                    highs.setSolution(count, columns, values)
+                highs.run()
+                if not (found := highs.getSolution()).value_valid:
+                    break
+                values = [float(round(each)) for each in found.col_value]
+                best = round(sum(weight * values[each] for each, weight in goal.items()))
+                proven = highs.getModelStatus() == highspy.HighsModelStatus.kOptimal and not gap
+            if proven and len(bound) == place:
+                bound.append(best)
+            if goal:
+                highs.addRow(best - 0.5, highspy.kHighsInf, len(goal), list(goal), list(goal.values()))
+        return self._sketch([int(each) for each in values], tuple(bound)) if values else None
 
-    def _load(self, gap: float) -> highspy.Highs:
+    def _load(self) -> highspy.Highs:
         highs, count = highspy.Highs(), len(self._upper)  # type: ignore[no-untyped-call]
         highs.setOptionValue("output_flag", False)
-        highs.setOptionValue("mip_rel_gap", gap)
         highs.addVars(count, [0.0] * count, self._upper)
         for column in range(count):
             highs.changeColIntegrality(column, highspy.HighsVarType.kInteger)
@@ -166,22 +163,16 @@ class Program:
             highs.addRow(least, most, len(terms), list(terms), list(terms.values()))
         return highs
 
-    def _sketch(self, values: list[int], proven: bool) -> Sketch:
+    def _sketch(self, values: list[int], bound: Score) -> Sketch:
         bins = {
-            key: Bin(
-                {},
-                Counter({number: values[each] for number, each in pool.pods.items() if values[each]}),
-                Counter({layout: values[each] for layout, each in pool.layouts.items() if values[each]}),
-            )
+            key: Bin({}, +Counter({number: values[each] for number, each in pool.pods.items()}))
             for key, pool in self._pools.items()
         }
         for names, made in self._nodes:
             # The last names stay as they are, so that changes go to the first.
             left = list(names)
-            for place, (nodes, key) in enumerate(made):
+            for nodes, key, place in made:
                 for _ in range(values[nodes]):
                     name = left.pop()
                     bins[key].nodes[name] = self._puzzle.choices[name][place]
-        goals = range(len(self._scores[0][1]))
-        score = tuple(sum(score[place] * values[each] for each, score in self._scores) for place in goals)
-        return Sketch([each for each in bins.values() if each.nodes], score, proven)
+        return Sketch([each for each in bins.values() if each.nodes], bound)

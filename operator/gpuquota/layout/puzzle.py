@@ -1,13 +1,13 @@
 """The choice of layouts as a problem in numbers: groups of alike pods, and what can be done with each node."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from functools import cached_property
+from functools import cache, cached_property
 
 from gpuquota.fleet.placements import Geometry
 from gpuquota.fleet.vendors import DEFAULT_RESOURCE
-from gpuquota.layout.hardware import depends_on_layout, resource_of
+from gpuquota.layout.hardware import depends_on_layout, profile_of, resource_of
 from gpuquota.layout.hosts import Host, Hosts, Needs, NodeRoom, Wishes, devices_in
 from gpuquota.layout.moves import PodMove
 from gpuquota.layout.waiting import WaitingPod
@@ -32,9 +32,30 @@ class PodGroup:
     template: Hashable = None
     pods: list[Pod] = field(default_factory=list)
     devices: Needs = field(init=False)
+    _needs_on: dict[Geometry, Needs] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.devices = devices_in(self.needs)
+
+    @cached_property
+    def size(self) -> int:
+        """Roughly, to put groups in order: its slices, then its CPU."""
+        slices = (int(profile_of(name)[0]) if profile_of(name)[0].isdecimal() else 7 for name in self.devices)
+        return sum(map(int.__mul__, slices, self.devices.values())) * 10**9 + self.needs.get("cpu", 0)
+
+    def needs_on(self, geometry: Geometry | None) -> Needs:
+        """On cards that can have any layout, a device is so many of each scarce set of slices."""
+        if geometry and geometry not in self._needs_on:
+            slices = {
+                _slices(index): sum(taken.get(profile_of(name), 0) * n for name, n in self.devices.items())
+                for index, (_, taken) in enumerate(geometry.limits)
+            }
+            self._needs_on[geometry] = {**self.needs, **{name: n for name, n in slices.items() if n}}
+        return self._needs_on[geometry] if geometry else self.needs
+
+
+def _slices(index: int) -> str:
+    return f"slices {index}"
 
 
 @dataclass(frozen=True)
@@ -42,7 +63,7 @@ class Choice:
     """One thing that can be done with a node. Nodes with equal choices are interchangeable."""
 
     takes: frozenset[int]  # the groups that may go there
-    free: tuple[tuple[str, int], ...]  # no more of anything than pods could use
+    free: tuple[tuple[str, int], ...]  # its devices or slices, and what is tight
     tight: frozenset[str] = frozenset()  # what could run out before the devices do
     geometry: Geometry | None = None
     cards: int = 0  # that can have any layout
@@ -152,72 +173,69 @@ class _Measure:
         self._spare = [number for number, each in enumerate(groups) if each.role is PodRole.SPARE]
         self._label_keys = sorted({key for each in self._wishes for key in each.label_keys})
         self._barred = list({nodes for each in self._wishes for nodes in each.barred})
-        self._takes: dict[Hashable, tuple[frozenset[int], dict[str, dict[str, tuple[int, int]]]]] = {}
-        self._accepted: dict[Hashable, list[int]] = {}
+        self._accepted: dict[Hashable, frozenset[int]] = {}
+        self._choices: dict[Hashable, Choice] = {}
+        self._needs_per_device = cache(self._find_needs_per_device)
 
     def choice(self, room: NodeRoom) -> Choice:
-        if room.geometry:
-            layouts = [
-                {resource_of(name): n * room.cards for name, n in each} for each in room.geometry.layouts
-            ]
+        geometry, groups = room.geometry, self._groups
+        if geometry:
+            layouts = _most_devices(geometry, room.cards)
+            free = {_slices(index): size * room.cards for index, (size, _) in enumerate(geometry.limits)}
         else:
-            layouts = [{name: count for name, count in devices_in(room.free).items() if count > 0}]
-        takes, per_device = self._taken_by(room, frozenset(name for each in layouts for name in each))
-        wanted = {name for number in takes for name in self._groups[number].devices}
-        free = {} if room.geometry else {name: count for name, count in layouts[0].items() if name in wanted}
-        tight = set()
-        for resource, amounts in per_device.items():
-            most = max(
-                sum(n * amounts[name][1] for name, n in each.items() if name in amounts) for each in layouts
+            free = {name: count for name, count in devices_in(room.free).items() if count > 0}
+            layouts = [free]
+        offered = frozenset(name for each in layouts for name in each)
+        accepted = self._accepted_by(room, offered)
+        left = free | {name: room.left(name) for name in self._needs_per_device(accepted)}
+        if (key := (accepted, geometry, frozenset(left.items()))) not in self._choices:
+            takes = frozenset(
+                number
+                for number in accepted
+                if all(
+                    need <= left.get(name, need) for name, need in groups[number].needs_on(geometry).items()
+                )
             )
-            free[resource] = min(left := room.left(resource), most)
-            if left < most:
-                tight.add(resource)
-                # A device is of no use without the CPU for the least of its pods.
-                for name, (least, _) in amounts.items():
-                    if least and name in free:
-                        free[name] = min(free[name], left // least)
-        return Choice(
-            takes,
-            tuple(sorted(free.items())),
-            frozenset(tight),
-            room.geometry,
-            room.cards,
-            changed=room.changed,
-            room=room,
-        )
+            tight = frozenset(
+                resource
+                for resource, amounts in self._needs_per_device(takes).items()
+                if any(
+                    left[resource] < sum(n * amounts.get(name, 0) for name, n in e.items()) for e in layouts
+                )
+            )
+            asked = {name for number in takes for name in groups[number].needs_on(geometry)}
+            kept = tuple((name, left[name]) for name in sorted(tight | (asked & free.keys())))
+            self._choices[key] = Choice(takes, kept, tight, geometry, room.cards)
+        return replace(self._choices[key], changed=room.changed, room=room)
 
-    def _taken_by(
-        self, room: NodeRoom, offered: frozenset[str]
-    ) -> tuple[frozenset[int], dict[str, dict[str, tuple[int, int]]]]:
-        """The groups; and by resource and device, the least and the most that their pods need for one device."""
+    def _accepted_by(self, room: NodeRoom, offered: frozenset[str]) -> frozenset[int]:
+        """The groups that may go there, and whose devices it offers."""
         host = room.host
         view = (
             tuple(map(room.labels.get, self._label_keys)),
             tuple(host.name in each for each in self._barred),
-            (host.taints, room.share, room.changed, room.option, bool(host.partitioning)),
+            (host.taints, room.share, room.changed, room.option, bool(host.partitioning), offered),
         )
         if view not in self._accepted:
-            accepted = (numbers for wishes, numbers in self._wishes.items() if wishes.accepts(room))
-            spare = self._spare if host.partitioning and room.share == WHOLE else []
-            self._accepted[view] = [*(number for numbers in accepted for number in numbers), *spare]
-        if (view, offered) not in self._takes:
-            takes = frozenset(
-                each for each in self._accepted[view] if self._groups[each].devices.keys() <= offered
+            accepted = (
+                numbers for wishes, numbers in self._wishes.items() if offered and wishes.accepts(room)
             )
-            self._takes[view, offered] = takes, _needs_per_device(self._groups[each] for each in takes)
-        return self._takes[view, offered]
+            spare = self._spare if host.partitioning and room.share == WHOLE else []
+            every = (*(number for numbers in accepted for number in numbers), *spare)
+            self._accepted[view] = frozenset(n for n in every if self._groups[n].devices.keys() <= offered)
+        return self._accepted[view]
+
+    def _find_needs_per_device(self, numbers: frozenset[int]) -> dict[str, dict[str, int]]:
+        """By resource and device: the most that a pod of these groups needs for one such device."""
+        found: dict[str, dict[str, int]] = {}
+        for group in (self._groups[each] for each in numbers):
+            for resource in (name for name in group.needs if not depends_on_layout(name)):
+                amounts = found.setdefault(resource, {})
+                for name, count in group.devices.items():
+                    amounts[name] = max(amounts.get(name, 0), -(-group.needs[resource] // count))
+        return found
 
 
-def _needs_per_device(some: Iterable[PodGroup]) -> dict[str, dict[str, tuple[int, int]]]:
-    groups = list(some)
-    found: dict[str, dict[str, tuple[int, int]]] = {}
-    for resource in {name for each in groups for name in each.needs if not depends_on_layout(name)}:
-        amounts = found[resource] = {}
-        for group in groups:
-            need = group.needs.get(resource, 0)
-            for name, count in group.devices.items():
-                low, high = need // count, -(-need // count)
-                least, most = amounts.get(name, (low, high))
-                amounts[name] = min(least, low), max(most, high)
-    return found
+@cache
+def _most_devices(geometry: Geometry, cards: int) -> list[dict[str, int]]:
+    return [{resource_of(name): count * cards for name, count in each} for each in geometry.layouts]

@@ -41,6 +41,7 @@ def as_json(
         "served": len(advice.served),
         "moves": sum(not move.profile for move, _ in advice.moved),
         "optimal": advice.proven,
+        "servedAtBest": None if advice.more_at_most is None else len(advice.served) + advice.more_at_most,
         "changes": [_change(each, arrivals[each.host.name], given) for each in advice.changes],
         "withMoreMoves": advice.gain and {"maxMoves": advice.gain.max_moves, "served": advice.gain.served},
         "placements": [
@@ -165,9 +166,14 @@ def _notes(advice: Advice, given: MigConfig | None) -> Iterator[str]:
         return _some([each.host.name for each in among if test(each)])
 
     if not advice.proven:
-        yield "The search stopped early. This layout is legal, but may not be the best; try a longer --time-limit."
-    elif not advice.gain_known:
-        yield "Time ran out before it was settled what more moves would gain; try a longer --time-limit."
+        more = advice.more_at_most
+        doubt = {
+            None: "another may serve more pods",
+            0: "none serves more pods, but another may change less",
+        }.get(more, f"another may serve up to {more} more")
+        yield f"The search stopped early, so this layout may not be the best: {doubt}. Try a longer --time-limit."
+    if advice.proven and not advice.gain_known:
+        yield "Time ran out before it was settled what more moves would gain. Try a larger --max-moves."
     if advice.contested:
         yield (
             f"Pods with different needs compete for places on {_some(advice.contested)}. The scheduler binds one "

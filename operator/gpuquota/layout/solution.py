@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gpuquota.fleet.placements import CardLayout
 from gpuquota.layout.puzzle import Choice, PodGroup, PodRole, Puzzle
 
 # Compared from the left; more is better. Pods served at each priority, the highest first. Then free nodes and
@@ -32,7 +31,6 @@ class Bin:
 
     nodes: dict[str, Choice]
     pods: Counter[int]  # by group
-    layouts: Counter[CardLayout]
 
 
 @dataclass(frozen=True)
@@ -40,8 +38,7 @@ class Sketch:
     """The program's answer, in which pods have yet to be given nodes."""
 
     bins: list[Bin]
-    score: Score
-    proven: bool  # that no answer is better
+    bound: Score  # the first goals, as far as it is proven that no answer is better in them
 
 
 @dataclass(frozen=True)
@@ -50,3 +47,12 @@ class Solution:
     pods: Mapping[str, Counter[int]]  # by node and group
     spare_cards: Mapping[str, int]  # by node
     score: Score
+
+
+@dataclass(frozen=True)
+class Packing:
+    solution: Solution | None  # None: a pod that must move has no place
+    failed: list[list[str]]  # the nodes of each bin that did not hold its pods
+    filled: Mapping[
+        str, tuple[Choice, Counter[int]]
+    ]  # those nodes and the changed ones, with the pods that fit
