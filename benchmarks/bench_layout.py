@@ -10,7 +10,8 @@ quarter a zone. Each seed favours other profiles. There are three kinds of fleet
 
 Served: all three may change only the nodes that run nothing. The static layout gives each of their cards NVIDIA's
 `all-balanced`. The greedy one takes the cards in turn, and gives each the layout that serves most of the pods
-still waiting. Both then place pods by first fit. Every answer is checked against the nodes here.
+still waiting. Both then place pods by first fit. Every answer is checked against the nodes here. Counts are
+compared with one priority, because with two a large pod rightly displaces several small ones.
 
 Time: CPU seconds of the whole command on a JSON dump, against a process that starts, reads the same dump with the
 command's own reader, and exits. Then the same inside one process, without either's start-up.
@@ -25,7 +26,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from click.testing import CliRunner
@@ -183,28 +184,31 @@ def advice(path):
 
 def run() -> Iterator[Result]:
     with tempfile.TemporaryDirectory(prefix="gpuquota-bench-") as folder:
+        yield from _served(Path(folder, "small.json"), "busy", priorities=True)
         for kind in KINDS:
             yield from _served(Path(folder, "small.json"), kind)
             for seed in range(2):
                 yield from _speed(Path(folder, "large.json"), kind, seed)
 
 
-def _served(path: Path, kind: str, seeds: int = 10) -> Iterator[Result]:
-    totals, fewer = Counter(), Counter()
+def _served(path: Path, kind: str, priorities: bool = False, seeds: int = 10) -> Iterator[Result]:
+    totals, worse = Counter(), Counter()
     for seed in range(seeds):
         nodes, waiting = fleet(seed, 40 if KINDS[kind][1] else 10, 300, *KINDS[kind])
+        waiting = waiting if priorities else [replace(each, priority=0) for each in waiting]
         dump(path, nodes, waiting)
         ours = checked(advice(path), nodes, waiting)
-        totals["ours"] += len(ours)
+        totals["ours"] += rank(ours)[not priorities]
         for name, layouts in (("static balanced", [BALANCED]), ("greedy", LAYOUTS)):
             theirs = baseline(nodes, waiting, layouts)
-            totals[name] += len(theirs)
-            fewer[name] += len(ours) < len(theirs) or rank(ours) < rank(theirs)
-    for name, count in fewer.items():
+            totals[name] += rank(theirs)[not priorities]
+            worse[name] += rank(ours) < rank(theirs)
+    what = "pods of the higher priority" if priorities else "pods"
+    for name, count in worse.items():
         yield Result(
-            f"{kind}: pods served in {seeds} fleets, against {name}", totals["ours"], "", totals[name]
+            f"{kind}: {what} served in {seeds} fleets, against {name}", totals["ours"], "", totals[name]
         )
-        yield Result("  fleets with fewer served", count, at_most=0)
+        yield Result("  fleets in which that one does better", count, at_most=0)
 
 
 def _cpu_of(*command: str) -> float:

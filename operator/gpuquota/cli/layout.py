@@ -34,7 +34,7 @@ from gpuquota.usage.sizes import needed_profiles
 from gpuquota.usage.telemetry import PodName
 
 _IN_DETAIL = (EVERY_POD, VOLUME)
-_KINDS = (*kinds.FLEET, kinds.NAMESPACE, kinds.CLAIM, *kinds.WORKLOADS, *_IN_DETAIL)
+_KINDS = (*kinds.FLEET, kinds.NAMESPACE, kinds.CLAIM, kinds.PRIORITY_CLASS, *kinds.WORKLOADS, *_IN_DETAIL)
 
 
 @click.command()

@@ -20,7 +20,7 @@ class AllowedModels:
                 (node, matching_rule(spec.models or (), node_model(node, spec.model_label)))
                 for node in snapshot.nodes
             )
-            nodes = frozenset(node.meta.name for node, rule in rules if rule is None or rule.ceiling == 0)
+            nodes = frozenset(node.meta.name for node, rule in rules if rule is None)
             written = (spec.scope_selector and spec.scope_selector.match_expressions) or ()
             scopes = [Scope(each.scope_name, each.operator, tuple(each.values or ())) for each in written]
             selector = spec.namespace_selector

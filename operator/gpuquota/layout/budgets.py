@@ -6,9 +6,11 @@ from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
 
+from gpuquota.api.grant import valid_grants
 from gpuquota.budget.admission import admit
-from gpuquota.budget.annotations import Notice, stored_rules
+from gpuquota.budget.annotations import Notice, quota_at, stored_rules
 from gpuquota.budget.charges import Charge, Holders, total
+from gpuquota.budget.model_admission import possible_models, priority_class_for
 from gpuquota.budget.refusals import BudgetRefusal, NameRefusal, TeamState
 from gpuquota.budget.weights import Budget
 from gpuquota.fleet.inventory import Inventory, Resource
@@ -16,11 +18,13 @@ from gpuquota.model import names
 from gpuquota.model.devices import Claim
 from gpuquota.model.errors import InputError
 from gpuquota.model.meta import Meta
-from gpuquota.model.pods import Pod
+from gpuquota.model.pods import Pod, PodSpec
+from gpuquota.model.priority import twin_of
 from gpuquota.model.records import Namespace, Quota
 from gpuquota.model.share import NOTHING, Share
 from gpuquota.model.snapshot import Snapshot
 from gpuquota.policy.render import Rendered, render
+from gpuquota.policy.timed import bearing_on, timed
 
 
 def is_created(pod: Pod) -> bool:
@@ -41,6 +45,7 @@ class Budgets:
     ) -> None:
         """`asked` are the GPU names that pods may want after the change."""
         self._now, self._is_live = now, bool(snapshot.complete)
+        self._grants = snapshot.grants
         self._waiting = set(map(id, waiting))
         self._namespaces = {each.meta.name: each for each in snapshot.namespaces}
         self._stored: dict[str, list[Quota]] = defaultdict(list)
@@ -61,13 +66,13 @@ class Budgets:
         for policy in snapshot.policies:
             with suppress(InputError):  # its last good quotas still bind
                 rendered = render(policy, future, snapshot.kubernetes, now)
-                self._rendered[names.quota_name(rendered.name)] = rendered
+                self._rendered |= {names.quota_name(each.part): each for each in (rendered, *rendered.parts)}
 
     def take(self, pod: Pod) -> bool:
         """Charges a waiting pod, unless it would be refused."""
         if not (quotas := self._quotas_of(pod.meta.namespace)):
             return True
-        charge = Charge.of_pod(pod.meta, pod.spec)
+        charge = Charge.of_pod(pod.meta, _on_its_model(pod.spec, quotas))
         if not all(_admits(each, charge) for each in quotas):
             return False
         teams = {}
@@ -104,7 +109,10 @@ class Budgets:
     def _quotas_of(self, namespace: str) -> list[Quota]:
         if namespace not in self._quotas:
             stored = self._stored.get(namespace, [])
-            quotas = [*map(self._with_new_keys, stored), *self._stand_ins(namespace, stored)]
+            quotas = [
+                *(self._with_new_keys(quota_at(each, self._now)) for each in stored),
+                *self._stand_ins(namespace, stored),
+            ]
             binding = [each for each in quotas if not each.warn_only]
             self._quotas[namespace] = list(self._without_waiting_pods(namespace, binding)) if binding else []
         return self._quotas[namespace]
@@ -126,16 +134,25 @@ class Budgets:
         known = self._namespaces.get(namespace) or Namespace(Meta("Namespace", namespace))
         for name, rendered in () if self._is_live else self._rendered.items():
             if rendered.selects(known) and not any(each.meta.name == name for each in stored):
-                team, ceiling = rendered.limits.team, rendered.limits.ceiling
-                notice = None if team is None or ceiling is None else Notice(team, ceiling, False)
-                yield Quota(
-                    Meta("ResourceQuota", name, namespace),
-                    {key: Fraction(each) for key, each in rendered.hard.items()},
-                    selector=rendered.selector,
-                    annotations=rendered.annotations_for(team=notice),
-                    owners=(rendered.owner,),
-                    warn_only=rendered.spec.warn_only,
-                )
+                yield self._stand_in(name, rendered, namespace)
+
+    def _stand_in(self, name: str, rendered: Rendered, namespace: str) -> Quota:
+        grants = [grant for _, grant in valid_grants(self._grants, rendered.name)]
+        rendered = timed(
+            rendered, bearing_on(rendered, grants, [namespace], self._now), (), namespace, self._now
+        )
+        team, ceiling = rendered.limits.team, rendered.limits.of(namespace).ceiling
+        limit = None if ceiling is None else rendered.budget.weights.in_units(Share.of(ceiling))
+        notice = None if team is None or ceiling is None else Notice(team, ceiling, False)
+        return Quota(
+            Meta("ResourceQuota", name, namespace),
+            {key: Fraction(each) for key, each in rendered.hard.items()},
+            selector=rendered.selector,
+            labels=rendered.labels,
+            annotations=rendered.annotations_for(limit, notice),
+            owners=(rendered.owner,),
+            warn_only=rendered.spec.warn_only,
+        )
 
     def _without_waiting_pods(self, namespace: str, quotas: list[Quota]) -> Iterator[Quota]:
         pods = self._pods.get(namespace, [])
@@ -159,6 +176,15 @@ def lacks_a_key(quotas: Iterable[Quota], pod: Pod) -> bool:
     charge = Charge.of_pod(pod.meta, pod.spec)
     own = (each for each in quotas if each.meta.namespace == pod.meta.namespace)
     return any(isinstance(each, NameRefusal) for quota in own for each in admit(quota, charge).refusals)
+
+
+def _on_its_model(spec: PodSpec, quotas: Iterable[Quota]) -> PodSpec:
+    """A pod that can go only to capped models is charged to the first, whether or not it has its PriorityClass yet."""
+    for table in filter(None, (stored_rules(each).models for each in quotas)):
+        models = possible_models(table, spec)
+        if models and all(each.capped for each in models) and not twin_of(spec.priority_class):
+            return replace(spec, priority_class=priority_class_for(models[0], spec))
+    return spec
 
 
 def _admits(quota: Quota, charge: Charge) -> bool:

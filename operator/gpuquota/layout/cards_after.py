@@ -36,7 +36,7 @@ def cards_after(
     after: list[CardLayout | None] = [None] * count
     for layout in sorted(cards, key=lambda each: each not in now.cards):
         blank = [index for index, each in enumerate(after) if each is None]
-        after[next((index for index in blank if now.cards[index] == layout), blank[0])] = layout
+        after[next((index for index in reversed(blank) if now.cards[index] == layout), blank[0])] = layout
     return tuple(new or old or cards[0] for new, old in zip(after, now.cards, strict=True))
 
 

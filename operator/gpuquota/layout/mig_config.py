@@ -19,6 +19,7 @@ ALL_DISABLED = "all-disabled"
 _DEFAULT = {"name": "custom-mig-parted-config", "namespace": "gpu-operator"}
 _OPERATORS_OWN = "default-mig-parted-config"
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_NOT_TEXT_TO_KUBECTL = re.compile(r"[yYnN]|[-+.0-9][-+.0-9_eEo]*")  # though PyYAML would leave it bare
 # The line that begins the layouts, and the indent of the first of them.
 _HEADING = re.compile(rf"^{LAYOUTS}: *(?:#.*)?\n(?=(?: *(?:#.*)?\n)*( +)\S)", re.MULTILINE)
 
@@ -77,7 +78,8 @@ def config_map(layouts: Iterable[Sequence[CardLayout]], given: MigConfig | None)
 
 class _BlockDumper(yaml.SafeDumper):
     def represent_text(self, text: str) -> yaml.Node:
-        return self.represent_scalar("tag:yaml.org,2002:str", text, "|" if "\n" in text else None)
+        style = "|" if "\n" in text else '"' if _NOT_TEXT_TO_KUBECTL.fullmatch(text) else None
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 
 _BlockDumper.add_representer(str, _BlockDumper.represent_text)

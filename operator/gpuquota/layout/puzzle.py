@@ -98,16 +98,17 @@ def build_puzzle(
     groups: dict[Hashable, int] = {}
     found: list[PodGroup] = []
 
-    def join(pod: Pod, role: PodRole, needs: Needs, wishes: Wishes, apart: Hashable = None) -> int:
-        priority = pod.spec.scheduling.priority if role is PodRole.WAITING else 0
-        number = groups.setdefault((role, frozenset(needs.items()), wishes, apart), len(found))
+    def join(
+        pod: Pod, role: PodRole, needs: Needs, wishes: Wishes, apart: Hashable = None, priority: int = 0
+    ) -> int:
+        number = groups.setdefault((role, frozenset(needs.items()), wishes, apart, priority), len(found))
         if number == len(found):
             found.append(PodGroup(role, needs, wishes, priority, apart))
         found[number].pods.append(pod)
         return number
 
     for each in waiting:
-        join(each.pod, PodRole.WAITING, each.needs, each.wishes)
+        join(each.pod, PodRole.WAITING, each.needs, each.wishes, priority=each.priority)
     # A node with DRA has no part in giving capacity back, not even as a place to move to.
     usable = (host for host in hosts.by_name.values() if not (release and host.has_dra))
     leavers = {host: _who_could_leave(host, moves, max_moves) for host in usable}

@@ -1,7 +1,7 @@
 """The pods that a layout could serve, and why the other waiting pods are left out."""
 
 import re
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from gpuquota.fleet.inventory import Inventory
@@ -27,6 +27,7 @@ class WaitingPod:
     pod: Pod  # for one that a workload cannot create yet, with the workload's name
     needs: Needs
     wishes: Wishes
+    priority: int
     fits_now: bool
 
 
@@ -51,11 +52,9 @@ def lacks_more_everywhere(pod: Pod) -> bool:
 
 def missing_pods(snapshot: Snapshot) -> Iterator[Pod]:
     """A profile that no node has ever offered has no key, so pods for it are refused and never get to wait."""
-    priorities = {each.spec.priority_class: each.spec.scheduling.priority for each in snapshot.pods}
     for workload in snapshot.workloads:
         for _, spec in workload.templates if workload.missing_pods else ():
-            scheduling = replace(spec.scheduling, priority=priorities.get(spec.priority_class, 0))
-            pod = Pod(replace(workload.meta, uid=""), replace(spec, scheduling=scheduling))
+            pod = Pod(replace(workload.meta, uid=""), spec)
             if asks_for_layout(pod) and lacks_a_key(snapshot.quotas, pod):
                 yield from [pod] * min(workload.missing_pods or 0, _MOST_MISSING)
 
@@ -71,7 +70,8 @@ def find_waiting(
     """`pods` ask for a layout. `also_asked` are names that running pods would ask for after the change."""
     candidates, ignored = [], []
     places: dict[Hashable, tuple[bool, bool]] = {}
-    for pod in sorted(pods, key=_turn):
+    priorities = {each.meta.name: each.value for each in snapshot.priority_classes}
+    for pod in sorted(pods, key=lambda each: _turn(each, _priority(each, priorities))):
         needs, wishes = hosts.needs(pod), hosts.wishes(pod)
         if (key := (id(needs), wishes)) not in places:
             places[key] = _places(hosts, needs, wishes)
@@ -82,7 +82,7 @@ def find_waiting(
         if reason:
             ignored.append((pod, reason))
         else:
-            candidates.append(WaitingPod(pod, needs, wishes, fits_now))
+            candidates.append(WaitingPod(pod, needs, wishes, _priority(pod, priorities), fits_now))
     asked = {*also_asked, *(name for each in candidates for name in devices_in(each.needs))}
     budgets = Budgets(snapshot, inventory, now, (each.pod for each in candidates), asked)
     admitted = []
@@ -94,10 +94,15 @@ def find_waiting(
     return Waiting(admitted, ignored, budgets)
 
 
-def _turn(pod: Pod) -> tuple[bool, int, float, str, str]:
+def _priority(pod: Pod, classes: Mapping[str, int]) -> int:
+    """A manifest or a template has only its class's name."""
+    return pod.spec.scheduling.priority or classes.get(pod.spec.priority_class, 0)
+
+
+def _turn(pod: Pod, priority: int) -> tuple[bool, int, float, str, str]:
     """Pods that exist have their charge, whatever comes later."""
     meta = pod.meta
-    return not is_created(pod), -pod.spec.scheduling.priority, meta.created or 0, meta.namespace, meta.name
+    return not is_created(pod), -priority, meta.created or 0, meta.namespace, meta.name
 
 
 def _places(hosts: Hosts, needs: Needs, wishes: Wishes) -> tuple[bool, bool]:

@@ -1,6 +1,7 @@
 """What the demo, the tests and the benchmarks need of a cluster, however it was started."""
 
 import json
+import os
 import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -50,6 +51,17 @@ class Cluster:
         if done.returncode:
             raise SandboxError(done.stderr.strip() or done.stdout.strip())
         return done.stdout
+
+    def shell(self, script: str, folder: Path) -> None:
+        """Runs commands as a user would, with a kubectl that reaches only this cluster."""
+        env = os.environ | {
+            "PATH": f"{self.kubectl_binary.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
+            "KUBECONFIG": str(self.kubeconfig),
+            "KUBECACHEDIR": str(self.folder / "kubectl-cache"),
+        }
+        done = subprocess.run(["sh", "-ec", script], cwd=folder, env=env, capture_output=True, text=True)
+        if done.returncode:
+            raise SandboxError(done.stderr.strip() or done.stdout.strip())
 
     def add_namespace(self, name: str, labels: dict[str, str] | None = None) -> str:
         """Returns once pods can be created in it."""

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import yaml
 
 from gpuquota.model.meta import Json
-from gpuquota.sandbox.api import Api
+from gpuquota.sandbox.api import Api, path_of
 from gpuquota.sandbox.objects import GPU, mig, node
 
 A100_40GB = "NVIDIA-A100-SXM4-40GB"
@@ -42,9 +42,17 @@ def partitioned_node(
     return node(name, offers | {"cpu": cpu}, {STRATEGY: strategy, **discovered, **(labels or {})})
 
 
+def mig_config_map(namespace: str, profile: str, count: int) -> Json:
+    """With one layout, of that many instances on every card."""
+    layout = [{"devices": "all", "mig-enabled": True, "mig-devices": {profile: count}}]
+    text = yaml.safe_dump({"version": "v1", "mig-configs": {f"all-{profile}": layout}}, sort_keys=False)
+    metadata = {"name": "mig-layouts", "namespace": namespace}
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"config.yaml": text}}
+
+
 @contextmanager
-def mig_manager(api: Api, config_map: str, cards: Mapping[str, int]) -> Iterator[None]:
-    """`config_map` is its path, and `cards` says how many each node has."""
+def mig_manager(api: Api, config_map: Json, cards: Mapping[str, int]) -> Iterator[None]:
+    """`cards` says how many each node has."""
     stop = threading.Event()
 
     def labelled() -> dict[str, Json]:
@@ -56,7 +64,9 @@ def mig_manager(api: Api, config_map: str, cards: Mapping[str, int]) -> Iterator
         while not stop.wait(0.1):
             for name, each in labelled().items():
                 if (wanted := each["metadata"]["labels"].get(CONFIG)) != applied[name]:
-                    layouts = yaml.safe_load(api.get(config_map)["data"]["config.yaml"])["mig-configs"]
+                    layouts = yaml.safe_load(api.get(path_of(config_map))["data"]["config.yaml"])[
+                        "mig-configs"
+                    ]
                     _partition(api, each, [_instances(layouts[wanted], card) for card in range(cards[name])])
                     applied[name] = wanted
 
