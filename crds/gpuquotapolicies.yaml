@@ -37,6 +37,10 @@ spec:
     - name: Reason
       type: string
       jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Hours-Left
+      type: string
+      jsonPath: .status.gpuHours.left
+      priority: 1
     - name: Healthy
       type: string
       jsonPath: .status.conditions[?(@.type=="QuotasHealthy")].status

@@ -37,6 +37,7 @@ STORY = (
     r"Plain quota: \d+ of \d+ creates",
     r"Strict policy: 0 of \d{3} creates",
     r"a Deployment of 3 one-GPU pods gets 3.*WarnOnly.*Deployment/serve",
+    r"operator is frozen\..* requested 1, in use 8, budget 2 .* deadline paper 8 \S+ Ended",
 )
 
 

@@ -64,6 +64,15 @@ def test_the_end_is_printed_with_its_time_zone(flags, until, said):
     assert result.stderr.endswith(f"{said} ({until})\n")
 
 
+def test_a_time_beyond_the_calendar_is_a_grant_without_an_end():
+    spec = parse_grant(
+        {"policy": "p", "gpus": 1, "from": "0001-01-01T00:00:00Z", "until": "9999-12-31T23:59:59Z"}
+    )
+    assert [
+        each.limits.ceiling for each in timed(rendered(POLICY, whole_node("n")), [spec], (), "dev", 1).stages
+    ] == [9]
+
+
 def test_a_length_counts_from_now():
     before, result = time.time(), granted("--gpu-hours", "100", "--for", "3d", "-o", "json")
     assert before - 1 <= parse_grant(json.loads(result.stdout)["spec"]).until - 3 * DAY <= time.time()

@@ -142,6 +142,7 @@ def crds() -> list[Json]:
         _column("Budget", ".status.budget"),
         _column("Namespaces", ".status.namespaceCount", "integer"),
         _column("Reason", _condition("Ready", "reason")),
+        _column("Hours-Left", ".status.gpuHours.left", wide=True),
         _column("Healthy", _condition("QuotasHealthy"), wide=True),
         _column("Message", _condition("Ready", "message"), wide=True),
     ]

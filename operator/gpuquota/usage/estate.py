@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from gpuquota.api.policy import PolicySpec, parse_spec
-from gpuquota.budget.annotations import stored_budget
+from gpuquota.budget.annotations import stored_budget, stored_rules
 from gpuquota.fleet.dra import stock
 from gpuquota.fleet.dra.profiles import draws, mig_profile, read_device
 from gpuquota.fleet.inventory import Inventory, Resource
@@ -225,6 +225,11 @@ def _limits(snapshot: Snapshot) -> tuple[dict[str, PolicyFacts], dict[str, float
     policies, teams = {}, set()
     budgets: dict[str, list[float]] = defaultdict(list)
     allowances: dict[str, list[float]] = defaultdict(list)
+    timed = {  # where grants or GPU-hours bear on the budget, only the quota knows it
+        (each.part, each.meta.namespace): rules.ceiling.gpus
+        for each in snapshot.quotas
+        if (rules := stored_rules(each)).schedule and rules.ceiling
+    }
     for name, spec in _specs(snapshot):
         covered = set(spec.namespaces or ())
         if selector := spec.namespace_selector:
@@ -237,7 +242,7 @@ def _limits(snapshot: Snapshot) -> tuple[dict[str, PolicyFacts], dict[str, float
             teams.add(name)
         if spec.ceiling is not None and not (spec.scope_selector and spec.scope_selector.match_expressions):
             for namespace in covered:
-                budgets[namespace].append(float(spec.ceiling))
+                budgets[namespace].append(float(timed.get((name, namespace), spec.ceiling)))
     for quota in snapshot.quotas:
         stored = stored_budget(quota) if quota.policy and not quota.all_scopes and not quota.model else None
         # A tenant who may not read policies can still read its own quota.

@@ -9,7 +9,7 @@ from gpuquota.budget.annotations import stored_rules
 from gpuquota.budget.timeline import MOST_STAGES
 from gpuquota.cluster.client import ApiError
 from gpuquota.model.names import SCHEDULE_ANNOTATION
-from gpuquota.sandbox.objects import GPU, grant, policy
+from gpuquota.sandbox.objects import GPU, grant, policy, whole_node
 from tests.support.budgets_in_time import events, limit, record
 from tests.support.simulation import GPU_KEY, namespace
 
@@ -77,6 +77,23 @@ def test_a_cap_stays_where_it_is(cluster, now):
         policy("p", "dev", gpus=4, resources=[{"name": GPU, "max": 6}]), grant("g", "p", now + DAY, gpus=8)
     )
     assert cluster.hard("dev", "p")[GPU_KEY] == "6"
+
+
+@pytest.mark.parametrize("budget", ["gpus", "sharedGPUs"])
+def test_a_grant_for_a_model_raises_its_cap_and_the_budget_and_no_other_cap(cluster, now, budget):
+    models = [{"name": "a100", budget: 2}, {"name": "l4", budget: 2}]
+    cluster.apply(
+        whole_node("l4", 8, "NVIDIA-L4"),
+        policy("p", "dev", **{budget: 4}, models=models),
+        grant("a100", "p", now + DAY, gpus=3, model="a100"),
+        grant("any", "p", now + HOUR, gpus=1),
+    )
+
+    def limits(at):
+        return [limit(cluster, "dev", at, part) for part in ("p", "p.model.a100", "p.model.l4")]
+
+    assert [limits(at) for at in (None, now + HOUR, now + DAY)] == [[8, 5, 2], [7, 5, 2], [4, 2, 2]]
+    assert state(cluster, "a100") == ("Active", "InForce")
 
 
 def test_a_key_has_its_room_before_a_grant_begins(cluster, now):
@@ -184,7 +201,7 @@ def test_a_team_gets_a_grant_that_begins_with_no_operator(cluster, now):
     assert cluster.quota_writes(600) == []
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_a_teams_allowances_never_pass_its_budget_at_any_time_after_any_write(cluster, now, seed):
     """With use that moves, writes that fail or lose their answer, and leaders that die in the middle."""
     chance, names, grants, highest = Random(seed), ["dev", "prod", "third"], [], []

@@ -29,7 +29,7 @@ _LATE_NEWS = 600  # for this long, the ledger may still learn something about th
 _FIGURE_STEP, _OLDEST_FIGURE = Fraction(1, 100), 3600  # when the status is brought up to date
 _ROUNDING = Fraction(1, 100_000)
 
-_Key = tuple[str, str | None]  # a policy, and a namespace unless it is a team's
+_BalanceKey = tuple[str, str | None]  # a policy, and a namespace unless it is a team's
 
 
 @dataclass(slots=True)
@@ -46,9 +46,9 @@ class _Balance:
 class HoursKeeper:
     def __init__(self, leader: LeaderState) -> None:
         self._leader = leader
-        self._balances: dict[_Key, _Balance] = {}
+        self._balances: dict[_BalanceKey, _Balance] = {}
         self._grants: dict[str, list[HoursGrant]] = {}  # by policy, as far as they have been asked for
-        self._queue: WorkQueue[_Key] = WorkQueue(self._look_again)
+        self._queue: WorkQueue[_BalanceKey] = WorkQueue(self._look_again)
         leader.hours_now = lambda policy, namespace: getattr(
             self._balances.get((policy, namespace)), "latest", None
         )
@@ -107,7 +107,7 @@ class HoursKeeper:
             for each in filter(None, (old, new)):
                 self._grants.pop(str(each.spec.get("policy")), None)
 
-    async def _look_again(self, key: _Key) -> None:
+    async def _look_again(self, key: _BalanceKey) -> None:
         state = self._leader.policies.get(key[0])
         if state and key in self._balances and (terms := _terms(state, key[1])):
             self._follow(state, key, terms)
@@ -118,7 +118,7 @@ class HoursKeeper:
             for quota in self._quotas(state, key[1]):
                 self._publish(quota)
 
-    def _follow(self, state: PolicyState, key: _Key, terms: GpuHours) -> None:
+    def _follow(self, state: PolicyState, key: _BalanceKey, terms: GpuHours) -> None:
         leader, held = self._leader, self._balances[key]
         if not leader.hours.known:
             held.opened = None

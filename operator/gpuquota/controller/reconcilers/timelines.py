@@ -14,7 +14,7 @@ from gpuquota.policy.timed import bearing_on, timed
 
 _LONGEST_SLEEP = 60.0  # the clock may be set meanwhile
 
-_Key = tuple[str, str | None]  # a policy, and a namespace unless the limits are the whole policy's
+_TimedKey = tuple[str, str | None]  # a policy, and a namespace unless the limits are the whole policy's
 
 
 @dataclass(slots=True)
@@ -27,8 +27,8 @@ class Timelines:
     def __init__(self, leader: LeaderState, hours: HoursKeeper) -> None:
         self._leader, self._hours = leader, hours
         self._grants: dict[str, list[GrantSpec]] = {}  # by policy
-        self._known: dict[_Key, _Timed] = {}
-        self._queue: WorkQueue[_Key] = WorkQueue(self._look_again)
+        self._known: dict[_TimedKey, _Timed] = {}
+        self._queue: WorkQueue[_TimedKey] = WorkQueue(self._look_again)
         leader.timed = self._timed
         leader.listen(kinds.GRANT, self._grant_changed)
         for grant in leader.store[kinds.GRANT].all():
@@ -56,10 +56,10 @@ class Timelines:
         known.inputs = inputs  # equal inputs compare fastest when they are the same objects
         return known.result
 
-    def _sleep(self, key: _Key, result: Rendered, now: float) -> None:
+    def _sleep(self, key: _TimedKey, result: Rendered, now: float) -> None:
         self._queue.add_after(key, min((result.limits.changes_at or float("inf")) - now, _LONGEST_SLEEP))
 
-    async def _look_again(self, key: _Key) -> None:
+    async def _look_again(self, key: _TimedKey) -> None:
         state, known = self._leader.state_of(key[0]), self._known.get(key)
         is_wanted = state and (key[1] is None or (key[1] in state.members and not state.shared))
         result = self._timed(state, key[1]) if state and is_wanted else None
