@@ -67,13 +67,15 @@ def _columns(level: str, wide: bool, priced: bool) -> Columns:
 
 def _print_findings(findings: list[Json], wide: bool) -> None:
     shown = findings if wide else findings[:_MOST_FINDINGS]
+    # The pods of one workload share a command, which is given after the last of them.
+    last = {(each["namespace"], each["fix"]): each for each in shown}
     for each in shown:
         click.echo()
         where = " ".join(filter(None, [each["namespace"], each["object"]]))
         say(f"{each['severity']}: {each['code']} {where}", rest="  ", colour=_COLOURS.get(each["severity"]))
         fix, *manifest = each["fix"].split("\n")
         say(f"{each['message']} {fix}", "  ")
-        for line in manifest:
+        for line in manifest if last[each["namespace"], each["fix"]] is each else ():
             click.echo(printable(line))
     if len(findings) > len(shown):
         click.echo(f"\nAnd {len(findings) - len(shown)} more findings; -o wide shows them all.")
