@@ -58,3 +58,17 @@ def dra_node(name, product, cards=8):
 
 def class_of(name, product):
     return devices.device_class(name, devices.selects(devices.NVIDIA, productName=product.replace("-", " ")))
+
+
+def stored_quotas(result, namespace="ml", **used):
+    """A rendered policy's quotas, once Kubernetes has counted them. `used` is whole cards, by model or `main`."""
+    found = []
+    for part in (result, *result.parts):
+        quota = part.manifest(namespace)
+        quota["metadata"]["uid"] = part.part
+        hard = quota["spec"]["hard"]
+        counts = dict.fromkeys(hard, "0") | {
+            key: str(used.get(part.model or "main", 0)) for key in hard if key == f"requests.{GPU}"
+        }
+        found.append(quota | {"status": {"hard": dict(hard), "used": counts}})
+    return found

@@ -224,5 +224,6 @@ def test_classes_warns_of_a_profile_that_has_two_sizes():
     older = resource_slice("m", devices.mig_devices({"1g.10gb": 1}, "m", "NVIDIA A100-SXM4-40GB"))
     done = gpuquota("classes", "-f", "-", stdin="\n---\n".join(map(json.dumps, [MIXED, older])))
     names = [each["metadata"]["name"] for each in yaml.safe_load_all(done.stdout)]
-    assert names == ["mig-1g.10gb.gpu.nvidia.com", "mig-3g.40gb.gpu.nvidia.com"]
+    kinds = ["mig-1g.10gb", "mig-3g.40gb", "nvidia-a100-sxm4-40gb", "nvidia-a100-sxm4-80gb"]
+    assert names == [f"{each}.gpu.nvidia.com" for each in kinds]
     assert "AmbiguousResource: mig-1g.10gb.gpu.nvidia.com" in done.stderr

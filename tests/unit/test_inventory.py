@@ -248,4 +248,7 @@ def test_inventory_reads_nodes_from_stdin():
         "NAME                    COMPUTE  MEMORY  OFFERED  WHY",
         "nvidia.com/gpu          1        1       8        whole card",
         "nvidia.com/mig-3g.40gb  3/7      1/2     2        MIG 3g.40gb on A100 80GB",
+        "",
+        "MODEL                  NODES  OFFERED                                     NAMED BY",
+        "NVIDIA-A100-SXM4-80GB  2      8 nvidia.com/gpu, 2 nvidia.com/mig-3g.40gb  nvidia.com/gpu.product",
     ]

@@ -1,0 +1,99 @@
+"""What `models` adds to creating a pod, and to the operator's memory.
+
+Admission is measured as in bench_guards.py, against a plain quota of one key on a control plane with no guards.
+The policy has three models, two of them capped, and seven keys. A pod on a capped model is charged to two quotas.
+Memory is the operator's peak while it brings 1,000 namespaces under three capped models, which is 4,000 quotas.
+"""
+
+import random
+import re
+import statistics
+import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from benchmarks import large_cluster
+from benchmarks.result import Result
+from benchmarks.stage import bare_cluster, enforce, operating, plain_quota
+from gpuquota.guards.mutations import mutations
+from gpuquota.sandbox.api import path_of
+from gpuquota.sandbox.objects import A100, GPU, pod, policy, whole_node
+from gpuquota.sandbox.processes import wait_for
+
+ROUNDS, WARM_UP = 200, 30
+NAMESPACES, NODES = 1000, 300
+PRODUCTS = {"h100": "NVIDIA-H100-80GB-HBM3", "a100": A100, "l4": "NVIDIA-L4"}
+MODELS = [{"name": "h100", "gpus": 5000}, {"name": "a100", "gpus": 5000}, {"name": "l4"}]
+NAMED = {
+    "a capped model": {
+        "nodeSelector": {f"{GPU}.product": PRODUCTS["h100"]},
+        "priorityClassName": "gpuquota.h100",
+    },
+    "a model without a cap": {"nodeSelector": {f"{GPU}.product": PRODUCTS["l4"]}},
+}
+
+
+def run():
+    for version in ("1.30", "1.34"):
+        yield from admission(version)
+    yield from memory()
+
+
+def admission(version):
+    with bare_cluster(version) as guarded, bare_cluster(version) as plain:
+        for cluster in (guarded, plain):
+            cluster.add_namespace("ml")
+        plain_quota(plain, "ml", {f"requests.{GPU}": 10_000})
+        guarded.api.apply(*(whole_node(name, 8, product) for name, product in PRODUCTS.items()))
+        with operating(guarded):
+            enforce(guarded, policy("ml", "ml", gpus=10_000, models=MODELS))
+        yield from _compare(version, guarded, plain, NAMED)
+        if version == "1.34":
+            guarded.api.apply(*mutations("v1beta1"))
+            wait_for("the mutation", lambda: guarded.api.try_create(pod("ml", {GPU: 1})).ok)
+            yield from _compare(version, guarded, plain, {"no model, which the mutation chooses": {}})
+
+
+def _compare(version, guarded, plain, kinds):
+    times, order = defaultdict(list), random.Random(0)
+    cases = [("plain", plain, {}), *((kind, guarded, spec) for kind, spec in kinds.items())]
+    for _ in range(WARM_UP + ROUNDS):
+        for kind, cluster, spec in order.sample(cases, len(cases)):
+            time.sleep(0.005)  # lets the last create's watchers finish, so that this one does not pay
+            began = time.perf_counter()
+            cluster.api.create(pod("ml", {GPU: 1}, **spec))
+            times[kind].append(time.perf_counter() - began)
+    medians = {kind: 1000 * statistics.median(each[WARM_UP:]) for kind, each in times.items()}
+    for kind in kinds:
+        yield Result(
+            f"{version}: creating a pod that names {kind}", medians[kind], "ms", medians["plain"], 1.8
+        )
+
+
+def memory():
+    def add(number):
+        metadata = {"name": f"team-{number}", "labels": large_cluster.LABELS}
+        api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+        if number < NODES:
+            api.create(whole_node(f"node-{number}", 8, list(PRODUCTS.values())[number % len(PRODUCTS)]))
+        api.create(pod(metadata["name"], {GPU: 1}, nodeName=f"node-{number % NODES}"))
+
+    models = [{"name": name, "gpus": 8} for name in PRODUCTS]
+    everyone = policy(
+        "everyone", gpus=16, models=models, namespaceSelector={"matchLabels": large_cluster.LABELS}
+    )
+    with bare_cluster(flags=["--disable-admission-plugins=ServiceAccount"]) as cluster:
+        api = cluster.api
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(add, range(NAMESPACES)))
+        with operating(cluster) as operator:
+            enforce(cluster, everyone)
+            wait_for(
+                "the use by model", lambda: "used" in api.get(path_of(everyone))["status"]["models"][0], 300
+            )
+            operator.fetch("/metrics")
+            peak = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{operator.pid}/status").read_text())
+    yield Result(
+        "peak resident memory, 1,000 namespaces with three models", int(peak[1]) / 1024, "MiB", at_most=250
+    )

@@ -1,0 +1,146 @@
+"""The reconcilers under a policy with models."""
+
+from gpuquota.budget.annotations import quota_at, stored_rules
+from gpuquota.model.meta import format_time
+from gpuquota.model.names import API_VERSION
+from gpuquota.sandbox.objects import policy, quota, whole_node
+from tests.support.models import H100, class_of, dra_node, fleet, labelled, priority_class
+from tests.support.simulation import GPU_KEY
+from tests.support.snapshots import snapshot
+
+MODELS = [{"name": "h100", "gpus": 8}, {"name": "l4"}]
+CLASS_KEY = "big.deviceclass.resource.k8s.io/devices"
+
+
+def research(models=MODELS, **spec):
+    return policy("research", "dev", "prod", **{"gpus": 32} | spec, **({"models": models} if models else {}))
+
+
+def permits(cluster, namespace="dev"):
+    mark = cluster.api.stored("rolebindings", "gpuquota-covered", namespace) or {}
+    return [each["name"] for each in mark.get("subjects", ())]
+
+
+def limit(cluster, part, later=0):
+    stored = snapshot(cluster.quota("dev", f"research.{part}")).quotas[0]
+    return stored_rules(quota_at(stored, cluster.clock.now() + later)).budget.gpus.gpus
+
+
+def metric(cluster, name):
+    return {
+        each.labels["model"]: each.value
+        for family in cluster.leader.metrics()
+        for each in family.samples
+        if each.name == name and each.labels["namespace"] == "dev"
+    }
+
+
+def test_a_cap_comes_and_goes_and_nothing_is_written_at_rest(cluster):
+    cluster.apply(*fleet(), priority_class("high", 10), research())
+    assert cluster.reason("research") == "Enforced" and permits(cluster) == [
+        "gpuquota.h100",
+        "gpuquota.h100.high",
+    ]
+    cluster.use("dev", "research", 9)
+    cluster.use("dev", "research.model.h100", 9)
+    cluster.advance(10)
+    assert cluster.status("research")["models"][0] == {
+        "name": "h100",
+        "budget": "8",
+        "used": "9",
+        "room": "0",
+        "totalUsed": "9",
+    }
+    assert "dev holds 9 GPUs of model h100" in cluster.condition("research", "WithinBudget")["message"]
+    assert metric(cluster, "gpuquota_model_room_gpus") == {"h100": 0, "l4": 23}
+
+    another = fleet()[0] | {"metadata": fleet()[0]["metadata"] | {"name": "h100-2"}}
+    cluster.api.put(another)
+    assert cluster.quota_writes(30) == []
+    mark = len(cluster.api.calls)
+    cluster.start()
+    written = {each.plural for each in cluster.api.calls[mark:] if each.method != "GET" and not each.dry_run}
+    assert not written & {"rolebindings", "priorityclasses", "resourcequotas"}
+
+    # Manifests that name the twin keep working once the cap is lifted.
+    cluster.apply(research([{"name": "h100"}, {"name": "l4"}]), seconds=20)
+    assert cluster.quota("dev", "research.model.h100") is None and "gpuquota.h100.high" in permits(cluster)
+    cluster.apply(research(None), seconds=20)
+    assert permits(cluster) == [] and cluster.api.stored("priorityclasses", "gpuquota.h100") is None
+    assert "gpuquota.dev/models" not in cluster.quota("dev", "research")["metadata"]["labels"]
+    assert "models" not in cluster.status("research")
+
+
+def test_a_strangers_quota_or_class_in_the_way_closes_the_model_and_is_reported(cluster):
+    cluster.apply(*fleet(), quota("dev", "gpuquota-research.model.h100", {"pods": 1}), research())
+    assert cluster.reason("research") == "Conflict" and "gpuquota.h100" not in permits(cluster)
+    assert cluster.hard("dev", "research.model.h100") == {"pods": "1"}
+
+    cluster.api.remove("resourcequotas", "gpuquota-research.model.h100", "dev")
+    cluster.apply(priority_class("gpuquota.h100.high", 1000), seconds=1)
+    cluster.apply(priority_class("high", 10))
+    assert "PriorityClass gpuquota.h100.high" in cluster.condition("research")["message"]
+    assert (
+        permits(cluster) == ["gpuquota.h100"]
+        and cluster.api.stored("priorityclasses", "gpuquota.h100.high")["value"] == 1000
+    )
+
+
+def test_an_invalid_edit_keeps_the_caps_even_through_a_restart(cluster):
+    cluster.apply(*fleet(), research())
+    cluster.apply(research([{"name": "l4"}, {"name": "l4"}]))
+    cluster.start()
+    cluster.advance(30)
+    assert cluster.reason("research") == "InvalidSpec"
+    assert limit(cluster, "model.h100") == 8 and permits(cluster) == ["gpuquota.h100"]
+
+
+def test_a_new_pool_label_reaches_the_quota(cluster):
+    cluster.apply(*fleet(), research())
+    cluster.apply(labelled(whole_node("h100", 64, H100), team="vision"))
+    assert "team=vision" in cluster.quota("dev", "research")["metadata"]["annotations"]["gpuquota.dev/models"]
+
+
+def test_pods_and_claims_share_a_cap_at_every_write_and_after_a_grant_ends(cluster):
+    cluster.apply(*fleet(), research())
+    cluster.use("dev", "research.model.h100", 5)
+    reach = []
+
+    def note(plural, _stored):
+        sides = [
+            (cluster.quota("dev", f"research.{part}"), part, key)
+            for part, key in (("model.h100", GPU_KEY), ("claims.h100", CLASS_KEY))
+        ]
+        reach.append(
+            sum(
+                max(limit(cluster, part), int(each["status"].get("used", {}).get(key, 0)))
+                for each, part, key in sides
+                if each
+            )
+        )
+
+    cluster.api.on_change.append(note)
+    cluster.apply(dra_node("d", H100), class_of("big", H100))
+    assert (limit(cluster, "model.h100"), limit(cluster, "claims.h100")) == (7, 1)
+    assert cluster.reason("research") == "Enforced" and "gpuquota-class.big" in permits(cluster)
+
+    refused = {
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {"name": "e", "namespace": "dev"},
+        "involvedObject": {"kind": "Pod", "name": "p"},
+        "type": "Warning",
+        "reason": "FailedResourceClaimCreation",
+        "message": f"exceeded quota: gpuquota-research.claims.h100, requested: {CLASS_KEY}=3, "
+        f"used: {CLASS_KEY}=0, limited: {CLASS_KEY}=1",
+        "lastTimestamp": format_time(cluster.clock.now()),
+    }
+    cluster.apply(refused)
+    assert (limit(cluster, "model.h100"), limit(cluster, "claims.h100")) == (5, 3)
+    cluster.advance(120)
+    assert max(reach) == 8 and cluster.quota_writes(60) == []
+
+    spec = {"policy": "research", "model": "h100", "gpus": 8, "until": format_time(cluster.clock.now() + 600)}
+    cluster.apply({"apiVersion": API_VERSION, "kind": "GPUGrant", "metadata": {"name": "g"}, "spec": spec})
+    assert limit(cluster, "model.h100") + limit(cluster, "claims.h100") == 16
+    assert max(limit(cluster, "model.h100", 700), 5) + limit(cluster, "claims.h100", 700) <= 8
