@@ -110,7 +110,7 @@ def test_a_team_has_one_budget_and_each_member_its_allowance(tmp_path):
     )
     member = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "ml", "labels": {"tier": "a"}}}
     policy = rendered(team)
-    quota = policy.manifest("ml", policy.annotations_for({"compute": 2, "memory": 2}))
+    quota = policy.manifest("ml", policy.annotations_for((2, 2)))
     data = report("-f", "-", "-f", dump(tmp_path / "o.json", team, member, quota), stdin=SCRAPE)
     assert [(each["budget"], each["utilisation"]) for each in data["policies"]] == [(6, 0.4)]
     assert [(each["budget"], each["allowance"]) for each in data["namespaces"]] == [(4, 2), (4, None)]
