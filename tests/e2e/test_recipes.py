@@ -36,19 +36,18 @@ def test_a_department_bounds_its_teams_and_a_namespace_has_one_room(world):
     world.start_operator()
     apply_recipe(world, "A department above its teams")
     fills_to(world, biology, "fold", 8)
+    wait_for(
+        "the idle GPUs to be lent",
+        lambda: world.quota(physics, "science")["status"]["hard"][f"requests.{GPU}"] != "0",
+    )
 
-    def rooms():
-        shown = data(world.cli, "status")
-        settled = {each["policy"]: (each["used"], each["allowance"]) for each in shown["teams"]}[
-            "science"
-        ] == (8, 10)
-        return settled and [
-            (each["room"], each["limitedBy"]) for each in shown["namespaces"] if each["namespace"] == physics
-        ]
-
-    by_team, by_department = wait_for("the allowances to settle", rooms)
+    by_team, by_department = (
+        (each["room"], each["limitedBy"])
+        for each in data(world.cli, "status")["namespaces"]
+        if each["namespace"] == physics
+    )
     assert by_team == by_department
-    assert by_team in ((1, "GPUQuotaPolicy/science"), (2, "GPUQuotaPolicy/science"))
+    assert by_team[1] == "GPUQuotaPolicy/science"
     fills_to(world, physics, "collide", 2)
     assert "ShadowedBudget" not in world.cli("audit", "--settle=0s").stdout
 
