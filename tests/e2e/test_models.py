@@ -350,3 +350,29 @@ def test_claims_and_pods_together_keep_to_a_models_cap(world):
         api.create(devices.claim_pod(research, name))
     nodes = bound(world, research)
     assert nodes["h100"] + nodes["dra-h100"] == 8 == nodes.total()
+
+
+def test_a_burst_of_many_names_passes_no_cap_and_no_neighbouring_quota(world):
+    api, research = world.api, world.namespace()
+    profiles = ("1g.10gb", "3g.40gb")
+    api.apply(*fleet(), objects.mig_node("h100-mig", dict.fromkeys(profiles, 56), H100))
+    api.apply(objects.quota(research, "cpu", {"requests.cpu": 40}))
+    world.start_operator()
+    models = [{"name": "h100", "gpus": 4}, {"name": "a100", "gpus": 4}, {"name": "l4"}]
+    world.enforce("research", research, gpus=16, strict=True, models=models)
+    kinds = [(GPU, on(H100, "h100")), (GPU, on(A100, "a100")), (GPU, on(L4))]
+    kinds += [(mig(each), on(H100, "h100")) for each in profiles]
+    manifests = [pod(research, {name: 1, "cpu": 1}, **spec) for name, spec in kinds]
+    wait_for("the permits", lambda: all(trial(world, each).ok for each in manifests))
+
+    world.burst(manifests * 30, 32)
+    world.admit(pod(research, {"cpu": 1}))
+
+    held = Counter()
+    for each in world.pods(research):
+        asked = each["spec"]["containers"][0]["resources"]["requests"]
+        # Each at the smaller of its two shares, so that these sums never exceed what is charged.
+        shares = {GPU: 1, mig("1g.10gb"): 1 / 8, mig("3g.40gb"): 3 / 7}
+        held[each["spec"].get("priorityClassName")] += sum(shares.get(name, 0) for name in asked)
+    assert held["gpuquota.h100"] <= 4 and held["gpuquota.a100"] <= 4
+    assert 0 < held.total() <= 16 and len(world.pods(research)) <= 40
