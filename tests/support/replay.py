@@ -2,9 +2,16 @@
 
 import asyncio
 import random
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import count
 
+from gpuquota.controller.events import Events
+from gpuquota.controller.leader import Leader
+from gpuquota.controller.reconcilers.planner import Planner
+from gpuquota.controller.reconcilers.quota_status import QuotaStatusWriter
+from gpuquota.controller.reconcilers.teams import Teams
+from gpuquota.controller.state import LeaderState
 from gpuquota.controller.tasks import cancel
 from gpuquota.sandbox import objects
 from tests.support.controllers import Job, Pods, ReplicaSet, team
@@ -42,11 +49,27 @@ def arrivals(seed, hours, load, kinds):
     return found
 
 
+class _TeamLeader(Leader):
+    """Only the reconcilers that decide what is admitted. Those that report would take most of the time."""
+
+    async def lead(self):
+        with ExitStack() as cleanup:
+            await self._catch_up(cleanup)
+            events = Events(self.client, self.clock)
+            state = LeaderState(
+                self.client, self.store, self.settings, self.identity, events, cleanup, clock=self.clock
+            )
+            state.server_now = self.clock.now
+            parts = (Planner(state), QuotaStatusWriter(state, lambda: True), Teams(state))
+            await parts[0].start()
+            await asyncio.gather(*(each.run() for each in parts))
+
+
 def replay(demand, hours, **spec):
     """Returns the Pods. With `spec`, the real operator runs the team. Without, all is in one namespace."""
     cluster, numbers = Simulation(), count()
     if spec:
-        cluster.start()
+        cluster.start(_TeamLeader)
         pods = team(cluster, BUDGET, NAMESPACES, **spec)
     else:
         pods = Pods(cluster, "plain")

@@ -45,13 +45,13 @@ class Simulation:
         self.api.on_change.append(self._changed)
         self.api.put(*guards(), whole_node("whole"), namespace("dev"), namespace("prod"))
 
-    def start(self):
+    def start(self, leader=Leader):
         """Starts an operator that knows nothing, in place of any that runs."""
         self.stop()
         self._starts += 1
         store = Store(WATCHED)
         store.kubernetes = (1, 34)
-        self.leader = Leader(self.api, store, FleetSettings(), f"op-{self._starts}", self.jobs, self.clock)
+        self.leader = leader(self.api, store, FleetSettings(), f"op-{self._starts}", self.jobs, self.clock)
         work = [partial(keep_current, self.api, store, cache) for cache in store.caches.values()]
         self._tasks = [self.loop.create_task(supervised("test", each)) for each in (*work, self.leader.lead)]
         self.advance(5)

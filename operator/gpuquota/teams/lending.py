@@ -237,6 +237,8 @@ class _Plan:
         # Those with most to spare come last, so what must be taken is taken from the fewest.
         for member in sorted(order, key=lambda each: room[each.namespace]):
             self.raise_to(member.namespace, member.allowance)
+        if not crowded:  # the odd GPUs go to those with least
+            order.sort(key=lambda each: (not any(each.use), beyond(self.given[each.namespace], each.use)))
         for step in (self.terms.budget,) if crowded else (gpu, self.terms.budget):
             for member in order if any(self.pool) and not in_a_hurry else ():
                 self.raise_to(member.namespace, plus(self.given[member.namespace], step))

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Collection, Sequence
 from fractions import Fraction
+from functools import reduce
 
-from gpuquota.budget.amounts import Units, fits, higher
+from gpuquota.budget.amounts import Units, fits, higher, plus, times
 from gpuquota.budget.annotations import Notice
 from gpuquota.budget.limits import PolicyLimits
 from gpuquota.budget.weights import Weights
@@ -32,6 +33,13 @@ def terms_in_units(limits: PolicyLimits, weights: Weights) -> Terms:
 def _notice(budget: Fraction | None, ceiling: Fraction | None, spent: bool) -> Notice:
     assert budget is not None and ceiling is not None
     return Notice(budget, ceiling, spent)
+
+
+def _rival_gangs(waits: Sequence[Wait], weights: Weights, budget: Units) -> list[Wait]:
+    """Under Optimistic, whoever tries first gets what is free. Only gangs that could block each other queue."""
+    gangs = [wait for wait in waits if wait.gang]
+    sizes = (times(each.each, each.running + each.count) for each in (wait.demand(weights) for wait in gangs))
+    return [] if len(gangs) < 2 or fits(reduce(plus, sizes), budget) else gangs
 
 
 class TeamPlanner:
@@ -66,8 +74,8 @@ class TeamPlanner:
     ) -> list[Move]:
         """`allowed` are the shares of the keys that pods may ask for. `waits` are in the queue's order."""
         terms = terms_in_units(limits, weights)
-        if self.optimistic:  # whoever tries first gets what is free, so little need be kept for a retry
-            waits = [wait for wait in waits if wait.needs_its_turn]
+        if self.optimistic:
+            waits = _rival_gangs(waits, weights, terms.budget)
 
         def aim(members: list[Member]) -> dict[str, Units]:
             self.layout = lay_out(terms, members, [wait.demand(weights) for wait in waits])

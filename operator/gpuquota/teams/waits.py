@@ -66,11 +66,6 @@ class Wait:
         """From its first refusal to its latest."""
         return self.refused_at - (self.first_refused_at or self.refused_at)
 
-    @property
-    def needs_its_turn(self) -> bool:
-        """Whether its own retries cannot be relied on to get it what comes free."""
-        return self.gang or self.waited > _FIRST_PATIENCE
-
     def has_expired(self, now: float) -> bool:
         remembered = _REMEMBERED_UNREFUSED if self.reason is None else _REMEMBERED
         if self.unread:

@@ -120,21 +120,14 @@ def test_two_gangs_still_take_turns(cluster):
     assert [len(each.running) for each in gangs] == [8, 4]
 
 
-def test_nothing_is_kept_for_a_refused_workload_until_it_has_waited_long(cluster):
+def test_nothing_is_kept_for_a_refused_workload(cluster):
     pods = optimistic(cluster)
     small = [pods.create("dev", 4)[0] for _ in range(4)]
     cluster.advance(1)
-    large = ReplicaSet(pods, "prod", "large", 12, 1)
+    ReplicaSet(pods, "prod", "large", 12, 1)
     pods.end(small.pop())
     cluster.advance(30)
-    assert limits(cluster)[0] == 16
-
-    cluster.advance(700)
-    assert limits(cluster)[0] == 12
-    while small:
-        pods.end(small.pop())
-    cluster.advance(1000)
-    assert large.running
+    assert limits(cluster) == [16, 4, 4]
 
 
 @pytest.mark.parametrize(

@@ -163,7 +163,7 @@ class Demands:
         if wait.template is None or wait != before:
             self._leader.enqueue_team(wait.policy)
         is_lively = wait.pods and now - max(wait.first_refused_at or now, wait.served_at) < _EAGERNESS
-        self._queue.add_after(key, _POLL if is_lively else _SLOW_POLL)
+        self._queue.add_after(key, _POLL if is_lively or key[2].kind == "Pod" else _SLOW_POLL)
 
     async def _read(self, wait: Wait, about: Owner) -> bool:
         """False if the workload is gone."""

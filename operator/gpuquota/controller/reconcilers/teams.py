@@ -196,13 +196,13 @@ class Teams:
         if any(store.problems(HOLDERS)):
             return None
         quota, holding = team.holdings.get(namespace, (None, None))
-        counted = quota.used if quota and quota.selector == rendered.selector else {}
+        known = counted(quota) if quota and quota.selector == rendered.selector else {}
         there = held_by(
             (each for kind in HOLDERS for each in store[kind].inside(namespace)), rendered.selector
         )
         # The guards refuse a key until it is counted, but let the others fill the allowance beside it.
-        unseen = weights.total({key: count for key, count in there.items() if key not in counted})
-        return plus(higher(holding.allowance, weights.total(counted)), unseen) if holding else unseen
+        unseen = weights.total({key: count for key, count in there.items() if key not in known})
+        return plus(higher(holding.allowance, weights.total(known)), unseen) if holding else unseen
 
     def _note_rest(self, state: PolicyState, team: _Team, settled: bool) -> None:
         facts = (
