@@ -290,3 +290,21 @@ def test_an_event_cannot_drive_the_terminal():
 def test_the_manual_has_every_reason():
     manual = (GOLDEN.parents[1] / "docs" / "plan-import-why.md").read_text()
     assert [each for each in (*CauseReason, *Outcome) if f"`{each}`" not in manual] == [Outcome.FITS]
+
+
+def test_a_bare_pods_owner_is_told_what_works_and_not_to_retry():
+    (cause,) = causes("pod/new", *team(1), objects.pod("ml", {GPU: 2}, "new"))
+    assert (cause["reason"], "leaves no Event" in cause["message"]) == ("AwaitingAllowance", True)
+    assert (
+        "as a Job" in cause["fix"] and "sharing: Optimistic" in cause["fix"] and "Retry" not in cause["fix"]
+    )
+
+
+def test_a_refusal_is_explained_whatever_reason_its_controller_gives():
+    roles = {"Worker": {"replicas": 2, "template": {"spec": objects.pod("ml", {GPU: 2})["spec"]}}}
+    metadata = {"name": "train", "namespace": "ml"}
+    training = {"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob", "metadata": metadata}
+    training = stored(training | {"spec": {"pytorchReplicaSpecs": roles}})
+    assert reasons("pytorchjob/train", training, event(training, "FailedCreatePod", GUARD_SAID)) == [
+        "OverBudget"
+    ]

@@ -43,7 +43,7 @@ _KINDS = {
     for spelling in (kind.name.lower(), kind.plural)
 }
 _AROUND = (*kinds.FLEET, kinds.NAMESPACE, kinds.POD, kinds.CLAIM, kinds.CLAIM_TEMPLATE, kinds.TAINT_RULE)
-_EVENTS = (*kinds.CREATE_FAILURES, kinds.SCHEDULING_FAILURES)
+_EVENTS = (*kinds.CREATE_FAILURES, kinds.REFUSALS, kinds.SCHEDULING_FAILURES)
 
 
 @click.command()

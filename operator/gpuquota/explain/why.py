@@ -8,6 +8,7 @@ from math import ceil
 from gpuquota.audit.listed_kinds import exists, listed_kinds
 from gpuquota.audit.offers import offers_of
 from gpuquota.budget.charges import Charge, Holders
+from gpuquota.budget.refusals import parse_refusal
 from gpuquota.explain.causes import Blockage, Cause, CauseReason, Explanation
 from gpuquota.explain.devices import allocation_causes, scheduler_caveat
 from gpuquota.explain.family import Kin, family_of, is_about, latest
@@ -188,7 +189,8 @@ class _Inquiry:
         refusals = [
             each
             for each in self._snapshot.events
-            if each.reason == "FailedCreate" and ours.has(each.meta.namespace, each.about)
+            if (each.reason == "FailedCreate" or parse_refusal(each.message))
+            and ours.has(each.meta.namespace, each.about)
         ]
         if not (is_stored(workload) or pods or refusals):
             return self._preview(workload.meta, [spec for _, spec in workload.templates])

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from gpuquota.api.policy import PolicySpec, parse_spec
 from gpuquota.budget.annotations import stored_budget, stored_rules
+from gpuquota.budget.limits import limits_at
 from gpuquota.fleet.dra import stock
 from gpuquota.fleet.dra.profiles import draws, mig_profile, read_device
 from gpuquota.fleet.inventory import Inventory, Resource
@@ -234,15 +235,16 @@ def _limits(snapshot: Snapshot) -> tuple[dict[str, PolicyFacts], dict[str, float
         covered = set(spec.namespaces or ())
         if selector := spec.namespace_selector:
             covered |= {each.meta.name for each in snapshot.namespaces if selector.matches(each.labels)}
-        totals = [
-            each for each in (spec.shared_gpus, spec.gpus and spec.gpus * len(covered)) if each is not None
-        ]
+        limits = limits_at(spec, 0)
+        ceilings = {each: most for each in covered if (most := limits.of(each).ceiling) is not None}
+        together = None if spec.gpus is None and not spec.members else sum(ceilings.values())
+        totals = [each for each in (spec.shared_gpus, together) if each is not None]
         policies[name] = PolicyFacts(frozenset(covered), float(min(totals)) if totals else None)
         if spec.shared_gpus is not None:
             teams.add(name)
-        if spec.ceiling is not None and not (spec.scope_selector and spec.scope_selector.match_expressions):
-            for namespace in covered:
-                budgets[namespace].append(float(timed.get((name, namespace), spec.ceiling)))
+        if not (spec.scope_selector and spec.scope_selector.match_expressions):
+            for namespace, ceiling in ceilings.items():
+                budgets[namespace].append(float(timed.get((name, namespace), ceiling)))
     for quota in snapshot.quotas:
         stored = stored_budget(quota) if quota.policy and not quota.all_scopes and not quota.model else None
         # A tenant who may not read policies can still read its own quota.
