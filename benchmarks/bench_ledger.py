@@ -93,7 +93,9 @@ def _churn(api, namespaces, seconds):
     def live(index):
         time.sleep(max(began + index / PODS_A_SECOND - time.monotonic(), 0))
         manifest = objects.pod(f"team-{index % namespaces}", {objects.GPU: 1}, nodeName="short")
-        pod = api.create(manifest)
+        while (answer := api.try_create(manifest)).status == 409:  # as a controller would
+            pass
+        pod = answer.expect_ok()
         time.sleep(LIFE)
         metadata = api.request("DELETE", path_of(pod)).expect_ok()["metadata"]
         return parse_time(metadata["deletionTimestamp"]) - parse_time(metadata["creationTimestamp"])

@@ -250,6 +250,16 @@ groups:
       description: >-
         Its Enforced condition says why: `kubectl describe gpuquotapolicy {{ $labels.policy }}`.
       runbook: docs/alerts.md#gpuquotaenforcementlost
+  - alert: GPULedgerBehind
+    expr: max(gpuquota_ledger_lag_seconds) > 300
+    for: 10m
+    labels:
+      severity: critical
+    annotations:
+      summary: The ledger of GPU-hours is not being written.
+      description: >-
+        The leader's log gives the cause. Restarting it loses what it could not write.
+      runbook: docs/alerts.md#gpuledgerbehind
   - alert: GPUQuotaOperatorDown
     expr: absent(gpuquota_leader == 1 and gpuquota_ready == 1)
     for: 5m

@@ -116,6 +116,7 @@ def operator_metrics(troubled):
 
     yield "gpuquota_ready", {}, 1
     yield "gpuquota_leader", {}, pick(0, 1)
+    yield "gpuquota_ledger_lag_seconds", {}, pick(900, 2)
     yield "gpuquota_usage_up", {}, pick(0, 1)
     yield "gpuquota_policy_enforced", {"policy": "lost"}, pick(0, 1)
     yield "gpuquota_policy_enforced", {"policy": "solo"}, 1
@@ -168,6 +169,7 @@ def test_every_alert_fires_for_its_cause_alone_and_clears(tmp_path):
         ("GPUTeamBudgetNearlyFull", "team"),
         *(("GPUHoursRunningOut", name) for name in ("busy", "team")),
         ("GPUQuotaEnforcementLost", "lost"),
+        ("GPULedgerBehind", None),
         ("GPUQuotaOperatorDown", None),
         ("GPUQuotaUsageUnknown", None),
     }

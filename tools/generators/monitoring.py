@@ -225,6 +225,14 @@ def alerts() -> list[dict]:
             "Its Enforced condition says why: `kubectl describe gpuquotapolicy {{ $labels.policy }}`.",
         ),
         _alert(
+            "GPULedgerBehind",
+            "max(gpuquota_ledger_lag_seconds) > 300",
+            "10m",
+            "critical",
+            "The ledger of GPU-hours is not being written.",
+            "The leader's log gives the cause. Restarting it loses what it could not write.",
+        ),
+        _alert(
             "GPUQuotaOperatorDown",
             "absent(gpuquota_leader == 1 and gpuquota_ready == 1)",
             "5m",

@@ -93,7 +93,7 @@ def _fields(schema: dict, prefix: str = "") -> Iterator[list[str]]:
 
 
 def policy_reference() -> str:
-    policy, report, classification, grant, *_ = (
+    policy, report, classification, grant, ledger, *_ = (
         each["spec"]["versions"][0]["schema"]["openAPIV3Schema"] for each in crds()
     )
 
@@ -118,6 +118,8 @@ def policy_reference() -> str:
         section("GPUGrant: status", grant["properties"]["status"]),
         f"The reason is one of {_code(GrantReason)}.",
         section("GPUClassification: spec", classification["properties"]["spec"]),
+        section("GPULedger: spec", ledger["properties"]["spec"]),
+        "A GPUStatement has the same spec, and is namespaced. [The ledger](ledger.md) explains both.",
         section("GPUClusterReport: status", report["properties"]["status"]),
     )
 

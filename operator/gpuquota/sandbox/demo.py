@@ -7,9 +7,9 @@ from contextlib import ExitStack
 from gpuquota.sandbox.kind import local_cluster
 from gpuquota.sandbox.narrator import Stage
 from gpuquota.sandbox.operator import Operator, install
-from gpuquota.sandbox.scenes import budget, churn, claims, grant, idle, layout, models, trial
+from gpuquota.sandbox.scenes import budget, churn, claims, grant, hours, idle, layout, models, trial
 
-SCENES = (budget, claims, idle, layout, churn, trial, grant, models)
+SCENES = (budget, claims, idle, layout, churn, trial, grant, models, hours)
 
 
 def run_demo(version: str, keep: bool) -> None:
