@@ -227,6 +227,15 @@ def test_nothing_is_given_while_any_quota_is_in_doubt(other, kinds):
     assert [move.kind for move in moves] == kinds
 
 
+@pytest.mark.parametrize("has_a_quota", [True, False])
+def test_what_an_uncounted_namespace_might_hold_is_not_given_away_nor_to_it(has_a_quota):
+    uncounted = [Holding("b", ZERO, None, NO_EPOCH)] * has_a_quota
+    mover, holdings = settled(Holding("a", ZERO, ZERO, NO_EPOCH), *uncounted)
+    missing, everything = [] if has_a_quota else ["b"], dict.fromkeys("ba", TERMS.budget)
+    moves = mover.decide(TERMS.budget, holdings, missing, lambda _: everything, missing, lambda _: (105, 120))
+    assert [(move.namespace, move.allowance) for move in moves] == [("a", (7, 8))]
+
+
 def test_use_above_an_allowance_is_not_given_away():
     mover, holdings = settled(Holding("a", ZERO, ZERO, NO_EPOCH), Holding("b", (7, 8), (105, 120), NO_EPOCH))
     (move,) = mover.decide(TERMS.budget, holdings, [], lambda _: {"a": TERMS.budget, "b": (7, 8)})

@@ -112,7 +112,7 @@ class Demands:
         key, at = (namespace, team, event.about), min(event.last_seen or now, now)
         if wait := self._waits[namespace].get(key):
             wait.asked, wait.asked_keys, wait.reason = asked, asked_keys, event.reason
-            wait.refused_at = max(at, wait.refused_at)
+            wait.refused_at, wait.first_refused_at = max(at, wait.refused_at), wait.first_refused_at or at
         else:
             # A fresh refusal is acted on at once; an old one only if the workload bears it out.
             wait = Wait(team, namespace, asked, at, now, event.about_group, pods=int(now - at < _FRESH))
