@@ -10,6 +10,7 @@ from gpuquota.fleet.cards import CARDS, profile_share
 from gpuquota.model.names import CLASS_KEY_SUFFIX
 
 _CLOSE = 4  # edits: as far as one MIG profile is from another
+_FEWEST_GIGABYTES = 5  # of any profile
 _SIZE = re.compile(r"(?:([1-7])c[-._])?(?<!\d)([1-7])g[-._]?(\d{1,4})", re.IGNORECASE)
 
 
@@ -33,6 +34,8 @@ def _is_larger(candidate: str, key: str, offers: Offers) -> bool:
         return bool(ours)
     if int(theirs[1] or theirs[2]) > int(ours[1] or ours[2]):
         return True
+    if int(ours[3]) < _FEWEST_GIGABYTES:  # a digit was lost, so the size says nothing
+        return False
     # More gigabytes can be the same part of a card that has more of them.
     profile, share = f"{ours[2]}g.{ours[3]}gb", offers.shares.get(candidate)
     same_part = [share and share.fits(card.profiles[profile]) for card in CARDS if profile in card.profiles]
