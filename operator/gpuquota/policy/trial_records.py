@@ -114,7 +114,7 @@ def telling_refusal(refusals: Iterable[TrialRefusal]) -> TrialRefusal:
 
 
 def in_words(refusal: TrialRefusal) -> tuple[str, str]:
-    """A reason, as `gpuquota why` names it, and a sentence."""
+    """A reason in one word, and a sentence."""
     if isinstance(refusal, ModelRefusal):
         reason = "ModelNotAllowed" if refusal.fault == ModelFault.NOT_ALLOWED else "ModelNotNamed"
         return reason, _MODEL_FAULTS[refusal.fault].format(refusal.subject)

@@ -9,7 +9,7 @@ import pytest
 from gpuquota.model.meta import format_time
 from gpuquota.model.names import ENFORCEMENT_LABEL, LIFTED, REST_OF_TEAM_REPORT, TRIAL_REPORT
 from gpuquota.sandbox.devices import NVIDIA, claim, device_class, request, resource_slice, selects, whole_gpus
-from gpuquota.sandbox.objects import GPU, deployment, grant, mig, mig_node, pod, policy, whole_node
+from gpuquota.sandbox.objects import GPU, deployment, grant, mig, mig_node, pod, policy, quota, whole_node
 from tests.support.budgets_in_time import run_pod
 from tests.support.simulation import GPU_KEY
 
@@ -241,6 +241,19 @@ def test_a_pod_stops_counting_when_its_grace_period_ends(trial):
     trial.api.edit("pods", "slow", "dev", metadata={"deletionTimestamp": format_time(trial.clock.now() + 30)})
     trial.advance(300)
     assert record(trial)["secondsOver"] == pytest.approx(30, abs=2)
+
+
+@pytest.mark.parametrize("spec", [{"gpus": 4, "strict": True}, {"sharedGPUs": 4, "sharing": "Optimistic"}])
+def test_strict_and_optimistic_policies_switch_both_ways(cluster, spec):
+    cluster.apply(quota("dev", "maps", {"configmaps": 9}), policy("p", "dev", "prod", **spec))
+    cluster.apply(policy("p", "dev", "prod", enforcement="Warn", **spec), seconds=30)
+    stored = cluster.quota("dev", "p")
+    assert (cluster.reason("p"), stored["status"]["hard"]) == ("WarnOnly", {GPU_KEY: str(LIFTED)})
+    assert all(
+        name.startswith(("gpuquota.dev/warn.", "status.")) for name in stored["metadata"]["annotations"]
+    )
+    cluster.apply(policy("p", "dev", "prod", **spec), seconds=30)
+    assert cluster.reason("p") == "Enforced"
 
 
 def test_an_edited_record_starts_again(trial):
