@@ -87,8 +87,8 @@ def test_what_the_gpu_operator_would_overwrite_is_merged_under_a_new_name(tmp_pa
     data = merged(tmp_path, given)
     layouts = yaml.safe_load(data["configMap"]["data"]["config.yaml"])["mig-configs"]
     assert layouts.keys() == {"all-1g.5gb", "notebooks", "all-disabled", data["changes"][0]["config"]}
-    assert data["configMap"]["metadata"]["name"] == "custom-mig-parted-config"
-    assert "custom-mig-parted-config" in commands(data)[1]
+    assert data["configMap"]["metadata"]["name"] == "gpuquota-mig-parted-config"
+    assert "gpuquota-mig-parted-config" in commands(data)[1]
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ KEY = "config.yaml"
 LAYOUTS = "mig-configs"
 ALL_DISABLED = "all-disabled"
 
-_DEFAULT = {"name": "custom-mig-parted-config", "namespace": "gpu-operator"}
+_DEFAULT = {"name": "gpuquota-mig-parted-config", "namespace": "gpu-operator"}
 _OPERATORS_OWN = "default-mig-parted-config"
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _NOT_TEXT_TO_KUBECTL = re.compile(r"[yYnN]|[-+.0-9][-+.0-9_eEo]*")  # though PyYAML would leave it bare

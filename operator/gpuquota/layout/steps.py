@@ -95,9 +95,13 @@ def _for_each(verb: str, changes: Iterable[NodeChange]) -> list[str]:
 
 def _configure(manifest: Json, given: MigConfig | None) -> ApplyStep:
     apply = _kubectl("apply", "-f", CONFIG_FILE)
-    if given and given.is_in_use:
+    if not given:  # applied by itself, it would take the other nodes' layouts away
+        return ApplyStep(
+            "Add the layouts", (), (), [f"Copy those of {CONFIG_FILE} into MIG manager's ConfigMap."]
+        )
+    if given.is_in_use:
         return ApplyStep("Add the layouts. No node uses them yet, so they can stay", [apply], [])
-    old = given.config_map.get("metadata", {}).get("name", "") if given else ""
+    old = given.config_map.get("metadata", {}).get("name", "")
 
     def use(name: str) -> str:
         patch = json.dumps({"spec": {"migManager": {"config": {"name": name}}}}, separators=(",", ":"))
