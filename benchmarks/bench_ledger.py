@@ -2,7 +2,8 @@
 
 Every namespace has had a different total on each day of that history. The pods go to the namespaces in turn,
 and each lives three seconds. Memory is the process's peak over the whole run. Writes are those of pages and
-statements together. At the end, the ledger's hours for the run are set beside the pods' own timestamps.
+statements together. The controller manager is stopped meanwhile, because its recounts leave two cores too little
+for that rate. At the end, the ledger's hours for the run are set beside the pods' own timestamps.
 """
 
 import asyncio
@@ -50,7 +51,7 @@ def run(namespaces=NAMESPACES, seconds=SECONDS):
                 "the ledger", lambda: _metric(operator, "gpuquota_ledger_lag_seconds") < 30, 600, every=1
             )
             wait_for("the quotas", lambda: _is_enforced(api), 600, every=1)
-            print("  the operator is ready; pods begin", flush=True)
+            cluster.processes["kube-controller-manager"].stop(grace=0)
             writes, began = _writes(operator), time.monotonic()
             lives = _churn(api, namespaces, seconds)
             took = time.monotonic() - began
@@ -93,7 +94,7 @@ def _churn(api, namespaces, seconds):
     def live(index):
         time.sleep(max(began + index / PODS_A_SECOND - time.monotonic(), 0))
         manifest = objects.pod(f"team-{index % namespaces}", {objects.GPU: 1}, nodeName="short")
-        while (answer := api.try_create(manifest)).status == 409:  # as a controller would
+        while (answer := api.try_create(manifest)).status in (409, 500):  # as a controller would
             pass
         pod = answer.expect_ok()
         time.sleep(LIFE)

@@ -72,11 +72,12 @@ class Replica:
         self.cluster, self.name = cluster, name
         self.clock = Clock(lambda: cluster.clock.now() + skew, cluster.clock.monotonic)
         self.client, self.heartbeat, self.store = Connection(cluster.api), Heartbeat(), Store(WATCHED)
-        self.server_clock = ServerClock(self.clock)
+        ago = 1.0
+        self.server_clock = ServerClock(Clock(self.clock.now, lambda: cluster.clock.monotonic() - ago))
         self.client.after_answer = self.server_clock.hear
-        for phase in range(7):  # as a standby's reads of the Lease would have
-            moment = cluster.clock.now() - phase / 7
-            self.server_clock.hear(formatdate(moment, usegmt=True), phase / 7)
+        for phase in reversed(range(7)):  # as a standby's reads of the Lease would have
+            ago = phase / 7
+            self.server_clock.hear(formatdate(cluster.clock.now() - ago, usegmt=True), 0.003)
         self.store.kubernetes = (1, 34)
         self.tasks = []
         for kind, cache in self.store.caches.items():

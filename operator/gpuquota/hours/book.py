@@ -159,10 +159,15 @@ class Book:
         )
 
     def _add_to_past(self, page: Page) -> None:
-        self.past.append(page)
         for policy in page.limits:
             if terms := page.terms(policy, FOREVER):
                 self._zones[policy] = terms.time_zone
+        page = page.beyond(self.past)
+        # Memory holds 25 months, and budgets ask only for whole days of them.
+        daily = {
+            key: each.by_day(time_zone(self._zones.get(key.policy))) for key, each in page.accounts.items()
+        }
+        self.past.append(replace(page, accounts=daily))
         for account in page.accounts:
             series = self.past.accounts.get(account)
             if series and len(series.changes) > _FEWEST_CHANGES:

@@ -80,7 +80,13 @@ def held_device(claim: Claim, allocation: Allocation, pool: Collection[Slice]) -
         return HeldDevice(device_class, allocation.driver, None, Fraction(1), "")
     gpus = read_device(device.shape, draws(device.consumes, counter_sets(slices)) or ()).share.gpus
     model = (device_model(device.shape) or "").replace(" ", "-")  # as a node's label spells it
-    return HeldDevice(device_class, allocation.driver, gpus, _portion(allocation, device), model)
+    return _shared(HeldDevice(device_class, allocation.driver, gpus, _portion(allocation, device), model))
+
+
+@lru_cache(maxsize=256)
+def _shared(device: HeldDevice) -> HeldDevice:
+    """Thousands of claims hold the same few."""
+    return device
 
 
 def _portion(allocation: Allocation, device: Device) -> Fraction:

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import lru_cache
 from typing import NamedTuple
 
 from gpuquota.api.policy import MOST_GPUS, ModelRule
@@ -169,7 +170,9 @@ class Meter:
     def _remove(self, record: Pod | Claim, now: int) -> None:
         inside = self._holders[record.meta.namespace]
         if holder := inside.pop(record.meta.uid, None):
-            self._end(holder, self._last_seen(now))
+            # The server's clock is known only to a second, and a timestamp of its own is better.
+            seen = self._last_seen(now)
+            self._end(holder, None if holder.end == seen + 1 == now + 1 else seen)
         if not inside:
             del self._holders[record.meta.namespace]
 
@@ -215,7 +218,7 @@ class Meter:
                 self._book.hold(account, since, parts)
                 if holder.end is not None:
                     self._book.hold(account, holder.end, -parts)
-        holder.stakes = tuple(stakes)
+        holder.stakes = _shared(tuple(stakes))
 
     def _wanted(self, record: Pod | Claim, holder: _Holder) -> Counter[Account]:
         namespace = record.meta.namespace
@@ -246,6 +249,12 @@ class Meter:
             if of_class or device.driver in self._around.drivers:
                 worth = device.gpus or (of_class.share.gpus if of_class else _ONE)
                 yield index, device.model, tariff.classes.get(device.device_class) or worth * device.portion
+
+
+@lru_cache(maxsize=256)
+def _shared(stakes: tuple[_Stake, ...]) -> tuple[_Stake, ...]:
+    """Pods that start together, or are found together by a new leader, have the same."""
+    return stakes
 
 
 def _place(record: Pod | Claim) -> str | PoolKey:

@@ -41,6 +41,11 @@ def _cuts(day: int, zone: tzinfo) -> tuple[int, ...]:
     return (end, local, period_at("Day", zone, local).end, *hours, *(each + 12 * HOUR for each in months))
 
 
+@lru_cache(maxsize=256)
+def _next_midnight(moment: int, zone: tzinfo) -> int:
+    return min(period_at("Day", each, moment).end for each in (UTC, zone))
+
+
 class Held(NamedTuple):
     part_seconds: Fraction | int
     estimated: Fraction | int  # of those: from totals that lie only partly in the time asked for
@@ -149,6 +154,24 @@ class HeldSeries:
             self._starts += other._starts
             self._ends += other._ends
             self._amounts += other._amounts
+
+    def by_day(self, zone: tzinfo) -> "HeldSeries":
+        """A copy with one total from each midnight to the next, in UTC or the zone. It is half the size."""
+        starts: list[int] = []
+        ends: list[int] = []
+        amounts: list[int] = []
+        cut = 0
+        for start, end, amount in self.totals():
+            if end <= cut and abs(amounts[-1] + amount) <= LARGEST_TOTAL:
+                ends[-1], amounts[-1] = max(end, ends[-1]), amounts[-1] + amount
+            else:
+                cut = _next_midnight(start, zone)
+                starts.append(start)
+                ends.append(end)
+                amounts.append(amount)
+        merged = HeldSeries.of_totals(starts, ends, amounts)
+        merged.changes = dict(self.changes)
+        return merged
 
     def after(self, since: int) -> "HeldSeries":
         """Without what was held before."""

@@ -89,6 +89,12 @@ def test_a_pod_that_is_being_deleted_counts_until_it_has_gone(metered):
     assert gpu_seconds(settled(metered)) == gpu_seconds(metered.ledger("dev")) == 40 + 2 * 15
 
 
+def test_a_deletions_timestamp_wins_over_a_clock_that_is_almost_a_second_behind(metered):
+    metered.leader.leader.server_now = lambda: metered.clock.now() - 0.9
+    hold_for(metered, 3)
+    assert gpu_seconds(settled(metered)) == 3
+
+
 def test_a_share_is_that_of_the_pods_own_node_and_outlasts_the_node(metered):
     metered.api.put(single_node("halves", "3g.40gb", 2), mig_node("mig", {"1g.10gb": 7}))
     metered.advance(1)

@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from gpuquota.cluster import watch
 from gpuquota.cluster.client import ApiError
 from gpuquota.controller.reconcilers import ledger as writer
 from gpuquota.hours import book
@@ -205,6 +206,7 @@ def local_days(year, zone):
 @pytest.mark.parametrize(("seed", "is_folded"), [(1, False), (2, True)])
 def test_a_years_ledger_equals_the_integral_of_the_lives_outside_its_gaps(seed, is_folded, monkeypatch):
     monkeypatch.setattr(writer, "CHECK_INTERVAL", DAY)
+    monkeypatch.setattr(watch, "random", random.Random(seed))
     if is_folded:  # as in a cluster with a thousand times the pods
         monkeypatch.setattr(book, "_EXACT_CHANGES", 8)
         monkeypatch.setattr(book, "_MOST_TOTALS", 60)
