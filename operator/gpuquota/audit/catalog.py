@@ -224,7 +224,7 @@ CATALOG = {
         "each get some of their pods and never finish. Or Kueue's configuration weighs a name differently from the "
         "policy. Or pods that Kueue has gated, which hold no device, are charged half the budget or leave no room for "
         "another like them. Only the command raises it.",
-        "- {name: nvidia.com/gpu, nominalQuota: 12}   # over a budget of 8",
+        "resources:\n- {name: nvidia.com/gpu, nominalQuota: 12}   # over a budget of 8",
         "Apply what `gpuquota kueue` prints; see [Kueue](kueue.md). For gated pods, queue Jobs in place of plain pods.",
     ),
     Code.REQUEST_WITHOUT_LIMIT: Entry(

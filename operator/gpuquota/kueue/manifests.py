@@ -11,7 +11,7 @@ from gpuquota.model.names import QUOTA_PREFIX
 VERSIONS = ("v1beta2", "v1beta1")
 
 Quotas = dict[str, FlavorQuota]  # by resource
-Group = dict[str, Quotas]  # by flavor; a pod gets one flavor from each group that it needs
+FlavorGroup = dict[str, Quotas]  # by flavor; a pod gets one flavor from each group that it needs
 
 # So that `kubectl apply --prune` can remove what a later run no longer prints.
 _LABELS = {"app.kubernetes.io/created-by": "gpuquota"}
@@ -26,10 +26,10 @@ class Manifests:
     def flavor(self, name: str, node_labels: Mapping[str, str]) -> Json:
         return self._object("ResourceFlavor", name, {"nodeLabels": dict(node_labels)} if node_labels else {})
 
-    def cohort(self, policy: str, groups: Sequence[Group]) -> Json:
+    def cohort(self, policy: str, groups: Sequence[FlavorGroup]) -> Json:
         return self._object("Cohort", QUOTA_PREFIX + policy, {"resourceGroups": _groups(groups, False)})
 
-    def queues(self, namespace: str, team: str | None, groups: Sequence[Group]) -> list[Json]:
+    def queues(self, namespace: str, team: str | None, groups: Sequence[FlavorGroup]) -> list[Json]:
         name = QUOTA_PREFIX + namespace
         spec: Json = {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}}}
         if team:
@@ -52,7 +52,7 @@ class Manifests:
         return {"apiVersion": f"{KUEUE}/{self.version}", "kind": kind, "metadata": metadata, "spec": spec}
 
 
-def _groups(groups: Sequence[Group], in_cohort: bool) -> list[Json]:
+def _groups(groups: Sequence[FlavorGroup], in_cohort: bool) -> list[Json]:
     return [
         {
             "coveredResources": list(next(iter(group.values()))),

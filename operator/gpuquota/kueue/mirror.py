@@ -10,7 +10,7 @@ from gpuquota.fleet.inventory import Inventory
 from gpuquota.fleet.nodes import advertised
 from gpuquota.fleet.vendors import MODIFIERS
 from gpuquota.kueue.flavors import Flavor, divide, model_flavors
-from gpuquota.kueue.manifests import Group, Manifests, Quotas
+from gpuquota.kueue.manifests import FlavorGroup, Manifests, Quotas
 from gpuquota.kueue.notes import other_queue_notes, overlap_notes, policy_notes, why_left_out
 from gpuquota.kueue.queues import Queues
 from gpuquota.kueue.weights import KueueWeights
@@ -113,13 +113,13 @@ class _Builder:
         )
         return dict.fromkeys(gpus, _NONE)
 
-    def _groups(self, namespace: str, policies: Sequence[Rendered]) -> list[Group]:
+    def _groups(self, namespace: str, policies: Sequence[Rendered]) -> list[FlavorGroup]:
         ceilings = [gpus for each in policies if (gpus := each.limits.of(namespace).ceiling) is not None]
         ceiling, team = min(ceilings, default=_NO_LIMIT), self._team_of(namespace)
         # The first flavor is for everything that does not depend on the model.
         plain = self._budget(ceiling, min(self._guarantees[namespace], ceiling) if team else None)
         limits = {name: _limit(keys, policies) for name, keys in self._alone.items()}
-        by_model: Group = {}
+        by_model: FlavorGroup = {}
         if chooser := next((each for each in policies if each.spec.models), None):
             by_model = self._model_group(chooser, ceiling, limits, chooser is team)
             # What the flavors have no room for is limited once, whatever the model.
@@ -155,9 +155,9 @@ class _Builder:
 
     def _model_group(
         self, policy: Rendered, ceiling: Fraction, limits: Mapping[str, Fraction], in_cohort: bool
-    ) -> Group:
+    ) -> FlavorGroup:
         flavors = self._flavors[policy.name]
-        group: Group = {each.name: {} for each in flavors}
+        group: FlavorGroup = {each.name: {} for each in flavors}
         for rule in (policy.spec.models or ()) if self.weights.by_model else ():
             sizes = _sizes(flavors, rule.name)
             parts = dict.fromkeys(sizes, ceiling) if rule.ceiling is None else divide(rule.ceiling, sizes)
@@ -184,7 +184,7 @@ class _Builder:
             name: FlavorQuota(Fraction(own[name]), Fraction(most[name] - own[name]), _NONE) for name in most
         }
 
-    def _cohort_groups(self, team: Rendered) -> list[Group]:
+    def _cohort_groups(self, team: Rendered) -> list[FlavorGroup]:
         guaranteed = sum((self._guarantees[name] for name in self._members[team.name]), _NONE)
         lent = self._lent((team.limits.team or _NONE) - guaranteed, False)
         for name, gpus in self._pooled(team).items():
@@ -222,7 +222,7 @@ def _limit(keys: Sequence[str], policies: Sequence[Rendered]) -> Fraction:
     )
 
 
-def _in_groups(quotas: Quotas) -> Iterator[Group]:
+def _in_groups(quotas: Quotas) -> Iterator[FlavorGroup]:
     """A flavor can be in only one of a queue's groups."""
     items = list(quotas.items())
     for index, start in enumerate(range(0, len(items), _MOST_IN_A_GROUP)):

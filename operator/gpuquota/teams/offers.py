@@ -14,7 +14,7 @@ LONGEST_OFFER = 240  # seconds
 _RENEWAL = 60  # an offer ends on a whole minute, and is renewed while this much of it is left
 
 
-class Offers:
+class TeamOffers:
     """For one decision. `stored` has the schedule of each quota that has, or had, an offer."""
 
     def __init__(

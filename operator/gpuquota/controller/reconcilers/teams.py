@@ -24,7 +24,7 @@ from gpuquota.model.records import Quota
 from gpuquota.policy.namespaces import is_current, stored_allowance
 from gpuquota.policy.render import Rendered
 from gpuquota.teams.lending import Terms
-from gpuquota.teams.offers import Offers
+from gpuquota.teams.offers import TeamOffers
 from gpuquota.teams.outlook import Outlook
 from gpuquota.teams.planner import TeamPlanner, terms_in_units
 from gpuquota.teams.transfers import Holding, Move
@@ -44,7 +44,7 @@ class _Team:
     outlook: Outlook | None = None  # of the latest decision, if the budget is to change
     reviewed_for: Rendered | None = None  # the limits under which its coming allowances were last laid out
     review_at: float = 0.0
-    offers: Offers | None = None  # likewise, if there are or were any
+    offers: TeamOffers | None = None  # likewise, if there are or were any
 
 
 def terms_of(rendered: Rendered) -> Terms:
@@ -63,7 +63,7 @@ def _outlook(rendered: Rendered, team: _Team, now: float) -> Outlook | None:
     )
 
 
-def _offers(rendered: Rendered, team: _Team, failing: Set[str], now: float) -> Offers | None:
+def _offers(rendered: Rendered, team: _Team, failing: Set[str], now: float) -> TeamOffers | None:
     planner, holdings = team.planner, team.holdings
     stored = {name: stored_rules(quota).schedule for name, (quota, _) in holdings.items() if has_offer(quota)}
     is_open = planner.optimistic and not (rendered.stages and rendered.stages[0].basis == Basis.HOURS_SPENT)
@@ -71,7 +71,7 @@ def _offers(rendered: Rendered, team: _Team, failing: Set[str], now: float) -> O
         return None
     # While a failed write is tried again, the layout counts on its going through.
     may_raise = planner.mover.knows_what_is_free and failing <= planner.stuck_until.keys()
-    return Offers(planner.layout.offers if is_open else {}, stored, may_raise, now)
+    return TeamOffers(planner.layout.offers if is_open else {}, stored, may_raise, now)
 
 
 class Teams:
