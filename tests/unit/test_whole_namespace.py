@@ -38,6 +38,7 @@ from tests.support.audit import (
     only,
     priority,
     quota,
+    running,
     seen,
     with_metadata,
 )
@@ -131,6 +132,30 @@ def test_plan_and_an_audit_of_files_raise_it_before_the_policy_is_applied():
 def test_a_policy_that_only_warns_is_no_limit_to_the_audit():
     trial, large = policy("p", TEAM, gpus=1, enforcement="Warn"), deployment(TEAM, "large", {GPU: 4}, 1)
     assert faults(in_files(NODE, trial, large)) == faults(in_cluster(NODE, managed(trial, NODE), large)) == []
+
+
+def test_a_namespace_on_trial_is_told_to_enforce_its_policy_and_not_to_add_another():
+    found = only(in_cluster(*MIXED_FLEET, budget(1, enforcement="Warn"), running({GPU: 2})), "NoQuota")
+    assert "Policy p only warns" in found.message
+    assert "enforcement: Deny" in found.fix
+
+
+@pytest.mark.parametrize(
+    ("spec", "never"),
+    [
+        ({"gpus": 6}, True),
+        ({"gpus": 6, "enforcement": "Warn"}, False),
+        ({"sharedGPUs": 16, "members": [{"namespace": TEAM, "gpus": 6}]}, True),
+        ({"sharedGPUs": 16, "gpus": 6, "members": [{"namespace": "other", "gpus": 12}]}, True),
+        ({"sharedGPUs": 16, "gpus": 6, "members": [{"namespace": TEAM, "gpus": 8}]}, False),
+    ],
+)
+def test_in_files_a_gang_is_weighed_against_its_own_namespaces_ceiling(spec, never):
+    manifests = (NODE, policy("p", TEAM, "other", **spec), job(TEAM, "train", {GPU: 1}, parallelism=8))
+    found = snapshot(*manifests)
+    answer = explain(found.workloads[0], found, inventory_of(found, NOW), NOW)
+    assert [each.state for each in answer.blockages] == ["can never run whole"] * never
+    assert [code for code, _, _ in faults(in_files(*manifests))] == ["ExceedsBudget"] * never
 
 
 def size(*manifests, before=None, now=NOW):

@@ -8,9 +8,11 @@ from gpuquota.audit.limits import Limit, limit_of_policy
 from gpuquota.audit.names import USUAL_CLASSES
 from gpuquota.audit.offers import Offers
 from gpuquota.audit.tenant import Tenant
+from gpuquota.budget.limits import PolicyLimits
 from gpuquota.fleet.inventory import Inventory, Resource
 from gpuquota.model.errors import InputError
 from gpuquota.model.kueue import ClusterQueue, KueueConfig
+from gpuquota.model.meta import Meta
 from gpuquota.model.names import class_key, resource_key
 from gpuquota.model.snapshot import Snapshot
 from gpuquota.policy.render import render
@@ -25,6 +27,7 @@ class StandIns:
         self.problems: list[str] = []
         self._by_name: dict[str, list[Limit]] = defaultdict(list)
         self._by_selector: list[tuple[LabelSelector, set[str], Limit]] = []  # with the labels it asks about
+        self._with_members: dict[Meta, PolicyLimits] = {}
         inventory = _with_names_asked_for(inventory, snapshot)
         for policy in snapshot.policies:
             try:
@@ -34,6 +37,8 @@ class StandIns:
                 self.problems.append(f"{where}{policy.meta.ref}: {error}")
                 continue
             limit = limit_of_policy(policy.meta, rendered, offers)
+            if rendered.limits.members:
+                self._with_members[policy.meta] = rendered.limits
             for name in rendered.listed:
                 self._by_name[name].append(limit)
             if selector := rendered.spec.namespace_selector:
@@ -63,6 +68,12 @@ class StandIns:
                 tenant.in_doubt = True
             elif selector.matches(labels):
                 tenant.policy_limits.append(limit)
+        if tenant.name and self._with_members:
+            tenant.policy_limits = [self._for_member(each, tenant.name) for each in tenant.policy_limits]
+
+    def _for_member(self, limit: Limit, namespace: str) -> Limit:
+        limits = self._with_members.get(limit.about)
+        return replace(limit, ceiling=limits.of(namespace).ceiling) if limits else limit
 
 
 def _with_names_asked_for(inventory: Inventory, snapshot: Snapshot) -> Inventory:

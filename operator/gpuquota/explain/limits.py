@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 
 from gpuquota.audit.checks.gangs import never_whole
-from gpuquota.audit.limits import limit_of_quota
 from gpuquota.audit.offers import Offers
+from gpuquota.audit.policies import StandIns
+from gpuquota.audit.tenant import Tenant
 from gpuquota.budget.charges import Charge
 from gpuquota.budget.recount import charge_of
 from gpuquota.explain.causes import Blockage, Cause, CauseReason
+from gpuquota.fleet.inventory import Inventory
 from gpuquota.model.devices import Claim
 from gpuquota.model.pods import Pod, Workload
 from gpuquota.model.snapshot import Snapshot
@@ -72,11 +74,17 @@ def _requests(subject: Pod | Workload | Claim) -> list[Charge]:
     return [charge_of(subject)]
 
 
-def gang_blockages(workload: Workload, snapshot: Snapshot, offers: Offers) -> Iterator[Blockage]:
+def gang_blockages(
+    workload: Workload, snapshot: Snapshot, inventory: Inventory, offers: Offers, now: float
+) -> Iterator[Blockage]:
     namespace = workload.meta.namespace
-    limits = (limit_of_quota(each, offers) for each in snapshot.quotas if each.meta.namespace == namespace)
+    found_as = next((each for each in snapshot.namespaces if each.meta.name == namespace), None)
+    quotas = [each for each in snapshot.quotas if each.meta.namespace == namespace]
+    tenant = Tenant(namespace, offers, now, found_as, quotas)
+    if not offers.listed.live:
+        StandIns(snapshot, inventory, offers).place(tenant)
     templates = (each for each in snapshot.claim_templates if each.meta.namespace == namespace)
     fix = "Use fewer or smaller workers, or ask for a larger budget."
-    found = never_whole(workload, filter(None, limits), templates)
+    found = never_whole(workload, [*tenant.limits, *tenant.model_limits], templates)
     if causes := tuple(Cause(CauseReason.EXCEEDS_BUDGET, each.message, fix) for each in found):
         yield Blockage((workload.meta,), "can never run whole", None, causes)

@@ -138,9 +138,8 @@ class _Inquiry:
 
     def gang(self, workload: Workload) -> Iterator[Blockage]:
         if workload.at_once:
-            yield from gang_blockages(
-                workload, self._snapshot, offers_of(self._snapshot, self._inventory, self._sight)
-            )
+            offers = offers_of(self._snapshot, self._inventory, self._sight)
+            yield from gang_blockages(workload, self._snapshot, self._inventory, offers, self._now)
 
     def remark(self, subject: Subject) -> str:
         """For what is not blocked."""

@@ -41,7 +41,7 @@ def _policy_notes(
             f"a GPUGrant ({', '.join(grants[:5])}) cannot be mirrored, because a queue's quota never expires. "
             "Jobs wait within the standing budget."
         )
-    if spec.shared_gpus is not None:
+    if spec.shared_gpus is not None and not spec.optimistic:
         yield "allowance moves only after a refusal, so a Job that Kueue admits may be refused briefly. It retries."
     by_model = Counter(each.rule.name for each in flavors)
     for rule in spec.models or ():

@@ -1,6 +1,6 @@
 """One leader's decisions for one team: what to write next, what the quotas should say, and when to retry."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from fractions import Fraction
 from functools import reduce
 
@@ -35,11 +35,16 @@ def _notice(budget: Fraction | None, ceiling: Fraction | None, spent: bool) -> N
     return Notice(budget, ceiling, spent)
 
 
-def _rival_gangs(waits: Sequence[Wait], weights: Weights, budget: Units) -> list[Wait]:
+def _rival_gangs(waits: Sequence[Wait], weights: Weights, terms: Terms, members: Iterable[str]) -> list[Wait]:
     """Under Optimistic, whoever tries first gets what is free. Only gangs that could block each other queue."""
     gangs = [wait for wait in waits if wait.gang]
-    sizes = (times(each.each, each.running + each.count) for each in (wait.demand(weights) for wait in gangs))
-    return [] if len(gangs) < 2 or fits(reduce(plus, sizes), budget) else gangs
+    if len(gangs) < 2:
+        return []
+    needs = dict.fromkeys((*members, *(wait.namespace for wait in gangs)), times(terms.budget, 0))
+    for each in (wait.demand(weights) for wait in gangs):
+        needs[each.namespace] = plus(needs[each.namespace], times(each.each, each.running + each.count))
+    together = reduce(plus, (higher(need, terms.guarantee_of(name)) for name, need in needs.items()))
+    return [] if fits(together, terms.budget) else gangs
 
 
 class TeamPlanner:
@@ -74,8 +79,9 @@ class TeamPlanner:
     ) -> list[Move]:
         """`allowed` are the shares of the keys that pods may ask for. `waits` are in the queue's order."""
         terms = terms_in_units(limits, weights)
+        names = (*(each.namespace for each in holdings), *missing)
         if self.optimistic:
-            waits = _rival_gangs(waits, weights, terms.budget)
+            waits = _rival_gangs(waits, weights, terms, names)
 
         def aim(members: list[Member]) -> dict[str, Units]:
             self.layout = lay_out(terms, members, [wait.demand(weights) for wait in waits])
@@ -96,7 +102,6 @@ class TeamPlanner:
         )
         spent = self._spent or self.optimistic  # what passes an offer passes all that is free
         held_up = {wait.namespace for wait in waits if wait.held_up}
-        names = (*(each.namespace for each in holdings), *missing)
         self.notices = {
             name: _notice(limits.team, limits.of(name).ceiling, spent or name in held_up) for name in names
         }

@@ -15,7 +15,8 @@ from gpuquota.teams.lending import Demand
 
 _REMEMBERED = 1200.0  # a controller retries at least every 1000 s
 _REMEMBERED_UNREAD = 120.0
-_REMEMBERED_UNREFUSED = 5.0
+_REMEMBERED_UNREFUSED = 60.0  # a busy Job controller takes many seconds over a few pods
+_TIME_TO_START = 5.0
 _FIRST_PATIENCE = 600.0
 
 
@@ -67,7 +68,10 @@ class Wait:
         return self.refused_at - (self.first_refused_at or self.refused_at)
 
     def has_expired(self, now: float) -> bool:
-        remembered = _REMEMBERED_UNREFUSED if self.reason is None else _REMEMBERED
+        if self.reason is None:
+            is_complete = self.running > 0 and not self.pods
+            return is_complete or now - max(self.refused_at, self.served_at) > _REMEMBERED_UNREFUSED
+        remembered = _REMEMBERED
         if self.unread:
             # A controller doubles its pause, so its next retry is about as far off as its first refusal.
             remembered = min(_REMEMBERED_UNREAD + self.waited, remembered)
@@ -117,6 +121,9 @@ class Wait:
         # While it was being read, so the answer may count a pod too many. A gang's pods are counted afterwards.
         if self.served_at > read_at and not self.gang:
             self.pods = max(self.pods - 1, 0)
+        # A new gang that is slow to start keeps its place, and has nothing set aside until its first pod.
+        if self.reason is None and not self.running and read_at - self.refused_at > _TIME_TO_START:
+            self.pods = 0
         if self.pods and not was_waiting and not self.gang:
             self.queued_at = read_at
         # It has kept GPUs idle for long enough. The next turn is twice as long, so it does get through.

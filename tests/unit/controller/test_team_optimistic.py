@@ -9,7 +9,7 @@ from gpuquota.cluster.client import ApiError
 from gpuquota.model.errors import InputError
 from gpuquota.model.meta import format_time
 from gpuquota.model.names import API_VERSION, SCHEDULE_ANNOTATION
-from gpuquota.sandbox.objects import policy
+from gpuquota.sandbox.objects import GPU, job, policy
 from tests.support.controllers import NAMES, Job, ReplicaSet, allowance, team
 from tests.support.simulation import namespace
 
@@ -118,6 +118,22 @@ def test_two_gangs_still_take_turns(cluster):
     gangs = [Job(pods, name, "train", 1, parallelism=8) for name in NAMES[:2]]
     cluster.advance(10)
     assert [len(each.running) for each in gangs] == [8, 4]
+
+
+@pytest.mark.parametrize(
+    ("shared", "members", "start"),
+    [(12, [], 2), (12, [], 20), (16, [{"namespace": "test", "guaranteedGPUs": 4}], 2)],
+)
+def test_gangs_take_turns_when_their_controller_is_slow_or_a_guarantee_leaves_too_little(
+    cluster, shared, members, start
+):
+    pods = optimistic(cluster, shared, **({"members": members} if members else {}))
+    cluster.apply(*(job(name, "train", {GPU: 1}, parallelism=8) for name in NAMES[:2]), seconds=start)
+    for _ in range(8):
+        for name in NAMES[:2]:
+            pods.create(name, 1, cluster.api.stored("jobs", "train", name))
+            cluster.advance(2)
+    assert [pods.held[name] for name in NAMES[:2]] == [8, 4]
 
 
 def test_nothing_is_kept_for_a_refused_workload(cluster):

@@ -5,7 +5,7 @@ from fractions import Fraction
 from math import ceil
 
 from gpuquota.audit.arrivals import STEADY, Arrivals
-from gpuquota.audit.fixes import in_gpus, number, policy_fix, quota_fix
+from gpuquota.audit.fixes import comment, in_gpus, number, policy_fix, quota_fix
 from gpuquota.audit.keys import Fault
 from gpuquota.audit.limits import Limit, gpu_keys
 from gpuquota.audit.offers import Offers
@@ -161,6 +161,9 @@ def no_quota(tenant: Tenant) -> Iterator[Finding]:
             "Kueue does not manage."
         )
     fix = policy_fix(tenant.name, ceil(gpus))
+    if trial := next((each.policy for each in tenant.trial_limits), None):
+        message += f" Policy {trial} only warns."
+        fix = comment(f"When its trial is over, set enforcement: Deny in policy {trial}.")
     yield Finding(Code.NO_QUOTA, Severity.WARNING, tenant.meta, key_subject(keys[0]), message, fix)
 
 
