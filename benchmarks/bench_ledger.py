@@ -2,8 +2,8 @@
 
 Every namespace has had a different total on each day of that history. The pods go to the namespaces in turn,
 and each lives three seconds. Memory is the process's peak over the whole run. Writes are those of pages and
-statements together. The controller manager is stopped meanwhile, because its recounts leave two cores too little
-for that rate. At the end, the ledger's hours for the run are set beside the pods' own timestamps.
+statements together. Quota admission is off and the controller manager is stopped, because with them two cores
+cannot create pods at that rate. At the end, the ledger's hours for the run are set beside the pods' own timestamps.
 """
 
 import asyncio
@@ -39,7 +39,7 @@ MODEL = "Tesla-T4"  # only the short pods run on it
 
 
 def run(namespaces=NAMESPACES, seconds=SECONDS):
-    with bare_cluster(flags=["--disable-admission-plugins=ServiceAccount"]) as cluster:
+    with bare_cluster(flags=["--disable-admission-plugins=ServiceAccount,ResourceQuota"]) as cluster:
         api = cluster.api
         api.apply(*devices.nvidia_classes(), objects.whole_node("short", product=MODEL))
         large_cluster.fill(api, range(namespaces))
@@ -62,7 +62,7 @@ def run(namespaces=NAMESPACES, seconds=SECONDS):
         ledger = asyncio.run(_read(cluster))
     short = (series for account, series in ledger.accounts.items() if account.model == MODEL)
     metered = sum(each.held(0, ledger.through).part_seconds for each in short) / PARTS
-    yield Result("pods started and ended", len(lives) / (took - LIFE), "a second")
+    yield Result("time to start the pods", took - LIFE, "s", seconds, 1.05)
     yield Result("peak resident memory", peak / 1024, "MiB", at_most=220)
     yield Result("writes of the ledger and statements", writes / took, "a second", at_most=1)
     yield Result(f"GPU-seconds lost or added, of {sum(lives):.0f}", abs(metered - sum(lives)), at_most=0)
@@ -94,9 +94,7 @@ def _churn(api, namespaces, seconds):
     def live(index):
         time.sleep(max(began + index / PODS_A_SECOND - time.monotonic(), 0))
         manifest = objects.pod(f"team-{index % namespaces}", {objects.GPU: 1}, nodeName="short")
-        while (answer := api.try_create(manifest)).status in (409, 500):  # as a controller would
-            pass
-        pod = answer.expect_ok()
+        pod = api.create(manifest)
         time.sleep(LIFE)
         metadata = api.request("DELETE", path_of(pod)).expect_ok()["metadata"]
         return parse_time(metadata["deletionTimestamp"]) - parse_time(metadata["creationTimestamp"])
