@@ -74,6 +74,14 @@ def test_a_debt_follows_the_limit_of_its_own_time():
     assert stand([(0, terms(1, "Week")), (2 * DAY, terms(15))], pods, 2 * DAY)[0].carried == 0
 
 
+def test_a_debt_outlasts_a_time_without_a_limit_but_that_time_leaves_none():
+    pods, limit = [(1, 0, 20 * HOUR)], terms(5)
+
+    assert stand([(0, limit), (DAY + 1, None), (DAY + 9, limit)], pods, DAY + 9)[0].carried == 15
+    assert stand([(0, limit), (DAY - 9, None), (2 * DAY, limit)], pods, 2 * DAY)[0].carried == 10
+    assert stand([(0, limit), (HOUR, None), (DAY, limit)], pods, DAY)[0].carried == 0
+
+
 @pytest.mark.parametrize("spec", [terms(1, "Once"), terms(0)], ids=["once", "none at all"])
 def test_some_hours_never_come_back(spec):
     report, closures = stand(spec, [(1, 0, HOUR)], DAY)

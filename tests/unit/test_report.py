@@ -144,6 +144,12 @@ def test_a_period_before_the_ledger_is_unknown_and_not_zero():
     assert (found["rows"], found["total"]["gpuHours"], found["unmeteredSeconds"]) == ([], None, 30 * DAY)
 
 
+@pytest.mark.parametrize(("day", "hours"), [("2025-11-02", 0), ("2025-11-03", None), ("2025-12-01", None)])
+def test_a_period_of_which_nothing_was_metered_is_unknown_and_not_zero(day, hours):
+    objects = [page([], gaps=[{"since": "2025-11-02T12:00:00Z", "until": "2025-11-04T00:00:00Z"}])]
+    assert data(f"--period={day}", objects=objects)["total"]["gpuHours"] == hours
+
+
 def test_two_dumps_of_one_page_count_once():
     assert data(objects=[page(), page(through="2025-11-10T00:00:00Z")])["total"]["gpuHours"] == 801
 

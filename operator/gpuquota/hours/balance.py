@@ -9,13 +9,11 @@ from fractions import Fraction
 from math import ceil
 from typing import NamedTuple
 
-from gpuquota.api.grant import valid_grants
 from gpuquota.api.policy import GpuHours
 from gpuquota.budget.hours_report import HoursReport
 from gpuquota.budget.schedule import ALREADY
 from gpuquota.budget.timeline import Closure
 from gpuquota.model.periods import FOREVER, CalendarPeriod
-from gpuquota.model.records import Document
 
 PERIODS_REMEMBERED = 120  # an overspend from before is forgiven
 _PERIODS_FORESEEN = 4
@@ -34,16 +32,6 @@ class HoursGrant(NamedTuple):
     end: int
 
 
-def hours_grants(documents: Iterable[Document], policy: str) -> list[HoursGrant]:
-    return [
-        HoursGrant(
-            meta.uid, spec.namespace, spec.gpu_hours, max(spec.start or 0, int(meta.created or 0)), spec.until
-        )
-        for meta, spec in valid_grants(documents, policy)
-        if spec.gpu_hours
-    ]
-
-
 @dataclass
 class Opening:
     """What a period takes over from those before."""
@@ -55,7 +43,7 @@ class Opening:
 
 def opening(history: LimitHistory, grants: Iterable[HoursGrant], spent: Spent, now: int) -> Opening:
     """Only time under a limit of today's period and time zone can leave a debt."""
-    since, terms = _present_run(history)
+    since, terms = _present_run(history, spent)
     periods = [terms.period_at(now)]
     while periods[-1].start > since and len(periods) <= PERIODS_REMEMBERED:
         periods.append(terms.period_at(periods[-1].start - 1))
@@ -83,13 +71,20 @@ def balance(
     return HoursReport(now, period.end, terms.limit, granted, opened.carried, so_far, rate, first), closures
 
 
-def _present_run(history: LimitHistory) -> tuple[int, GpuHours]:
+def _present_run(history: LimitHistory, spent: Spent) -> tuple[int, GpuHours]:
+    """A time without a limit ends it only if it outlasted a period and hours were spent in it."""
     since, terms = history[-1]
     assert terms is not None
+    until = since
     for at, each in reversed(history):
-        if each is None or (each.period, each.time_zone or "UTC") != (terms.period, terms.time_zone or "UTC"):
+        if each is None:
+            if terms.period_at(at).end <= until and spent(at, until):
+                break
+        elif (each.period, each.time_zone or "UTC") == (terms.period, terms.time_zone or "UTC"):
+            since = at
+        else:
             break
-        since = at
+        until = at
     return since, terms
 
 

@@ -52,7 +52,7 @@ def burn_down(
     # One namespace's hours say nothing of what its team has left.
     if terms is None or (terms.shared and namespace):
         return BurnDown(policy, namespace, total, [(at, spent(question.since, at)) for at in sorted(moments)])
-    history = spending.limits(policy)
+    history = spending.limits(policy, terms.shared)
     grants = [each for each in spending.grants(policy) if terms.shared or each.namespace in (None, namespace)]
     latest = next(each for at, each in reversed(history) if each and at <= until)
     edge = latest.period_at(since).end

@@ -86,7 +86,7 @@ def hours_report(ledger: Page | None, question: Question) -> Json:
             key = tuple(getattr(account, name) for name in GROUPINGS if name in question.by)
             rows[key].add(account, held, estimated, price)
     gaps = unmetered(ledger, question)
-    is_known = ledger is not None and ledger.began < question.until
+    is_known = bool(rows) or _was_metered(ledger, question, gaps)
     figures = total.figures() | ({} if question.price else {"cost": None})
     return {
         "period": {
@@ -102,6 +102,14 @@ def hours_report(ledger: Page | None, question: Question) -> Json:
         "meteredThrough": question.local(ledger.through) if ledger else None,
         "notes": list(_notes(ledger, question, gaps, total, unpriced, has_repeats)),
     }
+
+
+def _was_metered(ledger: Page | None, question: Question, gaps: list[Gap]) -> bool:
+    """For at least a second of the period."""
+    if ledger is None:
+        return False
+    since, until = max(question.since, ledger.began), min(question.until, ledger.through)
+    return until - since > sum(end - start for start, end in merged_gaps(gaps, since, until))
 
 
 def unmetered(ledger: Page | None, question: Question) -> list[Gap]:

@@ -35,13 +35,19 @@ class Spending:
         parts = sum(account.rate * series.level(int(now)) for account, series in self._of(policy, namespace))
         return Fraction(parts, PARTS)
 
-    def limits(self, policy: str) -> list[tuple[int, GpuHours | None]]:
-        """Its gpuHours from each moment on, oldest first. gpusWhenSpent is not recorded."""
+    def limits(self, policy: str, shared: bool) -> list[tuple[int, GpuHours | None]]:
+        """Its gpuHours from each moment on, oldest first. gpusWhenSpent is not recorded.
+
+        A limit for each namespace was none for the team, and the other way round.
+        """
         changes = {at: terms for page in self._pages for at, terms in page.limits.get(policy, {}).items()}
-        return [(at, terms and _as_spec(terms)) for at, terms in sorted(changes.items())]
+        return [
+            (at, _as_spec(terms) if terms and terms.shared == shared else None)
+            for at, terms in sorted(changes.items())
+        ]
 
     def grants(self, policy: str) -> list[HoursGrant]:
-        """Those that exist, and those that were deleted, which ended then."""
+        """Those that apply, and those that were deleted or ceased to apply, which ended then."""
         records = {uid: each for page in self._pages for uid, each in page.grants.items()}
         return [
             HoursGrant(uid, each.namespace, each.hours, each.since, each.deleted or each.until)

@@ -1,13 +1,14 @@
 """What the meter needs to know of a policy. One that has never been valid is metered plainly."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 
+from gpuquota.api.grant import valid_grants
 from gpuquota.fleet.inventory import Inventory
-from gpuquota.hours.balance import hours_grants
 from gpuquota.hours.meter import Tariff
 from gpuquota.hours.page import GrantRecord, HoursTerms
 from gpuquota.hours.stored import LATEST
 from gpuquota.model.records import Document
+from gpuquota.policy.grants import applicable
 from gpuquota.policy.notes import is_charged
 from gpuquota.policy.render import Rendered
 
@@ -34,11 +35,13 @@ def hours_terms(rendered: Rendered | None) -> HoursTerms | None:
     return HoursTerms(hours.limit, hours.period, hours.time_zone or "UTC", is_shared)
 
 
-def grant_records(grants: Collection[Document]) -> dict[str, GrantRecord]:
-    records = {}
-    for document in grants:
-        policy = str(document.spec.get("policy"))
-        for each in hours_grants([document], policy):
-            span = (min(max(moment, 0), LATEST) for moment in (each.start, each.end))
-            records[each.uid] = GrantRecord(policy, document.meta.name, each.namespace, each.hours, *span)
-    return records
+def grant_records(
+    grants: Iterable[Document], rendered: Rendered, namespaces: Collection[str]
+) -> Iterator[tuple[str, GrantRecord]]:
+    """The policy's grants of hours, with their uids. One for a model or namespace that it lacks adds nothing."""
+    for meta, spec in valid_grants(grants, rendered.name):
+        is_covered = spec.namespace is None or spec.namespace in namespaces
+        if spec.gpu_hours and is_covered and applicable(spec, rendered.spec):
+            start = max(spec.start or 0, int(meta.created or 0))
+            span = (min(moment, LATEST) for moment in (start, spec.until))
+            yield meta.uid, GrantRecord(spec.policy, meta.name, spec.namespace, spec.gpu_hours, *span)

@@ -115,6 +115,62 @@ def test_granted_hours_reopen_at_once_and_leave_no_debt_even_if_the_grant_is_del
 
 
 @pytest.mark.parametrize("budget", ["gpus", "sharedGPUs"])
+def test_a_grant_of_hours_counts_once_and_only_while_it_applies(cluster, midnight, budget):
+    more = grant("more", "p", midnight, gpuHours=1)
+    cluster.apply(
+        hourly(budget),
+        more,
+        grant("model", "p", midnight, gpuHours=10, model="a100"),
+        grant("namespace", "p", midnight, gpuHours=100, namespace="gone"),
+    )
+    assert stored_hours(record(cluster, "dev")).granted == 1
+
+    cluster.api.remove("gpugrants", "more")
+    cluster.advance(5)
+    assert stored_hours(record(cluster, "dev")).granted == 0
+    cluster.apply(more)  # as from a backup, with another uid
+    assert stored_hours(record(cluster, "dev")).granted == 1
+
+    with_model = hourly(budget)
+    with_model["spec"]["models"] = [{"name": "a100"}]
+    cluster.apply(with_model)
+    assert stored_hours(record(cluster, "dev")).granted == 11
+
+
+def test_hours_granted_to_a_namespace_leave_its_team_no_debt_when_it_goes(cluster, midnight):
+    cluster.apply(hourly("sharedGPUs"), grant("g", "p", midnight, gpuHours=1, namespace="prod"))
+    until(cluster, run_pod(cluster, "prod", 2) + 450)
+    cluster.api.remove("pods", "job", "prod")
+    cluster.api.remove("namespaces", "prod")
+    until(cluster, midnight + 5)
+    assert stored_hours(record(cluster, "dev")).carried == 0
+
+
+def test_a_debt_outlasts_its_policy(cluster, midnight):
+    cluster.apply(hourly())
+    until(cluster, run_pod(cluster, "dev", 2) + 450)
+    cluster.api.remove("pods", "job", "dev")
+    until(cluster, midnight + 5)
+    cluster.api.remove("gpuquotapolicies", "p")
+    for name in ("dev", "prod"):  # as the garbage collector would
+        cluster.api.remove("resourcequotas", "gpuquota-p", name)
+    cluster.advance(5)
+    cluster.apply(hourly())
+    assert (cluster.status("p")["gpuHours"]["carried"], limit(cluster, "dev")) == ("0.15", 0)
+
+
+def test_a_new_team_is_not_judged_by_the_limit_that_each_of_its_namespaces_had(cluster, midnight):
+    cluster.apply(hourly())
+    for name in ("dev", "prod"):
+        until(cluster, run_pod(cluster, name, 2) + 170)
+        cluster.api.remove("pods", "job", name)
+    until(cluster, midnight + 5)
+    cluster.apply(hourly("sharedGPUs", "1/5"))
+    assert stored_hours(record(cluster, "dev")).carried == 0
+    assert cluster.status("p")["gpuHours"]["left"] == "0.2"
+
+
+@pytest.mark.parametrize("budget", ["gpus", "sharedGPUs"])
 def test_steady_use_and_a_new_leader_rewrite_no_limit(cluster, midnight, budget):
     cluster.apply(policy("p", "dev", "prod", **{budget: 4}, gpuHours={"limit": 100, "period": "Once"}))
     run_pod(cluster, "dev", 2)

@@ -380,7 +380,10 @@ def test_limits_and_grants_are_remembered_and_a_restored_grant_counts_once(meter
     metered.leader = metered.start()
     metered.advance(5)
     hours = metered.leader.leader.hours
-    assert [(at, each and each.limit) for at, each in hours.limits("p")] == [(since, 5), (since + 10, None)]
+    assert [(at, each and each.limit) for at, each in hours.limits("p", False)] == [
+        (since, 5),
+        (since + 10, None),
+    ]
     assert [each[2:] for each in hours.grants("p")] == [(10, since, since + 10)]
     metered.create(grant())
     metered.advance(1)

@@ -17,7 +17,7 @@ from gpuquota.budget.timeline import Closure, closures_in
 from gpuquota.cluster import kinds
 from gpuquota.controller.state import LeaderState, PolicyState, subscribe
 from gpuquota.controller.tasks import WorkQueue
-from gpuquota.hours.balance import HoursGrant, Opening, balance, hours_grants, opening
+from gpuquota.hours.balance import HoursGrant, Opening, balance, opening
 from gpuquota.model.names import HOURS_REPORT, QUOTA_PREFIX
 from gpuquota.model.records import Document, Quota
 
@@ -85,11 +85,9 @@ class HoursKeeper:
         return [each for each in found if each and each.policy]
 
     def _grants_of(self, policy: str) -> list[HoursGrant]:
-        if policy not in self._grants:
-            # The ledger remembers those that were deleted, whose hours must not turn into a debt.
-            live = hours_grants(self._leader.store[kinds.GRANT].all(), policy)
-            by_uid = {each.uid: each for each in (*self._leader.hours.grants(policy), *live)}
-            self._grants[policy] = list(by_uid.values())
+        """The ledger's record, so that one that is deleted leaves no debt, and one that is restored counts once."""
+        if (found := self._leader.hours.grants(policy)) != self._grants.get(policy):
+            self._grants[policy] = found
         return self._grants[policy]
 
     def _spending_changed(self, policy: str, namespace: str) -> None:
@@ -166,9 +164,13 @@ class HoursKeeper:
         assert terms and state.rendered
         spent = partial(hours.spent, state.name, namespace)
         if opened is None or not opened.period.start + _LATE_NEWS <= now < opened.period.end:
-            covered = {None, namespace} if namespace else {None, *state.members}
-            grants = (each for each in held.grants or () if each.namespace in covered)
-            history = [*(each for each in hours.limits(state.name) if each[0] <= now), (now, terms)]
+            grants = (
+                each for each in held.grants or () if not namespace or each.namespace in (None, namespace)
+            )
+            history = [
+                *(each for each in hours.limits(state.name, namespace is None) if each[0] <= now),
+                (now, terms),
+            ]
             opened = held.opened = opening(history, grants, spent, now)
         return balance(terms, opened, spent, hours.rate(state.name, namespace, now), now)
 

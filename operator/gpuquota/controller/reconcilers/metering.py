@@ -11,9 +11,10 @@ from gpuquota.cluster import kinds
 from gpuquota.controller.state import LeaderState, subscribe
 from gpuquota.hours.book import Book
 from gpuquota.hours.meter import Meter, Surroundings, Tariff
-from gpuquota.hours.page import HoursTerms
+from gpuquota.hours.page import GrantRecord, HoursTerms
 from gpuquota.model.devices import Claim, PoolKey, Slice
 from gpuquota.model.pods import Pod
+from gpuquota.model.records import Document
 from gpuquota.policy.tariffs import grant_records, hours_terms, tariff_of
 
 _LATE_EVENTS = 1  # whole seconds, besides the one that is running
@@ -29,7 +30,6 @@ class Metering:
         self._meter = Meter(book, since, around)
         self._counted: dict[str, object] = {}  # by namespace: all that its holders' accounts came from
         self._uncovered: set[str] = set()
-        self._grants: object = None
         self._recovery: asyncio.TimerHandle | None = None
         self._covering: asyncio.Handle | None = None
 
@@ -38,7 +38,7 @@ class Metering:
         leader, store, meter = self._leader, self._leader.store, self._meter
         cleanup.callback(self._stop)
         subscribe(leader.on_coverage, self._coverage_changed, cleanup)
-        subscribe(store[kinds.GRANT].listeners, lambda _old, _new: self._coverage_changed(()), cleanup)
+        subscribe(store[kinds.GRANT].listeners, lambda _old, _new: self._record_grants(self.now()), cleanup)
         self._cover({name for state in leader.policies.values() for name in state.members}, self._since)
         self._record_grants(self._since)
         listeners: dict[kinds.Kind, Callable[[Any, Any], None]] = {
@@ -116,11 +116,16 @@ class Metering:
         self._record_grants(self.now())
 
     def _record_grants(self, moment: int) -> None:
-        grants = self._leader.store[kinds.GRANT].all()
-        if grants is not self._grants:
-            self._grants = grants
-            for policy in self._book.set_grants(grant_records(grants), moment):
-                self._tell(policy)
+        grants: dict[str, list[Document]] = defaultdict(list)  # by policy
+        for each in self._leader.store[kinds.GRANT].all():
+            if each.spec.get("gpuHours"):
+                grants[str(each.spec.get("policy"))].append(each)
+        records: dict[str, GrantRecord] = {}
+        for policy, found in grants.items():
+            if (state := self._leader.policies.get(policy)) and state.rendered:
+                records.update(grant_records(found, state.rendered, state.members))
+        for policy in self._book.set_grants(records, moment):
+            self._tell(policy)
 
     def _tell(self, policy: str) -> None:
         state = self._leader.policies.get(policy)
