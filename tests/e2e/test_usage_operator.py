@@ -115,6 +115,8 @@ def test_every_dashboard_query_gives_data_from_the_real_operator(world):
     world.api.apply(objects.whole_node("gpu"), objects.quota(team, "dead", {"limits.nvidia.com/gpu": 1}))
     operator = world.start_operator()
     world.enforce("team", team, sharedGPUs=2, gpuHours={"limit": 100, "period": "Once"})
+    world.api.apply(objects.policy("trial", world.namespace(), gpus=1, enforcement="Warn"))
+    world.enforce("capped", world.namespace(), gpus=2, models=[{"name": "a100", "gpus": 1}])
     cards = [Device("gpu", 0, 0.0, f"{team}/{run_pod(world, team, 'idle')}")]
     dashboard = json.loads((MONITORING / "dashboard.json").read_text())
     queries = [each["expr"] for panel in dashboard["panels"] for each in panel.get("targets", ())]
