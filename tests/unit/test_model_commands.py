@@ -66,6 +66,42 @@ def test_status_shows_use_and_room_by_model_and_what_is_not_counted(run):
     assert "ml p h100 4 4 0 ml p l4 - 2 8" in text and "1 pod on model h100 is older than its cap" in text
 
 
+def test_under_warn_a_capped_model_is_counted_by_where_its_pods_run(run):
+    trial = POLICY | {"spec": POLICY["spec"] | {"enforcement": "Warn"}}
+    objects = [*fleet(8), *stored_quotas(rendered(trial, *fleet(8)), main=3)]
+
+    def figures(*pods):
+        [row] = run("status", "-o", "json", objects=[*objects, *pods])["namespaces"]
+        return row["models"][0]["used"], row["models"][0]["room"]
+
+    assert figures(running("train", 3, "h100")) == (3, 1)
+    assert figures() == (None, None)
+
+
+def test_why_does_not_offer_a_class_that_the_models_refuse(run):
+    hardware = [*fleet(8), dra_node("d", H100), devices.nvidia_classes()[0]]
+    quotas = stored_quotas(rendered(POLICY, *hardware), main=4, h100=4)
+    train = deployment("ml", "train", {GPU: 1}, 1, **on(H100, "h100"))
+    text = run("why", "deployment/train", objects=[train, *hardware, *quotas])
+    assert "model h100 in policy p" in text and devices.NVIDIA not in text
+
+
+@pytest.mark.parametrize("nodes", [[], fleet()])
+def test_audit_finds_two_policies_that_cap_a_model_under_different_names(nodes):
+    def messages(**entry):
+        other = policy("q", "ml", gpus=16, models=[{"match": ["H100"], **entry}])
+        found = in_files(POLICY, other, deployment("ml", "train", {GPU: 1}, 1), *nodes)
+        return [
+            each.message
+            for each in found
+            if (each.code, each.about.kind) == ("ModelMismatch", POLICY["kind"])
+        ]
+
+    [message] = messages(name="big", gpus=2)
+    assert "capped model h100, and policy q calls the same cards big" in message
+    assert messages(name="big") == messages(name="h100", gpus=2) == []
+
+
 def test_without_pods_the_use_of_a_model_with_no_cap_is_unknown(run):
     [row] = run("status", "-o", "json", objects=[each for each in CLUSTER if each not in PODS])["namespaces"]
     assert [(each["used"], each["uncounted"]) for each in row["models"]] == [(4, None), (None, None)]

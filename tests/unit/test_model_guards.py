@@ -148,6 +148,18 @@ def test_the_guard_agrees_with_python_and_admits_no_way_round(seed):
     assert seen >= {None, ModelFault.UNNAMED, ModelFault.WRONG_CLASS, ModelFault.NODE_NAME}
 
 
+def test_another_policys_twin_counts_as_its_original():
+    def refusal(product):
+        manifest = created({GPU: 1}, **on(product, "theirs"))
+        message = MODELS.refusal(manifest, params=MAIN)
+        assert bool(message) == bool(pod_fault(TABLE, snapshot(manifest).pods[0].spec))
+        return message
+
+    assert refusal(L4) == ""
+    assert "one name in both. For h100, set `priorityClassName: gpuquota.h100`" in refusal(H100)
+    assert ModelFault.NOT_ALLOWED in refusal(T4)
+
+
 def test_a_full_model_is_named_with_one_that_has_room():
     result = rendered(
         policy("p", "ml", gpus=32, models=[{"name": name, "gpus": 2} for name in ("h100", "a100", "l4")]),

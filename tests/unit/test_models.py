@@ -263,6 +263,11 @@ def test_a_scoped_policy_counts_a_twin_as_its_original():
         ("object.spec.priorityClassName != 'high'", ["", "low"]),
         ("!object.spec.priorityClassName.startsWith('hi')", [""]),
         ("!object.spec.priorityClassName.matches('^(gpuquota.[^.]+.)?high$')", ["", "high", "low"]),
+        ("object.spec.priorityClassName != 'low' && !object.spec.priorityClassName.startsWith('hi')", [""]),
+        (
+            "object.spec.priorityClassName != 'high' || 'gpuquota.dev/x' in object.metadata.labels",
+            ["", "low"],
+        ),
         ("object.spec.priority < 100", ["", "high", "low"]),
     ],
 )
@@ -276,6 +281,20 @@ def test_a_class_that_an_admission_policy_limits_by_name_gets_no_twin(expression
     result = with_models(CAPPED, *fleet(), limiter, priority_class("high", 1000), priority_class("low", 1))
     assert list(result.rules.models.priorities) == twinned
     assert any("ValidatingAdmissionPolicy/no-high" in each for each in result.notes) == (len(twinned) < 3)
+
+
+def test_under_a_label_of_the_users_own_a_wildcard_takes_no_class_that_may_be_capped():
+    def classes(capped):
+        result = with_models(
+            [{"name": capped, "gpus": 1}, {"name": "other", "match": ["*"]}],
+            labelled(whole_node("n", 8, H100), tier=capped),
+            *(dra_node("d", H100), dra_node("e", L4), class_of("big", H100), class_of("small", L4)),
+            modelLabel="tier",
+        )
+        return [each.classes for each in result.rules.models.models]
+
+    assert classes("gold") == [(), ()]
+    assert classes("h100") == [("big",), ("small",)]
 
 
 AMOUNTS = st.builds(Share, *[st.integers(0, 70).map(lambda each: Fraction(each, 7))] * 2)

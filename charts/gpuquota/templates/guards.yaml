@@ -826,6 +826,9 @@ spec:
   - name: twinModel
     expression: >-
       variables.className.startsWith('gpuquota.') ? variables.className.split('.')[1] : ''
+  - name: ownTwin
+    expression: >-
+      variables.models.exists(model, model.name == variables.twinModel)
   - name: original
     expression: >-
       variables.twinModel == '' ? variables.className : (variables.className.split('.', 3) + [''])[2]
@@ -841,8 +844,8 @@ spec:
   - name: admitted
     expression: >-
       !variables.inScope || variables.gpuRequests.all(names, size(names) == 0) || !has(variables.spec.nodeName)
-      && variables.ways.all(way, way.exists(each, size(each.models) > 0 && each.models.all(name, variables.twinModel
-      != '' ? name == variables.twinModel : variables.models.exists(model, model.name == name && !model.capped))))
+      && variables.ways.all(way, way.exists(each, size(each.models) > 0 && each.models.all(name, variables.ownTwin
+      ? name == variables.twinModel : variables.models.exists(model, model.name == name && !model.capped))))
   - name: unlisted
     expression: >-
       variables.ways.map(way, way.filter(each, '?' in each.models)).filter(way, size(way) > 0) .map(way,
@@ -857,10 +860,10 @@ spec:
       0 ? [] : [model.selectors[0]]).map(each, '`nodeSelector: {' + string(each.key) + ': ' + (each.values[0].matches('^[A-Za-z].*[-0-9]')
       ? string(each.values[0]) : '"' + string(each.values[0]) + '"') + '}`' + (size(each.values) > 1 &&
       size(each.values) < 9 ? ' (or ' + each.values.filter(value, value != each.values[0]).map(value,
-      string(value)).join(', ') + ')' : '') ).map(text, text + (model.capped || variables.twinModel !=
-      '' ? ' and ' : '')).join('') + (model.capped ? '`priorityClassName: gpuquota.' + string(model.name)
-      + variables.twinSuffix + '`' : variables.twinModel == '' ? '' : variables.original == '' ? 'no priorityClassName'
-      : '`priorityClassName: ' + variables.original + '`') + '.')
+      string(value)).join(', ') + ')' : '') ).map(text, text + (model.capped || variables.ownTwin ? '
+      and ' : '')).join('') + (model.capped ? '`priorityClassName: gpuquota.' + string(model.name) + variables.twinSuffix
+      + '`' : !variables.ownTwin ? '' : variables.original == '' ? 'no priorityClassName' : '`priorityClassName:
+      ' + variables.original + '`') + '.')
   - name: refusal
     expression: >-
       variables.admitted ? '' : has(variables.spec.nodeName) ? 'under policy ' + variables.policy + '
@@ -870,12 +873,13 @@ spec:
       + ' by a twin of the PriorityClass, and ' + (variables.original == '' ? 'having no class' : variables.original)
       + ' has no twin. A system class never has one, nor' + ' does a class that an admission policy limits
       by name. If the class is new, retry in a few seconds.' : (size(variables.keptTo) > 0 ? 'policy '
-      + variables.policy + ' counts each GPU model by the pod\'s PriorityClass. ' : size(variables.unlisted)
-      > 0 && size(variables.possible) == 0 ? 'policy ' + variables.policy + ' does not allow the GPU model
-      ' + variables.unlisted[0] + '. ' : 'under policy ' + variables.policy + ' a GPU pod must be kept
-      to one GPU model. ') + (size(variables.choices) > 0 ? variables.choices.join(' ') : 'No node that
-      this pod may use is known to have one of: ' + variables.models.map(model, string(model.name)).join(',
-      ') + '.')
+      + variables.policy + ' counts each GPU model by the pod\'s PriorityClass. ' + (variables.twinModel
+      == '' || variables.ownTwin ? '' : 'If another policy asks for ' + variables.className + ', an administrator
+      must give the model one name in both. ') : size(variables.unlisted) > 0 && size(variables.possible)
+      == 0 ? 'policy ' + variables.policy + ' does not allow the GPU model ' + variables.unlisted[0] +
+      '. ' : 'under policy ' + variables.policy + ' a GPU pod must be kept to one GPU model. ') + (size(variables.choices)
+      > 0 ? variables.choices.join(' ') : 'No node that this pod may use is known to have one of: ' +
+      variables.models.map(model, string(model.name)).join(', ') + '.')
   validations:
   - expression: variables.admitted
     reason: Forbidden
@@ -1924,6 +1928,9 @@ spec:
   - name: twinModel
     expression: >-
       variables.className.startsWith('gpuquota.') ? variables.className.split('.')[1] : ''
+  - name: ownTwin
+    expression: >-
+      variables.models.exists(model, model.name == variables.twinModel)
   - name: original
     expression: >-
       variables.twinModel == '' ? variables.className : (variables.className.split('.', 3) + [''])[2]
@@ -1939,8 +1946,8 @@ spec:
   - name: admitted
     expression: >-
       !variables.inScope || variables.gpuRequests.all(names, size(names) == 0) || !has(variables.spec.nodeName)
-      && variables.ways.all(way, way.exists(each, size(each.models) > 0 && each.models.all(name, variables.twinModel
-      != '' ? name == variables.twinModel : variables.models.exists(model, model.name == name && !model.capped))))
+      && variables.ways.all(way, way.exists(each, size(each.models) > 0 && each.models.all(name, variables.ownTwin
+      ? name == variables.twinModel : variables.models.exists(model, model.name == name && !model.capped))))
   - name: unlisted
     expression: >-
       variables.ways.map(way, way.filter(each, '?' in each.models)).filter(way, size(way) > 0) .map(way,
@@ -1955,10 +1962,10 @@ spec:
       0 ? [] : [model.selectors[0]]).map(each, '`nodeSelector: {' + string(each.key) + ': ' + (each.values[0].matches('^[A-Za-z].*[-0-9]')
       ? string(each.values[0]) : '"' + string(each.values[0]) + '"') + '}`' + (size(each.values) > 1 &&
       size(each.values) < 9 ? ' (or ' + each.values.filter(value, value != each.values[0]).map(value,
-      string(value)).join(', ') + ')' : '') ).map(text, text + (model.capped || variables.twinModel !=
-      '' ? ' and ' : '')).join('') + (model.capped ? '`priorityClassName: gpuquota.' + string(model.name)
-      + variables.twinSuffix + '`' : variables.twinModel == '' ? '' : variables.original == '' ? 'no priorityClassName'
-      : '`priorityClassName: ' + variables.original + '`') + '.')
+      string(value)).join(', ') + ')' : '') ).map(text, text + (model.capped || variables.ownTwin ? '
+      and ' : '')).join('') + (model.capped ? '`priorityClassName: gpuquota.' + string(model.name) + variables.twinSuffix
+      + '`' : !variables.ownTwin ? '' : variables.original == '' ? 'no priorityClassName' : '`priorityClassName:
+      ' + variables.original + '`') + '.')
   - name: refusal
     expression: >-
       variables.admitted ? '' : has(variables.spec.nodeName) ? 'under policy ' + variables.policy + '
@@ -1968,12 +1975,13 @@ spec:
       + ' by a twin of the PriorityClass, and ' + (variables.original == '' ? 'having no class' : variables.original)
       + ' has no twin. A system class never has one, nor' + ' does a class that an admission policy limits
       by name. If the class is new, retry in a few seconds.' : (size(variables.keptTo) > 0 ? 'policy '
-      + variables.policy + ' counts each GPU model by the pod\'s PriorityClass. ' : size(variables.unlisted)
-      > 0 && size(variables.possible) == 0 ? 'policy ' + variables.policy + ' does not allow the GPU model
-      ' + variables.unlisted[0] + '. ' : 'under policy ' + variables.policy + ' a GPU pod must be kept
-      to one GPU model. ') + (size(variables.choices) > 0 ? variables.choices.join(' ') : 'No node that
-      this pod may use is known to have one of: ' + variables.models.map(model, string(model.name)).join(',
-      ') + '.')
+      + variables.policy + ' counts each GPU model by the pod\'s PriorityClass. ' + (variables.twinModel
+      == '' || variables.ownTwin ? '' : 'If another policy asks for ' + variables.className + ', an administrator
+      must give the model one name in both. ') : size(variables.unlisted) > 0 && size(variables.possible)
+      == 0 ? 'policy ' + variables.policy + ' does not allow the GPU model ' + variables.unlisted[0] +
+      '. ' : 'under policy ' + variables.policy + ' a GPU pod must be kept to one GPU model. ') + (size(variables.choices)
+      > 0 ? variables.choices.join(' ') : 'No node that this pod may use is known to have one of: ' +
+      variables.models.map(model, string(model.name)).join(', ') + '.')
   validations:
   - expression: variables.admitted
     reason: Forbidden

@@ -179,6 +179,9 @@ spec:
   - name: twinModel
     expression: >-
       variables.className.startsWith('gpuquota.') ? variables.className.split('.')[1] : ''
+  - name: ownTwin
+    expression: >-
+      variables.models.exists(model, model.name == variables.twinModel)
   - name: original
     expression: >-
       variables.twinModel == '' ? variables.className : (variables.className.split('.', 3) + [''])[2]
@@ -206,7 +209,7 @@ spec:
   - name: wantedClass
     expression: >-
       variables.chosen.capped || variables.twinModel == variables.chosen.name ? 'gpuquota.' + variables.chosen.name
-      + variables.twinSuffix : variables.original
+      + variables.twinSuffix : variables.ownTwin ? variables.original : variables.className
   - name: choice
     expression: >-
       variables.policy + '/' + variables.chosen.name

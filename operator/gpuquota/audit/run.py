@@ -22,7 +22,7 @@ from gpuquota.audit.checks.hours import hours_running_out
 from gpuquota.audit.checks.keys import check_keys
 from gpuquota.audit.checks.kueue import KueueCheck, gated_pods
 from gpuquota.audit.checks.layout import layout_mismatches
-from gpuquota.audit.checks.models import model_mismatches, uncounted_twins
+from gpuquota.audit.checks.models import model_mismatches, rival_names, uncounted_twins
 from gpuquota.audit.checks.modifiers import modifier_keys
 from gpuquota.audit.checks.shadows import shadowed_budgets
 from gpuquota.audit.checks.subscription import oversubscription
@@ -119,6 +119,7 @@ def quota_findings(tenant: Tenant, arrivals: Arrivals, flat_after: float) -> Ite
     yield from hours_running_out(tenant)
     yield from shadowed_budgets(tenant)
     yield from uncounted_twins(tenant)
+    yield from rival_names(tenant)
 
 
 def _team_findings(snapshot: Snapshot, teams: Mapping[str, list[TeamPart]]) -> Iterator[Finding]:

@@ -43,7 +43,7 @@ def pod_fault(table: ModelTable, spec: PodSpec) -> tuple[ModelFault, str] | None
         return None
     if spec.scheduling.has_node_name:
         return ModelFault.NODE_NAME, ""
-    twin, kept_to = twin_of(spec.priority_class), confined_to(table, spec.scheduling)
+    twin, kept_to = _own_twin(table, spec), confined_to(table, spec.scheduling)
     free = {each.name for each in table.models if not each.capped}
     if _is_within(table, spec.scheduling, {twin.model} if twin else free):
         return None
@@ -93,9 +93,17 @@ def usable_models(table: ModelTable, spec: PodSpec) -> list[AllowedModel]:
     return [each for each in possible_models(table, spec) if has_twin or not each.capped]
 
 
-def priority_class_for(model: AllowedModel, spec: PodSpec) -> str:
+def priority_class_for(model: AllowedModel, table: ModelTable, spec: PodSpec) -> str:
     original = original_of(spec.priority_class)
-    return Twin(model.name, original).name if model.capped else original
+    if model.capped:
+        return Twin(model.name, original).name
+    return original if _own_twin(table, spec) else spec.priority_class
+
+
+def _own_twin(table: ModelTable, spec: PodSpec) -> Twin | None:
+    """The twin of a model that is not listed is for another policy in the namespace to count."""
+    twin = twin_of(spec.priority_class)
+    return twin if twin and table.named(twin.model) else None
 
 
 def _ways(scheduling: Scheduling) -> Iterator[tuple[Expression, ...]]:
@@ -144,7 +152,7 @@ def kept_to_model(model: AllowedModel, table: ModelTable, spec: PodSpec) -> PodS
         added = [Expression(label, "In", values) for label, values in model.selectors]
         terms = tuple((*term, each) for each in added for term in scheduling.node_affinity or [()])
         scheduling = replace(scheduling, node_affinity=terms)
-    return replace(spec, priority_class=priority_class_for(model, spec), scheduling=scheduling)
+    return replace(spec, priority_class=priority_class_for(model, table, spec), scheduling=scheduling)
 
 
 def mutation_candidates(table: ModelTable, spec: PodSpec) -> list[AllowedModel]:
@@ -160,7 +168,7 @@ def settings_for(model: AllowedModel, table: ModelTable, spec: PodSpec) -> dict[
     if model.selectors and confined_to(table, spec.scheduling) is not model:
         label, values = model.selectors[0]
         settings["nodeSelector"] = {label: values[0]}
-    if (wanted := priority_class_for(model, spec)) != spec.priority_class:
+    if (wanted := priority_class_for(model, table, spec)) != spec.priority_class:
         settings["priorityClassName"] = wanted
     return settings
 
@@ -182,12 +190,14 @@ def slips_past(scopes: Sequence[Scope], spec: PodSpec) -> bool:
 
 
 def describe_fault(policy: str, fault: ModelFault, subject: str) -> str:
+    rival = f" If another policy asks for {subject}, an administrator must give the model one name in both."
     return {
         ModelFault.NODE_NAME: f"Under policy {policy} a GPU pod may not set nodeName, which would put it on any model.",
         ModelFault.NOT_ALLOWED: f"Policy {policy} does not allow the GPU model {subject}.",
         ModelFault.UNNAMED: f"Under policy {policy} a GPU pod must be kept to one GPU model, and this one is not.",
         ModelFault.NO_TWIN: f"Its PriorityClass ({subject or 'none'}) has no twin for policy {policy} to count.",
-        ModelFault.WRONG_CLASS: f"Policy {policy} counts each GPU model by the pod's PriorityClass.",
+        ModelFault.WRONG_CLASS: f"Policy {policy} counts each GPU model by the pod's PriorityClass."
+        + rival * bool(twin_of(subject)),
         ModelFault.OPEN_CLASS: f"The class {subject} could select a GPU model that policy {policy} caps or does not allow.",
     }[fault]
 

@@ -11,7 +11,7 @@ from gpuquota.budget.model_admission import ModelFault
 from gpuquota.budget.model_table import AllowedModel, ModelTable
 from gpuquota.explain.causes import Cause, CauseReason
 from gpuquota.explain.nodes import Nodes
-from gpuquota.model.names import key_subject
+from gpuquota.model.names import CLASS_KEY_SUFFIX, key_subject
 from gpuquota.model.pods import Pod, PodSpec
 from gpuquota.model.records import Quota
 from gpuquota.model.snapshot import Snapshot
@@ -80,6 +80,13 @@ class ModelChoice:
                     message,
                     f"Ask its owner to provide for {name} in its scopeSelector.",
                 )
+
+    def is_closed(self, charge: Charge, key: str) -> bool:
+        """Whether this is the key of a class that the namespace's models refuse."""
+        return key.endswith(CLASS_KEY_SUFFIX) and any(
+            not quota.all_scopes and rules.closed_classes(table, [key_subject(key)])
+            for quota, table in self._tables(charge)
+        )
 
     def uses(self, quota: Quota) -> tuple[ModelUse, ...]:
         """Under the policy that one of a namespace's quotas is of."""

@@ -171,7 +171,11 @@ class Admission:
                     if key not in more:
                         return None
                     least[key] = min(least.get(key, more[key]), more[key])
-        return tuple((names.key_subject(key), count) for key, count in sorted(least.items()) if count > 0)
+        return tuple(
+            (names.key_subject(key), count)
+            for key, count in sorted(least.items())
+            if count > 0 and not self.models.is_closed(charge, key)
+        )
 
 
 def _owner(quota: Quota) -> str:

@@ -7,9 +7,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from gpuquota.model.meta import Meta
+from gpuquota.model.names import QUOTA_PREFIX
 from gpuquota.model.priority import TWIN_PREFIX, PriorityClass, Twin, twin_of
 from gpuquota.model.records import Document, Scope
 
+_MENTIONS_TWINS = re.compile(r"gpuquota\\*\.(?!dev/)")
+_MATCHES_A_PART = re.compile(
+    r"(priorityClassName(\.orValue\([^)]*\))?|variables\.\w+)\.(startsWith|endsWith|contains|matches|split)\("
+)
 _LONGEST_NAME = 253 - len(TWIN_PREFIX) - 33
 
 
@@ -96,20 +101,18 @@ def plan_twins(
 def limits_priority(spec: object) -> bool:
     """Whether an admission policy reads a pod's class by name, and does not provide for twins."""
     text = json.dumps(spec, default=str)
-    return "priorityClassName" in text and TWIN_PREFIX not in text
+    return "priorityClassName" in text and not _MENTIONS_TWINS.search(text)
 
 
 def _limited_by_name(names: Collection[str], guards: Iterable[Document]) -> dict[str, str]:
-    """A twin would slip past such a policy. One that spells out no class may mean any of them."""
+    """A twin would slip past such a policy. One that spells out no class, or has a pattern, may mean any of them."""
     found: dict[str, str] = {}
     for policy in sorted(guards, key=lambda each: each.meta.name):
-        if limits_priority(policy.spec):
-            quoted = set(
-                re.findall(
-                    r"""(?<=')[-a-z0-9.]+(?=')|(?<=\\")[-a-z0-9.]+(?=\\")""",
-                    json.dumps(policy.spec, default=str),
-                )
-            )
-            spelt = [] if policy.spec.get("paramKind") else [name for name in names if name in quoted]
+        text = json.dumps(policy.spec, default=str)
+        is_ours = policy.meta.name.startswith(QUOTA_PREFIX) and TWIN_PREFIX in text
+        if not is_ours and limits_priority(policy.spec):
+            quoted = set(re.findall(r"""(?<=')[-a-z0-9.]+(?=')|(?<=\\")[-a-z0-9.]+(?=\\")""", text))
+            is_open = policy.spec.get("paramKind") or _MATCHES_A_PART.search(text)
+            spelt = [] if is_open else [name for name in names if name in quoted]
             found = dict.fromkeys(spelt or names, policy.meta.ref) | found
     return found

@@ -183,7 +183,7 @@ def _on_its_model(spec: PodSpec, quotas: Iterable[Quota]) -> PodSpec:
     for table in filter(None, (stored_rules(each).models for each in quotas)):
         models = possible_models(table, spec)
         if models and all(each.capped for each in models) and not twin_of(spec.priority_class):
-            return replace(spec, priority_class=priority_class_for(models[0], spec))
+            return replace(spec, priority_class=priority_class_for(models[0], table, spec))
     return spec
 
 

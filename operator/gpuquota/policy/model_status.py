@@ -1,6 +1,6 @@
 """A policy's models in its status."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from fractions import Fraction
 
 from gpuquota.api.models import ModelStatus, NamespaceModelStatus
@@ -11,10 +11,14 @@ from gpuquota.policy.render import Rendered
 
 
 def model_statuses(
-    rendered: Rendered, uses: Mapping[str, UseByModel], namespaces: int, total: Share | None
+    rendered: Rendered,
+    parts: Iterable[Rendered],
+    uses: Mapping[str, UseByModel],
+    namespaces: int,
+    total: Share | None,
 ) -> Iterator[ModelStatus]:
-    """`uses` are by namespace. `total` is the use of the whole budget."""
-    caps = {each.model: each.limits for each in rendered.parts}
+    """`parts` have the limits of now. `uses` are by namespace. `total` is the use of the whole budget."""
+    caps = {each.model: each.limits for each in parts}
     team = rendered.limits.team
     for rule in rendered.spec.models or ():
         rows = [each for use in uses.values() for each in use.models if each.name == rule.name]
@@ -24,7 +28,8 @@ def model_statuses(
         is_shared = (limits.team if limits else team) is not None
         used = held if is_shared or held is None else max((each.gpus for each in known), default=None)
         # A namespace's own room, in a team, is only the allowance of the moment.
-        bounds = [(limits.ceiling if limits.team is None else limits.team, used)] if limits else []
+        budget = (limits.team if is_shared else limits.ceiling) if limits else None
+        bounds = [(budget, used)] if is_shared else [(each.budget, gpus_of(each.used)) for each in rows]
         bounds += (
             [(team, gpus_of(total))] if team is not None else [(each.room, Fraction(0)) for each in rows]
         )
@@ -33,7 +38,7 @@ def model_statuses(
         ]
         yield ModelStatus(
             name=rule.name,
-            budget=_text(bounds[0][0]) if limits else None,
+            budget=_text(budget),
             used=_text(used),
             room=None if used is None else _text(min(rooms, default=None)),
             total_used=_text(held),
@@ -54,10 +59,18 @@ def uncounted_notes(uses: Mapping[str, UseByModel]) -> Iterator[str]:
     counts: dict[str, int] = {}
     for each in (each for use in uses.values() for each in use.models if each.uncounted):
         counts[each.name] = counts.get(each.name, 0) + each.uncounted
+    on_trial = any(use.warn_only for use in uses.values())
     for name, count in counts.items():
         yield (
-            f"{_pods(count)} on model {name} {'is' if count == 1 else 'are'} older than its cap, and not counted "
-            "against it until replaced. The whole budget counts every pod."
+            (
+                f"{_pods(count)} on model {name} {'has' if count == 1 else 'have'} no twin. Under Deny, its cap would "
+                "count only the pods that are created from then on."
+            )
+            if on_trial
+            else (
+                f"{_pods(count)} on model {name} {'is' if count == 1 else 'are'} older than its cap, and not counted "
+                "against it until replaced. The whole budget counts every pod."
+            )
         )
     if unplaced := sum(use.unplaced or 0 for use in uses.values()):
         yield (

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from gpuquota.budget.annotations import stored_rules, stored_use
@@ -36,6 +36,7 @@ class ModelUse:
 class UseByModel:
     models: tuple[ModelUse, ...]
     unplaced: int | None  # pods and claims whose model is not allowed, or not known; None: they were not read
+    warn_only: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,10 +59,12 @@ def use_by_model(
         return None
     held: dict[str, Share] = defaultdict(lambda: NOTHING)
     uncounted: Counter[str] = Counter()
+    without_twin: dict[str, list[KeyAmounts]] = defaultdict(list)
     for each in holdings(rules.models, main.all_scopes, holders or (), find_node, now):
         if not each.is_counted and (cost := rules.budget.weights.cost(each.amounts)) != NOTHING:
             held[each.model] += cost
             uncounted[each.model] += 1
+            without_twin[each.model].append(each.amounts)
     whole_room = namespace_room(main, quotas).gpus
     models = (
         _capped(
@@ -70,12 +73,15 @@ def use_by_model(
             quotas,
             whole_room,
             uncounted[each.name],
+            without_twin[each.name] if main.warn_only else (),
         )
         if each.capped
         else ModelUse(each.name, None if holders is None else held[each.name], whole_room)
         for each in rules.models.models
     )
-    return UseByModel(tuple(models), None if holders is None else uncounted[UNSURE])
+    if main.warn_only and holders is None:
+        return UseByModel(tuple(replace(each, used=None, room=None) for each in models), None, True)
+    return UseByModel(tuple(models), None if holders is None else uncounted[UNSURE], main.warn_only)
 
 
 def holdings(
@@ -116,16 +122,23 @@ def _capped(
     quotas: Collection[Quota],
     whole_room: Fraction | None,
     uncounted: int,
+    on_trial: Iterable[KeyAmounts],
 ) -> ModelUse:
-    """It has two quotas where its cap is split between pods and claims."""
+    """It has two quotas where its cap is split between pods and claims.
+
+    Under Warn nothing gives a pod its twin, so the quota misses what is `on_trial`.
+    """
     uses, rooms = [stored_use(each) for each in own], [namespace_room(each, quotas).gpus for each in own]
     rules = [stored_rules(each) for each in own]
     if not own or not all(uses) or None in rooms:
         return ModelUse(model.name, None, None, uncounted=uncounted)
-    room = sum(filter(None, rooms), Fraction(0))
+    missed = sum(
+        (each.budget.weights.cost(amounts) for amounts in on_trial for each in rules if each.budget), NOTHING
+    )
+    room = max(sum(filter(None, rooms), Fraction(0)) - missed.gpus, Fraction(0))
     return ModelUse(
         model.name,
-        sum(filter(None, uses), NOTHING),
+        sum(filter(None, uses), missed),
         room if whole_room is None else min(room, whole_room),
         sum((each.ceiling for each in rules if each.ceiling), NOTHING).gpus,
         next((each.team.budget for each in rules if each.team), None),

@@ -85,10 +85,16 @@ class Models:
         matches = [text for rule in self.rules for text in rule.match or [rule.name] if text != ANY_MODEL]
         tried = [*self._inventory.device_products, *(f"NVIDIA {each.upper()}" for each in matches)]
         anything = {*(each.name for each in self.rules), self._model_of(UNSURE + "unknown")}
+        # A label of the user's own may call a card anything, so "*" may hide one that is capped under that name.
+        with_devices = set(map(self._model_of, self._inventory.device_products))
+        wildcards = {each.name for each in self.rules if ANY_MODEL in (each.match or ())}
+        capped = {each.name for each in self.rules if each.ceiling is not None}
+        unsure = wildcards if self._read_from and capped - with_devices - wildcards else set()
         found = {}
         for name in sorted(each.name for each in self._inventory.resources.values() if each.is_class):
             products = possible_products(self._inventory.class_conditions.get(name, ()), tried)
-            found[name] = anything if products is None else set(map(self._model_of, products))
+            models = anything if products is None else set(map(self._model_of, products))
+            found[name] = anything if models & unsure else models
         return found
 
     def table(self, keys: Collection[str]) -> ModelTable:

@@ -87,8 +87,11 @@ def policy_status(facts: Facts, now: float) -> PolicyStatus:
     total = None if facts.unreadable else ledger.total
     used = None if total is None else total.gpus if shared else ledger.fullest[0] if ledger.fullest else None
     closest = closest_to_running_out(facts.hours) if facts.hours else None
+    parts = [each.rendered for each in facts.parts if each.rendered]
     models = (
-        model_statuses(facts.rendered, facts.model_use, ledger.active, total) if facts.rendered else iter(())
+        model_statuses(facts.rendered, parts, facts.model_use, ledger.active, total)
+        if facts.rendered
+        else iter(())
     )
     notes = [*uncounted_notes(facts.model_use), *facts.rendered.notes] if facts.rendered else []
     return PolicyStatus(

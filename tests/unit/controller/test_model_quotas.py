@@ -95,6 +95,24 @@ def test_an_invalid_edit_keeps_the_caps_even_through_a_restart(cluster):
     assert limit(cluster, "model.h100") == 8 and permits(cluster) == ["gpuquota.h100"]
 
 
+def test_the_status_and_metrics_of_a_teams_model_include_its_grant(cluster):
+    spec = {"policy": "research", "model": "h100", "gpus": 3, "until": format_time(cluster.clock.now() + 600)}
+    grant = {"apiVersion": API_VERSION, "kind": "GPUGrant", "metadata": {"name": "g"}, "spec": spec}
+    cluster.apply(*fleet(), grant, research([{"name": "h100", "sharedGPUs": 4}], sharedGPUs=32), seconds=20)
+    assert [cluster.status("research")["models"][0][each] for each in ("budget", "room")] == ["7", "7"]
+    [family] = (each for each in cluster.leader.metrics() if each.name == "gpuquota_model_team_budget_gpus")
+    assert [each.value for each in family.samples] == [7]
+
+
+def test_a_model_that_the_rest_of_the_team_has_spent_is_not_said_to_have_room(cluster):
+    models = [{"name": "h100", "gpus": 8}, {"name": "a100", "sharedGPUs": 2}]
+    cluster.apply(*fleet(), research(models, sharedGPUs=32))
+    cluster.use("prod", "research.model.a100", 2)
+    cluster.advance(60)
+    annotations = cluster.quota("dev", "research.model.h100")["metadata"]["annotations"]
+    assert annotations["status.gpuquota.dev/full-models"] == "a100"
+
+
 def test_a_new_pool_label_reaches_the_quota(cluster):
     cluster.apply(*fleet(), research())
     cluster.apply(labelled(whole_node("h100", 64, H100), team="vision"))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import permutations
 
 from gpuquota.audit.checks.workloads import Template, templates
 from gpuquota.audit.fixes import comment, pod_spec_fix
@@ -95,6 +96,37 @@ def _claims(tenant: Tenant, limit: Limit, table: ModelTable) -> Iterator[Finding
             message = rules.describe_fault(limit.policy or "", ModelFault.OPEN_CLASS, name)
             severity = Severity.ERROR if limit in tenant.limits else Severity.WARNING
             yield Finding(Code.MODEL_MISMATCH, severity, claim.meta, name, message, comment(advice))
+
+
+def rival_names(tenant: Tenant) -> Iterator[Finding]:
+    """A pod has one PriorityClass, so two policies can count a model only if they call it the same."""
+    reported = set()
+    for one, other in permutations((*tenant.limits, *tenant.trial_limits), 2):
+        if not one.models or not other.models or (one.scopes and other.scopes):
+            continue
+        for ours, theirs in _called_otherwise(one.models, other.models):
+            if (pair := frozenset({(one.policy, ours), (other.policy, theirs)})) in reported:
+                continue
+            reported.add(pair)
+            message = (
+                f"Policy {one.policy} calls a capped model {ours}, and policy {other.policy} calls the same cards "
+                f"{theirs}. No PriorityClass satisfies both, so every pod on them is refused."
+            )
+            severity = Severity.WARNING if one.warn_only or other.warn_only else Severity.ERROR
+            fix = comment("Give the model the same name in both policies.")
+            yield Finding(Code.MODEL_MISMATCH, severity, one.about, ours, message, fix)
+
+
+def _called_otherwise(table: ModelTable, other: ModelTable) -> Iterator[tuple[str, str]]:
+    for model in (each for each in table.models if each.capped):
+        known = [(label, value) for label, values in model.selectors for value in values]
+        written = [
+            (table.labels[0], "-".join(each.words)) for each in table.rules if each.model == model.name
+        ]
+        for label, value in known or written:
+            theirs = other.named(other.model_of(label, value))
+            if theirs and theirs.name != model.name and (theirs.capped or other.named(model.name)):
+                yield model.name, theirs.name
 
 
 def uncounted_twins(tenant: Tenant) -> Iterator[Finding]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gpuquota.budget.annotations import quota_at
+from gpuquota.budget.annotations import quota_at, stored_notice
 from gpuquota.cluster import kinds
 from gpuquota.controller.charges import HOLDERS
 from gpuquota.controller.state import LeaderState, PolicyState
@@ -73,13 +73,16 @@ class ModelCounter:
                 self._report_full(state, namespace, use)
 
     def _report_full(self, state: PolicyState, namespace: str, use: UseByModel) -> None:
+        quotas = [self._leader.quota(part.name, namespace) for part in self._leader.parts_of(state)]
+        spent = {each.model for each in quotas if each and (team := stored_notice(each)) and team.spent}
         full = [
             each.name
             for each in use.models
-            if each.budget is not None and each.used and each.budget - each.used.gpus < 1
+            if (each.budget is not None and each.used and each.budget - each.used.gpus < 1)
+            or (each.name in spent and (each.room or 0) < 1)
         ]
-        for part in self._leader.parts_of(state):
-            if (quota := self._leader.quota(part.name, namespace)) and quota.part:
+        for quota in quotas:
+            if quota and quota.part:
                 self._leader.publish(
                     quota, FULL_MODELS_REPORT, ",".join(each for each in full if each != quota.model) or None
                 )
