@@ -366,7 +366,6 @@ def test_a_burst_of_many_names_passes_no_cap_and_no_neighbouring_quota(world):
     wait_for("the permits", lambda: all(trial(world, each).ok for each in manifests))
 
     world.burst(manifests * 30, 32)
-    world.admit(pod(research, {"cpu": 1}))
 
     held = Counter()
     for each in world.pods(research):
