@@ -20,7 +20,7 @@ from benchmarks.stage import bare_cluster, operating
 from gpuquota.cluster.client import Client
 from gpuquota.cluster.ledger_source import read_ledger
 from gpuquota.hours.book import Book, oldest_kept
-from gpuquota.hours.page import Account
+from gpuquota.hours.page import Account, merged_gaps
 from gpuquota.hours.series import DAY, PARTS, HeldSeries, next_cut
 from gpuquota.hours.spending import Spending
 from gpuquota.hours.stored import ledger_objects, size_of
@@ -66,6 +66,8 @@ def run(namespaces=NAMESPACES, seconds=SECONDS):
     yield Result("peak resident memory", peak / 1024, "MiB", at_most=220)
     yield Result("writes of the ledger and statements", writes / took, "a second", at_most=1)
     yield Result(f"GPU-seconds lost or added, of {sum(lives):.0f}", abs(metered - sum(lives)), at_most=0)
+    gaps = merged_gaps(ledger.gaps, int(end - took), int(end))
+    yield Result("unmetered, as when the Lease is lost", sum(b - a for a, b in gaps), "s", at_most=0)
     yield Result("the largest object", max(sizes) / 1024, "KiB", at_most=1024)
     yield Result(f"25 months, in {len(sizes)} objects", sum(sizes) / 2**20, "MiB")
 
