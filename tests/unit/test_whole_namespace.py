@@ -148,9 +148,12 @@ def test_a_namespace_on_trial_is_told_to_enforce_its_policy_and_not_to_add_anoth
         ({"sharedGPUs": 16, "members": [{"namespace": TEAM, "gpus": 6}]}, True),
         ({"sharedGPUs": 16, "gpus": 6, "members": [{"namespace": "other", "gpus": 12}]}, True),
         ({"sharedGPUs": 16, "gpus": 6, "members": [{"namespace": TEAM, "gpus": 8}]}, False),
+        ({"sharedGPUs": 12, "members": [{"namespace": "other", "guaranteedGPUs": 5}]}, True),
+        ({"sharedGPUs": 12, "guaranteedGPUs": 4}, False),
+        ({"sharedGPUs": 12, "guaranteedGPUs": 7}, False),
     ],
 )
-def test_in_files_a_gang_is_weighed_against_its_own_namespaces_ceiling(spec, never):
+def test_in_files_a_gang_is_weighed_against_what_its_own_namespace_can_get(spec, never):
     manifests = (NODE, policy("p", TEAM, "other", **spec), job(TEAM, "train", {GPU: 1}, parallelism=8))
     found = snapshot(*manifests)
     answer = explain(found.workloads[0], found, inventory_of(found, NOW), NOW)

@@ -42,6 +42,7 @@ from gpuquota.model.meta import Meta
 from gpuquota.model.share import NOTHING
 from gpuquota.model.snapshot import Snapshot
 from gpuquota.policy.model_inventory import has_mutation
+from gpuquota.policy.promises import promises_of
 from gpuquota.policy.recall import inventory_of
 
 FLAT_AFTER = 600.0
@@ -81,7 +82,7 @@ def audit(
     stand_ins = StandIns(snapshot, inventory, offers) if snapshot.policies and not listed.live else None
 
     teams: dict[str, list[TeamPart]] = defaultdict(list)
-    kueue = KueueCheck(queues, offers)
+    kueue, promises = KueueCheck(queues, offers), list(promises_of(snapshot))
     queued = [*queues.local_queues, *(stand_ins.listed if stand_ins else ())] if queues.cluster_queues else []
     for tenant in tenants(snapshot, offers, now, queued):
         if stand_ins:
@@ -89,7 +90,7 @@ def audit(
         tenant.queues = queues.of(tenant.name, tenant.namespace.labels if tenant.namespace else None)
         tenant.in_doubt |= embedded.may_select(tenant)
         findings += quota_findings(tenant, Arrivals(), FLAT_AFTER)
-        findings += [*check_workloads(tenant), *oversized_gangs(tenant), *gated_pods(tenant)]
+        findings += [*check_workloads(tenant), *oversized_gangs(tenant, promises), *gated_pods(tenant)]
         findings += model_mismatches(tenant, has_mutation(snapshot))
         kueue.add(tenant)
         for name, part in team_parts(tenant).items():

@@ -14,6 +14,7 @@ from gpuquota.model.devices import Claim
 from gpuquota.model.pods import Pod, Workload
 from gpuquota.model.snapshot import Snapshot
 from gpuquota.policy.coverage import coverage_guard, gives_cover
+from gpuquota.policy.promises import promises_of
 from gpuquota.policy.trial_records import in_words, refusals_if_enforced, stored_trial, telling_refusal
 
 _UNCOVERED = "has no GPU quota in force"
@@ -85,6 +86,8 @@ def gang_blockages(
         StandIns(snapshot, inventory, offers).place(tenant)
     templates = (each for each in snapshot.claim_templates if each.meta.namespace == namespace)
     fix = "Use fewer or smaller workers, or ask for a larger budget."
-    found = never_whole(workload, [*tenant.limits, *tenant.model_limits], templates)
+    found = never_whole(
+        workload, [*tenant.limits, *tenant.model_limits], templates, list(promises_of(snapshot))
+    )
     if causes := tuple(Cause(CauseReason.EXCEEDS_BUDGET, each.message, fix) for each in found):
         yield Blockage((workload.meta,), "can never run whole", None, causes)
