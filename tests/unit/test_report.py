@@ -150,6 +150,11 @@ def test_a_period_of_which_nothing_was_metered_is_unknown_and_not_zero(day, hour
     assert data(f"--period={day}", objects=objects)["total"]["gpuHours"] == hours
 
 
+def test_a_namespace_that_the_ledger_does_not_know_is_pointed_out():
+    assert "no hours of devv" in run("-n", "devv").stderr
+    assert run("-n", "dev").stderr == ""
+
+
 def test_two_dumps_of_one_page_count_once():
     assert data(objects=[page(), page(through="2025-11-10T00:00:00Z")])["total"]["gpuHours"] == 801
 

@@ -451,7 +451,8 @@ spec:
               budget:
                 type: string
                 description: >-
-                  The budget in GPUs now, with grants: the team's under sharedGPUs, otherwise each namespace's.
+                  The budget in GPUs now, with grants and spent hours: the team's, or that of the fullest
+                  namespace.
               used:
                 type: string
                 description: >-

@@ -75,7 +75,7 @@ class PolicyStatus(ApiModel):
     )
     """Ready, Reconciling, Stalled, Enforced, QuotasHealthy, WithinBudget, WithinHours, NamespacesFound and Guaranteed."""
     budget: str | None = None
-    """The budget in GPUs now, with grants: the team's under sharedGPUs, otherwise each namespace's."""
+    """The budget in GPUs now, with grants and spent hours: the team's, or that of the fullest namespace."""
     used: str | None = None
     """GPUs held against that budget: by the team, or by the fullest namespace. Absent while unknown."""
     total_used: str | None = None

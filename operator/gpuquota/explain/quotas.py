@@ -109,7 +109,8 @@ class Admission:
                 f"{asks}; the GPU-hours of policy {quota.policy} are spent, and {back}. "
                 f"It may hold {limit} meanwhile, with {held} in use."
             )
-            fix = f"Ask for more: gpuquota grant {quota.policy} --gpu-hours N --for 7d"
+            whom = "" if notice else f" -n {quota.meta.namespace}"
+            fix = f"Ask for more: gpuquota grant {quota.policy}{whom} --gpu-hours N --for 7d"
             holders = self._held(quota, weights.keys, budget)
             return Cause(CauseReason.HOURS_SPENT, message, fix, holders, self._would_fit(charge), team=team)
         if not weights.cost(charge.amounts).fits(stored_rules(quota).highest_ceiling or ceiling):

@@ -131,6 +131,8 @@ def _notes(
 ) -> Iterator[str]:
     if ledger is None:
         return
+    if question.namespace and all(each.namespace != question.namespace for each in ledger.accounts):
+        yield f"The ledger has no hours of {question.namespace}. Only namespaces under a policy are metered."
     if ledger.began > question.since:
         yield f"The ledger began at {question.local(ledger.began)}. It knows nothing of the time before."
     if ledger.through < question.until:

@@ -83,7 +83,8 @@ def policy_status(facts: Facts, now: float) -> PolicyStatus:
     ledger, spec = facts.ledger, facts.rendered.spec if facts.rendered else None
     shared = spec is not None and spec.shared_gpus is not None
     limits = facts.rendered.limits if facts.rendered else None
-    budget = (limits.team if shared else limits.ceiling) if limits else None
+    fullest = ledger.fullest[1] if ledger.fullest else ""
+    budget = (limits.team if shared else limits.of(fullest).ceiling) if limits else None
     total = None if facts.unreadable else ledger.total
     used = None if total is None else total.gpus if shared else ledger.fullest[0] if ledger.fullest else None
     closest = closest_to_running_out(facts.hours) if facts.hours else None

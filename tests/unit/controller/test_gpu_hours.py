@@ -46,8 +46,10 @@ def test_a_namespaces_budget_closes_at_the_foreseen_second_and_opens_at_midnight
     assert (shown["namespace"], shown["runsOutAt"]) == ("dev", format_time(closes))
     assert cluster.reason("p", "WithinHours") == "HoursLeft"
 
+    cluster.use("dev", "p", 2)
     until(cluster, closes + 3)
     assert stored_rules(record(cluster, "dev")).hours_spent
+    assert (cluster.status("p")["used"], cluster.status("p")["budget"]) == ("2", "1")
     assert (cluster.status("p")["gpuHours"]["left"], cluster.reason("p")) == ("0", "Enforced")
     assert f"come back at {format_time(midnight)}" in cluster.condition("p", "WithinHours")["message"]
     assert len(events(cluster, "HoursSpent")) == 1
