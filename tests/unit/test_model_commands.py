@@ -56,6 +56,11 @@ def test_inventory_shows_models_and_the_nodes_that_have_none(run):
     assert f"{H100} 1 8 {GPU} {PRODUCT}" in run("inventory", objects=objects)
 
 
+def test_a_model_label_of_the_wrong_type_does_not_stop_the_inventory(run):
+    broken = POLICY | {"spec": POLICY["spec"] | {"modelLabel": ["tier"]}}
+    assert H100 in run("inventory", objects=[broken, *fleet(8)])
+
+
 def test_status_shows_use_and_room_by_model_and_what_is_not_counted(run):
     [row] = run("status", "-o", "json", objects=CLUSTER)["namespaces"]
     figures = [

@@ -30,7 +30,7 @@ def with_models(
         found = take_inventory(nodes, (), earlier, now, settings, declared=inventory.classifier)
         return {key: each for key, each in found.resources.items() if each.sources}
 
-    labels = {each.spec.get("modelLabel") for each in snapshot.policies if uses_models(each)}
+    labels = [each.spec.get("modelLabel") for each in snapshot.policies if uses_models(each)]
     products: list[Product[Resource]] = []
     unknown = {}
     for label in sorted({"", *(each for each in labels if isinstance(each, str))}):
