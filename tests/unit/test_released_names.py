@@ -35,6 +35,27 @@ def test_an_old_name_is_the_same_object_as_the_new_one():
     assert {"Sight", "exists"} <= set(import_module("gpuquota.audit.sight").__all__)
 
 
+def test_renamed_members_and_parameters_answer_to_their_old_names():
+    from gpuquota.audit.sight import sight_of, unchecked
+    from gpuquota.policy.budgets import Weights
+    from gpuquota.policy.transfers import Steward
+
+    from gpuquota.model.share import WHOLE
+    from gpuquota.model.snapshot import Snapshot
+
+    weights = Weights.of([{"requests.nvidia.com/gpu": WHOLE}])
+    assert weights.in_gpus(pair=(1, 1)) == weights.in_gpus(amount=(1, 1)) == WHOLE
+    assert (
+        weights.text((2, 3)) == "compute 2 1 requests.nvidia.com/gpu=1\nmemory 3 1 requests.nvidia.com/gpu=1"
+    )
+    assert weights.text(None).startswith("compute - 1 ")
+    assert "no ResourceQuota" in next(unchecked(Snapshot(), sight=sight_of(Snapshot())))
+    steward = Steward("me")
+    steward.term = (4, "other")
+    steward.doubt()
+    assert steward.term == steward.epoch == (5, "me")
+
+
 def test_what_never_existed_is_still_an_import_error():
     with pytest.raises(ImportError):
         from gpuquota.audit.sight import Nothing
