@@ -16,9 +16,8 @@ EVERYTHING = (*RETRYING, "Pod", "Pod")
 CASES = (
     ("Exact", RETRYING, 1.0, 5),
     ("Exact", RETRYING, 1.3, 5),
-    ("Optimistic", EVERYTHING, 1.0, 1),
     ("Optimistic", EVERYTHING, 1.3, 1),
-    ("Exact", EVERYTHING, 1.0, None),
+    ("Exact", EVERYTHING, 1.3, None),
 )
 
 

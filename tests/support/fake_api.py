@@ -2,8 +2,8 @@
 
 import asyncio
 import itertools
+import pickle
 import re
-from copy import deepcopy
 from dataclasses import dataclass
 
 import jsonpatch
@@ -30,6 +30,11 @@ class Call:
     @property
     def writes_a_quota(self):
         return self.plural == "resourcequotas" and self.method != "GET" and not self.dry_run
+
+
+def deepcopy(value):
+    """Several times faster than the standard library's, and a long simulation does little else."""
+    return pickle.loads(pickle.dumps(value))
 
 
 def merged(target, patch):
