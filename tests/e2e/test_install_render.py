@@ -32,7 +32,7 @@ def test_helm_and_the_command_agree_on_another_namespace_image_and_flags(namespa
     objects = printed("-n", namespace, "--image=localhost:5000/q:7", "--operator-arg=--gpu-driver=a.example")
     values = ["image.repository=localhost:5000/q", "image.tag=7", "extraArgs={--gpu-driver=a.example}"]
     assert charted(*(f"--set-string={each}" for each in values), namespace=namespace) == objects
-    marks_account = "serviceAccount('gpuquota-system', 'gpuquota-covered')"  # it exists in no install
+    marks_account = "serviceAccount('gpuquota-system', "  # those that guards ask about exist in no install
     assert "gpuquota-system" not in json.dumps(list(objects.values())).replace(marks_account, "")
     assert "Namespace" not in {kind for kind, _ in objects}
 
