@@ -6,7 +6,6 @@ from collections import defaultdict
 from gpuquota.audit.debounce import Debounce, seen_twice
 from gpuquota.cluster.kinds import kind_of
 from gpuquota.controller.board import Board
-from gpuquota.controller.clock import SYSTEM_CLOCK
 from gpuquota.controller.jobs.findings import FindingsJob
 from gpuquota.sandbox.objects import GPU, mig, mig_node, policy, whole_node
 from tests.support.audit import in_cluster, managed, quota, running, seen, with_metadata
@@ -18,8 +17,6 @@ WHOLE, SLICED = whole_node("whole"), mig_node("sliced", {"1g.10gb": 56})
 
 class Operator:
     """A job's context, which also notes what the job asked for."""
-
-    clock = SYSTEM_CLOCK
 
     def __init__(self, *manifests):
         self.board, self.objects, self.listeners = Board(), {}, defaultdict(list)

@@ -162,6 +162,19 @@ def test_a_workload_that_waits_for_hours_is_not_said_to_be_too_large(tmp_path):
     assert "HoursRunningOut" in codes and "ExceedsBudget" not in codes
 
 
+def test_plan_refuses_an_invalid_grant_in_a_manifest_but_not_in_a_dump(tmp_path):
+    def plan(**metadata):
+        bad = grant("g", "p", time.time() + DAY, gpus=-3)
+        bad["metadata"] |= metadata
+        items = [whole_node("n"), policy("p", "ml", gpus=2), bad]
+        (tmp_path / "all.json").write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
+        return run("plan", "-f", tmp_path / "all.json")
+
+    refused = plan()
+    assert refused.exit_code == 2 and "GPUGrant/g: spec.gpus" in refused.stderr
+    assert plan(uid="1").exit_code == 1
+
+
 def test_grants_and_spent_hours_are_no_drift_in_a_plan(tmp_path):
     grants = [grant("g", "p", time.time() + 3 * DAY, gpus=4)]
     files, _ = dump(tmp_path, -30, json.loads(json.dumps(POLICY)), grants=grants)

@@ -53,6 +53,7 @@ def search(puzzle: Puzzle, seconds_left: Callable[[], float], roughly: bool = Fa
         return SearchResult(best, True, 0)
     blocks, numbers, levels = dict.fromkeys(puzzle.choices, 0), count(1), len(puzzle.priorities)
     reached: Score = ()  # the first goals, in which `best` cannot be beaten
+    most_served: Score = ()  # by priority; it still holds when a later round is cut short
     more = None
     while seconds_left() > 0 and (sketch := Program(puzzle, blocks).solve(seconds_left, reached, roughly)):
         first = pack(puzzle, sketch.bins)
@@ -61,8 +62,10 @@ def search(puzzle: Puzzle, seconds_left: Callable[[], float], roughly: bool = Fa
                 best = packing.solution
         pairs = enumerate(zip(best.score, sketch.bound, strict=False))
         reached = best.score[: next((i for i, (ours, most) in pairs if ours < most), len(sketch.bound))]
-        if len(sketch.bound) >= levels and len(reached) >= levels - 1:
-            more = served_in(puzzle, sketch.bound) - served_in(puzzle, best.score)
+        if len(sketch.bound) >= levels:
+            most_served = sketch.bound[:levels]
+        if len(most_served) == levels and best.score[:levels][:-1] == most_served[:-1]:
+            more = sum(most_served) - served_in(puzzle, best.score)
         if len(reached) == len(best.score) or (roughly and not first.failed):
             return SearchResult(best, not roughly, more)
         sizes = Counter(blocks.values())

@@ -47,7 +47,9 @@ def test_going_over_the_budget_is_dated_by_the_clock_and_announced_once(cluster)
 
 
 def test_what_the_audit_finds_in_a_namespace_reaches_its_policy(cluster):
-    cluster.jobs["findings"] = lambda context: FindingsJob(context, settle=60, flat_after=600).run()
+    cluster.jobs["findings"] = lambda context: FindingsJob(
+        context, settle=60, flat_after=600, clock=context.clock
+    ).run()
     cluster.start()
     cluster.apply(policy("p", "dev", gpus=2))
     assert cluster.reason("p", "QuotasHealthy") == "Healthy"

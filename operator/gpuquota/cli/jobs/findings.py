@@ -31,6 +31,8 @@ OPTIONS: list[click.Option] = [
 
 def job(flags: Mapping[str, Any]) -> Job | None:
     async def run(context: Context) -> None:
-        await FindingsJob(context, flags["findings_settle"], flags["findings_flat_after"]).run()
+        await FindingsJob(
+            context, flags["findings_settle"], flags["findings_flat_after"], context.clock
+        ).run()
 
     return run

@@ -19,6 +19,7 @@ from gpuquota.audit.run import quota_findings
 from gpuquota.audit.tenant import Tenant
 from gpuquota.cluster import kinds
 from gpuquota.controller.board import FIRST_PASS_DONE
+from gpuquota.controller.clock import SYSTEM_CLOCK, Clock
 from gpuquota.controller.jobs.context import Context
 from gpuquota.controller.tasks import rest_after, woken
 from gpuquota.fleet.inventory import Inventory
@@ -54,7 +55,10 @@ class FindingsJob:
     _inventory: Inventory
     _offers: Offers
 
-    def __init__(self, context: Context, settle: float, flat_after: float) -> None:
+    def __init__(
+        self, context: Context, settle: float, flat_after: float, clock: Clock = SYSTEM_CLOCK
+    ) -> None:
+        self._clock = clock
         self._context, self._settle, self._flat_after = context, settle, flat_after
         self._wake = asyncio.Event()
         self._memory: dict[str, _Memory] = defaultdict(_Memory)
@@ -77,9 +81,9 @@ class FindingsJob:
 
     async def run(self) -> None:
         while True:
-            start = self._context.clock.monotonic()
+            start = self._clock.monotonic()
             await self.catch_up()
-            now = self._context.clock.monotonic()
+            now = self._clock.monotonic()
             await woken(self._wake, min([now + _GLANCE, *self._due.values()]) - now)
             await asyncio.sleep(max(_DEBOUNCE, rest_after(now - start)))
 
@@ -93,7 +97,7 @@ class FindingsJob:
         # While these caches are out of step, what was said last stands.
         if not (self._offers.listed.quotas and self._offers.listed.nodes):
             return
-        now = self._context.clock.monotonic()
+        now = self._clock.monotonic()
         ripe = [key for key, moment in self._due.items() if moment <= now]
         names, self._changed = self._changed | {name for kind, name in ripe if kind == "namespace"}, set()
         teams = {name for kind, name in ripe if kind == "team"}
@@ -154,7 +158,7 @@ class FindingsJob:
 
     def _audit_namespace(self, name: str) -> set[str]:
         """Returns the teams whose use may have changed."""
-        snapshot, now = self._context.snapshot((name,)), self._context.clock.now()
+        snapshot, now = self._context.snapshot((name,)), self._clock.now()
         tenant = Tenant(
             name,
             self._offers,
@@ -190,7 +194,7 @@ class FindingsJob:
             self._post("team", name, team_over_budget(meta, team.budget, team.use))
 
     def _post(self, kind: str, name: str, findings: Iterable[Finding], again_in: float | None = None) -> None:
-        source, now = f"{kind}/{name}", self._context.clock.monotonic()
+        source, now = f"{kind}/{name}", self._clock.monotonic()
         debounce = self._debounces.pop(source, None) or Debounce(self._settle)
         admitted, ripens = debounce.admit(_audible(findings), now)
         if debounce.since:
