@@ -65,7 +65,13 @@ def test_printed_classes_apply_and_select_their_own_profile(world, dra):
     names = sorted(each["metadata"]["name"] for each in made)
     given = [dra.allocate(claim(team, f"c{index}", request(name, None))) for index, name in enumerate(names)]
     assert names[:2] == ["mig-1g.10gb.gpu.nvidia.com", "mig-1g.10gb.me.gpu.nvidia.com"]
-    assert given == [["mig-0-0"], ["mig-1-0"], ["mig-3-0"], ["mig-2-0"]]
+    assert given == [
+        ["mig-0-0"],
+        ["mig-1-0"],
+        ["mig-3-0"],
+        ["mig-2-0"],
+        ["gpu-0"],
+    ]  # the last is the model's class
 
 
 def random_pool(rng, node):

@@ -162,7 +162,7 @@ def test_a_workload_that_waits_for_hours_is_not_said_to_be_too_large(tmp_path):
     assert "HoursRunningOut" in codes and "ExceedsBudget" not in codes
 
 
-def test_plan_refuses_an_invalid_grant_in_a_manifest_but_not_in_a_dump(tmp_path):
+def test_plan_and_audit_refuse_an_invalid_grant_in_a_manifest_but_not_in_a_dump(tmp_path):
     def plan(**metadata):
         bad = grant("g", "p", time.time() + DAY, gpus=-3)
         bad["metadata"] |= metadata
@@ -172,6 +172,7 @@ def test_plan_refuses_an_invalid_grant_in_a_manifest_but_not_in_a_dump(tmp_path)
 
     refused = plan()
     assert refused.exit_code == 2 and "GPUGrant/g: spec.gpus" in refused.stderr
+    assert "GPUGrant/g: spec.gpus" in run("audit", "-f", tmp_path / "all.json").stderr
     assert plan(uid="1").exit_code == 1
 
 

@@ -81,6 +81,15 @@ def parse_grant(raw: object) -> GrantSpec:
     return parse_model(GrantSpec, raw, "gpugrant")
 
 
+def invalid_grants(documents: Iterable[Document]) -> Iterator[str]:
+    """What is wrong with each manifest. A grant from a cluster says so in its own status."""
+    for grant in (each for each in documents if not each.meta.uid):
+        try:
+            parse_grant(grant.spec)
+        except InputError as error:
+            yield f"{grant.meta.origin}: {grant.meta.ref}: {error}"
+
+
 def valid_grants(documents: Iterable[Document], policy: str) -> Iterator[tuple[Meta, GrantSpec]]:
     """A policy's grants, ended ones too. One that is invalid adds nothing, and its own status says so."""
     for each in documents:

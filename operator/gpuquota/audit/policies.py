@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import replace
 
+from gpuquota.api.grant import invalid_grants
 from gpuquota.api.policy import LabelSelector
 from gpuquota.audit.limits import Limit, limit_of_policy
 from gpuquota.audit.names import USUAL_CLASSES
@@ -24,7 +25,7 @@ class StandIns:
     """The limits that the policies in some files would set."""
 
     def __init__(self, snapshot: Snapshot, inventory: Inventory, offers: Offers) -> None:
-        self.problems: list[str] = []
+        self.problems = list(invalid_grants(snapshot.grants))
         self._by_name: dict[str, list[Limit]] = defaultdict(list)
         self._by_selector: list[tuple[LabelSelector, set[str], Limit]] = []  # with the labels it asks about
         self._with_members: dict[Meta, PolicyLimits] = {}

@@ -1,12 +1,11 @@
 """`gpuquota plan`."""
 
 import time
-from collections.abc import Iterator
 from dataclasses import replace
 
 import click
 
-from gpuquota.api.grant import parse_grant
+from gpuquota.api.grant import invalid_grants
 from gpuquota.budget.charges import Holders
 from gpuquota.cli.main import EXIT_FAILED, EXIT_FOUND
 from gpuquota.cli.options import driver_option, output_option
@@ -85,7 +84,7 @@ def command(
         # A classification bears on every policy.
         proposed = proposed if prune else proposed or list(snapshot.policies)
     planned, refused = _plan(proposed, snapshot, FleetSettings(drivers))
-    refused += _invalid_grants(files)
+    refused += invalid_grants(files.grants)
     plans = [each.plan for each in planned]
     context = plan_context(plans, proposed, snapshot, FleetSettings(drivers), prune, time.time())
     if source.namespace:
@@ -103,15 +102,6 @@ def command(
         raise SystemExit(EXIT_FAILED)
     if context.removed or any(each.plan.differs for each in planned):
         raise SystemExit(EXIT_FOUND)
-
-
-def _invalid_grants(files: Snapshot) -> Iterator[str]:
-    """Of manifests only: a grant from a dump says so in its own status."""
-    for grant in (each for each in files.grants if not each.meta.uid):
-        try:
-            parse_grant(grant.spec)
-        except InputError as error:
-            yield f"{grant.meta.origin}: {grant.meta.ref}: {error}"
 
 
 def _newest_last(files: Snapshot) -> list[Classification]:
