@@ -8,9 +8,11 @@ IMAGE ?= gpuquota:$(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' operator/gpuqu
 demo: $(READY)
 	@$(BIN)/gpuquota demo $(if $(KEEP),--keep)
 
-# Most end-to-end time is spent waiting, so more workers than cores pay off.
+# End-to-end tests often wait, so more workers than cores pay off. They go first, so that no long one is left
+# for the end. They start Python hundreds of times, which may be told not to keep its bytecode.
 test: $(READY)
-	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+	$(BIN)/python -m compileall -q operator
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 image:
 	docker build --tag $(IMAGE) .

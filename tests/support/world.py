@@ -18,6 +18,7 @@ LEDGER = f"/apis/{API_VERSION}/gpuledgers"
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/gpuquota-system/leases/gpuquota"
 
 _numbers = itertools.count()
+_intact = set()  # revisions of installed objects
 
 
 class World:
@@ -116,4 +117,16 @@ class World:
         for path in shared:
             self.api.delete(path)
         self.api.request("DELETE", "/api/v1/nodes", labelSelector="!node-role.kubernetes.io/control-plane")
-        self.api.apply(*guards(), *rbac())
+        for each in (*guards(), *rbac()):
+            self._restore(each)
+
+    def _restore(self, manifest):
+        """Only if a test changed it: applying a guard costs the API server far more than reading it."""
+
+        def revision():
+            metadata = (self.api.find(path_of(manifest)) or {}).get("metadata", {})
+            return metadata.get("uid"), metadata.get("generation") or metadata.get("resourceVersion")
+
+        if revision() not in _intact:
+            self.api.apply(manifest)
+            _intact.add(revision())

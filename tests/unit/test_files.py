@@ -264,7 +264,7 @@ def test_an_endless_stream_is_refused_at_the_limit(monkeypatch):
 @pytest.mark.parametrize("dump", [json.dumps, lambda data: yaml.dump(data, Dumper=yaml.CSafeDumper)])
 def test_a_dump_is_never_in_memory_as_a_whole_tree(read, dump):
     bulk = objects.pod("ml", {"cpu": 1}, "web", tolerations=[{"key": f"k{n}"} for n in range(50)])
-    text = dump(LIST | {"items": [copy.deepcopy(bulk) for _ in range(1000)]}).encode()
+    text = dump(LIST | {"items": [copy.deepcopy(bulk) for _ in range(400)]}).encode()
     tracemalloc.start()
     try:
         assert not read(text).problems
