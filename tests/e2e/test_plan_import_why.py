@@ -47,11 +47,12 @@ def wait_event(world, namespace, reason, name):
 
 
 def why(world, namespace, target, *flags, **options):
-    """The only cause, and its blockage."""
+    """The cause, and its blockage. Only a better MIG layout may follow it."""
     done = live(world, "why", target, "-n", namespace, "-o", "json", *flags, **options)
     assert done.exit_code == 1, done.stdout + done.stderr
     (blockage,) = json.loads(done.stdout)["blockages"]
-    (cause,) = blockage["causes"]
+    cause, *others = blockage["causes"]
+    assert [each["reason"] for each in others] in ([], ["LayoutMismatch"])
     return blockage | cause
 
 
@@ -286,7 +287,7 @@ def test_why_works_with_one_namespaces_rights_and_says_what_it_cannot_see(world,
     assert "OverLimit: " in invoke("why", "job/train", "--kubeconfig", kubeconfig).stdout
     done = invoke("why", "pod/waits", "--kubeconfig", kubeconfig)
     assert (done.exit_code, "Unknown: " in done.stdout, "Free:" in done.stdout) == (1, True, False)
-    assert "not checked: " in done.stderr and "Node" in done.stderr
+    assert "Node" in done.stdout.partition("Not checked")[2] and done.stderr == ""
 
 
 def test_kubectls_yaml_and_json_dumps_give_the_same_objects(world, fleet, tmp_path):
