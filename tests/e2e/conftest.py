@@ -14,6 +14,9 @@ from tests.support.world import World
 # `make test-kind` sets this: the clusters are then kind's, and the operator runs from the image.
 IMAGE = os.environ.get("GPUQUOTA_KIND_IMAGE")
 
+# The servers inherit these. They trade memory, and data that no test keeps, for a good part of their CPU time.
+os.environ |= {"GOGC": "400", "GOMEMLIMIT": "1GiB", "ETCD_UNSAFE_NO_FSYNC": "true"}
+
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "kubernetes(*versions): run on each of these, not only on the newest")

@@ -36,7 +36,7 @@ def test_only_gpus_are_refused_and_only_outside_the_exempt_namespaces(world, gua
     assert is_uncovered(world, pod(guarded, {"amd.com/gpu": 1}))
     assert not is_uncovered(world, pod("kube-system", {GPU: 1}))
     if world.cluster.dra_version:
-        assert is_uncovered(world, claim(guarded, "gpu"))
+        wait_for("the guard on claims to load too", lambda: is_uncovered(world, claim(guarded, "gpu")))
         assert world.api.try_create(claim(guarded, "channel", request(FREE_CLASSES[1]))).ok
 
 

@@ -45,7 +45,8 @@ def test_quotas_and_requests_are_found_in_whatever_kinds_are_served(new_cluster)
             report = json.loads(
                 gpuquota("audit", "--kubeconfig", cluster.kubeconfig, "-o", "json", *args).stdout
             )
-            assert report["unchecked"] == report["problems"] == []
+            # Alone, ml does not show which namespaces the ClusterResourceQuota covers.
+            assert (len(report["unchecked"]), report["problems"]) == (args == ("-n", "ml"), [])
             return {(each["code"], each["object"]) for each in report["findings"]}
 
         in_ml = {("DeadKey", "Profile/ml"), ("RequestLimitMismatch", "Server/llm")}

@@ -13,7 +13,8 @@ from gpuquota.sandbox.processes import wait_for
 from tests.support.fleet import MIXED_FLEET, SMALL
 from tests.support.world import POLICIES, REPORT
 
-pytestmark = pytest.mark.kubernetes("1.30", "1.34")
+# For what depends on the server's version of CEL. The rest is the operator's own doing.
+on_oldest_and_newest = pytest.mark.kubernetes("1.30", "1.34")
 
 
 def limits(world, namespace, name):
@@ -169,6 +170,7 @@ def test_each_problem_has_a_condition_and_leaves_the_rest_working(world):
     assert event_reasons(world, "broken") >= {"InvalidSpec", "Enforced"}
 
 
+@on_oldest_and_newest
 def test_enforced_is_false_while_a_guard_is_missing_or_weakened(world):
     team = world.namespace()
     world.start_operator()
@@ -197,6 +199,7 @@ def test_enforced_is_false_while_a_guard_is_missing_or_weakened(world):
         world.wait_condition("guarded", "Enforced", "True")
 
 
+@on_oldest_and_newest
 def test_the_api_server_refuses_a_malformed_policy(world):
     for index, gpus in enumerate((8, "8", 0.5, "500m", "1/7")):
         world.api.create(policy(f"spelling-{index}", "a", gpus=gpus))
@@ -250,6 +253,7 @@ def test_kubectl_the_cli_and_metrics_show_how_full_a_policy_is(world):
     )
 
 
+@on_oldest_and_newest
 def test_the_guards_pass_the_api_servers_type_check(world):
     for each in guards()[::2]:
         wait_for("the type check", lambda each=each: "typeChecking" in world.api.get(path_of(each))["status"])
