@@ -56,6 +56,8 @@ def test_with_the_controller_manager_stopped_budgets_hold_and_the_policy_says_wh
     operator = world.start_operator()
     drill.begin()
     controllers = world.cluster.processes["kube-controller-manager"]
+    drill.add_namespace()  # an empty one: where GPUs are held, the keys may be below the new budget already
+    drill.wait_enforced()
     controllers.stop(grace=0)
     try:
         drill.tighten()

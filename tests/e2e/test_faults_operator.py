@@ -79,7 +79,8 @@ def test_a_leader_frozen_past_its_lease_writes_nothing_when_it_resumes(world, dr
     frozen.send(signal.SIGCONT)
     drill.finish(frozen, standby)
     assert any(each.is_lease for each in proxy.since(resumed))
-    assert [each for each in proxy.since(resumed) if each.is_write] == []
+    # A write that was on its way out at the freeze names an old version, so it is refused.
+    assert [each for each in proxy.since(resumed) if each.is_write and each.status != 409] == []
     assert world.api.get(LEASE)["spec"]["holderIdentity"] == holder
 
 
