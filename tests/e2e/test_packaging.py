@@ -47,7 +47,9 @@ STORY = (
 
 def run(*command, cwd, **env):
     inherited = {
-        name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "VIRTUAL_ENV")
+        name: value
+        for name, value in os.environ.items()
+        if name not in ("PYTHONPATH", "VIRTUAL_ENV", "PYTHONDONTWRITEBYTECODE")
     }
     env = inherited | {"KUBECONFIG": str(cwd / "none"), "NO_COLOR": "1"} | env
     done = subprocess.run(

@@ -7,9 +7,9 @@ from gpuquota.install.rbac import rbac
 from gpuquota.model.names import API_VERSION
 from gpuquota.sandbox import objects, traffic
 from gpuquota.sandbox.api import path_of
-from gpuquota.sandbox.operator import Operator
 from gpuquota.sandbox.processes import wait_for
 from tests.support.cli import gpuquota
+from tests.support.forked import ForkedOperator
 
 POLICIES = f"/apis/{API_VERSION}/gpuquotapolicies"
 GRANTS = f"/apis/{API_VERSION}/gpugrants"
@@ -33,7 +33,7 @@ class World:
         return self.namespaces[-1]
 
     def start_operator(self, *flags, server=None, wait=True):
-        operator = Operator(self.cluster, *flags, server=server)
+        operator = ForkedOperator(self.cluster, *flags, server=server)
         self.operators.append(operator)
         operator.start()
         if wait:
