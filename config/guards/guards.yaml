@@ -25,10 +25,11 @@ spec:
     expression: >-
       request.userInfo.username == 'system:apiserver' || request.dryRun ? oldObject.metadata.?annotations[?'gpuquota.dev/schedule'].hasValue()
       && object.metadata.?managedFields.orValue([]) .exists(entry, oldObject.metadata.annotations['gpuquota.dev/schedule']
-      < string(dyn(entry).?time.orValue('0')) + '~') || oldObject.metadata.?annotations[?'gpuquota.dev/budgets'].orValue('none
-      0 1 requests.none=0').split('\n') .map(line, line.split(' ')).exists(words, words[3].split(',').map(term,
-      term.split('=')).map(pair, int(pair[1]) * quantity(object.?status.?used[?pair[0]].orValue('0')).asInteger()).sum()
-      > int(words[1])) : oldObject.metadata.?annotations[?'gpuquota.dev/strict'].hasValue() || !authorizer.group('').resource('resourcequotas').subresource('status').check('update').allowed()
+      < string(dyn(entry).?time.orValue('0')) + '~') || [object.?status.?used.orValue({}).filter(key,
+      object.status.used[key] != '0')].exists(keys, size(keys) > 16 || oldObject.metadata.?annotations[?'gpuquota.dev/budgets'].orValue('none
+      0').replace(' ', ',').split('\n').exists(line, keys.map(key, int((line + ',' + key + '=0').split(','
+      + key + '=')[1].split(',', 2)[0]) * quantity(object.status.used[key]).asInteger()).sum() > int(line.split(',',
+      3)[1]))) : oldObject.metadata.?annotations[?'gpuquota.dev/strict'].hasValue() || !authorizer.group('').resource('resourcequotas').subresource('status').check('update').allowed()
   variables:
   - name: quota
     expression: dyn(oldObject)
@@ -191,13 +192,15 @@ spec:
       + object.spec.?initContainers.orValue([])].exists(containers, containers.exists(container, container.?resources.?requests.orValue({}).exists(name,
       name.contains('/') && ( !params.spec.?hard[?('requests.' + name)].hasValue() || params.metadata.?annotations[?'gpuquota.dev/schedule'].orValue('~')
       < string(object.metadata.creationTimestamp) + '~' || params.metadata.?annotations[?'gpuquota.dev/aliases'].hasValue()
-      || size(containers) * size(params.spec.hard) * size(container.resources.requests) > 1500 || quantity(container.resources.requests[name]).asApproximateFloat()
-      * double(size(containers)) + quantity(params.status.?used[?('requests.' + name)].orValue('1E')).asApproximateFloat()
-      > quantity(params.status.?hard[?('requests.' + name)].orValue('0')).asApproximateFloat() || params.metadata.?annotations[?'gpuquota.dev/budgets'].orValue('none
-      0 1 requests.none=0').split('\n') .map(line, line.split(' ')).exists(words, words[3].split(',').map(term,
-      term.split('=')).map(pair, int(pair[1]) * (quantity(params.status.used[?pair[0]].orValue('0')).asInteger()
-      + size(containers) * quantity(container.resources.requests[?pair[0].substring(9)].orValue('0')).asInteger())
-      ).sum() > int(words[1]))))))
+      || size(containers) * size(container.resources.requests) * size(params.spec.hard) * (size(params.spec.hard)
+      + 6) > 10000 || quantity(container.resources.requests[name]).asApproximateFloat() * double(size(containers))
+      + quantity(params.status.?used[?('requests.' + name)].orValue('1E')).asApproximateFloat() > quantity(params.status.?hard[?('requests.'
+      + name)].orValue('0')).asApproximateFloat() || [params.status.used.filter(key, params.status.used[key]
+      != '0' || key.replace('requests.', '') in container.resources.requests)] .exists(keys, params.metadata.?annotations[?'gpuquota.dev/budgets'].orValue('none
+      0').replace(' ', ',').split('\n').exists(line, keys.map(key, int((line + ',' + key + '=0').split(','
+      + key + '=')[1].split(',', 2)[0]) * (quantity(params.status.used[key]).asInteger() + size(containers)
+      * quantity(container.resources.requests[?key.replace('requests.', '')].orValue('0')).asInteger())
+      ).sum() > int(line.split(',', 3)[1])))))))
   variables:
   - name: quota
     expression: dyn(params)
