@@ -11,7 +11,7 @@ from urllib.error import HTTPError
 from gpuquota.install.bundle import foundation
 from gpuquota.install.crds import crds
 from gpuquota.install.rbac import ACCOUNT
-from gpuquota.model.names import API_VERSION, SYSTEM_NAMESPACE
+from gpuquota.model.names import API_VERSION, BUDGET_GUARD, SYSTEM_NAMESPACE
 from gpuquota.sandbox.cluster import Cluster
 from gpuquota.sandbox.kind import KindCluster
 from gpuquota.sandbox.processes import Process, free_port, wait_for
@@ -21,7 +21,8 @@ _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 def install(cluster: Cluster) -> None:
     """The CRDs, the guards and the operator's rights; not its Deployment."""
-    cluster.api.apply(*foundation())
+    # The operator probes the budget guard. With that one last, Enforced means that the others have loaded too.
+    cluster.api.apply(*sorted(foundation(), key=lambda each: each["metadata"]["name"] == BUDGET_GUARD))
     for plural in (each["spec"]["names"]["plural"] for each in crds()):
         path = f"/apis/{API_VERSION}/{plural}"
         wait_for(f"{plural} to be served", lambda path=path: cluster.api.request("GET", path).ok)  # type: ignore[misc]
