@@ -63,51 +63,30 @@ async def write_quota(
         },
         "spec": {"hard": hard, "scopeSelector": manifest["spec"].get("scopeSelector")},
     }
-    await _write(client, cache, name, namespace, "PATCH", QUOTA.path(namespace, name), change, MERGE)
+    await _patch_quota(client, cache, old, change)
 
 
 async def write_lifted_keys(client: Client, cache: Cache, old: Quota, keys: frozenset[str]) -> None:
-    meta, (hard, note) = old.meta, lifting(old.hard, keys)
-    change = {"metadata": {"resourceVersion": meta.version, "annotations": note}, "spec": {"hard": hard}}
-    await _write(
-        client,
-        cache,
-        meta.name,
-        meta.namespace,
-        "PATCH",
-        QUOTA.path(meta.namespace, meta.name),
-        change,
-        MERGE,
-    )
+    hard, note = lifting(old.hard, keys)
+    change = {"metadata": {"resourceVersion": old.meta.version, "annotations": note}, "spec": {"hard": hard}}
+    await _patch_quota(client, cache, old, change)
 
 
 async def write_quota_status(
     client: Client, cache: Cache, old: Quota, hard: Mapping[str, Fraction], used: Mapping[str, Fraction]
 ) -> None:
     """Changes only the keys that are given."""
-    meta, parts = old.meta, {"hard": hard, "used": used}
+    parts = {"hard": hard, "used": used}
     status = {
         part: {key: str(count) for key, count in counts.items()} for part, counts in parts.items() if counts
     }
-    change = {"metadata": {"resourceVersion": meta.version}, "status": status}
-    path = QUOTA.path(meta.namespace, meta.name) + "/status"
-    await _write(client, cache, meta.name, meta.namespace, "PATCH", path, change, MERGE)
+    change = {"metadata": {"resourceVersion": old.meta.version}, "status": status}
+    await _patch_quota(client, cache, old, change, "/status")
 
 
 async def write_reports(client: Client, cache: Cache, old: Quota, reports: Mapping[str, str | None]) -> None:
     """They limit nothing, so a charge in between need not make the write fail."""
-    meta = old.meta
-    change = {"metadata": {"uid": meta.uid, "annotations": reports}}
-    await _write(
-        client,
-        cache,
-        meta.name,
-        meta.namespace,
-        "PATCH",
-        QUOTA.path(meta.namespace, meta.name),
-        change,
-        MERGE,
-    )
+    await _patch_quota(client, cache, old, {"metadata": {"uid": old.meta.uid, "annotations": reports}})
 
 
 async def write_status(client: Client, cache: Cache, old: Document, status: Mapping[str, Any]) -> None:
@@ -132,6 +111,12 @@ async def delete(client: Client, cache: Cache, old: Record) -> None:
         if error.status != 404:
             raise
     cache.forget(old)
+
+
+async def _patch_quota(client: Client, cache: Cache, old: Quota, change: Json, subresource: str = "") -> None:
+    name, namespace = old.meta.name, old.meta.namespace
+    path = QUOTA.path(namespace, name) + subresource
+    await _write(client, cache, name, namespace, "PATCH", path, change, MERGE)
 
 
 async def _write(
