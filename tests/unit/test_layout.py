@@ -291,6 +291,7 @@ def why(items, subject="pod/w"):
 
 
 SHORT = f"0/1 nodes are available: 1 Insufficient {mig(LARGE)}."
+TAINTED = "1 node(s) had untolerated taint(s)"
 
 
 def test_why_and_audit_recognise_a_pod_that_waits_only_for_geometry():
@@ -313,12 +314,28 @@ def test_why_and_audit_recognise_a_pod_that_waits_only_for_geometry():
         [small(), gpu_pod("w", LARGE, said=SHORT, nodeSelector={"zone": "b"})],
         [small(), gpu_pod("w", LARGE, said=SHORT.replace(": ", ": 1 Insufficient cpu, "))],
         [
+            small(),
+            small("b") | {"spec": {"taints": [{"key": "k", "effect": "NoSchedule"}]}},
+            gpu_pod(
+                "w",
+                LARGE,
+                said=SHORT.replace("0/1", "0/2").replace(": ", f": 1 Insufficient cpu, {TAINTED}, "),
+            ),
+        ],
+        [
             small() | {"spec": {"taints": [{"key": "k", "effect": "NoSchedule"}]}},
             gpu_pod("w", LARGE, said=SHORT),
         ],
         [partitioned_node("a", [{}]), gpu_pod("runs", "gpu", node="a"), gpu_pod("w", "gpu")],
     ],
-    ids=["the card is too full", "a selector", "cpu too", "a taint", "every card is held"],
+    ids=[
+        "the card is too full",
+        "a selector",
+        "cpu too",
+        "cpu too on the one node it may use",
+        "a taint",
+        "every card is held",
+    ],
 )
 def test_no_mismatch_is_reported_where_no_layout_would_help(items):
     assert not mismatches(items) and "LayoutMismatch" not in why(items)

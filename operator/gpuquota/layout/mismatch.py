@@ -45,8 +45,13 @@ def find_mismatches(
     for each in find_waiting(asking, hosts, snapshot, inventory, now).pods:
         if each.fits_now or lacks_more_everywhere(each.pod):
             continue
-        if (key := (id(each.needs), each.wishes)) not in found:
-            found[key] = next((host for host in changeable if _would_make_room(host, each, hosts)), None)
+        is_crowded = lacks_more_everywhere(each.pod, where_selected=True)
+        if (key := (id(each.needs), each.wishes, is_crowded)) not in found:
+            # A node that it selects only once it is partitioned anew may still have room.
+            open_ones = (
+                host for host in changeable if not (is_crowded and each.wishes.could_be_bound(host.as_it_is))
+            )
+            found[key] = next((host for host in open_ones if _would_make_room(host, each, hosts)), None)
         if host := found[key]:
             yield Mismatch(each.pod, " and ".join(devices_in(each.needs)), host.name, _moves(host))
 

@@ -17,9 +17,10 @@ _UNDERSTOOD = re.compile(
     r"Insufficient |Too many pods|node affinity/selector|NodeAffinity|taint|unschedulable"
 )
 _SELECTOR = re.compile(r"node affinity/selector|NodeAffinity")
-_EVERYWHERE = re.compile(r"(\d+) Insufficient (\S*[^\s.,])")
+_NO_ROOM = re.compile(r"Insufficient |Too many pods")
+_SHORT = re.compile(r"(\d+) Insufficient (\S*[^\s.,])")
 _TALLY = re.compile(r"^(0/\d+ nodes are available[:.]? ?|no nodes available to schedule pods)")
-_COMPLAINT = re.compile(r"(?:^|, )\d+ ([^,]+)")
+_COMPLAINT = re.compile(r"(?:^|, )(\d+) ([^,]+)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,11 +44,21 @@ def asks_for_layout(pod: Pod) -> bool:
     return not pod.node and is_live(pod) and any(map(depends_on_layout, pod.spec.cost))
 
 
-def lacks_more_everywhere(pod: Pod) -> bool:
-    """Whether the scheduler found every node short of something else too. It sees pods without GPUs."""
-    short = _EVERYWHERE.findall(pod.unschedulable)
-    nodes = re.match(r"0/(\d+) nodes", pod.unschedulable)
-    return any(nodes and count == nodes[1] and not depends_on_layout(name) for count, name in short)
+def lacks_more_everywhere(pod: Pod, where_selected: bool = False) -> bool:
+    """Whether the scheduler found every node short of something else too. It sees pods without GPUs.
+
+    `where_selected` leaves out the nodes that it turned down for another reason than room.
+    """
+    if not (tally := re.match(r"0/(\d+) nodes", pod.unschedulable)):
+        return False
+    message, nodes = _complaints(pod), int(tally[1])
+    if where_selected:
+        nodes -= sum(int(count) for count, text in _COMPLAINT.findall(message) if not _NO_ROOM.match(text))
+    return any(int(count) >= nodes and not depends_on_layout(name) for count, name in _SHORT.findall(message))
+
+
+def _complaints(pod: Pod) -> str:
+    return _TALLY.sub("", pod.unschedulable.partition(" preemption:")[0])
 
 
 def missing_pods(snapshot: Snapshot) -> Iterator[Pod]:
@@ -124,10 +135,10 @@ def _other_reason(pod: Pod, needs: Needs, hosts: Hosts, fits_now: bool) -> str:
         return f"where it may run depends on {pod.detail.unfollowed}, which is not followed here"
     if hosts.neighbours.depends_on_waiting_pods(pod):
         return "its pod affinity or anti-affinity depends on pods that have no node yet"
-    message = _TALLY.sub("", pod.unschedulable.partition(" preemption:")[0])
+    message = _complaints(pod)
     # Under the single strategy a pod selects its profile, so the complaint is about the selector.
     about_gpus = any(name in message for name in devices_in(needs)) or _SELECTOR.search(message)
-    understood = all(map(_UNDERSTOOD.search, _COMPLAINT.findall(message)))
+    understood = all(_UNDERSTOOD.search(text) for _, text in _COMPLAINT.findall(message))
     if message and (not about_gpus or (fits_now and not understood)):
         return "the scheduler gives another reason"
     return ""
