@@ -138,6 +138,14 @@ def test_a_pod_that_got_in_uncharged_is_recorded_at_once(world, team):
     assert "admitted without a charge" in world.operators[0].log.read_text()
 
 
+def test_a_charge_for_a_pod_that_never_came_is_taken_back(world, team):
+    world.enforce("research", team, gpus=2)
+    world.admit(pod(team, {GPU: 1}, "taken"))
+    assert world.api.try_create(pod(team, {GPU: 1}, "taken")).status == 409  # after it was charged
+    world.admit(pod(team, {GPU: 1}), timeout=30)
+    assert held(world, team, GPU) == 2
+
+
 def test_odd_pods_are_refused_in_words_before_any_charge(world, team):
     world.enforce("research", team, gpus=2)
     overhead = {"podFixed": {mig("7g.80gb"): "1"}}

@@ -13,7 +13,7 @@ from gpuquota.controller.tasks import cancel, supervised
 from gpuquota.fleet.inventory import FleetSettings
 from gpuquota.guards.policies import guards
 from gpuquota.model.names import POLICY_LABEL
-from gpuquota.sandbox.objects import GPU, whole_node
+from gpuquota.sandbox.objects import GPU, pod, whole_node
 from tests.support.fake_api import FakeApi
 from tests.support.virtual_time import VirtualLoop
 
@@ -70,6 +70,14 @@ class Simulation:
         return (self.quota(name, policy) or {}).get("spec", {}).get("hard")
 
     def use(self, name, policy, gpus):
+        """The namespace's one pod now holds that many, and this quota is charged for it."""
+        model = policy.partition(".model.")[2]
+        self.charge(name, policy, gpus)
+        self.api.put(
+            pod(name, {GPU: gpus}, "held", **({"priorityClassName": f"gpuquota.{model}"} if model else {}))
+        )
+
+    def charge(self, name, policy, gpus):
         self.api.edit("resourcequotas", f"gpuquota-{policy}", name, status={"used": {GPU_KEY: str(gpus)}})
 
     def status(self, policy):

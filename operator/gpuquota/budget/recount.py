@@ -20,6 +20,12 @@ def uncharged(quota: Quota, holders: Iterable[Pod | Claim]) -> dict[str, Fractio
     return {key: held[key] for key, used in quota.used.items() if held.get(key, 0) > used}
 
 
+def is_overcharged(quota: Quota, holders: Iterable[Pod | Claim], uncertain: Collection[str]) -> bool:
+    """As it is for a moment whenever a pod is on its way or has just ended."""
+    held = held_by(holders, quota.all_scopes)
+    return any(used > held.get(key, 0) for key, used in quota.used.items() if key not in uncertain)
+
+
 def freed(
     unseen: UnseenCharges, holders: Iterable[Pod | Claim], uncertain: Collection[str]
 ) -> dict[str, Fraction]:

@@ -1,4 +1,4 @@
-"""Charges whose pods or claims the operator has not seen yet. A strict budget must not release those.
+"""Charges whose pods or claims the operator has not seen yet. It must not release those.
 
 Kubernetes charges a quota first, and stores the object afterwards. The charge has a time in the quota's
 managedFields and the object a creationTimestamp, both in whole seconds of one API server's clock, and the

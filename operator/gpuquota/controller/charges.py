@@ -1,8 +1,7 @@
-"""Follows the charges to strict quotas, and the pods and claims that they are for."""
+"""Follows the charges to managed quotas, and the pods and claims that they are for."""
 
 from collections.abc import Callable
 
-from gpuquota.budget.annotations import stored_rules
 from gpuquota.budget.recount import charge_of
 from gpuquota.budget.unseen import UnseenCharges
 from gpuquota.cluster import kinds
@@ -28,7 +27,7 @@ class ChargeWatch:
         leader.on_health(self._health_changed)
 
     def unseen(self, quota: Quota) -> UnseenCharges | None:
-        """None until the watch has come to this version of the quota."""
+        """Starts to follow the quota. None until the watch has come to this version of it."""
         if self._has_a_gap():
             return None
         inside = self._unseen.setdefault(quota.meta.namespace, {})
@@ -38,6 +37,10 @@ class ChargeWatch:
             inside[quota.meta.name] = UnseenCharges(latest or quota, self._now())
         unseen = inside[quota.meta.name]
         return unseen if unseen.quota.meta.version == quota.meta.version else None
+
+    def forget(self, namespace: str, name: str) -> None:
+        if (inside := self._unseen.get(namespace, {})).pop(name, None) and not inside:
+            del self._unseen[namespace]
 
     def uncertain_keys(self, quota: Quota) -> set[str]:
         """Those under which newer versions of Kubernetes charge a claim's devices too."""
@@ -57,10 +60,8 @@ class ChargeWatch:
     def _quota_watched(self, namespace: str, name: str, quota: Quota | None) -> None:
         if (unseen := self._unseen.get(namespace, {}).get(name)) is None:
             return
-        if quota is None or not stored_rules(quota).strict:
-            del self._unseen[namespace][name]
-            if not self._unseen[namespace]:
-                del self._unseen[namespace]
+        if quota is None or quota.warn_only or not quota.policy:
+            self.forget(namespace, name)
         elif int(quota.meta.version) > int(unseen.quota.meta.version):
             unseen.quota_changed(quota, self._now())
             self._on_change(namespace)

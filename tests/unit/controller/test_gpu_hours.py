@@ -46,7 +46,7 @@ def test_a_namespaces_budget_closes_at_the_foreseen_second_and_opens_at_midnight
     assert (shown["namespace"], shown["runsOutAt"]) == ("dev", format_time(closes))
     assert cluster.reason("p", "WithinHours") == "HoursLeft"
 
-    cluster.use("dev", "p", 2)
+    cluster.charge("dev", "p", 2)
     until(cluster, closes + 3)
     assert stored_rules(record(cluster, "dev")).hours_spent
     assert (cluster.status("p")["used"], cluster.status("p")["budget"]) == ("2", "1")

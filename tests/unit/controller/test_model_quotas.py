@@ -65,6 +65,7 @@ def test_a_cap_comes_and_goes_and_nothing_is_written_at_rest(cluster):
     # Manifests that name the twin keep working once the cap is lifted.
     cluster.apply(research([{"name": "h100"}, {"name": "l4"}]), seconds=20)
     assert cluster.quota("dev", "research.model.h100") is None and "gpuquota.h100.high" in permits(cluster)
+    cluster.api.remove("pods", "held", "dev")
     cluster.apply(research(None), seconds=20)
     assert permits(cluster) == [] and cluster.api.stored("priorityclasses", "gpuquota.h100") is None
     assert "gpuquota.dev/models" not in cluster.quota("dev", "research")["metadata"]["labels"]

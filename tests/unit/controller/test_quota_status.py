@@ -1,3 +1,5 @@
+import pytest
+
 from gpuquota.cluster.client import ApiError
 from gpuquota.model.names import BUDGET_GUARD, LIFTED
 from gpuquota.sandbox.objects import GPU, mig, mig_node, pod, policy, quota
@@ -13,7 +15,7 @@ def status(cluster, part, key=GPU_KEY):
 def holding(cluster, held, **spec):
     cluster.apply(mig_node("mig", {"1g.10gb": 7}), policy("p", "dev", **spec))
     cluster.use("dev", "p", held)
-    cluster.apply(pod("dev", {GPU: held}, "held"), seconds=10)
+    cluster.advance(10)
 
 
 def test_keys_are_held_at_what_still_fits_for_one_write_a_recount(cluster):
@@ -63,19 +65,36 @@ def test_an_uncharged_pod_is_recorded_and_a_deleted_one_is_not(cluster):
     cluster.apply(pod("dev", {GPU: 2}, "uncharged"), seconds=1)
     assert status(cluster, "used") == 3
     cluster.api.remove("pods", "uncharged", "dev")
-    cluster.use("dev", "p", 1)
+    cluster.charge("dev", "p", 1)
     cluster.advance(5)
     assert status(cluster, "used") == 1
 
 
-def test_only_a_strict_quota_is_released_and_only_while_pods_can_be_seen(cluster):
+@pytest.mark.parametrize(("strict", "soon"), [(True, 0), (False, 2)])
+def test_what_a_pod_held_is_released_at_once_only_under_strict(cluster, strict, soon):
+    holding(cluster, 2, gpus=4, strict=strict)
+    cluster.api.remove("pods", "held", "dev")
+    cluster.advance(1)
+    assert status(cluster, "used") == soon
+
+
+@pytest.mark.parametrize("strict", [True, False])
+def test_a_charge_for_no_pod_is_taken_back_once_the_pod_can_no_longer_come(cluster, strict):
+    holding(cluster, 1, gpus=4, strict=strict)
+    cluster.charge("dev", "p", 3)
+    cluster.advance(3)
+    cluster.charge("dev", "p", 4)
+    cluster.advance(4.5)
+    assert status(cluster, "used") == 4
+    cluster.advance(1)
+    assert status(cluster, "used") == 1 and cluster.quota_writes(600) == []
+
+
+def test_nothing_is_released_while_pods_cannot_be_seen(cluster):
     holding(cluster, 2, gpus=4)
+    cluster.api.fault = lambda call: ApiError(500, "down") if call.plural == "pods" else None
     cluster.api.remove("pods", "held", "dev")
     cluster.advance(60)
-    assert status(cluster, "used") == 2  # left to Kubernetes' recount
-
-    cluster.api.fault = lambda call: ApiError(500, "down") if call.plural == "pods" else None
-    cluster.apply(policy("p", "dev", gpus=4, strict=True), seconds=60)
     assert status(cluster, "used") == 2
     cluster.api.fault = lambda _: None
     cluster.advance(30)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from fractions import Fraction
 
 from gpuquota.budget.annotations import quota_at, stored_rules
-from gpuquota.budget.recount import freed, uncharged
+from gpuquota.budget.recount import freed, is_overcharged, uncharged
 from gpuquota.budget.status_limits import keys_to_lift, status_limits
 from gpuquota.cluster import kinds, writes
 from gpuquota.cluster.client import ApiError
@@ -138,7 +138,12 @@ class QuotaStatusWriter:
         # The cache may still have a pod that Kubernetes has seen go, so the API server has the last word.
         if short and not in_a_burst and (short := uncharged(quota, await self._listed(namespace))):
             return short
-        if not strict or (unseen := self._charges.unseen(quota)) is None:
+        # Kubernetes frees what a pod held when it ends. A charge for one that was refused stays for minutes.
+        uncertain = self._charges.uncertain_keys(quota)
+        if not strict and not is_overcharged(quota, self._cached(namespace), uncertain):
+            self._charges.forget(namespace, quota.meta.name)
+            return {}
+        if (unseen := self._charges.unseen(quota)) is None:
             return {}
         now = self._now()
         if unseen.has_overdue(now) and not all(map(self._is_cached, await self._listed(namespace))):
@@ -148,7 +153,7 @@ class QuotaStatusWriter:
             self._queue.add_after(namespace, max(unseen.next_expiry - now, _PAUSE))
         if self._charges.unseen(quota) is not unseen:  # the quota or a watch changed meanwhile
             return {}
-        return freed(unseen, self._cached(namespace), self._charges.uncertain_keys(quota))
+        return freed(unseen, self._cached(namespace), uncertain)
 
     def _cached(self, namespace: str) -> Iterator[Pod | Claim]:
         return (each for kind in HOLDERS for each in self._leader.store[kind].inside(namespace))
