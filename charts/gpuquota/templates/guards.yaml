@@ -190,7 +190,8 @@ spec:
     expression: >-
       has(object.spec.overhead) && object.spec.overhead.exists(name, name.contains('/')) || [object.spec.containers
       + object.spec.?initContainers.orValue([])].exists(containers, containers.exists(container, container.?resources.?requests.orValue({}).exists(name,
-      name.contains('/') && ( !params.spec.?hard[?('requests.' + name)].hasValue() || params.metadata.?annotations[?'gpuquota.dev/schedule'].orValue('~')
+      name.contains('/') && ( !params.spec.?hard[?('requests.' + name)].hasValue() || params.metadata.labels[?'gpuquota.dev/model'].optMap(model,
+      object.spec.?priorityClassName.orValue('').contains(model)).orValue(true) && ( params.metadata.?annotations[?'gpuquota.dev/schedule'].orValue('~')
       < string(object.metadata.creationTimestamp) + '~' || params.metadata.?annotations[?'gpuquota.dev/aliases'].hasValue()
       || size(containers) * size(container.resources.requests) * size(params.spec.hard) * (size(params.spec.hard)
       + 6) > 10000 || quantity(container.resources.requests[name]).asApproximateFloat() * double(size(containers))
@@ -200,7 +201,7 @@ spec:
       0').replace(' ', ',').split('\n').exists(line, keys.map(key, int((line + ',' + key + '=0').split(','
       + key + '=')[1].split(',', 2)[0]) * (quantity(params.status.used[key]).asInteger() + size(containers)
       * quantity(container.resources.requests[?key.replace('requests.', '')].orValue('0')).asInteger())
-      ).sum() > int(line.split(',', 3)[1])))))))
+      ).sum() > int(line.split(',', 3)[1]))))))))
   variables:
   - name: quota
     expression: dyn(params)
@@ -694,10 +695,10 @@ spec:
     expression: >-
       [params.metadata.annotations['gpuquota.dev/model-values']].exists(known, (object.spec.containers
       + object.spec.?initContainers.orValue([])).exists(container, container.?resources.?requests.orValue({}).exists(name,
-      known.contains('resource: ' + name + ' '))) && (has(object.spec.nodeName) || !['gpuquota.' + (object.spec.?priorityClassName.orValue('')
-      + '.').split('.')[1]].map(twin, object.spec.?priorityClassName.orValue('').startsWith('gpuquota.')
-      ? twin + ' ' : 'free: ').exists(kind, object.spec.?nodeSelector.orValue({}).exists(key, known.contains(kind
-      + key + '=' + object.spec.nodeSelector[key] + ' ')) || object.spec.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms.orValue([{}])
+      known.contains('resource: ' + name + ' '))) && (has(object.spec.nodeName) || ![object.spec.?priorityClassName.orValue('')].map(class,
+      class.startsWith('gpuquota.') ? 'gpuquota.' + class.split('.')[1] + ' ' : 'free: ').exists(kind,
+      object.spec.?nodeSelector.orValue({}).exists(key, known.contains(kind + key + '=' + object.spec.nodeSelector[key]
+      + ' ')) || object.spec.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms.orValue([{}])
       .all(term, term.?matchExpressions.orValue([]).exists(each, each.operator == 'In' && each.values.all(value,
       known.contains(kind + each.key + '=' + value + ' ')))))))
   variables:
@@ -1793,10 +1794,10 @@ spec:
     expression: >-
       [params.metadata.annotations['gpuquota.dev/warn.model-values']].exists(known, (object.spec.containers
       + object.spec.?initContainers.orValue([])).exists(container, container.?resources.?requests.orValue({}).exists(name,
-      known.contains('resource: ' + name + ' '))) && (has(object.spec.nodeName) || !['gpuquota.' + (object.spec.?priorityClassName.orValue('')
-      + '.').split('.')[1]].map(twin, object.spec.?priorityClassName.orValue('').startsWith('gpuquota.')
-      ? twin + ' ' : 'free: ').exists(kind, object.spec.?nodeSelector.orValue({}).exists(key, known.contains(kind
-      + key + '=' + object.spec.nodeSelector[key] + ' ')) || object.spec.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms.orValue([{}])
+      known.contains('resource: ' + name + ' '))) && (has(object.spec.nodeName) || ![object.spec.?priorityClassName.orValue('')].map(class,
+      class.startsWith('gpuquota.') ? 'gpuquota.' + class.split('.')[1] + ' ' : 'free: ').exists(kind,
+      object.spec.?nodeSelector.orValue({}).exists(key, known.contains(kind + key + '=' + object.spec.nodeSelector[key]
+      + ' ')) || object.spec.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms.orValue([{}])
       .all(term, term.?matchExpressions.orValue([]).exists(each, each.operator == 'In' && each.values.all(value,
       known.contains(kind + each.key + '=' + value + ' ')))))))
   variables:

@@ -21,11 +21,17 @@ spec:
       - pods
       scope: '*'
   matchConditions:
-  - name: asksForAGPU
+  - name: hasAChoiceToMake
     expression: >-
-      !has(object.spec.nodeName) && (object.spec.containers + object.spec.?initContainers.orValue([])).exists(container,
-      container.?resources.?requests.orValue({}).exists(name, container.resources.requests[name] != '0'
-      && params.metadata.annotations['gpuquota.dev/model-values'].contains('resource: ' + name + ' ')))
+      !has(object.spec.nodeName) && [params.metadata.annotations['gpuquota.dev/model-values']].exists(known,
+      (object.spec.containers + object.spec.?initContainers.orValue([])).exists(container, container.?resources.?requests.orValue({}).exists(name,
+      known.contains('resource: ' + name + ' '))) && (object.metadata.?annotations.orValue({}).exists(name,
+      name.startsWith('gpuquota.dev/room.')) || ![object.spec.?priorityClassName.orValue('')].map(class,
+      class.startsWith('gpuquota.') ? 'gpuquota.' + class.split('.')[1] + ' ' : 'free: ').exists(kind,
+      object.spec.?nodeSelector.orValue({}).exists(key, known.contains(kind + key + '=' + object.spec.nodeSelector[key]
+      + ' ')) || object.spec.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms.orValue([{}])
+      .all(term, term.?matchExpressions.orValue([]).exists(each, each.operator == 'In' && each.values.all(value,
+      known.contains(kind + each.key + '=' + value + ' ')))))))
   variables:
   - name: quota
     expression: dyn(params)
@@ -187,9 +193,9 @@ spec:
       variables.possible.filter(model, variables.hasTwins || !model.capped)
   - name: candidates
     expression: >-
-      (variables.inScope && (size(variables.terms) > 0 || size(variables.storedTerms) == 0) ? variables.usable
-      : dyn([])) .filter(model, variables.twinModel in ['', string(model.name)] || size(variables.unchosen)
-      > 0)
+      (variables.inScope && variables.gpuRequests.exists(names, size(names) > 0) && (size(variables.terms)
+      > 0 || size(variables.storedTerms) == 0) ? variables.usable : dyn([])) .filter(model, variables.twinModel
+      in ['', string(model.name)] || size(variables.unchosen) > 0)
   - name: best
     expression: >-
       variables.candidates.filter(model, !(('gpuquota.dev/room.' + model.name) in variables.notes)) +
@@ -271,7 +277,7 @@ spec:
     expression: >-
       has(object.spec.overhead) && object.spec.overhead.exists(name, name.contains('/')) || [object.spec.containers
       + object.spec.?initContainers.orValue([])].exists(containers, containers.exists(container, container.?resources.?requests.orValue({}).exists(name,
-      name.contains('/') && ( !params.spec.?hard[?('requests.' + name)].hasValue() || params.metadata.?annotations[?'gpuquota.dev/schedule'].orValue('~')
+      name.contains('/') && ( !params.spec.?hard[?('requests.' + name)].hasValue() || true && ( params.metadata.?annotations[?'gpuquota.dev/schedule'].orValue('~')
       < string('9') + '~' || params.metadata.?annotations[?'gpuquota.dev/aliases'].hasValue() || size(containers)
       * size(container.resources.requests) * size(params.spec.hard) * (size(params.spec.hard) + 6) > 10000
       || quantity(container.resources.requests[name]).asApproximateFloat() * double(size(containers))
@@ -281,7 +287,7 @@ spec:
       0').replace(' ', ',').split('\n').exists(line, keys.map(key, int((line + ',' + key + '=0').split(','
       + key + '=')[1].split(',', 2)[0]) * (quantity(params.status.used[key]).asInteger() + size(containers)
       * quantity(container.resources.requests[?key.replace('requests.', '')].orValue('0')).asInteger())
-      ).sum() > int(line.split(',', 3)[1])))))))
+      ).sum() > int(line.split(',', 3)[1]))))))))
   variables:
   - name: quota
     expression: dyn(params)

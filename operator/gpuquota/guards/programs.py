@@ -1,7 +1,8 @@
 """Reads the files in cel/ into the expressions of an admission policy.
 
 A file holds `match NAME = ...` for a match condition, `let NAME = ...` for a variable and `include FILE`.
-A later `let` of the same name replaces an earlier one. A mutating policy also has `patch NAME = ...`.
+A later `let` of the same name replaces an earlier one. A match condition cannot use variables, so `define NAME = ...`
+is text that stands in for `$NAME`; of those, the first counts. A mutating policy also has `patch NAME = ...`.
 The variable `refusal` is the message. A request passes if it is empty, or by `admitted` if there is one.
 """
 
@@ -30,7 +31,11 @@ def statements(name: str, **values: str) -> dict[str, list[Json]]:
     """The named expressions of a file, by keyword."""
     parts: dict[str, dict[str, str]] = {"match": {}, "let": {}, "patch": {}}
     for keyword, subject, expression in _statements(name):
-        parts[keyword][subject] = Template(expression).safe_substitute(values)
+        text = Template(expression).safe_substitute(values)
+        if keyword == "define":
+            values.setdefault(subject, text.strip())
+        else:
+            parts[keyword][subject] = text
     return {keyword: named(**expressions) for keyword, expressions in parts.items()}
 
 
