@@ -2,6 +2,7 @@
 
 Admission is measured as in bench_guards.py, against a plain quota of one key on a control plane with no guards.
 The policy has three models, two of them capped, and seven keys. A pod on a capped model is charged to two quotas.
+At the end the guards are removed, which shows what Kubernetes itself takes for those quotas.
 Memory is the operator's peak while it brings 1,000 namespaces under three capped models, which is 4,000 quotas.
 """
 
@@ -17,8 +18,9 @@ from benchmarks import large_cluster
 from benchmarks.result import Result
 from benchmarks.stage import bare_cluster, enforce, operating, plain_quota
 from gpuquota.guards.mutations import mutations
+from gpuquota.guards.policies import guards
 from gpuquota.sandbox.api import path_of
-from gpuquota.sandbox.objects import A100, GPU, pod, policy, whole_node
+from gpuquota.sandbox.objects import A100, GPU, mig, pod, policy, whole_node
 from gpuquota.sandbox.processes import wait_for
 
 ROUNDS, WARM_UP = 200, 30
@@ -53,9 +55,13 @@ def admission(version):
             guarded.api.apply(*mutations("v1beta1"))
             wait_for("the mutation", lambda: guarded.api.try_create(pod("ml", {GPU: 1})).ok)
             yield from _compare(version, guarded, plain, {"no model, which the mutation chooses": {}})
+        for each in (*guards(), *mutations("v1beta1")):
+            guarded.api.delete(path_of(each))
+        wait_for("the guards to go", lambda: guarded.api.try_create(pod("ml", {mig("9g.90gb"): 1})).ok)
+        yield from _compare(f"{version}, with no guards", guarded, plain, NAMED, target=None)
 
 
-def _compare(version, guarded, plain, kinds):
+def _compare(version, guarded, plain, kinds, target=1.8):
     times, order = defaultdict(list), random.Random(0)
     cases = [("plain", plain, {}), *((kind, guarded, spec) for kind, spec in kinds.items())]
     for _ in range(WARM_UP + ROUNDS):
@@ -67,7 +73,7 @@ def _compare(version, guarded, plain, kinds):
     medians = {kind: 1000 * statistics.median(each[WARM_UP:]) for kind, each in times.items()}
     for kind in kinds:
         yield Result(
-            f"{version}: creating a pod that names {kind}", medians[kind], "ms", medians["plain"], 1.8
+            f"{version}: creating a pod that names {kind}", medians[kind], "ms", medians["plain"], target
         )
 
 
