@@ -9,6 +9,7 @@ from gpuquota.sandbox.control_plane import control_plane
 from gpuquota.sandbox.kind import kind_cluster
 from gpuquota.sandbox.operator import install
 from tests.support.drill import drill_in
+from tests.support.models import CLASSES
 from tests.support.world import World
 
 # `make test-kind` sets this: the clusters are then kind's, and the operator runs from the image.
@@ -71,6 +72,17 @@ def world(clusters, version):
     for log in logs:
         print(log[-6000:])  # pytest shows it if the test failed
     assert not any("Traceback" in log for log in logs)
+
+
+@pytest.fixture
+def clean_classes(world):
+    """For tests that make PriorityClasses, or twins of them."""
+    yield
+    for operator in world.operators:
+        operator.stop(grace=0)
+    for each in world.api.items(CLASSES):
+        if not each["metadata"]["name"].startswith("system-"):
+            world.api.delete(f"{CLASSES}/{each['metadata']['name']}")
 
 
 @pytest.fixture

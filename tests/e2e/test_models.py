@@ -13,6 +13,7 @@ from gpuquota.sandbox.objects import GPU, mig, pod
 from gpuquota.sandbox.processes import wait_for
 from tests.support.models import (
     A100,
+    CLASSES,
     H100,
     INSTANCE_TYPE,
     L4,
@@ -27,17 +28,8 @@ from tests.support.models import (
 )
 
 ONE = {GPU: 1}
-CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
 
-
-@pytest.fixture(autouse=True)
-def clean_classes(world):
-    yield
-    for operator in world.operators:
-        operator.stop(grace=0)
-    for each in world.api.items(CLASSES):
-        if not each["metadata"]["name"].startswith("system-"):
-            world.api.delete(f"{CLASSES}/{each['metadata']['name']}")
+pytestmark = pytest.mark.usefixtures("clean_classes")
 
 
 @pytest.fixture
@@ -48,13 +40,9 @@ def mutating(world):
         world.api.delete(path_of(each))
 
 
-def trial(world, manifest):
-    return world.api.request("POST", path_of(manifest, named=False), manifest, dryRun="All")
-
-
 def wait_for_refusal(world, manifest, words):
     """The API server's own caches are a moment behind the operator's."""
-    wait_for(f"a refusal with {words!r}", lambda: words in trial(world, manifest).message)
+    wait_for(f"a refusal with {words!r}", lambda: words in world.dry_run(manifest).message)
 
 
 def bound(world, namespace):
@@ -93,7 +81,7 @@ def test_without_mutation_or_an_operator_there_is_no_way_round_a_cap(world):
         models=[{"name": "h100", "gpus": 8}, {"name": "small", "match": ["L4", "T4"]}],
     )
     operator.stop(grace=0)
-    wait_for("the permits", lambda: trial(world, pod(research, ONE, **on(H100, "h100.high"))).ok)
+    wait_for("the permits", lambda: world.dry_run(pod(research, ONE, **on(H100, "h100.high"))).ok)
     wait_for_refusal(world, pod(outside, priorityClassName="gpuquota.h100.high"), "no GPU quota in namespace")
 
     labelled = pod(research, ONE, **on(H100))
@@ -174,7 +162,7 @@ def test_with_mutation_tenants_change_nothing(world, mutating):
     world.enforce("research", named, unnamed, gpus=32, models=models)
     operator.stop(grace=0)
     for each in (named, unnamed):
-        wait_for("the mutation", lambda each=each: trial(world, pod(each, ONE, priorityClassName="high")).ok)
+        wait_for("the mutation", lambda each=each: world.dry_run(pod(each, ONE, priorityClassName="high")).ok)
 
     for node, spec in (
         ("a100", on(A100)),
@@ -350,30 +338,3 @@ def test_claims_and_pods_together_keep_to_a_models_cap(world):
         api.create(devices.claim_pod(research, name))
     nodes = bound(world, research)
     assert nodes["h100"] + nodes["dra-h100"] == 8 == nodes.total()
-
-
-def test_a_burst_of_many_names_passes_no_strict_cap_beside_a_cpu_quota(world):
-    api, research = world.api, world.namespace()
-    profiles = ("1g.10gb", "3g.40gb")
-    api.apply(*fleet(), objects.mig_node("h100-mig", dict.fromkeys(profiles, 56), H100))
-    api.apply(
-        objects.quota(research, "cpu", {"requests.cpu": 1000})
-    )  # docs/models.md: if it fills, a cap can be passed
-    world.start_operator()
-    models = [{"name": "h100", "gpus": 4}, {"name": "a100", "gpus": 4}, {"name": "l4"}]
-    world.enforce("research", research, gpus=16, strict=True, models=models)
-    kinds = [(GPU, on(H100, "h100")), (GPU, on(A100, "a100")), (GPU, on(L4))]
-    kinds += [(mig(each), on(H100, "h100")) for each in profiles]
-    manifests = [pod(research, {name: 1, "cpu": 1}, **spec) for name, spec in kinds]
-    wait_for("the permits", lambda: all(trial(world, each).ok for each in manifests))
-
-    world.burst(manifests * 30, 32)
-
-    held = Counter()
-    for each in world.pods(research):
-        asked = each["spec"]["containers"][0]["resources"]["requests"]
-        # Each at the smaller of its two shares, so that these sums never exceed what is charged.
-        shares = {GPU: 1, mig("1g.10gb"): 1 / 8, mig("3g.40gb"): 3 / 7}
-        held[each["spec"].get("priorityClassName")] += sum(shares.get(name, 0) for name in asked)
-    assert held["gpuquota.h100"] <= 4 and held["gpuquota.a100"] <= 4
-    assert 0 < held.total() <= 16

@@ -159,6 +159,10 @@ class FakeApi(Client):
             return old
         status = (body if call.to_status else old or {}).get("status", {})
         new = deepcopy(old if call.to_status else body) | {"status": status}
+        if call.method == "POST" and call.plural == "resourcequotas":
+            new["metadata"]["managedFields"] = [{"manager": "gpuquota"}]
+        elif new["metadata"].get("managedFields") == [{}]:
+            del new["metadata"]["managedFields"]
         self.webhook(new)
         return new if call.dry_run else self._store(key, new)
 

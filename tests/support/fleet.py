@@ -31,4 +31,5 @@ def slices_held(pods):
         for pod in live
         for each in pod["spec"]["containers"]
         for pair in each["resources"].get("limits", {}).items()
+        if pair[0] != "cpu"
     )

@@ -5,6 +5,7 @@ from gpuquota.sandbox.objects import GPU, whole_node
 
 PRODUCT = f"{GPU}.product"
 H100, A100, L4, T4 = "NVIDIA-H100-80GB-HBM3", "NVIDIA-A100-SXM4-80GB", "NVIDIA-L4", "Tesla-T4"
+CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
 INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 
 

@@ -101,6 +101,7 @@ def parse_quota(meta: Meta, raw: Raw) -> Quota:
         parse_owners(raw),
         status_changed=status_changed(raw) if names.STRICT_ANNOTATION in annotations else None,
         reports={key: text for key, text in annotations.items() if key.startswith(names.REPORT_PREFIX)},
+        has_managed_fields=bool(section(raw, "metadata").get("managedFields")),
     )
     return unlifted(read_back(stored))
 

@@ -1,10 +1,12 @@
 """What the operator writes. Each write is conditional on what was read, and its answer goes to the cache."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from fractions import Fraction
 from typing import Any
 
 from gpuquota.budget.lifted import lifting
+from gpuquota.budget.managed_fields import CLEARED, does_without, managed_fields_patch
 from gpuquota.budget.status_limits import liftable
 from gpuquota.budget.warn_only import stored_annotation_names
 from gpuquota.cluster.client import MERGE, ApiError, Client
@@ -46,6 +48,18 @@ async def write_quota(
     namespace, name = metadata["namespace"], metadata["name"]
     if old is None:
         await _write(client, cache, name, namespace, "POST", QUOTA.path(namespace), manifest)
+        if does_without(metadata):  # a create always gets them
+            with suppress(ApiError):  # the quota is only slower with them
+                await _write(
+                    client,
+                    cache,
+                    name,
+                    namespace,
+                    "PATCH",
+                    QUOTA.path(namespace, name),
+                    {"metadata": CLEARED},
+                    MERGE,
+                )
         return
     # Keys that are lifted stay so, or each edit would open the gap that lifting closes.
     new = cache.kind.parse(manifest) if old.lifted else None
@@ -57,6 +71,7 @@ async def write_quota(
     change = {
         "metadata": {
             **metadata,
+            **managed_fields_patch(metadata, old),
             "resourceVersion": old.meta.version,
             "labels": {ENFORCEMENT_LABEL: None, MODELS_LABEL: None} | metadata["labels"],
             "annotations": dict.fromkeys(stored_annotation_names(old)) | metadata["annotations"] | note,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from gpuquota.budget.annotations import stored_rules
 from gpuquota.budget.recount import charge_of
 from gpuquota.budget.unseen import UnseenCharges
 from gpuquota.cluster import kinds
@@ -60,11 +61,14 @@ class ChargeWatch:
     def _quota_watched(self, namespace: str, name: str, quota: Quota | None) -> None:
         if (unseen := self._unseen.get(namespace, {}).get(name)) is None:
             return
-        if quota is None or quota.warn_only or not quota.policy:
-            self.forget(namespace, name)
-        elif int(quota.meta.version) > int(unseen.quota.meta.version):
+        if quota and int(quota.meta.version) <= int(unseen.quota.meta.version):
+            return
+        # Only a strict quota dates its charges. For another, the wait starts anew.
+        if quota and stored_rules(quota).strict and not quota.warn_only:
             unseen.quota_changed(quota, self._now())
-            self._on_change(namespace)
+        else:
+            self.forget(namespace, name)
+        self._on_change(namespace)
 
     def _holder_changed(self, old: Pod | Claim | None, new: Pod | Claim | None) -> None:
         if new and (old is None or old.meta.uid != new.meta.uid):

@@ -107,6 +107,7 @@ class LeaderState:
     trial_status: Callable[[str], TrialStatus | None] = lambda _policy: None
     # Sets or, with None, removes one of a quota's reports.
     publish: Callable[[Quota, str, str | None], None] = lambda _quota, _name, _text: None
+    is_calm: Callable[[str], bool] = lambda _namespace: True  # see controller/traffic.py
     hours: Spending = field(default_factory=Spending)
     server_now: Callable[[], float] = SYSTEM_CLOCK.now
     # Told of namespaces whose policies may have changed.

@@ -81,6 +81,7 @@ class Quota:
     lifted: frozenset[str] = frozenset()  # keys that are stored without their limit: see budget/lifted.py
     warn_only: bool = False  # it refuses nothing, and the rest is as under Deny: see budget/warn_only.py
     reports: Mapping[str, str] = field(default_factory=dict)  # annotations that limit nothing
+    has_managed_fields: bool = True  # see budget/managed_fields.py
 
     @property
     def all_scopes(self) -> tuple[Scope, ...]:

@@ -229,6 +229,12 @@ class Models:
                 f"Claims through {_some(closed)} are refused, because they could get a model that is capped or "
                 "not allowed. `gpuquota classes` prints a class for each model."
             )
+        several_names = [each.name for each in table.models if each.capped and len(each.offers) > 1]
+        if several_names and len(table.models) > 1 and not self._spec.strict:
+            yield (
+                f"A burst that asks for several GPU names of model {_some(several_names)} at once can let pods of "
+                "the other models past their limits. strict: true prevents that, unless another quota fills too."
+            )
         if any(each.capped for each in table.models):
             yield from _withheld(self._inventory.twins.withheld)
 

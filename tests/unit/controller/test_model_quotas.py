@@ -1,9 +1,10 @@
 """The reconcilers under a policy with models."""
 
 from gpuquota.budget.annotations import quota_at, stored_rules
+from gpuquota.cluster.client import ApiError
 from gpuquota.model.meta import format_time
-from gpuquota.model.names import API_VERSION
-from gpuquota.sandbox.objects import policy, quota, whole_node
+from gpuquota.model.names import API_VERSION, LIFTED
+from gpuquota.sandbox.objects import mig, mig_node, policy, quota, whole_node
 from tests.support.models import H100, class_of, dra_node, fleet, labelled, priority_class
 from tests.support.simulation import GPU_KEY
 from tests.support.snapshots import snapshot
@@ -114,6 +115,54 @@ def test_a_model_that_the_rest_of_the_team_has_spent_is_not_said_to_have_room(cl
     assert annotations["status.gpuquota.dev/full-models"] == "a100"
 
 
+def test_nothing_that_can_wait_is_written_to_a_models_quota_while_pods_arrive(cluster):
+    models = [{"name": "h100", "gpus": 4}, {"name": "a100", "gpus": 4}]
+    cluster.apply(*fleet(), mig_node("mig", {"1g.10gb": 7}, H100), research(models))
+    cluster.charge("dev", "research", 4)
+    cluster.use("dev", "research.model.h100", 4)
+    for charged in range(5, 11):
+        assert cluster.quota_writes(0.8) == []
+        cluster.charge("dev", "research", charged)
+    cluster.advance(2)
+    assert cluster.quota("dev", "research.model.h100")["status"]["hard"][f"requests.{mig('1g.10gb')}"] == "0"
+    annotations = cluster.quota("dev", "research.model.a100")["metadata"]["annotations"]
+    assert annotations["status.gpuquota.dev/full-models"] == "h100"
+
+
+def test_a_strict_policy_is_not_enforced_until_its_keys_are_lifted(cluster):
+    cluster.api.fault = lambda call: (
+        ApiError(500, "no") if f"{GPU_KEY}=32" in str(call.body) and not call.to_status else None
+    )
+    cluster.apply(*fleet(), research(strict=True))
+    assert cluster.reason("research") == "Syncing"
+    cluster.api.fault = lambda _: None
+    cluster.advance(10)
+    assert cluster.reason("research") == "Enforced" and cluster.hard("dev", "research")[GPU_KEY] == str(
+        LIFTED
+    )
+
+
+def test_managed_fields_are_kept_wherever_they_are_the_guards_clock(cluster):
+    def kept():
+        return [
+            "managedFields" in cluster.quota("dev", each)["metadata"]
+            for each in ("research", "research.model.h100")
+        ]
+
+    cluster.apply(*fleet(), research())
+    assert kept() == [False, False]
+    spec = {"policy": "research", "model": "h100", "gpus": 3, "until": format_time(cluster.clock.now() + 600)}
+    cluster.apply({"apiVersion": API_VERSION, "kind": "GPUGrant", "metadata": {"name": "g"}, "spec": spec})
+    assert kept() == [True, True]
+    cluster.advance(700)
+    assert kept() == [False, False]
+    cluster.apply(research(strict=True))
+    assert kept() == [True, True]
+    cluster.api.edit("resourcequotas", "gpuquota-research", "dev", metadata={"managedFields": None})
+    cluster.advance(1)
+    assert kept() == [True, True] and cluster.quota_writes(60) == []
+
+
 def test_a_new_pool_label_reaches_the_quota(cluster):
     cluster.apply(*fleet(), research())
     cluster.apply(labelled(whole_node("h100", 64, H100), team="vision"))
@@ -142,6 +191,7 @@ def test_pods_and_claims_share_a_cap_at_every_write_and_after_a_grant_ends(clust
     cluster.apply(dra_node("d", H100), class_of("big", H100))
     assert (limit(cluster, "model.h100"), limit(cluster, "claims.h100")) == (7, 1)
     assert cluster.reason("research") == "Enforced" and "gpuquota-class.big" in permits(cluster)
+    assert cluster.quota("dev", "research.claims.h100")["status"]["hard"] == {CLASS_KEY: str(LIFTED)}
 
     refused = {
         "apiVersion": "v1",

@@ -17,7 +17,6 @@ class ModelCounter:
     def __init__(self, leader: LeaderState) -> None:
         self._leader = leader
         self._queue: WorkQueue[str] = WorkQueue(self._count)  # of namespaces
-        self._changed_at: dict[str, float] = {}
         for kind in (kinds.QUOTA, *HOLDERS):
             leader.listen(kind, self._changed)
         leader.on_health(self._enqueue_all)
@@ -41,7 +40,6 @@ class ModelCounter:
 
     def _changed(self, old: Any, new: Any) -> None:
         if self._states(namespace := (new or old).meta.namespace):
-            self._changed_at[namespace] = self._leader.clock.monotonic()
             self._queue.add_after(namespace, _DELAY)
 
     async def _count(self, namespace: str) -> None:
@@ -49,11 +47,6 @@ class ModelCounter:
         if leader.has_backlog():
             self._queue.add_after(namespace, 1.0)
             return
-        # A report that is written in the middle of a burst would conflict with its charges.
-        if is_busy := leader.clock.monotonic() - self._changed_at.get(namespace, -_DELAY) < _DELAY:
-            self._queue.add_after(namespace, _DELAY)
-        else:
-            self._changed_at.pop(namespace, None)
         quotas = [quota_at(each, now) for each in store[kinds.QUOTA].inside(namespace)]
         holders = (
             None
@@ -69,7 +62,7 @@ class ModelCounter:
                 state.model_use.pop(namespace, None)
                 state.model_use |= {namespace: use} if use else {}
                 leader.enqueue_status(state.name)
-            if use and not is_busy:
+            if use:
                 self._report_full(state, namespace, use)
 
     def _report_full(self, state: PolicyState, namespace: str, use: UseByModel) -> None:

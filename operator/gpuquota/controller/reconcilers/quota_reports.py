@@ -45,6 +45,9 @@ class QuotaReports:
         if leader.has_backlog() or leader.unreadable:
             raise NotYet("limits are written first")
         quota: Quota | None = leader.store[kinds.QUOTA].get(name, namespace)
+        if quota and quota.model and not leader.is_calm(namespace):
+            self._queue.add_after(key, _DELAY)
+            return
         wanted = dict(self._wanted.get(key, {}))
         change = {
             report: text for report, text in wanted.items() if quota and quota.reports.get(report) != text

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from fractions import Fraction
@@ -16,19 +15,15 @@ from gpuquota.cluster.live import list_kind
 from gpuquota.controller.charges import HOLDERS, ChargeWatch
 from gpuquota.controller.state import WRITES_AT_ONCE, LeaderState
 from gpuquota.controller.tasks import NotYet, WorkQueue, rest_after
+from gpuquota.controller.traffic import LONGEST_WAIT, PAUSE, Traffic
 from gpuquota.model.devices import Claim
 from gpuquota.model.pods import Pod
 from gpuquota.model.records import Quota
 
 log = logging.getLogger(__name__)
 
-# A write in the middle of a burst would only conflict with its charges.
-_PAUSE = 0.05
-_LONGEST_WAIT = 1.0
 # Kubernetes puts spec.hard back within five minutes. Until then, a scheduled rise needs its room.
 _FORESIGHT = 600.0
-# A quota whose use falls this often is being recounted while it is charged.
-_CHURN_FALLS, _CHURN_SECONDS = 2, 5.0
 
 
 class QuotaStatusWriter:
@@ -36,8 +31,8 @@ class QuotaStatusWriter:
         self._leader, self._now, self._guards_are_intact = leader, leader.clock.monotonic, guards_are_intact
         self._queue: WorkQueue[str] = WorkQueue(self._reconcile)  # of namespaces
         self._charges = ChargeWatch(leader, self._enqueue)
-        self._busy: dict[str, tuple[float, float]] = {}  # when a run of charges began, and its latest
-        self._falls: dict[str, dict[str, deque[float]]] = defaultdict(dict)  # by namespace and quota
+        self._traffic = Traffic(leader.clock)
+        leader.is_calm = self._traffic.is_calm
         leader.listen(kinds.QUOTA, self._quota_changed)
         leader.on_health(self._enqueue_all)
         for kind in (kinds.GUARD, kinds.GUARD_BINDING):
@@ -51,59 +46,49 @@ class QuotaStatusWriter:
         for quota in self._leader.store[kinds.QUOTA].all():
             self._enqueue(quota.meta.namespace)
 
-    def _enqueue(self, namespace: str, delay: float = _PAUSE) -> None:
-        if any(each.policy for each in self._leader.store[kinds.QUOTA].inside(namespace)):
+    def _is_managed(self, namespace: str) -> bool:
+        return any(each.policy for each in self._leader.store[kinds.QUOTA].inside(namespace))
+
+    def _enqueue(self, namespace: str, delay: float = PAUSE) -> None:
+        if self._is_managed(namespace):
             self._queue.add_after(namespace, delay)
 
     def _quota_changed(self, old: Quota | None, new: Quota | None) -> None:
-        namespace, now = (new or old).meta.namespace, self._now()  # type: ignore[union-attr]
-        charged = old is not None and new is not None and old.used != new.used
-        if old and new and any(count < old.used.get(key, 0) for key, count in new.used.items()):
-            self._falls[namespace].setdefault(new.meta.name, deque(maxlen=_CHURN_FALLS)).append(now)
-            self._queue.add_after(namespace, _CHURN_SECONDS)
-        if charged and new and new.policy:
-            self._busy[namespace] = (self._busy.get(namespace, (now,))[0], now)
-        self._enqueue(namespace, _PAUSE if charged else 0)
+        namespace = (new or old).meta.namespace  # type: ignore[union-attr]
+        if old and new and old.used != new.used and self._is_managed(namespace):
+            self._traffic.quota_changed(old, new)
+            self._enqueue(namespace)
+        else:
+            self._enqueue(namespace, 0)
 
     async def _reconcile(self, namespace: str) -> None:
-        leader, began = self._leader, self._now()
-        since, latest = self._busy.pop(namespace, (began, began - _PAUSE))
-        in_a_burst = began - latest < _PAUSE and began - since < _LONGEST_WAIT
-        if in_a_burst:
-            self._busy[namespace] = (since, latest)
-            self._queue.add_after(namespace, _PAUSE)
-        churning = self._churning(namespace)
+        leader, traffic = self._leader, self._traffic
+        in_a_burst, churning = not traffic.takes_a_turn(namespace), traffic.churning(namespace)
+        if not traffic.forget_if_old(namespace):
+            self._queue.add_after(namespace, PAUSE if in_a_burst else LONGEST_WAIT)
         home = leader.store[kinds.NAMESPACE].get(namespace)
         if leader.unreadable or home is None or home.meta.deleted_at:
             return
         if leader.has_backlog():  # quotas that limit nothing yet come first
-            self._queue.add_after(namespace, _LONGEST_WAIT)
+            self._queue.add_after(namespace, LONGEST_WAIT)
             return
         quotas: list[Quota] = list(leader.store[kinds.QUOTA].inside(namespace))
+        # The two sides of a split cap are rewritten as use moves, and one must not undo the other's refusals.
+        split = {name for name, each in leader.parts.items() if each.split}
+        unsteady = [each for each in quotas if each.meta.name in churning or each.part in split]
         for quota in (each for each in quotas if each.policy in leader.policies and each.enforced):
             strict = stored_rules(quota).strict
             if quota.warn_only:
                 continue
             if not (quota.synced or strict):  # the recount that would sync a strict one may be refused
                 continue
-            contended = [
-                each for each in quotas if each is not quota and (strict or each.meta.name in churning)
-            ]
+            contended = [each for each in (quotas if strict else unsteady) if each is not quota]
             try:
                 await self._update(quota, contended, in_a_burst)
             except ApiError as error:
                 if not writes.is_stale(error):
                     raise
                 self._enqueue(namespace)
-
-    def _churning(self, namespace: str) -> set[str]:
-        oldest = self._now() - _CHURN_SECONDS
-        if recent := {
-            name: times for name, times in self._falls.pop(namespace, {}).items() if times[-1] > oldest
-        }:
-            self._falls[namespace] = recent
-            self._queue.add_after(namespace, _LONGEST_WAIT)
-        return {name for name, times in recent.items() if len(times) == _CHURN_FALLS and times[0] > oldest}
 
     async def _update(self, quota: Quota, contended: list[Quota], in_a_burst: bool) -> None:
         leader = self._leader
@@ -121,7 +106,12 @@ class QuotaStatusWriter:
         used, enforced = await self._corrected_use(quota, in_a_burst), quota.enforced or {}
         limits = status_limits(replace(highest, used={**quota.used, **used}), contended)
         changed = {key: limit for key, limit in limits.items() if enforced.get(key, limit) != limit}
-        if used or any(not in_a_burst or limit > enforced[key] for key, limit in changed.items()):
+        # Beside a model's quota a write waits for calm, as long as the key of some name is still exact.
+        can_wait = len(changed) < len(limits) and any(
+            each.model for each in quotas.inside(quota.meta.namespace)
+        )
+        may_lower = self._traffic.is_calm(quota.meta.namespace) if can_wait else not in_a_burst
+        if used or any(may_lower or limit > enforced[key] for key, limit in changed.items()):
             await writes.write_quota_status(client, quotas, quota, changed, used)
         if raised := sorted(key for key, count in used.items() if count > quota.used[key]):
             facts = {"policy": quota.policy, "namespace": quota.meta.namespace, "keys": raised}
@@ -134,7 +124,7 @@ class QuotaStatusWriter:
             return {}
         began = self._now()
         short = uncharged(quota, self._cached(namespace))
-        await asyncio.sleep(rest_after(self._now() - began, _LONGEST_WAIT))
+        await asyncio.sleep(rest_after(self._now() - began, LONGEST_WAIT))
         # The cache may still have a pod that Kubernetes has seen go, so the API server has the last word.
         if short and not in_a_burst and (short := uncharged(quota, await self._listed(namespace))):
             return short
@@ -150,7 +140,7 @@ class QuotaStatusWriter:
             raise NotYet("the watch on pods or claims is behind")
         unseen.forget_expired(now)
         if unseen.next_expiry is not None:
-            self._queue.add_after(namespace, max(unseen.next_expiry - now, _PAUSE))
+            self._queue.add_after(namespace, max(unseen.next_expiry - now, PAUSE))
         if self._charges.unseen(quota) is not unseen:  # the quota or a watch changed meanwhile
             return {}
         return freed(unseen, self._cached(namespace), uncertain)

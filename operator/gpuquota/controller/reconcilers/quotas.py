@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from gpuquota.budget.annotations import NO_EPOCH, stored_rules
+from gpuquota.budget.status_limits import keys_to_lift
 from gpuquota.cluster import kinds, writes
 from gpuquota.cluster.client import ApiError
 from gpuquota.controller.metrics import RECONCILE_SECONDS
@@ -133,6 +134,13 @@ class QuotaWriter:
         await writes.delete(leader.client, leader.store[kinds.QUOTA], quota)
         log.info("removed a quota", extra={"policy": policy, "namespace": name})
 
+    def _awaits_lifting(self, quota: Quota) -> bool:
+        """Until then, it is not strict beside the namespace's other quotas."""
+        others = [
+            each for each in self._leader.store[kinds.QUOTA].inside(quota.meta.namespace) if each is not quota
+        ]
+        return stored_rules(quota).strict and not keys_to_lift(quota, others) <= quota.lifted
+
     def _is_usable(self, rendered: Rendered, quota: Quota) -> bool:
         """A model's quota admits nothing until it has its permits, and its part of a cap that is split."""
         needed = needed_permits(rendered, self._leader.inventory.twins.originals)
@@ -153,6 +161,9 @@ class QuotaWriter:
         row = observe(policy, rendered, namespace, quota, failure) if namespace else None
         if row and row.state == State.SYNCED and rendered and quota and not self._is_usable(rendered, quota):
             row = replace(row, state=State.SYNCING)
+        elif row and row.state == State.SYNCED and quota and self._awaits_lifting(quota):
+            row = replace(row, state=State.SYNCING)
+            self._queue.add_after((policy, name), 1.0)  # no event follows if the other quota goes first
         if state.ledger.put(name, row, leader.clock.now()) or name in state.unvisited:
             state.unvisited.discard(name)
             leader.enqueue_status(policy)
