@@ -205,6 +205,7 @@ def test_twins_follow_their_originals_and_get_past_no_other_limit(world):
     api, research = world.api, world.namespace()
     scope = {"scopeName": "PriorityClass", "operator": "In", "values": ["high"]}
     api.apply(*fleet(), priority_class("high", 1000), priority_class("low", -10, globalDefault=True))
+    api.apply(priority_class("too-long-to-have-a-twin-that-a-quota-could-be-scoped-to", 5))
     early = api.create(pod(research, {GPU: 2}, **on(H100)))
     world.start_operator()
     world.enforce("research", research, gpus=32, models=[{"name": "h100", "gpus": 8}, {"name": "l4"}])

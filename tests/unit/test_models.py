@@ -266,6 +266,33 @@ def test_a_scoped_policy_counts_a_twin_as_its_original():
         )
 
 
+@given(
+    st.sets(st.integers(40, 253), max_size=3), st.integers(1, 32), st.sampled_from(["Exists", "DoesNotExist"])
+)
+@settings(max_examples=25)
+def test_no_name_in_a_scope_is_one_that_kubernetes_chokes_on(lengths, model_length, operator):
+    model, classes = "m" * model_length, [priority_class("c" * each, 1) for each in lengths]
+    result = with_models(
+        [{"name": model, "match": ["H100"], "gpus": 1}],
+        *fleet(),
+        *classes,
+        gpus=8,
+        scopeSelector={"matchExpressions": [{"scopeName": "PriorityClass", "operator": operator}]},
+    )
+    values = [value for part in (result, *result.parts) for scope in part.selector for value in scope.values]
+    assert values and all(len(each) <= 63 and each[0].isalnum() for each in values)
+    twinned = {each for each in lengths if len(f"gpuquota.{model}.") + each <= 63}
+    assert set(map(len, result.rules.models.priorities)) == {0, *twinned}
+    assert any("at most 63 characters" in each for each in result.notes) == (twinned != lengths)
+
+
+@pytest.mark.parametrize("value", ["high priority", "-", "c" * 64])
+def test_a_policys_own_scope_is_refused_if_kubernetes_would_choke_on_it(value):
+    scope = {"scopeName": "PriorityClass", "operator": "In", "values": [value]}
+    with pytest.raises(InputError, match=r"scopeSelector.*refuses every pod"):
+        parse_spec(policy("p", "ml", gpus=1, scopeSelector={"matchExpressions": [scope]})["spec"])
+
+
 @pytest.mark.parametrize(
     ("expression", "twinned"),
     [

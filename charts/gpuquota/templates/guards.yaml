@@ -876,8 +876,8 @@ spec:
       && !variables.hasTwins ? 'policy ' + variables.policy + ' counts model ' + string(variables.keptTo[0].name)
       + ' by a twin of the PriorityClass, and ' + (variables.original == '' ? 'having no class' : variables.original)
       + ' has no twin. A system class never has one, nor' + ' does a class that an admission policy limits
-      by name. If the class is new, retry in a few seconds.' : (size(variables.keptTo) > 0 ? 'policy '
-      + variables.policy + ' counts each GPU model by the pod\'s PriorityClass. ' + (variables.twinModel
+      by name, or one with a very long name. If the class is new, retry in a few seconds.' : (size(variables.keptTo)
+      > 0 ? 'policy ' + variables.policy + ' counts each GPU model by the pod\'s PriorityClass. ' + (variables.twinModel
       == '' || variables.ownTwin ? '' : 'If another policy asks for ' + variables.className + ', an administrator
       must give the model one name in both. ') : size(variables.unlisted) > 0 && size(variables.possible)
       == 0 ? 'policy ' + variables.policy + ' does not allow the GPU model ' + variables.unlisted[0] +
@@ -1978,8 +1978,8 @@ spec:
       && !variables.hasTwins ? 'policy ' + variables.policy + ' counts model ' + string(variables.keptTo[0].name)
       + ' by a twin of the PriorityClass, and ' + (variables.original == '' ? 'having no class' : variables.original)
       + ' has no twin. A system class never has one, nor' + ' does a class that an admission policy limits
-      by name. If the class is new, retry in a few seconds.' : (size(variables.keptTo) > 0 ? 'policy '
-      + variables.policy + ' counts each GPU model by the pod\'s PriorityClass. ' + (variables.twinModel
+      by name, or one with a very long name. If the class is new, retry in a few seconds.' : (size(variables.keptTo)
+      > 0 ? 'policy ' + variables.policy + ' counts each GPU model by the pod\'s PriorityClass. ' + (variables.twinModel
       == '' || variables.ownTwin ? '' : 'If another policy asks for ' + variables.className + ', an administrator
       must give the model one name in both. ') : size(variables.unlisted) > 0 && size(variables.possible)
       == 0 ? 'policy ' + variables.policy + ' does not allow the GPU model ' + variables.unlisted[0] +

@@ -1,5 +1,6 @@
 """GPUQuotaPolicy's spec."""
 
+import re
 from collections.abc import Mapping
 from fractions import Fraction
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -18,6 +19,7 @@ from pydantic import (
 from gpuquota.api.base import ApiModel
 from gpuquota.model.errors import InputError
 from gpuquota.model.periods import CalendarPeriod, PeriodKind, period_at, time_zone
+from gpuquota.model.priority import LONGEST_SCOPE_VALUE
 from gpuquota.model.products import product_words
 from gpuquota.model.quantity import GPU_AMOUNT_PATTERN, parse_gpus
 
@@ -120,9 +122,15 @@ class ScopeRequirement(Requirement):
     """The scope, as in a ResourceQuota."""
 
     @model_validator(mode="after")
-    def _only_priority_has_values(self) -> Self:
+    def _is_a_scope_that_works(self) -> Self:
         if self.scope_name != "PriorityClass" and self.operator != "Exists":
             raise ValueError(f"the scope {self.scope_name} takes only the operator Exists")
+        for value in self.values or ():
+            if not re.fullmatch(f"({_LABEL_NAME})?", value):
+                raise ValueError(
+                    f"with {value[:70]!r} in a quota's scope, Kubernetes refuses every pod in the namespace; "
+                    f"give a PriorityClass's name of at most {LONGEST_SCOPE_VALUE} characters"
+                )
         return self
 
 

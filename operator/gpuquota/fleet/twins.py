@@ -8,14 +8,17 @@ from functools import cached_property
 
 from gpuquota.model.meta import Meta
 from gpuquota.model.names import QUOTA_PREFIX
-from gpuquota.model.priority import TWIN_PREFIX, PriorityClass, Twin, twin_of
+from gpuquota.model.priority import LONGEST_SCOPE_VALUE, TWIN_PREFIX, PriorityClass, Twin, twin_of
 from gpuquota.model.records import Document, Scope
 
 _MENTIONS_TWINS = re.compile(r"gpuquota\\*\.(?!dev/)")
 _MATCHES_A_PART = re.compile(
     r"(priorityClassName(\.orValue\([^)]*\))?|variables\.\w+)\.(startsWith|endsWith|contains|matches|split)\("
 )
-_LONGEST_NAME = 253 - len(TWIN_PREFIX) - 33
+
+
+def _fits_a_scope(name: str) -> bool:
+    return len(name) <= LONGEST_SCOPE_VALUE
 
 
 @dataclass(frozen=True)
@@ -27,9 +30,15 @@ class Twins:
     all: frozenset[Twin] = frozenset()  # those that should exist, and those that still do
     known: bool = False  # whether the cluster's classes and admission policies were all seen
 
+    def originals_for(self, *models: str) -> list[str]:
+        """Those that have a twin for each of these models."""
+        return [
+            each for each in self.originals if all(_fits_a_scope(Twin(model, each).name) for model in models)
+        ]
+
     def names_of(self, model: str) -> tuple[str, ...]:
         """What a quota must count. It is never empty, since a scope needs a value."""
-        wanted = (Twin(model, each) for each in ("", *self.originals))
+        wanted = (Twin(model, each) for each in ("", *self.originals_for(model)))
         return tuple(sorted({each.name for each in (*wanted, *self.all) if each.model == model}))
 
     def is_faithful(self, found: PriorityClass) -> bool:
@@ -41,9 +50,9 @@ class Twins:
 
     def wanted(self) -> Iterator[PriorityClass]:
         for model in sorted(self.capped):
-            for original, priority in self.originals.items():
+            for original in self.originals_for(model):
                 yield PriorityClass(
-                    Meta("PriorityClass", Twin(model, original).name), *priority, is_twin=True
+                    Meta("PriorityClass", Twin(model, original).name), *self.originals[original], is_twin=True
                 )
 
     @cached_property
@@ -57,9 +66,8 @@ class Twins:
     def _widen(self, scope: Scope) -> Iterator[Scope]:
         def with_twins(names: Collection[str]) -> tuple[str, ...]:
             plain = [each for each in names if not twin_of(each)]
-            return tuple(
-                dict.fromkeys([*names, *(Twin(m, each).name for m in self._models for each in plain)])
-            )
+            twins = (Twin(model, each).name for model in self._models for each in plain)
+            return tuple(filter(_fits_a_scope, dict.fromkeys([*names, *twins])))
 
         if scope.name != "PriorityClass" or not self._models:
             yield scope
@@ -69,12 +77,13 @@ class Twins:
             yield from (scope, Scope(scope.name, "NotIn", tuple(Twin(m, "").name for m in self._models)))
         else:
             # Scopes cannot say "or". A class that is newer than this list is counted, which errs on the safe side.
-            named = {*self.originals, *self.others, *(each.original for each in self.all)} - {""}
-            yield (
-                Scope(scope.name, "NotIn", with_twins(sorted(named)))
-                if named
-                else Scope(scope.name, "NotIn", ("-",))
-            )
+            named = {
+                "system-node-critical",
+                *self.originals,
+                *self.others,
+                *(each.original for each in self.all),
+            }
+            yield Scope(scope.name, "NotIn", with_twins(sorted(named - {""})))
 
 
 def plan_twins(
@@ -87,7 +96,7 @@ def plan_twins(
     originals = {
         name: (each.value, each.preemption)
         for name, each in real.items()
-        if not name.startswith("system-") and name not in withheld and len(name) <= _LONGEST_NAME
+        if not name.startswith("system-") and name not in withheld
     }
     # Where there is a default, no pod is without a class, and priority 0 might be a promotion.
     if not any(each.is_default for each in real.values()):
@@ -95,7 +104,8 @@ def plan_twins(
         originals = {"": (plain.value, plain.preemption)} | originals
     found = {twin for each in classes if each.is_twin and (twin := twin_of(each.meta.name))}
     wanted = {Twin(model, each) for model in capped for each in originals}
-    return Twins(originals, frozenset(real.keys() - originals), withheld, capped, frozenset(found | wanted))
+    every = frozenset(each for each in found | wanted if _fits_a_scope(each.name))
+    return Twins(originals, frozenset(real.keys() - originals), withheld, capped, every)
 
 
 def limits_priority(spec: object) -> bool:

@@ -10,6 +10,8 @@ from typing import NamedTuple
 from gpuquota.model.meta import Meta
 
 TWIN_PREFIX = "gpuquota."
+# Kubernetes stores a quota with a longer name in its scopes, and then refuses every pod in the namespace.
+LONGEST_SCOPE_VALUE = 63
 PREEMPTS = "PreemptLowerPriority"
 
 

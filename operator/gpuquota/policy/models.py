@@ -15,6 +15,7 @@ from gpuquota.fleet.products import HOSTNAME, POOL_LABELS, Label, Product
 from gpuquota.fleet.vendors import MODEL_LABELS, PROVIDER_MODEL_LABELS
 from gpuquota.model.names import CLASS_KEY_SUFFIX, key_subject
 from gpuquota.model.parts import PartKind
+from gpuquota.model.priority import LONGEST_SCOPE_VALUE
 
 # The guards read the table for every pod that names no model.
 _MOST_POOL_TEXT = 6000
@@ -111,6 +112,7 @@ class Models:
         table = replace(by_words, doubtful=tuple(sorted(doubtful)))
         pool_keys = self._pool_keys(labels)
         free = {each.name for each in self.rules if each.ceiling is None}
+        capped = {each.name for each in self.rules} - free
         models = (
             AllowedModel(
                 rule.name,
@@ -126,7 +128,7 @@ class Models:
             table,
             models=tuple(models),
             pool_keys=tuple(sorted(pool_keys)),
-            priorities=tuple(self._inventory.twins.originals) if len(free) < len(self.rules) else (),
+            priorities=tuple(self._inventory.twins.originals_for(*capped)) if capped else (),
             mixed_classes=tuple(
                 name for name, each in self._class_models.items() if len(each) > 1 and each <= free
             ),
@@ -236,7 +238,13 @@ class Models:
                 "the other models past their limits. strict: true prevents that, unless another quota fills too."
             )
         if any(each.capped for each in table.models):
-            yield from _withheld(self._inventory.twins.withheld)
+            twins = self._inventory.twins
+            yield from _withheld(twins.withheld)
+            if too_long := [each for each in twins.originals if each not in table.priorities]:
+                yield (
+                    f"Pods of the PriorityClasses {_some(too_long)} cannot use a capped model, because "
+                    f"gpuquota.MODEL.CLASS may have at most {LONGEST_SCOPE_VALUE} characters. Shorten one of the names."
+                )
 
 
 def _withheld(withheld: Mapping[str, str]) -> Iterator[str]:

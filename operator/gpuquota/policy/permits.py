@@ -10,6 +10,7 @@ from itertools import product
 
 from gpuquota.budget.annotations import stored_rules
 from gpuquota.budget.scopes import Traits
+from gpuquota.fleet.twins import Twins
 from gpuquota.model.names import CLASS_KEY_SUFFIX, CLASS_PERMIT_PREFIX, key_subject
 from gpuquota.model.priority import Twin, original_of, twin_of
 from gpuquota.model.records import Quota
@@ -25,12 +26,12 @@ def permits(quotas: Collection[Quota], twins: Collection[str]) -> frozenset[str]
     return frozenset(name for name in found if not any(tells_apart(each, name) for each in scoped))
 
 
-def needed_permits(part: Rendered, originals: Collection[str]) -> set[str]:
+def needed_permits(part: Rendered, twins: Twins) -> set[str]:
     if part.model_part is None:
         return set()
     if part.model_part.counts == "claims":
         return {CLASS_PERMIT_PREFIX + key_subject(key) for key in part.hard}
-    return {Twin(part.model_part.model, each).name for each in originals}
+    return {Twin(part.model_part.model, each).name for each in twins.originals_for(part.model_part.model)}
 
 
 def tells_apart(quota: Quota, twin: str) -> bool:

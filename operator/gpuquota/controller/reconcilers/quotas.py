@@ -143,7 +143,7 @@ class QuotaWriter:
 
     def _is_usable(self, rendered: Rendered, quota: Quota) -> bool:
         """A model's quota admits nothing until it has its permits, and its part of a cap that is split."""
-        needed = needed_permits(rendered, self._leader.inventory.twins.originals)
+        needed = needed_permits(rendered, self._leader.inventory.twins)
         has_share = not rendered.split or stored_rules(quota).epoch != NO_EPOCH
         return has_share and needed <= self._leader.permits.get(quota.meta.namespace, frozenset())
 
