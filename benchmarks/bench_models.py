@@ -48,9 +48,10 @@ def admission(version):
             cluster.add_namespace("ml")
         plain_quota(plain, "ml", {f"requests.{GPU}": 10_000})
         guarded.api.apply(*(whole_node(name, 8, product) for name, product in PRODUCTS.items()))
-        with operating(guarded):
-            enforce(guarded, policy("ml", "ml", gpus=10_000, models=MODELS))
-        yield from _compare(version, guarded, plain, NAMED)
+        for case, strict in ((f"{version}, strict", True), (version, False)):
+            with operating(guarded):
+                enforce(guarded, policy("ml", "ml", gpus=10_000, models=MODELS, strict=strict))
+            yield from _compare(case, guarded, plain, NAMED)
         if version == "1.34":
             guarded.api.apply(*mutations("v1beta1"))
             wait_for("the mutation", lambda: guarded.api.try_create(pod("ml", {GPU: 1})).ok)
