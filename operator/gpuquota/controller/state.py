@@ -90,19 +90,19 @@ class LeaderState:
     inventory: Inventory = field(default_factory=Inventory)
     board: Board = field(default_factory=Board)
     policies: dict[str, PolicyState] = field(default_factory=dict)
-    parts: dict[str, PolicyState] = field(default_factory=dict)  # of capped models: see model/parts.py
-    permits: dict[str, frozenset[str]] = field(default_factory=dict)  # by namespace, as its mark has them
-    twin_problems: Mapping[str, str] = field(default_factory=dict)  # by model
-    on_twins: list[Callable[[], None]] = field(default_factory=list)  # called when the inventory's change
     team_writes_waiting: int = 0
     # Set by the tasks that serve them.
     enqueue_quota: Callable[[str, str], None] = lambda _policy, _namespace: None
     enqueue_team: Callable[[str], None] = lambda _policy: None
-    enqueue_split: Callable[[ModelPart, str], None] = lambda _part, _namespace: None
     enqueue_status: Callable[[str], None] = lambda _policy: None
     quotas_waiting: Callable[[], int] = lambda: 0
     enqueue_report: Callable[[], None] = lambda: None
+    enqueue_split: Callable[[ModelPart, str], None] = lambda _part, _namespace: None
     clock: Clock = SYSTEM_CLOCK
+    parts: dict[str, PolicyState] = field(default_factory=dict)  # of capped models: see model/parts.py
+    permits: dict[str, frozenset[str]] = field(default_factory=dict)  # by namespace, as its mark has them
+    twin_problems: Mapping[str, str] = field(default_factory=dict)  # by model
+    on_twins: list[Callable[[], None]] = field(default_factory=list)  # called when the inventory's change
     subscription: Callable[[], Subscription | None] = lambda: None
     trial_status: Callable[[str], TrialStatus | None] = lambda _policy: None
     # Sets or, with None, removes one of a quota's reports.
