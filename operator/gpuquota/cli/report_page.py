@@ -5,14 +5,13 @@ from datetime import datetime
 from itertools import islice
 from math import ceil, floor, log10
 
-import jinja2
-
 from gpuquota.cli.report_output import figure_columns, hours
 from gpuquota.hours.burn_down import BurnDown, burn_down, teams
 from gpuquota.hours.page import Gap, Page
 from gpuquota.hours.report import GROUPINGS, Question, unmetered
 from gpuquota.hours.series import DAY
 from gpuquota.hours.spending import Spending
+from gpuquota.model.html import render_page
 from gpuquota.model.meta import Json
 from gpuquota.model.periods import PeriodKind, period_at
 from gpuquota.model.quantity import format_duration
@@ -24,13 +23,6 @@ _MOST_GAPS = 100
 
 
 def as_html(data: Json, ledger: Page | None, question: Question) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("gpuquota.hours", ""),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
     charts, count = [], 0
     if ledger:
         spending, gaps = Spending(), unmetered(ledger, question)
@@ -39,7 +31,8 @@ def as_html(data: Json, ledger: Page | None, question: Question) -> str:
         every.sort(key=lambda team: -spending.spent(team[0], team[1], question.since, question.until))
         lines = (burn_down(ledger, spending, question, *team) for team in every[:MOST_CHARTS])
         charts, count = [_chart(each, question, gaps) for each in lines], len(every)
-    return environment.get_template("page.html").render(
+    return render_page(
+        "gpuquota.hours",
         data=data,
         title=_title(question),
         names=[name for name in GROUPINGS if name in question.by],

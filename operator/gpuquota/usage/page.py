@@ -2,8 +2,7 @@
 
 from itertools import groupby
 
-import jinja2
-
+from gpuquota.model.html import render_page
 from gpuquota.model.meta import Json
 from gpuquota.model.quantity import format_duration
 from gpuquota.usage import wording
@@ -37,17 +36,11 @@ def _state(device: Json) -> str:
 
 
 def as_html(data: Json, priced: bool) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("gpuquota.usage", ""),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
     nodes = {each["node"]: each for each in data["nodes"]}
     cards = [card | {"cells": _cells(card)} for card in data["gpus"][:MOST_CARDS]]
     bars = sorted(map(_bar, data["namespaces"]), key=lambda row: -row["held"])
-    return environment.get_template("page.html").render(
+    return render_page(
+        "gpuquota.usage",
         data=data,
         say=wording,
         priced=priced,
