@@ -77,6 +77,7 @@ class Facts:
     parts: tuple["Facts", ...] = ()  # of the capped models' quotas
     model_use: Mapping[str, UseByModel] = field(default_factory=dict)  # by namespace
     fleet: Verdict | None = None  # why the fleet may not bear all the guarantees
+    name_is_taken: bool = False  # of a model's part, by a policy
 
 
 def policy_status(facts: Facts, now: float) -> PolicyStatus:
@@ -199,6 +200,12 @@ def _enforced(facts: Facts, now: float) -> Verdict:
     if facts.invalid or facts.rendered is None:
         meanwhile = "the last good spec stays in force" if facts.rendered else "any quotas stay as they are"
         return Verdict("False", Reason.INVALID_SPEC, f"{facts.invalid}. Until then, {meanwhile}.")
+    if facts.name_is_taken:
+        message = (
+            f"The policy {facts.rendered.part} takes the name of the quota for model {facts.rendered.model}. "
+            "Rename that policy."
+        )
+        return Verdict("False", Reason.CONFLICT, message)
     if names := ledger.by_state[State.CONFLICT]:
         message = (
             f"A quota named {quota} that gpuquota did not create is in {_some(names)}. Delete or rename it."

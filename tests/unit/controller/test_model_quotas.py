@@ -1,5 +1,7 @@
 """The reconcilers under a policy with models."""
 
+import pytest
+
 from gpuquota.budget.annotations import quota_at, stored_rules
 from gpuquota.cluster.client import ApiError
 from gpuquota.model.meta import format_time
@@ -86,6 +88,19 @@ def test_a_strangers_quota_or_class_in_the_way_closes_the_model_and_is_reported(
         permits(cluster) == ["gpuquota.h100"]
         and cluster.api.stored("priorityclasses", "gpuquota.h100.high")["value"] == 1000
     )
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_policy_with_the_name_of_a_models_quota_is_reported_until_it_goes(cluster, is_first):
+    rival = policy("research.model.h100", "dev", gpus=20)
+    for each in (rival, research()) if is_first else (research(), rival):
+        cluster.apply(*fleet(), each, seconds=20)
+    assert "Rename that policy" in cluster.condition("research")["message"]
+    assert permits(cluster) == []
+
+    cluster.api.remove("gpuquotapolicies", "research.model.h100")
+    cluster.advance(30)
+    assert cluster.reason("research") == "Enforced" and limit(cluster, "model.h100") == 8
 
 
 def test_an_invalid_edit_keeps_the_caps_even_through_a_restart(cluster):

@@ -168,6 +168,8 @@ class Planner:
         for name in leader.policies.keys() - documents.keys():
             self._enqueue(leader.policies.pop(name))
             self._drop_parts(name)
+            if name in leader.parts:  # it had the name of another policy's model
+                self._revisit(leader.parts[name])
         for name, document in documents.items():
             state = leader.policies.get(name)
             if state is None or inputs != self._inputs or _revision(state.document) != _revision(document):

@@ -112,7 +112,13 @@ class StatusWriter:
             missing=state.missing,
             pending=_is_pending(state),
             parts=tuple(
-                Facts(stored, leader.present(each), each.ledger, pending=_is_pending(each))
+                Facts(
+                    stored,
+                    leader.present(each),
+                    each.ledger,
+                    pending=_is_pending(each),
+                    name_is_taken=each.name in leader.policies,
+                )
                 for each in leader.parts_of(state)
             ),
             model_use=state.model_use,
