@@ -231,8 +231,11 @@ def test_a_policy_can_become_a_team_budget_and_go_back(world):
     assert not any(world.api.try_create(pod(name, SMALL)).ok for name in team)
 
     world.enforce("research", gpus=8, **TEAM)
-    after = world.quota(team[0], "research")["metadata"]
-    assert (after["uid"], after["annotations"]) == (before["uid"], before["annotations"])
+    assert world.quota(team[0], "research")["metadata"]["uid"] == before["uid"]
+    wait_for(
+        "the team's annotations to go",
+        lambda: world.quota(team[0], "research")["metadata"]["annotations"] == before["annotations"],
+    )
 
 
 def test_a_workload_that_got_its_pod_is_not_lent_room_for_another(world):
