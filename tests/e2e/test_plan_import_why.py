@@ -189,7 +189,7 @@ def test_why_explains_real_refusals_by_keys_and_guards(world, fleet):
     for count, code in ((4, 0), (5, 1)):
         pod = objects.pod(ml, {SMALL: count}, "new")
         done = live(world, "why", "pod/new", "-f", "-", "--against", "cluster", stdin=json.dumps(pod))
-        admitted = world.api.request("POST", path_of(pod, named=False), pod, dryRun="All").ok
+        admitted = world.dry_run(pod).ok
         assert (done.exit_code, admitted) == (code, not code)
 
     # The events alone are enough, in either of Kubernetes' two forms.
