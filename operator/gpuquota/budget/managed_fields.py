@@ -1,8 +1,7 @@
 """Which managed quotas keep their managedFields.
 
-Kubernetes rebuilds them at every charge, which is a third of what a charge costs, and a pod on a capped model
-pays for two. It stops once they are cleared. But they are the budget guard's clock, so a quota that is strict or
-has a schedule must have them.
+Kubernetes rebuilds them at every charge, and a pod on a capped model is charged twice. It stops once they are
+cleared. But they are the budget guard's clock, so a quota that is strict or has a schedule must have them.
 """
 
 from gpuquota.model import names
@@ -39,4 +38,6 @@ def managed_fields_patch(metadata: Json, old: Quota) -> Json:
 
 
 def lacks_its_clock(quota: Quota) -> bool:
-    return not quota.has_managed_fields and any(each in quota.annotations for each in _CLOCK_READERS)
+    """The budget guard does not act on a quota that only warns."""
+    is_read = not quota.warn_only and any(each in quota.annotations for each in _CLOCK_READERS)
+    return is_read and not quota.has_managed_fields

@@ -48,18 +48,9 @@ async def write_quota(
     namespace, name = metadata["namespace"], metadata["name"]
     if old is None:
         await _write(client, cache, name, namespace, "POST", QUOTA.path(namespace), manifest)
-        if does_without(metadata):  # a create always gets them
-            with suppress(ApiError):  # the quota is only slower with them
-                await _write(
-                    client,
-                    cache,
-                    name,
-                    namespace,
-                    "PATCH",
-                    QUOTA.path(namespace, name),
-                    {"metadata": CLEARED},
-                    MERGE,
-                )
+        if does_without(metadata) and (created := cache.get(name, namespace)):
+            with suppress(ApiError):  # a create always gets managedFields, and is only slower with them
+                await _patch_quota(client, cache, created, {"metadata": CLEARED})
         return
     # Keys that are lifted stay so, or each edit would open the gap that lifting closes.
     new = cache.kind.parse(manifest) if old.lifted else None

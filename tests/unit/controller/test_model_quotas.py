@@ -176,6 +176,10 @@ def test_managed_fields_are_kept_wherever_they_are_the_guards_clock(cluster):
     cluster.api.edit("resourcequotas", "gpuquota-research", "dev", metadata={"managedFields": None})
     cluster.advance(1)
     assert kept() == [True, True] and cluster.quota_writes(60) == []
+    cluster.apply(research(strict=True, enforcement="Warn"), seconds=20)
+    assert cluster.reason("research") == "WarnOnly" and cluster.quota_writes(60) == []
+    cluster.apply(research(strict=True), seconds=20)
+    assert cluster.reason("research") == "Enforced" and kept() == [True, True]
 
 
 def test_a_new_pool_label_reaches_the_quota(cluster):

@@ -136,10 +136,10 @@ class QuotaWriter:
 
     def _awaits_lifting(self, quota: Quota) -> bool:
         """Until then, it is not strict beside the namespace's other quotas."""
-        others = [
-            each for each in self._leader.store[kinds.QUOTA].inside(quota.meta.namespace) if each is not quota
-        ]
-        return stored_rules(quota).strict and not keys_to_lift(quota, others) <= quota.lifted
+        if not stored_rules(quota).strict:
+            return False
+        inside = self._leader.store[kinds.QUOTA].inside(quota.meta.namespace)
+        return not keys_to_lift(quota, [each for each in inside if each is not quota]) <= quota.lifted
 
     def _is_usable(self, rendered: Rendered, quota: Quota) -> bool:
         """A model's quota admits nothing until it has its permits, and its part of a cap that is split."""
