@@ -1,4 +1,9 @@
+import re
+
 from hypothesis import HealthCheck, settings
+from xdist.scheduler import LoadFileScheduling
+
+from gpuquota.sandbox.binaries import NEWEST
 
 # Seeded and quick, and never failed by a busy machine.
 settings.register_profile(
@@ -10,3 +15,15 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("gpuquota")
+
+
+class ByFileOrOlderKubernetes(LoadFileScheduling):
+    """One worker gets all the tests on an older version, because even an idle control plane takes CPU."""
+
+    def _split_scope(self, nodeid):
+        version = re.search(r"/e2e/.*[-[](1\.3\d)[]-]", nodeid)
+        return version[1] if version and version[1] != NEWEST else super()._split_scope(nodeid)
+
+
+def pytest_xdist_make_scheduler(config, log):
+    return ByFileOrOlderKubernetes(config, log) if config.getvalue("dist") == "loadfile" else None

@@ -1,6 +1,6 @@
 import os
 from contextlib import ExitStack
-from functools import cache, partial
+from functools import partial
 
 import pytest
 
@@ -50,16 +50,26 @@ def new_cluster():
 
 @pytest.fixture(scope="session")
 def clusters(new_cluster):
-    """One control plane a version, with gpuquota's CRDs, guards and RBAC; started when first asked for."""
-    with ExitStack() as stack:
+    """Control planes with gpuquota's CRDs, guards and RBAC, started when first asked for.
 
-        @cache
-        def start(version):
-            cluster = stack.enter_context(new_cluster(version))
-            install(cluster)
-            return cluster
+    The newest stays. An older one is stopped when another version is asked for.
+    """
+    with ExitStack() as newest, ExitStack() as older:
+        running = {}
 
-        yield start
+        def get(version):
+            if running.keys() - {version, NEWEST}:
+                older.close()
+                for each in running.keys() - {NEWEST}:
+                    del running[each]
+            if version not in running:
+                running[version] = (newest if version == NEWEST else older).enter_context(
+                    new_cluster(version)
+                )
+                install(running[version])
+            return running[version]
+
+        yield get
 
 
 @pytest.fixture

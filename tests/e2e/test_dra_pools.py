@@ -125,9 +125,8 @@ def test_failures_leave_the_computed_figures_and_never_a_pile_of_requests(world,
     stand_in.spoil = lambda _status: None
     crashing = world.start_operator("--pool-status-timeout=1m", server=stand_in.url)
     wait_for("a request", lambda: len(stand_in.stored) == 2)
-    crashing.stop(grace=0)
+    world.kill(crashing)
     (leftover,) = stand_in.stored.keys() - {"theirs"}
-    world.api.delete("/apis/coordination.k8s.io/v1/namespaces/gpuquota-system/leases/gpuquota")
 
     world.start_operator(*QUICK, server=stand_in.url)
     wait_for("the timeout", lambda: last_request(world).get("result") == "NoAnswer")

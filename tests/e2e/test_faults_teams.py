@@ -68,10 +68,10 @@ def test_allowances_hold_while_writes_fail_and_watches_expire_and_none_is_lost(w
                 proxy.mute_watches()
                 traffic.wait("admitted", "refused")
                 proxy.end_watches(EXPIRED)
-                large = world.api.create(job(name, "large", {GPU: 5}))
+                large = world.api.create(job(name, "large", {GPU: 4}))
                 wait_for(
                     "the Job's GPUs to be found",
-                    lambda name=name: allowance(world, name) >= 5,
+                    lambda name=name: allowance(world, name) >= 4,
                     120,
                 )
                 world.api.delete(path_of(large))

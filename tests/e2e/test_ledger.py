@@ -12,6 +12,7 @@ from gpuquota.sandbox.objects import A100, GPU, mig, pod
 from gpuquota.sandbox.processes import wait_for
 from tests.support.cli import gpuquota
 from tests.support.dra import Dra
+from tests.support.drill import SHORT_LEASE
 from tests.support.world import LEASE, LEDGER, POLICIES
 
 H100 = "NVIDIA-H100-PCIe"
@@ -68,9 +69,11 @@ def test_hours_are_metered_to_the_second_and_outlive_a_crash_a_restore_and_their
     dra.publish(
         *devices.nvidia_classes(), devices.resource_slice("dra", devices.whole_gpus(1, "dra", "NVIDIA L4"))
     )
-    operator = world.start_operator("--lease-duration=4s")
+    operator = world.start_operator(SHORT_LEASE)
     world.enforce("research", ours, theirs, gpus=8)
     tenant = viewer(world, ours)
+    wait_for_the_ledger(world, 0)
+    at_first = report(world)["unmeteredSeconds"]  # the policy can be a second older than the leader
 
     api.create(pod(ours, {GPU: 1}, nodeSelector={"no": "where"}))
     short, short_start = bound(world, pod(ours, {GPU: 2}))
@@ -83,7 +86,7 @@ def test_hours_are_metered_to_the_second_and_outlive_a_crash_a_restore_and_their
     wait_for("the claim to go", lambda: api.find(path_of(dra.versioned(claim))) is None)
     wait_for_the_ledger(world, parse_time(api.get(LEASE)["spec"]["renewTime"]) + 1)
     data = report(world, "--price=H100=3600")
-    assert (seconds(data, namespace=ours), data["unmeteredSeconds"]) == (short_seconds, 0)
+    assert (seconds(data, namespace=ours), data["unmeteredSeconds"]) == (short_seconds, at_first)
     assert seconds(data, model=A100) == (parse_time(data["meteredThrough"]) - half_start) / 2
     claim_seconds = seconds(data, model="NVIDIA-L4")
     assert claim_seconds > 0
@@ -97,7 +100,7 @@ def test_hours_are_metered_to_the_second_and_outlive_a_crash_a_restore_and_their
     operator.send(signal.SIGKILL)
     operator.stop(grace=0)
     unseen, unseen_start = bound(world, pod(ours, {GPU: 1}))
-    wait_for("the report to tell", lambda: report(world)["unmeteredSeconds"] > 0)
+    wait_for("the report to tell", lambda: report(world)["unmeteredSeconds"] > at_first)
     unseen_end = delete(world, unseen)
     backup = [
         {key: each[key] for key in ("apiVersion", "kind", "spec")}
@@ -106,7 +109,7 @@ def test_hours_are_metered_to_the_second_and_outlive_a_crash_a_restore_and_their
     ]
     api.delete(LEDGER)
     api.apply(*backup)
-    operator = world.start_operator("--lease-duration=4s")
+    operator = world.start_operator(SHORT_LEASE)
     wait_for_the_ledger(world, unseen_end)
     half_end = delete(world, half)
     wait_for_the_ledger(world, half_end)
@@ -115,8 +118,8 @@ def test_hours_are_metered_to_the_second_and_outlive_a_crash_a_restore_and_their
     operator.stop()
 
     data = report(world)
-    gap = data["unmetered"][0]
-    assert parse_time(gap["since"]) <= unseen_start and unseen_end <= parse_time(gap["until"])
+    gaps = [(parse_time(each["since"]), parse_time(each["until"])) for each in data["unmetered"]]
+    assert any(since <= unseen_start and unseen_end <= until for since, until in gaps)
     expected = {H100: short_seconds, A100: (half_end - half_start) / 2, "NVIDIA-L4": claim_seconds}
     assert {model: seconds(data, model=model, policy="research") for model in expected} == expected
     dump = tmp_path / "ledger.yaml"

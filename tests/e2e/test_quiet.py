@@ -58,7 +58,7 @@ def test_a_minute_of_heartbeats_and_steady_demand_causes_no_write(clusters):
     # Both versions in one test, so that they share the minute.
     with ExitStack() as stack:
         watched = []
-        for version in ("1.30", "1.34"):
+        for version in ("1.34", "1.30"):
             world = World(clusters(version))
             proxy = stack.enter_context(Proxy(world.api))
             stack.callback(world.clear)

@@ -36,7 +36,7 @@ def test_a_trial_refuses_nothing_warns_everyone_and_survives_a_restart(world, tm
     world.api.apply(
         *MIXED_FLEET, *([nvidia_classes()[0], resource_slice("dra", whole_gpus(8))] if dra else [])
     )
-    operator = world.start_operator("--lease-duration=3s")
+    operator = world.start_operator()
     spec = {"gpus": 2, "strict": True, "resources": [{"name": mig("1g.10gb"), "max": 1}]}
     world.api.apply(policy("p", team, enforcement="Warn", **spec))
     world.wait_condition("p", "Enforced", "False", "WarnOnly")
@@ -66,9 +66,9 @@ def test_a_trial_refuses_nothing_warns_everyone_and_survives_a_restart(world, tm
     wait_for("the peak", lambda: world.status("p")["trial"]["namespaces"][0]["peak"] == "37/7")
     assert not world.api.items(f"/api/v1/namespaces/{team}/events", fieldSelector="reason=FailedCreate")
 
-    operator.stop(grace=0)
+    world.kill(operator)
     world.api.delete(f"/api/v1/namespaces/{team}/pods/over")
-    operator = world.start_operator("--lease-duration=3s")
+    operator = world.start_operator()
     series = f'gpuquota_trial_workloads{{model="",namespace="{team}",policy="p"}} 4.0'
     wait_for("the next leader", lambda: series in operator.fetch("/metrics")[1])
     (trial,) = data(world.cli, "status")["trials"]

@@ -74,7 +74,7 @@ def test_bursts_of_creates_fill_the_team_budget_and_never_pass_it(world):
 def test_allowances_hold_through_churn_changes_of_membership_and_leaders_killed_mid_transfer(world):
     world.api.apply(*MIXED_FLEET, *DRA_FLEET)
     team, stop = team_of(world, 5), threading.Event()
-    operator = world.start_operator("--lease-duration=2s")
+    operator = world.start_operator()
 
     def churn(seed):
         chance = random.Random(seed)
@@ -98,7 +98,7 @@ def test_allowances_hold_through_churn_changes_of_membership_and_leaders_killed_
                 wait_for(
                     "a take, to kill the leader after", lambda enough=enough: takes() >= enough, every=0.001
                 )
-                operator.stop(grace=0)
+                world.kill(operator)
                 operator.start()
                 wait_for("the quota to go", lambda name=name: not world.quota(name, "research"))
                 world.cluster.add_namespace(name, {"team": "research"})

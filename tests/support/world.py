@@ -40,6 +40,11 @@ class World:
             operator.wait_ready()
         return operator
 
+    def kill(self, operator):
+        """Its Lease goes too, so that the next leader need not wait. A Lease short enough would lapse on a busy machine."""
+        operator.stop(grace=0)
+        self.api.delete(LEASE)
+
     def cli(self, *args, **options):
         return gpuquota(*args, "--kubeconfig", self.cluster.kubeconfig, **options)
 

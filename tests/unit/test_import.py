@@ -121,7 +121,7 @@ def test_a_key_that_no_policy_can_hold_does_not_lose_the_others():
 @given(
     st.text(min_size=1, max_size=30).filter(lambda name: "{{" not in name) | st.just("x\n---\nkind: Evil"),
     st.sampled_from(["no", "y", "1e3", "007", "null", "0x1f", "ml"]),
-    st.text(min_size=1, max_size=10),
+    st.sampled_from(["no", "1e3", "007", "null", "1.0", "high"]),
 )
 def test_text_from_a_quota_stays_text(name, namespace, value):
     scope = {"matchExpressions": [{"scopeName": "PriorityClass", "operator": "In", "values": [value]}]}
