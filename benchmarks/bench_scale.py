@@ -112,7 +112,9 @@ def _measure(cluster, size):
         figures["idle"] = 100 * cpu / HEARTBEAT_SECONDS
         report = api.get(REPORT)
         figures["status size"], figures["report size"] = _kib(api.get(path_of(POLICY))), _kib(report)
-        figures["findings"] = report["status"]["totals"].get("byCode", {})
+        # The budgets add up to more than the fleet, which is rightly reported.
+        found = report["status"]["totals"].get("byCode", {})
+        figures["findings"] = {code: count for code, count in found.items() if code != "Oversubscribed"}
         peak = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{operator.pid}/status").read_text())
         figures["memory"] = int(peak[1]) / 1024
     for name, policy in POLICIES.items():

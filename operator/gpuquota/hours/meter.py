@@ -92,9 +92,12 @@ class Meter:
         # By node or pool: the namespaces that have had a holder there whose model was unknown.
         self._unplaced: dict[str | PoolKey, set[str]] = defaultdict(set)
         self._accounts: dict[Account, Account] = {}
+        # By namespace, oldest first: since when its policies have been other than its holders' accounts say.
+        self.behind: dict[str, int] = {}
 
     def cover(self, namespace: str, tariffs: Sequence[tuple[Tariff, int]], now: int) -> None:
-        """The namespace's policies, each with the moment from which it counts so."""
+        """The namespace's policies, each with the moment from which it counts so. `catch_up` does the rest."""
+        self.catch_up(namespace)
         before = self._covered_since.pop(namespace, {})
         self._tariffs.pop(namespace, None)
         if tariffs:
@@ -102,8 +105,23 @@ class Meter:
             self._covered_since[namespace] = {
                 each.policy: before.get(each.policy, at) for each, at in tariffs
             }
-        for record, holder in self._inside(namespace):
-            self._stake(record, holder, now)
+        if self._holders.get(namespace):
+            self.behind[namespace] = now
+
+    def catch_up(self, namespace: str) -> None:
+        if (moment := self.behind.pop(namespace, None)) is not None:
+            for record, holder in self._inside(namespace):
+                self._stake(record, holder, moment)
+
+    def _catch_up_with(self, old: Pod | Claim | None) -> None:
+        """Before it changes: the cache may no longer have it when its namespace's turn comes."""
+        moment = self.behind.get(old.meta.namespace) if old else None
+        if (
+            old
+            and moment is not None
+            and (holder := self._holders.get(old.meta.namespace, {}).get(old.meta.uid))
+        ):
+            self._stake(old, holder, moment)
 
     def node_changed(self, name: str, node: Node | None, now: int) -> None:
         if node:
@@ -115,6 +133,7 @@ class Meter:
 
     def place_changed(self, place: str | PoolKey, now: int) -> None:
         for namespace in self._unplaced.pop(place, ()):
+            self.catch_up(namespace)
             for record, holder in self._inside(namespace):
                 if _place(record) == place and not holder.is_placed:
                     self._locate(record, holder)
@@ -126,6 +145,7 @@ class Meter:
             yield from ((each, holders[each.meta.uid]) for each in records if each.meta.uid in holders)
 
     def pod_changed(self, old: Pod | None, new: Pod | None, now: int) -> None:
+        self._catch_up_with(old)
         if old and (new is None or new.meta.uid != old.meta.uid):
             self._remove(old, now)
         if new is None or not new.node:
@@ -151,6 +171,7 @@ class Meter:
         if old and new and (old.meta.uid, old.allocations) == (new.meta.uid, new.allocations):
             return
         if old:
+            self._catch_up_with(old)
             self._remove(old, now)
         if new and new.allocations and new.meta.uid not in self._holders[new.meta.namespace]:
             # Of a claim that was allocated unseen, only the last write of its status is known.

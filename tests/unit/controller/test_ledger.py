@@ -388,3 +388,20 @@ def test_limits_and_grants_are_remembered_and_a_restored_grant_counts_once(meter
     metered.create(grant())
     metered.advance(1)
     assert [each[2:] for each in hours.grants("p")] == [(10, since, until)]
+
+
+def test_metering_gives_way_to_a_new_policys_quotas_and_loses_no_second(metered):
+    ends, stays = (metered.run_pod("prod", {GPU: count}) for count in (1, 2))
+    metered.advance(10)
+    metered.leader.leader.quotas_waiting = lambda: 1000
+    metered.create(policy("new", "prod", gpus=99))
+    began = metered.now
+    metered.advance(30)
+    metered.delete(ends)
+    assert settled(metered).through <= began
+
+    metered.leader.leader.quotas_waiting = lambda: 0
+    metered.advance(50)
+    metered.delete(stays)
+    ledger = settled(metered)
+    assert (gpu_seconds(ledger, policy="new"), gaps(ledger)) == (30 + 2 * 100, [])

@@ -19,6 +19,7 @@ from gpuquota.policy.tariffs import grant_records, hours_terms, tariff_of
 
 _LATE_EVENTS = 1  # whole seconds, besides the one that is running
 _AT_ONCE = 200
+_GIVE_WAY = 0.2
 _REPLAY = 1.0  # for a watch that is back to tell what it missed
 
 
@@ -32,6 +33,7 @@ class Metering:
         self._uncovered: set[str] = set()
         self._recovery: asyncio.TimerHandle | None = None
         self._covering: asyncio.Handle | None = None
+        self._catching_up: asyncio.Handle | None = None
 
     async def start(self, cleanup: ExitStack) -> None:
         """Catches up from the timestamps of what exists."""
@@ -68,13 +70,18 @@ class Metering:
     def is_blind(self) -> bool:
         return self._meter.blind_since is not None
 
-    def settled(self, late: int = _LATE_EVENTS) -> int:
+    def _heard(self, late: int = _LATE_EVENTS) -> int:
         """The moment before which everything has been heard of."""
         blind_since = self._meter.blind_since
         return self.now() - late if blind_since is None else blind_since
 
+    def settled(self, late: int = _LATE_EVENTS) -> int:
+        """The moment before which it is all in the book, too."""
+        heard = self._heard(late)
+        return min(heard, next(iter(self._meter.behind.values()), heard))
+
     def _stop(self) -> None:
-        for handle in filter(None, (self._recovery, self._covering)):
+        for handle in filter(None, (self._recovery, self._covering, self._catching_up)):
             handle.cancel()
 
     def _can_see(self) -> bool:
@@ -82,7 +89,7 @@ class Metering:
 
     def _health_changed(self) -> None:
         if not self._can_see():
-            self._meter.blind_since = self.settled()
+            self._meter.blind_since = self._heard()
             if self._recovery:
                 self._recovery.cancel()
                 self._recovery = None
@@ -90,7 +97,7 @@ class Metering:
             self._recovery = asyncio.get_running_loop().call_later(_REPLAY, self._see_again)
 
     def _see_again(self) -> None:
-        since, self._meter.blind_since, self._recovery = self.settled(), None, None
+        since, self._meter.blind_since, self._recovery = self._heard(), None, None
         self._book.add_gap(max(since, self._book.open.since), self.now())
 
     def _pool(self, key: PoolKey) -> Collection[Slice]:
@@ -114,6 +121,19 @@ class Metering:
         namespaces, self._uncovered, self._covering = self._uncovered, set(), None
         self._cover(namespaces, self.now())
         self._record_grants(self.now())
+        if self._catching_up is None:
+            self._catching_up = asyncio.get_running_loop().call_soon(self._catch_up)
+
+    def _catch_up(self) -> None:
+        """A namespace at a time, and after the quotas: a new policy can cover tens of thousands of pods."""
+        loop, self._catching_up = asyncio.get_running_loop(), None
+        if not self._meter.behind:
+            return
+        if self._leader.has_backlog():
+            self._catching_up = loop.call_later(_GIVE_WAY, self._catch_up)
+        else:
+            self._catching_up = loop.call_soon(self._catch_up)
+            self._meter.catch_up(next(iter(self._meter.behind)))
 
     def _record_grants(self, moment: int) -> None:
         grants: dict[str, list[Document]] = defaultdict(list)  # by policy
@@ -152,5 +172,7 @@ class Metering:
             inputs = ([tariff for tariff, _ in found], inventory.classifier, inventory.free_classes)
             if self._counted.pop(namespace, None) != inputs:
                 self._meter.cover(namespace, found, moment)
+            if any(terms[tariff.policy][1] for tariff, _ in found):  # its limits rest on its hours
+                self._meter.catch_up(namespace)
             if found:
                 self._counted[namespace] = inputs
