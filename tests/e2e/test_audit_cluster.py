@@ -68,7 +68,7 @@ def faults(report):
 
 
 def rehearse(cluster, manifest):
-    return cluster.api.request("POST", path_of(manifest, named=False), manifest, dryRun="All")
+    return cluster.api.dry_run(manifest)
 
 
 def refuses(cluster, namespace, subject):

@@ -236,7 +236,7 @@ def test_claims_are_refused_before_they_are_charged_and_an_empty_one_passes(worl
 
     # A dry run records no charge, so only the early check can refuse it.
     two = claim(team, "two", request(count=2))
-    refusal = world.dry_run(two)
+    refusal = world.api.dry_run(two)
     assert "requested 2, in use 1, budget 2" in refusal.message
     assert world.api.try_create(claim(team, "empty") | {"spec": {}}).message == ""
     assert world.api.try_create(claim(team, "either", [request(), request()])).message == ""
@@ -250,7 +250,7 @@ def test_a_pod_whose_containers_fit_only_one_by_one_is_refused_before_it_is_char
 
     def dry_run(*limits):
         made = pod(team, containers=[container(each, f"c{index}") for index, each in enumerate(limits)])
-        return world.dry_run(made).message
+        return world.api.dry_run(made).message
 
     assert "requested 30.14, in use 0, budget 30" in dry_run({GPU: 30}, SMALL, {})
     assert dry_run({GPU: 29}, SMALL, {}) == ""

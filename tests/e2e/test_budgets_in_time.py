@@ -38,7 +38,7 @@ def bound_at(world, namespace):
 
 def dry_run(world, namespace, gpus):
     manifest = objects.pod(namespace, {GPU: gpus})
-    return world.dry_run(manifest)
+    return world.api.dry_run(manifest)
 
 
 def assert_switches_at(moment, is_after):

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.kubernetes("1.30", "1.34")
 
 
 def is_uncovered(world, manifest):
-    return "has no GPU quota in force" in world.dry_run(manifest).message
+    return "has no GPU quota in force" in world.api.dry_run(manifest).message
 
 
 @pytest.fixture

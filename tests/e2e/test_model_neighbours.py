@@ -35,7 +35,7 @@ def team(world):
 
 def enforce(world, team, **spec):
     world.enforce("research", team, models=MODELS, **{"gpus": 16} | spec)
-    wait_for("the permits", lambda: all(world.dry_run(each).ok for each in cards(team)))
+    wait_for("the permits", lambda: all(world.api.dry_run(each).ok for each in cards(team)))
 
 
 def cards(team, cpu=1):
@@ -102,7 +102,7 @@ def test_what_cannot_fit_a_cpu_quota_stays_out_while_many_names_fill_a_cap(world
     world.plain_quota(team, "compute", {"requests.cpu": 10})
     enforce(world, team)
     too_large, small = pod(team, {"cpu": 11}), pod(team, {"cpu": "10m"})
-    wait_for("the neighbour guard", lambda: "gpuquota-neighbours" in world.dry_run(too_large).message)
+    wait_for("the neighbour guard", lambda: "gpuquota-neighbours" in world.api.dry_run(too_large).message)
 
     kinds = [small, too_large, cards(team, "10m")[0], *slices(team, "10m")]
     answers = world.burst(kinds * 25, clients=32)

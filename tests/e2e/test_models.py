@@ -42,7 +42,7 @@ def mutating(world):
 
 def wait_for_refusal(world, manifest, words):
     """The API server's own caches are a moment behind the operator's."""
-    wait_for(f"a refusal with {words!r}", lambda: words in world.dry_run(manifest).message)
+    wait_for(f"a refusal with {words!r}", lambda: words in world.api.dry_run(manifest).message)
 
 
 def bound(world, namespace):
@@ -81,7 +81,7 @@ def test_without_mutation_or_an_operator_there_is_no_way_round_a_cap(world):
         models=[{"name": "h100", "gpus": 8}, {"name": "small", "match": ["L4", "T4"]}],
     )
     operator.stop(grace=0)
-    wait_for("the permits", lambda: world.dry_run(pod(research, ONE, **on(H100, "h100.high"))).ok)
+    wait_for("the permits", lambda: world.api.dry_run(pod(research, ONE, **on(H100, "h100.high"))).ok)
     wait_for_refusal(world, pod(outside, priorityClassName="gpuquota.h100.high"), "no GPU quota in namespace")
 
     labelled = pod(research, ONE, **on(H100))
@@ -162,7 +162,9 @@ def test_with_mutation_tenants_change_nothing(world, mutating):
     world.enforce("research", named, unnamed, gpus=32, models=models)
     operator.stop(grace=0)
     for each in (named, unnamed):
-        wait_for("the mutation", lambda each=each: world.dry_run(pod(each, ONE, priorityClassName="high")).ok)
+        wait_for(
+            "the mutation", lambda each=each: world.api.dry_run(pod(each, ONE, priorityClassName="high")).ok
+        )
 
     for node, spec in (
         ("a100", on(A100)),

@@ -36,7 +36,7 @@ def wait_for_limit(world, team, key, limit, policy="research"):
 
 def wait_for_neighbour_guard(world, team, too_large):
     def refusal():
-        return world.dry_run(too_large).message
+        return world.api.dry_run(too_large).message
 
     wait_for("the neighbour guard to know the namespace", lambda: "gpuquota-neighbours" in refusal())
     return refusal()

@@ -150,7 +150,7 @@ def test_after_import_and_apply_what_live_keys_refused_is_still_refused(world, f
         world.api.delete(path)
 
     def only_policies_refuse():
-        answer = world.api.request("POST", path_of(probes[1], named=False), probes[1], dryRun="All")
+        answer = world.api.dry_run(probes[1])
         return "exceeded quota: gpuquota-" in answer.message
 
     wait_for("the old quotas to go", only_policies_refuse)
@@ -189,7 +189,7 @@ def test_why_explains_real_refusals_by_keys_and_guards(world, fleet):
     for count, code in ((4, 0), (5, 1)):
         pod = objects.pod(ml, {SMALL: count}, "new")
         done = live(world, "why", "pod/new", "-f", "-", "--against", "cluster", stdin=json.dumps(pod))
-        admitted = world.dry_run(pod).ok
+        admitted = world.api.dry_run(pod).ok
         assert (done.exit_code, admitted) == (code, not code)
 
     # The events alone are enough, in either of Kubernetes' two forms.

@@ -27,7 +27,7 @@ def would_refuse(world, namespace, name="p"):
 
 
 def refusal(world, manifest):
-    return world.dry_run(manifest).message
+    return world.api.dry_run(manifest).message
 
 
 @pytest.mark.kubernetes("1.30", "1.34")

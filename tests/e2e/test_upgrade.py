@@ -72,7 +72,7 @@ def asking_for_too_much(world, namespaces):
         return answers
 
     def refused_in_a_dry_run(each):
-        return world.dry_run(each).status == 403
+        return world.api.dry_run(each).status == 403
 
     wait_for(
         "the release's guards to load",

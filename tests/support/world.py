@@ -92,9 +92,6 @@ class World:
     def burst(self, manifests, clients=16):
         return traffic.burst(self.api, manifests, clients)
 
-    def dry_run(self, manifest):
-        return self.api.request("POST", path_of(manifest, named=False), manifest, dryRun="All")
-
     def admit(self, manifest, timeout=60):
         """Retries until the object is created, as a controller would."""
         return wait_for(

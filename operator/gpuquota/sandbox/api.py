@@ -99,6 +99,10 @@ class Api:
     def items(self, path: str, **params: str) -> list[Json]:
         return list(self.get(path, **params)["items"] or ())
 
+    def dry_run(self, manifest: Json) -> Answer:
+        """What a create would be answered. It is never charged, so the budget guard does not see it."""
+        return self.request("POST", path_of(manifest, named=False), manifest, dryRun="All")
+
     def try_create(self, obj: Mapping[str, Any]) -> Answer:
         return self.request("POST", path_of(obj, named=False), obj)
 

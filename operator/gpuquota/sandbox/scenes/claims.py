@@ -56,7 +56,7 @@ def play(stage: Stage) -> None:
 
     def refusal(manifest: Json) -> str | None:
         """A dry run shows when the API server's own caches have the new quota."""
-        answer = api.request("POST", path_of(manifest, named=False), manifest, dryRun="All")
+        answer = api.dry_run(manifest)
         return answer.message if "exceeded" in answer.message else None
 
     wait_for("the quota to bind", lambda: refusal(claim("probe", _BUDGET + 1)))

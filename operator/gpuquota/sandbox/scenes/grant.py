@@ -21,7 +21,7 @@ def play(stage: Stage) -> None:
 
     def ask(gpus: int) -> Answer:
         manifest = objects.pod(NAME, {objects.GPU: gpus})
-        return api.request("POST", path_of(manifest, named=False), manifest, dryRun="All")
+        return api.dry_run(manifest)
 
     def annotation(name: str) -> str:
         quota = api.get(f"/api/v1/namespaces/{NAME}/resourcequotas/{quota_name(NAME)}")

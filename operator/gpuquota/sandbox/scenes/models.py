@@ -5,7 +5,7 @@ from collections import Counter
 from gpuquota.guards.mutations import mutations
 from gpuquota.model.meta import Json
 from gpuquota.sandbox import objects
-from gpuquota.sandbox.api import Answer, path_of
+from gpuquota.sandbox.api import Answer
 from gpuquota.sandbox.narrator import Stage
 from gpuquota.sandbox.processes import wait_for
 
@@ -24,7 +24,7 @@ def play(stage: Stage) -> None:
 
     def ask(**spec: Json) -> Answer:
         manifest = objects.pod(NAME, {objects.GPU: 1}, **spec)  # type: ignore[arg-type]
-        return api.request("POST", path_of(manifest, named=False), manifest, dryRun="All")
+        return api.dry_run(manifest)
 
     def refusal(words: str, **spec: Json) -> str:
         message = wait_for("a refusal", lambda: words in (found := ask(**spec).message) and found)
