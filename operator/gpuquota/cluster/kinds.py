@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import quote
 
@@ -13,6 +13,16 @@ from gpuquota.model.custom import CustomObject
 from gpuquota.model.errors import InputError
 from gpuquota.model.meta import Meta, Origin
 from gpuquota.model.snapshot import Record, Snapshot
+
+
+@dataclass(frozen=True, slots=True)
+class Unreadable:
+    """An object that the API server stores, and that could not be read."""
+
+    namespace: str
+    name: str
+    problem: str  # it names the object
+    version: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +57,18 @@ class Kind:
         except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
             problem = f"a field has the wrong type ({error}); compare it with `kubectl explain {self.plural}`"
         raise InputError(f"{origin}: {label}: {problem}" if origin else f"{label}: {problem}")
+
+    def read(self, raw: Raw) -> Record | Unreadable | None:
+        """As `parse`, for an object from the API server. One bad object must not stop a list or a watch."""
+        try:
+            return self.parse(raw)
+        except InputError as error:
+            metadata = raw["metadata"]
+            namespace, name = metadata.get("namespace", ""), metadata.get("name", "")
+            cause = str(error).partition(": ")[2]
+            where = f" in {namespace}" if namespace else ""
+            problem = f"{self.name}/{name}{where} cannot be read: {cause}"
+            return Unreadable(namespace, name, problem, metadata.get("resourceVersion", ""))
 
 
 def _dra(
@@ -135,6 +157,15 @@ WORKLOADS = (
 )
 # What the inventory is worked out from.
 FLEET = (NODE, DEVICE_CLASS, SLICE, POLICY, CLASSIFICATION, REPORT, QUOTA)
+# What use and limits are worked out from. While one of these cannot be read, nothing may be loosened.
+USE_AND_LIMITS = (
+    *(kind for kind in FLEET if kind is not REPORT),
+    NAMESPACE,
+    GRANT,
+    POD,
+    CLAIM,
+    PRIORITY_CLASS,
+)
 
 _EVERY = (
     *FLEET,

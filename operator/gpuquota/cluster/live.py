@@ -8,8 +8,7 @@ import msgspec
 
 from gpuquota.cluster.client import ApiError, Client
 from gpuquota.cluster.custom_workloads import DEFINITIONS, KUEUE_CONFIG_MAP, WELL_KNOWN, defined_kind
-from gpuquota.cluster.kinds import NAMESPACE, Kind, build_snapshot
-from gpuquota.model.errors import InputError
+from gpuquota.cluster.kinds import NAMESPACE, Kind, Unreadable, build_snapshot
 from gpuquota.model.kueue import KUEUE
 from gpuquota.model.snapshot import Record, Snapshot
 
@@ -21,8 +20,18 @@ _KINDS_AT_ONCE = 16
 @dataclass
 class Listing:
     records: list[Record] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
+    unreadable: list[Unreadable] = field(default_factory=list)
     version: str = ""
+
+    @property
+    def problems(self) -> list[str]:
+        return [each.problem for each in self.unreadable]
+
+    def add(self, found: Record | Unreadable | None) -> None:
+        if isinstance(found, Unreadable):
+            self.unreadable.append(found)
+        elif found is not None:
+            self.records.append(found)
 
 
 async def list_kind(
@@ -33,11 +42,7 @@ async def list_kind(
         path, fieldSelector=kind.field_selector, labelSelector=labels
     ):
         for item in items:
-            try:
-                if (record := kind.parse(msgspec.json.decode(item))) is not None:
-                    listing.records.append(record)
-            except InputError as error:
-                listing.problems.append(str(error))
+            listing.add(kind.read(msgspec.json.decode(item)))
         if progress:
             progress(kind.plural, len(items))
     return listing
@@ -72,8 +77,9 @@ async def read_cluster(
         try:
             if kind is NAMESPACE and namespace:
                 raw = await client.find(kind.path(name=namespace))
-                record = kind.parse(raw) if raw else None
-                return Listing([record] if record else [])
+                listing = Listing()
+                listing.add(kind.read(raw) if raw else None)
+                return listing
             version = await client.served_version(kind)
             return (
                 await list_kind(client, kind, kind.path(namespace, "", version), progress)

@@ -11,8 +11,9 @@ import aiohttp
 
 from gpuquota.cluster.client import ApiError, Client
 from gpuquota.cluster.kinds import Kind
+from gpuquota.cluster.live import Listing
 from gpuquota.cluster.store import Cache, Store
-from gpuquota.cluster.watch import CRD_MISSING, DISCOVERY_INTERVAL, parse_or_log
+from gpuquota.cluster.watch import CRD_MISSING, DISCOVERY_INTERVAL
 from gpuquota.model.names import GROUP
 
 
@@ -87,9 +88,10 @@ class OwnKinds:
         try:
             response = await handler(request)
             if cache and is_list and response.ok:
-                listing = await response.json()
-                records = (parse_or_log(cache.kind, each) for each in listing["items"])
-                cache.replace(filter(None, records), listing["metadata"]["resourceVersion"])
+                answer, listing = await response.json(), Listing()
+                for each in answer["items"]:
+                    listing.add(cache.kind.read(each))
+                cache.replace(listing.records, answer["metadata"]["resourceVersion"], listing.unreadable)
         except (aiohttp.ClientError, TimeoutError) as error:
             self._fail(cache, f"cannot reach the API server: {str(error) or 'it did not answer in time'}")
             raise

@@ -1,11 +1,14 @@
 """The operator's caches: slim records by kind, namespace and name."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
-from gpuquota.cluster.kinds import NAMESPACE, Kind
+from gpuquota.cluster.kinds import NAMESPACE, USE_AND_LIMITS, Kind, Unreadable
 from gpuquota.model.snapshot import Record, Snapshot
+
+log = logging.getLogger(__name__)
 
 # Called with the record before and after; None where there was, or is, none.
 Listener = Callable[[Record | None, Record | None], None]
@@ -16,10 +19,15 @@ def _number(version: str) -> int:
 
 
 class Cache:
-    """One kind. Its own writes are put in at once, and an older watch event never undoes them."""
+    """One kind. Its own writes are put in at once, and an older watch event never undoes them.
 
-    def __init__(self, kind: Kind) -> None:
+    An object that cannot be read is remembered as such, and its last good record stays.
+    """
+
+    def __init__(self, kind: Kind, on_unreadable: Iterable[Callable[[str], None]] = ()) -> None:
         self.kind = kind
+        self.unreadable: dict[str, dict[str, Unreadable]] = {}  # by namespace and name
+        self._on_unreadable = on_unreadable
         self.problem: str | None = f"{kind.plural} have not been listed yet"
         self.listed = False
         self.unchanged = 0  # updates in a row that changed no record
@@ -53,18 +61,25 @@ class Cache:
     def begin_list(self) -> None:
         self._written.clear()
 
-    def replace(self, records: Iterable[Record], version: str) -> None:
+    def replace(self, records: Iterable[Record], version: str, unreadable: Iterable[Unreadable] = ()) -> None:
         """A relist. Whatever is not in it was deleted while nobody watched."""
         self._position = _number(version)
         fresh = {(each.meta.namespace, each.meta.name): each for each in records}
         fresh |= {
             key: each for key, each in self._written.items() if _number(each.meta.version) > self._position
         }
+        bad = {(each.namespace, each.name): each for each in unreadable}
+        bad = {key: each for key, each in bad.items() if key not in fresh}
+        # Noted first and cleared last, so that no listener sees a namespace as whole while it is not.
+        for key, each in bad.items():
+            self._note(*key, each)
         for old in self.all():
-            if (old.meta.namespace, old.meta.name) not in fresh:
+            if (key := (old.meta.namespace, old.meta.name)) not in fresh and key not in bad:
                 self._set(old.meta.namespace, old.meta.name, None)
         for (namespace, name), record in fresh.items():
             self._set(namespace, name, record)
+        for key in {(namespace, name) for namespace, names in self.unreadable.items() for name in names}:
+            self._note(*key, bad.get(key))
         self.listed, self.unchanged = True, 0
 
     def watched(self, namespace: str, name: str, record: Record | None, version: str) -> None:
@@ -74,8 +89,16 @@ class Cache:
         if held is None or _number(held.meta.version) <= _number(version):
             self._written.pop((namespace, name), None)
             self._set(namespace, name, record)
+            self._note(namespace, name, None)
         for watcher in self.watchers:
             watcher(namespace, name, record)
+
+    def watched_unreadable(self, found: Unreadable) -> None:
+        self._position = max(self._position, _number(found.version))
+        held = self.get(found.name, found.namespace)
+        if held is None or _number(held.meta.version) <= _number(found.version):
+            self._written.pop((found.namespace, found.name), None)
+            self._note(found.namespace, found.name, found)
 
     def learn(self, record: Record) -> None:
         """A record from a write's answer or a direct read, which may be ahead of the watch."""
@@ -92,6 +115,19 @@ class Cache:
         if held is not None and held.meta.uid == meta.uid:
             self._written.pop((meta.namespace, meta.name), None)
             self._set(meta.namespace, meta.name, None)
+
+    def _note(self, namespace: str, name: str, found: Unreadable | None) -> None:
+        if self.unreadable.get(namespace, {}).get(name) == found:
+            return
+        if found:
+            log.warning(found.problem)
+            self.unreadable.setdefault(namespace, {})[name] = found
+        else:
+            del self.unreadable[namespace][name]
+            if not self.unreadable[namespace]:
+                del self.unreadable[namespace]
+        for callback in self._on_unreadable:
+            callback(namespace)
 
     def _set(self, namespace: str, name: str, record: Record | None) -> None:
         old = self.get(name, namespace)
@@ -110,7 +146,12 @@ class Cache:
 
 class Store:
     def __init__(self, kinds: Iterable[Kind]) -> None:
-        self.caches = {kind: Cache(kind) for kind in kinds}
+        # Called with a namespace when its `unreadable_in` changes.
+        self.on_unreadable: list[Callable[[str], None]] = []
+        self.caches = {
+            kind: Cache(kind, self.on_unreadable if kind in USE_AND_LIMITS else ()) for kind in kinds
+        }
+        self._use_and_limits = [cache for kind, cache in self.caches.items() if kind in USE_AND_LIMITS]
         self.kubernetes: tuple[int, int] | None = None
         # Called when a cache starts or stops being trustworthy, or the server's version changes.
         self.on_health: list[Callable[[], None]] = []
@@ -129,6 +170,15 @@ class Store:
 
     def problems(self, kinds: Iterable[Kind] | None = None) -> Iterator[str]:
         return (problem for kind in kinds or self.caches if (problem := self[kind].problem))
+
+    def unreadable_in(self, namespace: str) -> list[str]:
+        """A line for each object that bears on use or limits, and cannot be read. "": the cluster-scoped ones."""
+        return [
+            each.problem
+            for cache in self._use_and_limits
+            if namespace in cache.unreadable
+            for each in cache.unreadable[namespace].values()
+        ]
 
     def snapshot(self, namespaces: Collection[str] | None = None) -> Snapshot:
         fields: dict[str, Any] = defaultdict(tuple)

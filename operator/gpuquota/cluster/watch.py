@@ -5,13 +5,11 @@ import logging
 import random
 
 from gpuquota.cluster.client import ApiError, Client
-from gpuquota.cluster.kinds import NODE, Kind
-from gpuquota.cluster.live import list_kind
+from gpuquota.cluster.kinds import NODE, Unreadable
+from gpuquota.cluster.live import Listing, list_kind
 from gpuquota.cluster.store import Cache, Store
-from gpuquota.model.errors import InputError
 from gpuquota.model.meta import Json
 from gpuquota.model.names import GROUP
-from gpuquota.model.snapshot import Record
 
 log = logging.getLogger(__name__)
 
@@ -69,20 +67,10 @@ async def _relist(client: Client, cache: Cache) -> str | None:
     if version is None and kind.group == GROUP and not kind.add_on:
         raise ApiError(404, CRD_MISSING)
     cache.begin_list()
-    listing = await list_kind(client, kind, kind.path(version=version)) if version else None
-    for problem in listing.problems if listing else ():
-        log.warning("passed over an object: %s", problem)
+    listing = await list_kind(client, kind, kind.path(version=version)) if version else Listing()
     cache.served_version = version
-    cache.replace(listing.records if listing else (), listing.version if listing else "")
-    return listing.version if listing else None
-
-
-def parse_or_log(kind: Kind, raw: Json) -> Record | None:
-    try:
-        return kind.parse(raw)
-    except InputError as error:
-        log.warning("passed over an object: %s", error)
-        return None
+    cache.replace(listing.records, listing.version, listing.unreadable)
+    return listing.version if version else None
 
 
 def apply_event(cache: Cache, event: Json) -> str:
@@ -90,10 +78,9 @@ def apply_event(cache: Cache, event: Json) -> str:
     metadata = event["object"]["metadata"]
     version: str = metadata["resourceVersion"]
     if event["type"] != "BOOKMARK":
-        try:
-            record = None if event["type"] == "DELETED" else cache.kind.parse(event["object"])
-        except InputError as error:
-            log.warning("passed over an object: %s", error)
+        found = None if event["type"] == "DELETED" else cache.kind.read(event["object"])
+        if isinstance(found, Unreadable):
+            cache.watched_unreadable(found)
         else:
-            cache.watched(metadata.get("namespace", ""), metadata["name"], record, version)
+            cache.watched(metadata.get("namespace", ""), metadata["name"], found, version)
     return version
