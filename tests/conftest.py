@@ -3,7 +3,7 @@ import re
 from hypothesis import HealthCheck, settings
 from xdist.scheduler import LoadFileScheduling
 
-from gpuquota.sandbox.binaries import NEWEST
+from gpuquota.sandbox.programs import default_version
 
 # Seeded and quick, and never failed by a busy machine.
 settings.register_profile(
@@ -22,7 +22,7 @@ class ByFileOrOlderKubernetes(LoadFileScheduling):
 
     def _split_scope(self, nodeid):
         version = re.search(r"/e2e/.*[-[](1\.3\d)[]-]", nodeid)
-        return version[1] if version and version[1] != NEWEST else super()._split_scope(nodeid)
+        return version[1] if version and version[1] != default_version() else super()._split_scope(nodeid)
 
 
 def pytest_xdist_make_scheduler(config, log):

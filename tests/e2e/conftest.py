@@ -4,10 +4,11 @@ from functools import partial
 
 import pytest
 
-from gpuquota.sandbox.binaries import NEWEST
+from gpuquota.sandbox.binaries import NEWEST, SandboxError
 from gpuquota.sandbox.control_plane import control_plane
 from gpuquota.sandbox.kind import kind_cluster
 from gpuquota.sandbox.operator import install
+from gpuquota.sandbox.programs import default_version
 from tests.support.drill import drill_in
 from tests.support.models import CLASSES
 from tests.support.world import World
@@ -20,9 +21,17 @@ os.environ |= {"GOGC": "400", "GOMEMLIMIT": "1GiB", "ETCD_UNSAFE_NO_FSYNC": "tru
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "kubernetes(*versions): run on each of these, not only on the newest")
+    config.addinivalue_line(
+        "markers",
+        f"kubernetes(*versions, exactly=False): run on each of these, not only on the newest. Unless exactly, "
+        f"{NEWEST} stands for the servers in $GPUQUOTA_KUBERNETES_BIN",
+    )
     config.addinivalue_line("markers", "loopback: needs the control plane's or the operator's own processes")
     config.addinivalue_line("markers", "kind: needs a kubelet and the built image")
+    try:
+        default_version()
+    except SandboxError as error:
+        raise pytest.UsageError(str(error)) from None
 
 
 def pytest_collection_modifyitems(config, items):
@@ -34,17 +43,19 @@ def pytest_collection_modifyitems(config, items):
 def pytest_generate_tests(metafunc):
     marker = metafunc.definition.get_closest_marker("kubernetes")
     if marker and "version" in metafunc.fixturenames:
-        metafunc.parametrize("version", marker.args)
+        newest = NEWEST if marker.kwargs.get("exactly") else default_version()
+        versions = (newest if each == NEWEST else each for each in marker.args)
+        metafunc.parametrize("version", list(dict.fromkeys(versions)))
 
 
 @pytest.fixture
 def version():
-    return NEWEST
+    return default_version()
 
 
 @pytest.fixture(scope="session")
 def new_cluster():
-    """`with new_cluster(version) as cluster` gives an empty cluster of the test's own."""
+    """`with new_cluster() as cluster` gives an empty cluster of the test's own. It takes a version too."""
     return partial(kind_cluster, image=IMAGE) if IMAGE else control_plane
 
 
@@ -55,15 +66,15 @@ def clusters(new_cluster):
     The newest stays. An older one is stopped when another version is asked for.
     """
     with ExitStack() as newest, ExitStack() as older:
-        running = {}
+        running, default = {}, default_version()
 
         def get(version):
-            if running.keys() - {version, NEWEST}:
+            if running.keys() - {version, default}:
                 older.close()
-                for each in running.keys() - {NEWEST}:
+                for each in running.keys() - {default}:
                     del running[each]
             if version not in running:
-                running[version] = (newest if version == NEWEST else older).enter_context(
+                running[version] = (newest if version == default else older).enter_context(
                     new_cluster(version)
                 )
                 install(running[version])

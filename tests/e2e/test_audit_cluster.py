@@ -11,7 +11,6 @@ import yaml
 from gpuquota.model.names import class_key
 from gpuquota.sandbox import devices, objects
 from gpuquota.sandbox.api import path_of
-from gpuquota.sandbox.binaries import NEWEST
 from gpuquota.sandbox.objects import GPU, container, mig
 from gpuquota.sandbox.processes import wait_for
 from tests.support.audit import in_files, priority, slips_at
@@ -42,7 +41,7 @@ _numbers = itertools.count()
 
 @pytest.fixture(scope="module")
 def cluster(new_cluster):
-    with new_cluster(NEWEST) as cluster:
+    with new_cluster() as cluster:
         cluster.api.apply(
             objects.whole_node("whole"),
             objects.mig_node("sliced", {"1g.10gb": 56}),

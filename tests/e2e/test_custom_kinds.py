@@ -5,7 +5,6 @@ import json
 import yaml
 
 from gpuquota.sandbox import objects
-from gpuquota.sandbox.binaries import NEWEST
 from gpuquota.sandbox.objects import GPU
 from gpuquota.sandbox.processes import wait_for
 from tests.support.cli import gpuquota
@@ -31,7 +30,7 @@ def serve(cluster, manifest):
 
 
 def test_quotas_and_requests_are_found_in_whatever_kinds_are_served(new_cluster):
-    with new_cluster(NEWEST) as cluster:
+    with new_cluster() as cluster:
         for name, labels in {"ml": {}, "lab": {"team": "ml"}}.items():
             cluster.api.create(
                 {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}

@@ -5,7 +5,6 @@ import json
 import yaml
 
 from gpuquota.sandbox import objects
-from gpuquota.sandbox.binaries import NEWEST
 from gpuquota.sandbox.objects import GPU
 from gpuquota.sandbox.operator import install
 from tests.e2e.test_custom_kinds import serve
@@ -16,7 +15,7 @@ KUEUE = "kueue.x-k8s.io/v1beta2"
 
 
 def test_kueue_audit_and_why_read_queues_workloads_and_the_configuration(new_cluster):
-    with new_cluster(NEWEST) as cluster:
+    with new_cluster() as cluster:
 
         def run(*args):
             return gpuquota(*args, "--kubeconfig", cluster.kubeconfig)

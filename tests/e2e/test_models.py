@@ -34,9 +34,9 @@ pytestmark = pytest.mark.usefixtures("clean_classes")
 
 @pytest.fixture
 def mutating(world):
-    world.api.apply(*mutations("v1beta1"))
+    world.api.apply(*mutations(world.cluster.mutation_version))
     yield
-    for each in mutations("v1beta1"):
+    for each in mutations(world.cluster.mutation_version):
         world.api.delete(path_of(each))
 
 

@@ -54,12 +54,12 @@ def writes_due(quotas):
     return Counter(f"{path_of(each)}/status" for each in resets)
 
 
-def test_a_minute_of_heartbeats_and_steady_demand_causes_no_write(clusters):
+def test_a_minute_of_heartbeats_and_steady_demand_causes_no_write(clusters, version):
     # Both versions in one test, so that they share the minute.
     with ExitStack() as stack:
         watched = []
-        for version in ("1.34", "1.30"):
-            world = World(clusters(version))
+        for each in (version, "1.30"):
+            world = World(clusters(each))
             proxy = stack.enter_context(Proxy(world.api))
             stack.callback(world.clear)
             bring_to_rest(world, proxy)

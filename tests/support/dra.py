@@ -17,7 +17,7 @@ class Dra:
     def publish(self, *manifests):
         """With a Node for each slice that names one."""
         nodes = {each["spec"].get("nodeName") for each in manifests if each["kind"] == "ResourceSlice"}
-        self.api.apply(*map(objects.node, nodes - {None}), *map(self.versioned, manifests))
+        self.world.cluster.publish(*map(objects.node, nodes - {None}), *manifests)
 
     def offer(self, manifest):
         return self.api.try_create(self.versioned(manifest))

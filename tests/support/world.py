@@ -118,7 +118,7 @@ class World:
         shared = [POLICIES, GRANTS, f"/apis/{API_VERSION}/gpuclassifications", REPORT, LEASE, LEDGER]
         if dra:
             shared += [f"/apis/{dra}/deviceclasses", f"/apis/{dra}/resourceslices"]
-            shared += ["/apis/resource.k8s.io/v1alpha3/devicetaintrules"]
+            shared += [f"/apis/{self.cluster.taint_rule_version}/devicetaintrules"]
         for path in shared:
             self.api.delete(path)
         self.api.request("DELETE", "/api/v1/nodes", labelSelector="!node-role.kubernetes.io/control-plane")

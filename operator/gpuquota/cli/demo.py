@@ -5,6 +5,7 @@ from importlib.util import find_spec
 import click
 
 from gpuquota.sandbox.binaries import KUBERNETES, NEWEST, SandboxError
+from gpuquota.sandbox.programs import FOLDER_VARIABLE
 
 
 @click.command()
@@ -12,11 +13,9 @@ from gpuquota.sandbox.binaries import KUBERNETES, NEWEST, SandboxError
 @click.option(
     "--kubernetes",
     type=click.Choice(list(KUBERNETES)),
-    default=NEWEST,
-    show_default=True,
-    help="The version to run.",
+    help=f"The version to run. By default that of the servers in the folder ${FOLDER_VARIABLE}, or else {NEWEST}.",
 )
-def command(keep: bool, kubernetes: str) -> None:
+def command(keep: bool, kubernetes: str | None) -> None:
     """Tell the whole story on a local control plane. Your own kubeconfig and cluster are never touched."""
     if not (find_spec("rattler") and find_spec("cryptography")):
         raise SandboxError("the image leaves out what the demo needs; run `pip install .` in a clone")

@@ -3,12 +3,16 @@
 import json
 import os
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gpuquota.model.meta import Json
+from gpuquota.sandbox import devices
 from gpuquota.sandbox.api import Api
 from gpuquota.sandbox.binaries import SandboxError
-from gpuquota.sandbox.processes import Process, wait_for
+from gpuquota.sandbox.processes import Process, free_port, wait_for
 
 
 @dataclass
@@ -71,6 +75,44 @@ class Cluster:
         account = f"/api/v1/namespaces/{name}/serviceaccounts/default"
         wait_for(f"the service account of {name}", lambda: self.api.find(account))
         return name
+
+    @contextmanager
+    def second_api_server(self) -> Iterator[Api]:
+        """Another kube-apiserver on the same etcd, with caches of its own, as in a highly available cluster."""
+        if "kube-apiserver" not in self.processes:
+            raise SandboxError("a second API server needs the control plane on loopback, and this is kind's")
+        port = free_port()
+        command = [
+            f"--secure-port={port}" if each.startswith("--secure-port=") else each
+            for each in self.processes["kube-apiserver"].command
+        ]
+        server = Process(command, self.folder / f"kube-apiserver-{port}.log")
+        api = Api(f"https://127.0.0.1:{port}", self.api.ca_file, self.api.token)
+        server.start()
+        try:
+            server.wait_until("the second API server", lambda: api.request("GET", "/readyz").ok)
+            yield api
+        finally:
+            server.stop(grace=0)
+
+    def publish(self, *manifests: Json) -> None:
+        """Applies objects, DRA's in the version and shape that this Kubernetes takes."""
+        shaped = devices.with_counters_apart(manifests) if self.version >= "1.35" else manifests
+        for each in shaped:
+            if each["kind"] == "DeviceTaintRule":
+                self.api.apply(each | {"apiVersion": self.taint_rule_version})
+            else:
+                self.api.apply(devices.in_version(each, self.dra_version))
+
+    @property
+    def taint_rule_version(self) -> str:
+        version = "v1" if self.version >= "1.37" else "v1beta2" if self.version == "1.36" else "v1alpha3"
+        return f"resource.k8s.io/{version}"
+
+    @property
+    def mutation_version(self) -> str | None:
+        """The version of MutatingAdmissionPolicies here."""
+        return "v1" if self.version >= "1.36" else "v1beta1" if self.version >= "1.34" else None
 
     @property
     def dra_version(self) -> str | None:

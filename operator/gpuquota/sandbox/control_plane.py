@@ -1,29 +1,32 @@
 """etcd, kube-apiserver, the controller manager and the scheduler, on loopback."""
 
 import secrets
-import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from gpuquota.sandbox.api import Api
-from gpuquota.sandbox.binaries import NEWEST, SandboxError, kubernetes_binaries
 from gpuquota.sandbox.certificates import write_key, write_loopback_certificate
 from gpuquota.sandbox.cluster import Cluster
 from gpuquota.sandbox.processes import Process, free_port
+from gpuquota.sandbox.programs import default_version, programs
 
-# Feature gates and API versions that turn DRA on. Without v1alpha3, DRADeviceTaints hangs the scheduler.
+_ALPHA_DRA = ["DRAPartitionableDevices", "DRAConsumableCapacity", "DRAExtendedResource", "DRADeviceTaints"]
+# The feature gates and API versions of DRA that are off by default. A version with no row runs as it comes.
+# Without the version that serves DeviceTaintRules, their gate hangs the scheduler.
 DRA = {
     "1.32": (["DynamicResourceAllocation"], ["v1beta1"]),
     "1.33": (["DynamicResourceAllocation", "DRAPrioritizedList"], ["v1beta1", "v1beta2"]),
-    "1.34": (
-        ["DRAPartitionableDevices", "DRAConsumableCapacity", "DRAExtendedResource", "DRADeviceTaints"],
-        ["v1alpha3"],
-    ),
+    "1.34": (_ALPHA_DRA, ["v1alpha3"]),
+    "1.35": ([*_ALPHA_DRA, "DRADeviceTaintRules"], ["v1alpha3"]),
+    "1.36": (["DRADeviceTaintRules", "DRAResourcePoolStatus"], ["v1beta2", "v1alpha3"]),
+    "1.37": (["DRAResourcePoolStatus"], ["v1alpha3"]),
 }
 # MutatingAdmissionPolicy is in beta there, and off by default.
-_MUTATION = {"1.34": (["MutatingAdmissionPolicy"], ["admissionregistration.k8s.io/v1beta1"])}
+_MUTATION = dict.fromkeys(
+    ("1.34", "1.35"), (["MutatingAdmissionPolicy"], ["admissionregistration.k8s.io/v1beta1"])
+)
 # With no kubelet, these would mark every node as lost and evict its pods.
 _CONTROLLERS = "*,-nodelifecycle,-nodeipam,-ttl"
 
@@ -35,11 +38,10 @@ def optional_features(version: str) -> tuple[list[str], list[str]]:
 
 
 @contextmanager
-def control_plane(version: str = NEWEST, apiserver_flags: Sequence[str] = ()) -> Iterator[Cluster]:
+def control_plane(version: str | None = None, apiserver_flags: Sequence[str] = ()) -> Iterator[Cluster]:
     """Started on entry; stopped, with all its files removed, on exit."""
-    if sys.platform != "linux":
-        raise SandboxError("conda-forge builds the Kubernetes servers for Linux only; use kind here")
-    binaries = kubernetes_binaries(version)
+    version = version or default_version()
+    binaries = programs(version)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpuquota-sandbox-")))
         write_loopback_certificate(folder / "server.crt", folder / "server.key")
@@ -53,13 +55,13 @@ def control_plane(version: str = NEWEST, apiserver_flags: Sequence[str] = ()) ->
         )
         port = free_port()
         api = Api(f"https://127.0.0.1:{port}", folder / "server.crt", tokens["admin"])
-        cluster = Cluster(version, folder, api, binaries / "kubectl")
+        cluster = Cluster(version, folder, api, binaries["kubectl"])
         gates, apis = optional_features(version)
         features = "--feature-gates=" + ",".join(f"{gate}=true" for gate in gates)
 
         def start(name: str, *flags: str) -> Process:
             process = Process(
-                [binaries / name, *flags], folder / f"{name}.log", {"ETCD_UNSUPPORTED_ARCH": "arm64"}
+                [binaries[name], *flags], folder / f"{name}.log", {"ETCD_UNSUPPORTED_ARCH": "arm64"}
             )
             cluster.processes[name] = process
             # Nothing in a sandbox is worth a graceful shutdown, and the API server's takes a minute.

@@ -12,7 +12,7 @@ from gpuquota.sandbox.scenes import budget, churn, claims, grant, hours, idle, l
 SCENES = (budget, claims, idle, layout, churn, trial, grant, models, hours)
 
 
-def run_demo(version: str, keep: bool) -> None:
+def run_demo(version: str | None, keep: bool) -> None:
     # So that these unwind the stack, and stop the servers, as Ctrl-C does.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)

@@ -1,8 +1,9 @@
-"""Manifests for simulated DRA drivers and their users. They are v1; `in_version` rewrites them."""
+"""Manifests for simulated DRA drivers and their users. They are v1; `Cluster.publish` rewrites them."""
 
 import copy
 import json
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from gpuquota.fleet.cards import profile_share
@@ -228,6 +229,35 @@ def taint_rule(name: str, effect: str = "NoSchedule", **selector: Any) -> Json:
         "metadata": {"name": name},
         "spec": {"deviceSelector": selector, "taint": taint(effect=effect)},
     }
+
+
+def with_counters_apart(manifests: Sequence[Json]) -> list[Json]:
+    """From Kubernetes 1.35 a slice holds devices or counters, so one that has both becomes two.
+
+    A pool's slices must be given together, because each says how many there are.
+    """
+
+    def pool(spec: Json) -> tuple[str, str]:
+        return spec["driver"], spec["pool"]["name"]
+
+    def has_both(manifest: Json) -> bool:
+        return (
+            manifest["kind"] == "ResourceSlice" and {"devices", "sharedCounters"} <= manifest["spec"].keys()
+        )
+
+    added = Counter(pool(each["spec"]) for each in manifests if has_both(each))
+    shaped = []
+    for each in copy.deepcopy(manifests):
+        if each["kind"] == "ResourceSlice":
+            each["spec"]["pool"]["resourceSliceCount"] += added[pool(each["spec"])]
+        if has_both(each):
+            counters = {key: value for key, value in each["spec"].items() if key != "devices"}
+            shaped.append(
+                each | {"metadata": {"name": f"{each['metadata']['name']}-counters"}, "spec": counters}
+            )
+            del each["spec"]["sharedCounters"]
+        shaped.append(each)
+    return shaped
 
 
 def in_version(manifest: Json, api_version: str | None) -> Json:

@@ -17,6 +17,7 @@ from gpuquota.sandbox.api import Api
 from gpuquota.sandbox.binaries import KUBERNETES, NEWEST, SandboxError, fetch, kubernetes_binaries
 from gpuquota.sandbox.cluster import Cluster
 from gpuquota.sandbox.control_plane import control_plane, optional_features
+from gpuquota.sandbox.programs import default_version, own_folder
 
 NODE_IMAGES = {
     "1.30": "v1.30.13",
@@ -34,8 +35,11 @@ class KindCluster(Cluster):
     image: str | None = None  # gpuquota's own, if the operator is to run from it
 
 
-def local_cluster(version: str = NEWEST) -> AbstractContextManager[Cluster]:
+def local_cluster(version: str | None = None) -> AbstractContextManager[Cluster]:
     """The control plane on loopback, or kind where that cannot be had."""
+    version = version or default_version()
+    if own_folder() and version == default_version():
+        return control_plane(version)
     if sys.platform != "linux":
         return kind_cluster(version)
     try:

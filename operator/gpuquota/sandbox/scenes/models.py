@@ -40,10 +40,10 @@ def play(stage: Stage) -> None:
     stage.say(f"Namespace {NAME} may hold 8 GPUs, {_CAP} of them H100. Every card is called {objects.GPU}.")
     wait_for("the model's quota", lambda: ask(**on_h100).ok)
     stage.say(f"A pod that names no model is told what to add: {refusal('For l4')}")
-    if stage.cluster.version < "1.34":
+    if stage.cluster.mutation_version is None:
         stage.say("From Kubernetes 1.34, a MutatingAdmissionPolicy adds those lines.")
         return
-    api.apply(*mutations("v1beta1"))
+    api.apply(*mutations(stage.cluster.mutation_version))
     wait_for("the mutation", lambda: ask().ok and ask(nodeSelector={"kubernetes.io/hostname": "l4"}).ok)
     for _ in range(_PODS):
         wait_for("a pod", lambda: api.try_create(objects.pod(NAME, {objects.GPU: 1})).ok)
