@@ -7,7 +7,14 @@ from hypothesis import strategies as st
 
 from gpuquota.budget.refusals import parse_refusal
 from gpuquota.model.errors import InputError
-from gpuquota.model.quantity import format_gpus, parse_duration, parse_gpus, parse_quantity
+from gpuquota.model.quantity import (
+    LARGEST_QUANTITY,
+    format_gpus,
+    format_quantity,
+    parse_duration,
+    parse_gpus,
+    parse_quantity,
+)
 
 
 @pytest.mark.parametrize(
@@ -20,13 +27,41 @@ from gpuquota.model.quantity import format_gpus, parse_duration, parse_gpus, par
         ("1E", 10**18),
         (0.1, "1/10"),
         ("+.5", "1/2"),
+        ("1e102", 10**102),
+        ("-1E+3", -1000),
+        ("1." + "0" * 100 + "k", 1000),
     ],
 )
 def test_quantities_are_exact(text, value):
     assert parse_quantity(text) == Fraction(value)
 
 
-@pytest.mark.parametrize("text", ["", "1K", "1 Gi", "1e999999999", "9" * 5000, True, None, [1], "\u0663"])
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("1.0000000001", "1.000000001"),
+        ("-0.1n", "-1e-9"),
+        ("1e-2000000000", "1e-9"),
+        ("0e2000000000", 0),
+        ("8Ei", 2**63 - 1),
+        ("-99999Ei", 1 - 2**63),
+        ("1e4294967297", 10),
+        ("1e999999999", LARGEST_QUANTITY),
+        pytest.param("9" * 1_000_000, LARGEST_QUANTITY, id="a million digits"),
+    ],
+)
+def test_quantities_are_rounded_and_capped_as_in_kubernetes(text, value):
+    assert parse_quantity(text) == Fraction(value)
+
+
+@given(st.integers(0, 10**40), st.sampled_from([1, 1000, 10**9]))
+def test_a_written_quantity_reads_back(count, parts):
+    assert parse_quantity(format_quantity(Fraction(count, parts))) == Fraction(count, parts)
+
+
+@pytest.mark.parametrize(
+    "text", ["", "1K", "1 Gi", "1e9223372036854775808", "1e3k", True, None, [1], "\u0663"]
+)
 def test_other_text_is_no_quantity(text):
     with pytest.raises(InputError, match="is not a quantity"):
         parse_quantity(text)

@@ -13,6 +13,7 @@ import msgspec
 
 from gpuquota import __version__
 from gpuquota.cluster.credentials import Credentials, load_credentials
+from gpuquota.cluster.decode import decode
 from gpuquota.cluster.kinds import Kind
 from gpuquota.model.errors import GpuquotaError
 from gpuquota.model.meta import Json
@@ -148,7 +149,7 @@ class Client:
             try:
                 limit = aiohttp.ClientTimeout(total=self.timeout)
                 async with self._open(method, path, params, body, content_type, limit) as response:
-                    return msgspec.json.decode(await response.read(), type=shape)
+                    return decode(await response.read(), shape)
             except ApiError as error:
                 # Neither of these was carried out, so even a write is safe to repeat.
                 if not (
@@ -226,7 +227,7 @@ class Client:
             async for chunk in response.content.iter_any():
                 *lines, pending = (pending + chunk).split(b"\n")
                 for line in filter(None, lines):
-                    event = msgspec.json.decode(line)
+                    event = decode(line)
                     if event["type"] == "ERROR":
                         raise ApiError(event["object"].get("code", 500), event["object"].get("message", ""))
                     yield event

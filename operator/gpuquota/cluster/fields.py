@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from fractions import Fraction
 from functools import lru_cache
+from math import ceil
 from sys import intern
 from typing import Any
 
@@ -53,7 +54,8 @@ def _amounts(pairs: tuple[tuple[str, str], ...]) -> Mapping[str, Fraction]:
     parsed = {}
     for name, text in pairs:
         try:
-            parsed[intern(name)] = parse_quantity(text)
+            # The API server rounds a list of resources up to thousandths.
+            parsed[intern(name)] = Fraction(ceil(parse_quantity(text) * 1000), 1000)
         except InputError as error:
             raise InputError(f"{name}]: {error}") from None
     return parsed

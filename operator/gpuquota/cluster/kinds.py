@@ -54,7 +54,7 @@ class Kind:
             return self.parser(meta, raw)
         except InputError as error:
             problem = str(error)
-        except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             problem = f"a field has the wrong type ({error}); compare it with `kubectl explain {self.plural}`"
         raise InputError(f"{origin}: {label}: {problem}" if origin else f"{label}: {problem}")
 
@@ -62,10 +62,10 @@ class Kind:
         """As `parse`, for an object from the API server. One bad object must not stop a list or a watch."""
         try:
             return self.parse(raw)
-        except InputError as error:
+        except (InputError, RecursionError) as error:
             metadata = raw["metadata"]
             namespace, name = metadata.get("namespace", ""), metadata.get("name", "")
-            cause = str(error).partition(": ")[2]
+            cause = str(error).partition(": ")[2] or "it is nested too deeply"
             where = f" in {namespace}" if namespace else ""
             problem = f"{self.name}/{name}{where} cannot be read: {cause}"
             return Unreadable(namespace, name, problem, metadata.get("resourceVersion", ""))

@@ -4,10 +4,9 @@ import asyncio
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-import msgspec
-
 from gpuquota.cluster.client import ApiError, Client
 from gpuquota.cluster.custom_workloads import DEFINITIONS, KUEUE_CONFIG_MAP, WELL_KNOWN, defined_kind
+from gpuquota.cluster.decode import decode
 from gpuquota.cluster.kinds import NAMESPACE, Kind, Unreadable, build_snapshot
 from gpuquota.model.kueue import KUEUE
 from gpuquota.model.snapshot import Record, Snapshot
@@ -42,7 +41,7 @@ async def list_kind(
         path, fieldSelector=kind.field_selector, labelSelector=labels
     ):
         for item in items:
-            listing.add(kind.read(msgspec.json.decode(item)))
+            listing.add(kind.read(decode(item)))
         if progress:
             progress(kind.plural, len(items))
     return listing
@@ -119,6 +118,7 @@ async def read_cluster(
     ):
         wanted.append(KUEUE_CONFIG_MAP)
         listings.append(await read(KUEUE_CONFIG_MAP))
+    complete -= {kind.name for kind, each in zip(wanted, listings, strict=True) if each.unreadable}
     if forbidden:
         more = f" and {len(forbidden) - 5} more" * (len(forbidden) > 5)
         unread["Custom"] = f"no right to list {', '.join(sorted(forbidden)[:5])}{more}"

@@ -33,7 +33,6 @@ class OwnKinds:
     def open_session(self) -> tuple[str, aiohttp.ClientSession]:
         """The server's address, and a session with the client's present credentials."""
         login = self._client.credentials
-        authorization = {"Authorization": login.authorization} if login.authorization else {}
 
         async def send(
             request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
@@ -51,7 +50,7 @@ class OwnKinds:
 
         session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(ssl=login.tls()),
-            headers={"Content-Type": "application/json", **authorization},
+            headers=[("Content-Type", "application/json"), *login.headers],
             proxy=login.proxy,
             middlewares=[send],
         )

@@ -29,7 +29,7 @@ def asks_for_devices(spec: Raw) -> bool:
     return False
 
 
-def parse_pod_spec(spec: Raw, metadata: object = None) -> PodSpec:
+def parse_pod_spec(spec: Raw, metadata: object = None, stored_qos: str = "") -> PodSpec:
     containers = [
         *(
             _container(each, "sidecar" if each.get("restartPolicy") == "Always" else "init")
@@ -47,7 +47,15 @@ def parse_pod_spec(spec: Raw, metadata: object = None) -> PodSpec:
         _container({"resources": spec["resources"]}, "main") if _sized_as_a_whole(spec) else None,
         parse_bypasses(spec, metadata),
         parse_scheduling(spec),
+        intern(stored_qos),
+        spec.get("schedulerName") == "kai-scheduler" and not _has_priority_label(metadata),
     )
+
+
+def _has_priority_label(metadata: object) -> bool:
+    """KAI reads it from the pod or from its workload."""
+    labels = metadata.get("labels") if isinstance(metadata, dict) else None
+    return isinstance(labels, dict) and bool(labels.get("priorityClassName"))
 
 
 def _sized_as_a_whole(spec: Raw) -> bool:
@@ -95,7 +103,7 @@ def parse_any_pod(meta: Meta, raw: Raw, detail: PodDetail | None = None) -> Pod:
     has_ended = status.get("phase") in ("Succeeded", "Failed")
     return Pod(
         meta,
-        parse_pod_spec(spec, raw.get("metadata")),
+        parse_pod_spec(spec, raw.get("metadata"), str(status.get("qosClass") or "")),
         intern(str(spec.get("nodeName") or "")),
         intern(str(status.get("phase") or "")),
         parse_time(scheduling.get("lastTransitionTime")) if scheduled else None,
@@ -108,6 +116,7 @@ def parse_any_pod(meta: Meta, raw: Raw, detail: PodDetail | None = None) -> Pod:
         detail,
         finished_at=_finished_at(status) if has_ended else None,
         status_changed=status_changed(raw) if has_ended else None,
+        grace=_number(section(raw, "metadata"), "deletionGracePeriodSeconds", 0),
     )
 
 
@@ -132,6 +141,9 @@ def parse_workload(meta: Meta, raw: Raw) -> Workload | None:
 
 
 def with_queueing(workload: Workload, raw: Raw) -> Workload:
+    if _has_priority_label(raw.get("metadata")):
+        templates = tuple((path, replace(each, ranked_by_kind=False)) for path, each in workload.templates)
+        workload = replace(workload, templates=templates)
     spec = raw["spec"] if isinstance(raw.get("spec"), dict) else {}
     # Kubeflow's jobs keep the switch in runPolicy. A CronJob's stops no pod that exists.
     switches = (each.get("suspend") for each in (spec, spec.get("runPolicy")) if isinstance(each, dict))
@@ -144,9 +156,8 @@ def _replicas(meta: Meta, raw: Raw) -> int | None:
     if meta.kind not in ("Deployment", "ReplicaSet", "StatefulSet", "ReplicationController"):
         return None
     desired = str(section(raw, "metadata", "annotations").get("deployment.kubernetes.io/desired-replicas"))
-    return (
-        int(desired) if meta.owner and desired.isdecimal() else _number(section(raw, "spec"), "replicas", 1)
-    )
+    is_a_count = desired.isdecimal() and len(desired) <= 10
+    return int(desired) if meta.owner and is_a_count else _number(section(raw, "spec"), "replicas", 1)
 
 
 def has_finished(meta: Meta, raw: Raw) -> bool:

@@ -62,7 +62,8 @@ class _KopfRun:
         settings.process.ultimate_exiting_timeout = None  # it would kill a process that has started again
         settings.networking.error_backoffs = itertools.repeat(_RETRY_PAUSE)
         settings.networking.request_timeout = 15
-        settings.watching.chunk_size = None
+        # The caches are filled from one whole list.
+        settings.watching.chunk_size, settings.watching.initial_streaming = None, False
         settings.watching.server_timeout, settings.watching.client_timeout = 40, 55
         self._own_kinds.start_over()
         self._tasks = [asyncio.create_task(supervised(name, run)) for name, run in self._services.items()]

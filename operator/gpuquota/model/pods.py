@@ -9,6 +9,7 @@ from gpuquota.model.meta import Meta
 from gpuquota.model.scheduling import ANYWHERE, PodDetail, Scheduling
 
 QOS_RESOURCES = ("cpu", "memory")
+_LONGEST_GRACE = 2**63 // 10**9
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,10 +48,14 @@ class PodSpec:
     whole_pod: Container | None = None  # spec.resources, which replaces the containers' CPU and memory
     bypasses: tuple[Bypass, ...] = ()
     scheduling: Scheduling = ANYWHERE
+    stored_qos: str = ""  # a pod's status.qosClass, which is what quotas go by
+    ranked_by_kind: bool = False  # KAI schedules it, and no label gives its priority
 
     @property
-    def qos(self) -> Literal["Guaranteed", "Burstable", "BestEffort"]:
-        """As written: a LimitRange may add CPU and memory when a pod is created. GPUs play no part."""
+    def qos(self) -> str:
+        """Of a template, as written: a LimitRange may add CPU and memory to its pods. GPUs play no part."""
+        if self.stored_qos:
+            return self.stored_qos
         pairs = [(request, limit) for _, _, request, limit in self.qos_amounts()]
         if not any(request or limit for request, limit in pairs):
             return "BestEffort"
@@ -114,13 +119,26 @@ class Pod:
     # Only of a pod that has ended.
     finished_at: float | None = None  # its last container's end, by the node's clock
     status_changed: float | None = None  # the last recorded write of its status
+    grace: int = 0  # deletionGracePeriodSeconds
 
     @property
     def has_finished(self) -> bool:
         return self.phase in ("Succeeded", "Failed")
 
+    @property
+    def grace_overflowed(self) -> bool:
+        """Kubernetes adds the grace period in int64 nanoseconds, so deletionTimestamp then means nothing."""
+        return self.grace > _LONGEST_GRACE
+
+    @property
+    def charged_until(self) -> float | None:
+        """When Kubernetes gives up on a pod that does not stop: a second grace period after the first."""
+        if self.meta.deleted_at is None or self.grace_overflowed:
+            return None
+        return self.meta.deleted_at + self.grace
+
     def is_charged(self, now: float) -> bool:
-        gone = self.meta.deleted_at is not None and self.meta.deleted_at < now
+        gone = self.charged_until is not None and self.charged_until < now
         return not self.has_finished and not gone
 
 

@@ -1,36 +1,58 @@
 """Exact numbers: Kubernetes quantities, amounts of GPUs and durations."""
 
 import re
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, ROUND_UP, Context, Decimal
 from fractions import Fraction
 from functools import lru_cache
+from math import ceil
 
 from gpuquota.model.errors import InputError
 
 _LONGEST = 64
-_QUANTITY = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+))(?:[eE]([+-]?\d{1,2})|([KMGTPE]i|[numkMGTPE]))?", re.ASCII)
-_SUFFIXES = {
-    **{suffix: Fraction(1000) ** power for power, suffix in enumerate("num kMGTPE", start=-3)},
-    **{f"{suffix}i": Fraction(1024) ** power for power, suffix in enumerate("KMGTPE", start=1)},
-}
+_QUANTITY = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+))(?:[eE]([+-]?\d+)|([KMGTPE])i|([numkMGTPE]))?", re.ASCII)
+_EXACT = Context(MAX_PREC, ROUND_UP, MIN_EMIN, MAX_EMAX)
+_NANO = Decimal("1e-9")
+_LARGEST_BINARY = 2**63 - 1
+# Kubernetes stores 1e999999999. Above this, amounts are all alike, so that sums stay cheap and fit a float.
+LARGEST_QUANTITY = 10**200
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 GPU_AMOUNT_PATTERN = r"^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$"
 
 
 def parse_quantity(value: object) -> Fraction:
-    """A Kubernetes quantity, written as a string or as a number."""
+    """A Kubernetes quantity, written as a string or as a number. It is rounded and capped as Kubernetes does."""
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise InputError(f"a {type(value).__name__} is not a quantity; write one like 2, 500m or 16Gi")
-    return _parse_text(str(value))
+    text = str(value)
+    return _parse_short(text) if len(text) <= _LONGEST else _parse_text(text)
 
 
-@lru_cache(maxsize=4096)
 def _parse_text(text: str) -> Fraction:
-    match = _QUANTITY.fullmatch(text.strip()) if len(text) <= _LONGEST else None
-    if not match:
+    match = _QUANTITY.fullmatch(text.strip())
+    written = Decimal(match[2] or 0) if match else None
+    if match is None or written is None or not -(2**63) <= written < 2**63:
         raise InputError(f"{text[:_LONGEST]!r} is not a quantity; write one like 2, 500m or 16Gi")
-    number, exponent, suffix = match.groups()
-    return Fraction(number) * (_SUFFIXES[suffix] if suffix else Fraction(10) ** int(exponent or 0))
+    number, binary, decimal = Decimal(match[1]), match[3], match[4]
+    if binary:
+        amount = _EXACT.multiply(number, 1024 ** ("KMGTPE".index(binary) + 1))
+    else:
+        exponent = (int(written) + 2**31) % 2**32 - 2**31  # Kubernetes keeps its low 32 bits
+        amount = _EXACT.scaleb(number, 3 * "num kMGTPE".index(decimal) - 9 if decimal else exponent)
+    most = _LARGEST_BINARY if binary else LARGEST_QUANTITY
+    if not -most < amount < most:
+        return Fraction(most if amount > 0 else -most)
+    return Fraction(_EXACT.quantize(amount, _NANO))
+
+
+_parse_short = lru_cache(maxsize=4096)(_parse_text)
+
+
+def format_quantity(amount: Fraction | int) -> str:
+    """Text that Kubernetes stores as this amount. It has no suffix for 10^21, and would store that as 1."""
+    if amount.denominator != 1:
+        return f"{ceil(amount * 10**9)}e-9"
+    return str(amount) if abs(amount) < 10**21 else f"{amount}e0"
 
 
 def parse_gpus(value: object) -> Fraction:
@@ -44,6 +66,8 @@ def parse_gpus(value: object) -> Fraction:
 
 def format_gpus(amount: Fraction) -> str:
     """Two decimals at most, for people. A small amount never reads as 0."""
+    if abs(amount) >= 10**15:
+        return f"{float(amount):.3g}"
     return f"{float(amount):.2f}".rstrip("0").rstrip(".") if abs(amount) >= 0.01 else f"{float(amount):.1g}"
 
 

@@ -170,7 +170,7 @@ class FindingsJob:
         )
         memory = self._memory[name]
         # No event marks the end of a pod's grace period.
-        endings = (each.meta.deleted_at for each in tenant.pods)
+        endings = (each.charged_until for each in tenant.pods)
         ending = min((each - now for each in endings if each is not None and each >= now), default=None)
         self._post("namespace", name, quota_findings(tenant, memory.arrivals, self._flat_after), ending)
 
