@@ -26,7 +26,8 @@ def offers(world):
 
 def test_the_scheduler_binds_every_pod_that_was_promised_and_the_way_back_restores_the_nodes(world, tmp_path):
     free, budgeted = world.namespace(), world.namespace()
-    config, cards = mig_config_map(free, "1g.5gb", 7), {"busy": 2, "whole": 3, "single": 2, "tainted": 1}
+    config = mig_config_map(world.namespace(), "1g.5gb", 7)
+    cards = {"busy": 2, "whole": 3, "single": 2, "tainted": 1}
     world.api.apply(
         config,
         partitioned_node("busy", [SMALL] * 2, labels=SEVEN | {"zone": "a"}, cpu=12),

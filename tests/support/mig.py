@@ -4,6 +4,7 @@ import itertools
 import json
 from functools import cache
 
+import yaml
 from click.testing import CliRunner
 
 from gpuquota.cli.main import cli
@@ -80,3 +81,18 @@ def layout(items, *flags):
 
 def cards_by_node(data):
     return {each["node"]: each["cards"] for each in data["changes"]}
+
+
+def generated_layouts(node, namespace, profiles):
+    """The ConfigMap in which a node's MIG manager records what it has generated: a layout for each profile."""
+    layouts = {
+        f"all-{name}": [{"devices": "all", "mig-enabled": True, "mig-devices": {name: count}}]
+        for name, count in profiles.items()
+    }
+    labels = {"app.kubernetes.io/component": "nvidia-mig-manager", "nvidia.com/node-name": node}
+    return {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": f"{node}-mig-config", "namespace": namespace, "labels": labels},
+        "data": {"config.yaml": yaml.safe_dump({"version": "v1", "mig-configs": layouts})},
+    }

@@ -1,5 +1,6 @@
 """What `gpuquota layout` prints and writes: the picture, the ConfigMap, the commands and the page."""
 
+import json
 import shlex
 import subprocess
 from pathlib import Path
@@ -8,7 +9,7 @@ import pytest
 import yaml
 
 from gpuquota.sandbox.mig_manager import CONFIG, partitioned_node
-from tests.support.mig import gpu_pod, gpu_pods, layout, run
+from tests.support.mig import generated_layouts, gpu_pod, gpu_pods, layout, run
 
 GOLDEN = Path(__file__).parents[1] / "golden" / "layout"
 NODE = partitioned_node("gpu-1", [{"1g.5gb": 7}] * 3, labels={CONFIG: "all-1g.5gb"})
@@ -100,16 +101,52 @@ def test_what_the_gpu_operator_would_overwrite_is_merged_under_a_new_name(tmp_pa
         (config_map("version: v1\nmig-configs: [a]"), "must be a mapping"),
         (config_map(annotations="text"), "must be a mapping"),
         ("{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}", "no data.config.yaml"),
+        ("{kind: List, items: []}", "one YAML document"),
+        (
+            yaml.safe_dump({"kind": "List", "items": [yaml.safe_load(config_map())] * 2}),
+            "generated for nodes",
+        ),
         ("#" * (5 << 20), "larger than a ConfigMap"),
         (None, "given"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_a_file_that_is_not_mig_managers_configuration_is_refused_by_name(tmp_path, given, said):
     if given is not None:
         (tmp_path / "given").write_text(given)
     done = run("layout", [NODE], "--mig-config", tmp_path / "given")
     assert done.exit_code == 2 and f"--mig-config {tmp_path}" in done.stderr and said in done.stderr
+
+
+def test_generated_layouts_are_merged_for_every_kind_of_card_or_the_command_says_which_node_would_lose(
+    tmp_path,
+):
+    records = [
+        generated_layouts("gpu-1", "nvidia", {"1g.5gb": 7, "1g.10gb": 4}),
+        generated_layouts("big", "nvidia", {"1g.10gb": 7, "1g.20gb": 4}),
+    ]
+
+    def advise(given, profile, count):
+        (tmp_path / "given").write_text(json.dumps({"kind": "List", "items": given}))
+        labels = {CONFIG: f"all-{profile}"}
+        big = partitioned_node("big", [{profile: count}], "NVIDIA-A100-SXM4-80GB", labels=labels)
+        alike = partitioned_node("gpu-2", [{"1g.5gb": 7}], labels={CONFIG: "all-1g.5gb"})
+        return run("layout", [NODE, alike, big, *WAITING], "--mig-config", tmp_path / "given", "-o", "json")
+
+    data = json.loads(advise(records, "1g.20gb", 4).stdout)
+    layouts = yaml.safe_load(data["configMap"]["data"]["config.yaml"])["mig-configs"]
+    assert {each for each in layouts if each.startswith("all-")} == {
+        "all-1g.5gb",
+        "all-1g.20gb",
+        "all-disabled",
+    }
+    assert data["configMap"]["metadata"] == {"name": "gpuquota-mig-parted-config", "namespace": "nvidia"}
+    assert "are left out: all-1g.10gb" in " ".join(data["notes"])
+    for done, said in (
+        (advise(records[:1], "1g.20gb", 4), "other cards than those of big"),
+        (advise(records, "1g.10gb", 7), "big uses the layout all-1g.10gb"),
+    ):
+        assert done.exit_code == 2 and said in " ".join(done.stderr.split())
 
 
 def test_a_node_without_the_label_goes_back_by_a_layout_that_the_configmap_has():

@@ -21,6 +21,7 @@ from gpuquota.cluster.parse_placement import EVERY_POD, VOLUME
 from gpuquota.files.mig_config import read_mig_config
 from gpuquota.fleet.inventory import FleetSettings
 from gpuquota.layout.advice import LayoutSettings, advise
+from gpuquota.layout.generated import for_every_node
 from gpuquota.layout.page import as_html
 from gpuquota.layout.report import as_json
 from gpuquota.model.errors import GpuquotaError, InputError
@@ -49,7 +50,8 @@ _KINDS = (*kinds.FLEET, kinds.NAMESPACE, kinds.CLAIM, kinds.PRIORITY_CLASS, *kin
 @click.option(
     "--mig-config",
     type=click.Path(readable=False),
-    help="MIG manager's present ConfigMap, or its config.yaml. The new layouts are merged into it.",
+    help="MIG manager's present ConfigMap, its config.yaml, or the List of those generated for each node. "
+    "The new layouts are merged into it.",
 )
 @click.option(
     "--out",
@@ -104,6 +106,7 @@ def command(
     if not snapshot.nodes and source.files:
         raise InputError("no Node was read; add the output of `kubectl get nodes,pods -A -o json` to -f")
 
+    given = given and for_every_node(given, snapshot.nodes)
     now = time.time()
     inventory = inventory_of(snapshot, now, FleetSettings(drivers))
     if inputs:

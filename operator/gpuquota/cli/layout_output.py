@@ -12,6 +12,7 @@ from gpuquota.fleet.placements import WHOLE_CARD
 from gpuquota.layout import wording
 from gpuquota.layout.mig_config import as_yaml
 from gpuquota.layout.page import as_html
+from gpuquota.layout.scripts import script, watched
 from gpuquota.layout.steps import CONFIG_FILE
 from gpuquota.model.errors import InputError
 from gpuquota.model.meta import Json
@@ -64,7 +65,7 @@ def _picture(cells: list[Json]) -> str:
     return f"|{'|'.join(parts)}|"
 
 
-def _step_lines(steps: Iterable[Json], pause: bool = False) -> Iterator[str]:
+def _step_lines(steps: Iterable[Json], in_script: bool = False) -> Iterator[str]:
     """As a shell would take them."""
     for number, step in enumerate(steps, 1):
         yield from ("", f"# {number}. {step['title']}.")
@@ -77,20 +78,22 @@ def _step_lines(steps: Iterable[Json], pause: bool = False) -> Iterator[str]:
                 break_long_words=False,
                 break_on_hyphens=False,
             )
-        if pause and step["byHand"]:
+        if in_script and step["byHand"]:
             yield f"printf 'Do step {number} by hand, as this file says. Then press Enter. '; read -r _"
-        yield from map(printable, step["commands"])
+        yield from (printable(watched(each) if in_script else each) for each in step["commands"])
         yield from (f"#    undo: {printable(each)}" for each in step["undo"])
 
 
 def write_files(data: Json, folder: Path) -> list[str]:
     """All from one reading of the cluster, so that they agree. Returns their names."""
-    head = ["#!/bin/sh", "set -eu", 'cd "$(dirname "$0")"']
-    back = [printable(command) for step in reversed(data["steps"]) for command in step["undo"]]
+    nodes = [*(each["node"] for each in data["changes"]), *data.get("freed", {}).get("emptiedNodes", ())]
+    nodes = list(map(printable, nodes))
+    forth = _step_lines(data["steps"], in_script=True)
+    back = [printable(watched(command)) for step in reversed(data["steps"]) for command in step["undo"]]
     files = {
         "layout.html": as_html(data),
-        "apply.sh": "\n".join([*head, *_step_lines(data["steps"], pause=True), ""]),
-        "undo.sh": "\n".join([*head, *_once_each(back), ""]),
+        "apply.sh": script(nodes, forth, "Mend the cause and run apply.sh again, or go back with undo.sh."),
+        "undo.sh": script(nodes, ["", *_once_each(back)], "Mend the cause and run undo.sh again."),
         **({CONFIG_FILE: as_yaml(data["configMap"])} if data["configMap"] else {}),
     }
     try:

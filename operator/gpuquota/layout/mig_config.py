@@ -15,6 +15,10 @@ from gpuquota.model.meta import Json
 KEY = "config.yaml"
 LAYOUTS = "mig-configs"
 ALL_DISABLED = "all-disabled"
+# On the ConfigMap in which a MIG manager records the layouts that it has generated.
+NODE_LABEL = "nvidia.com/node-name"
+GENERATED_FOR = f"app.kubernetes.io/component=nvidia-mig-manager,{NODE_LABEL}"
+SAVE_GENERATED = f"kubectl get configmap -A -l {GENERATED_FOR} -o yaml"
 
 _DEFAULT = {"name": "gpuquota-mig-parted-config", "namespace": "gpu-operator"}
 _OPERATORS_OWN = "default-mig-parted-config"
@@ -31,12 +35,16 @@ class MigConfig:
     text: str
     content: Mapping[str, Any]  # the text, parsed
     config_map: Mapping[str, Any] = field(default_factory=dict)  # empty if the text came by itself
+    generated: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # each node's layouts
+    left_out: tuple[str, ...] = ()  # generated layouts that differ from node to node
 
     @property
     def is_in_use(self) -> bool:
         """False if the merged one gets another name. The GPU Operator overwrites a ConfigMap of its own."""
         metadata = self.config_map.get("metadata", {})
-        return bool(metadata) and metadata["name"] != _OPERATORS_OWN and not metadata.get("ownerReferences")
+        if not metadata or self.generated:
+            return False
+        return metadata["name"] != _OPERATORS_OWN and not metadata.get("ownerReferences")
 
 
 def layout_name(cards: Sequence[CardLayout]) -> str:

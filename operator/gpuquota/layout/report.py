@@ -198,5 +198,11 @@ def _notes(advice: Advice, given: MigConfig | None) -> Iterator[str]:
             f"This ConfigMap has only the new layouts. Other nodes need the present ones{needed}. "
             "Pass MIG manager's ConfigMap to --mig-config to have them merged."
         )
+    if relabelled and given and given.generated:
+        yield (
+            "MIG manager will no longer generate layouts, so add those of any new kind of card to the ConfigMap."
+            + f" These differ between cards, and are left out: {_some(given.left_out)}."
+            * bool(given.left_out)
+        )
     if dra := sum(host.has_dra for host, _ in advice.left_alone):
         yield f"Nodes that are left alone, because DRA manages their cards or they serve a claim: {dra}."

@@ -1,6 +1,5 @@
 """The commands that carry out the advice, each with its way back. A person runs them."""
 
-import json
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,11 +12,14 @@ from gpuquota.layout.advice import Advice, NodeChange
 from gpuquota.layout.cards_after import totals
 from gpuquota.layout.hardware import GKE_POOL, MIG_CONFIG, Strategy, resource_of
 from gpuquota.layout.hosts import belongs_to_node
+from gpuquota.layout.manager import json_path, kubectl, partition, point_at, point_back, stop_if_generated
 from gpuquota.layout.mig_config import LAYOUTS, MigConfig, layout_name
 from gpuquota.model.meta import Json
 from gpuquota.model.pods import Pod
 
 CONFIG_FILE = "mig-config.yaml"
+WAIT_FOR_NODE = "kubectl wait node "
+PATIENCE_MINUTES = 15
 
 
 @dataclass(frozen=True)
@@ -26,10 +28,6 @@ class ApplyStep:
     commands: Sequence[str]
     undo: Sequence[str]
     by_hand: Sequence[str] = ()  # what no command can do
-
-
-def _kubectl(*words: str) -> str:
-    return shlex.join(("kubectl", *words))
 
 
 def is_relabelled(change: NodeChange) -> bool:
@@ -82,7 +80,7 @@ def steps_of(
             _for_each("uncordon", back),
             [
                 *_for_each("cordon", back),
-                *(_kubectl("drain", e.host.name, "--ignore-daemonsets") for e in back),
+                *(kubectl("drain", e.host.name, "--ignore-daemonsets") for e in back),
             ],
         ),
     ]
@@ -90,27 +88,22 @@ def steps_of(
 
 
 def _for_each(verb: str, changes: Iterable[NodeChange]) -> list[str]:
-    return [_kubectl(verb, each.host.name) for each in changes]
+    return [kubectl(verb, each.host.name) for each in changes]
 
 
 def _configure(manifest: Json, given: MigConfig | None) -> ApplyStep:
-    apply = _kubectl("apply", "-f", CONFIG_FILE)
+    apply = kubectl("apply", "-f", CONFIG_FILE)
     if not given:  # applied by itself, it would take the other nodes' layouts away
         return ApplyStep(
             "Add the layouts", (), (), [f"Copy those of {CONFIG_FILE} into MIG manager's ConfigMap."]
         )
     if given.is_in_use:
         return ApplyStep("Add the layouts. No node uses them yet, so they can stay", [apply], [])
-    old = given.config_map.get("metadata", {}).get("name", "")
-
-    def use(name: str) -> str:
-        patch = json.dumps({"spec": {"migManager": {"config": {"name": name}}}}, separators=(",", ":"))
-        return _kubectl("patch", "clusterpolicies.nvidia.com/cluster-policy", "--type=merge", "-p", patch)
-
+    check = [] if given.generated else [stop_if_generated(manifest)]
     return ApplyStep(
         "Add the layouts, and point the GPU Operator at them",
-        [apply, use(manifest["metadata"]["name"])],
-        [use(old or "default-mig-parted-config")],
+        [apply, *check, *point_at(manifest)],
+        [point_back(manifest)],
     )
 
 
@@ -143,21 +136,19 @@ def _drains(change: NodeChange, for_good: bool) -> list[str]:
     drain = ("drain", change.host.name, "--ignore-daemonsets", *force)
     selectors = None if for_good or not _bystanders(change) else _selectors(change)
     if selectors is None:
-        return [_kubectl(*drain)]
-    return [_kubectl(*drain, f"--pod-selector={each}") for each in selectors]
+        return [kubectl(*drain)]
+    return [kubectl(*drain, f"--pod-selector={each}") for each in selectors]
 
 
 def _relabel(
     nodes: Sequence[tuple[NodeChange, str, Sequence[CardLayout], Sequence[CardLayout]]],
 ) -> list[str]:
-    labels = (
-        _kubectl("label", "node", c.host.name, f"{MIG_CONFIG}={name}", "--overwrite") for c, name, *_ in nodes
-    )
+    labels = (command for change, name, *_ in nodes for command in partition(change.host.name, name))
     return [*labels, *(command for change, _, old, new in nodes for command in _waits(change, old, new))]
 
 
 def _waits(change: NodeChange, old: Sequence[CardLayout], new: Sequence[CardLayout]) -> Iterator[str]:
-    """For something that is new. MIG manager's state label still says `success` from the last time."""
+    """For something that is new. MIG manager reports `success` before the devices are on offer."""
     before, after = totals(old), totals(new)
     for profile in [each for each in after if after[each] != before[each]][:1]:
         wanted = [("status.allocatable", resource_of(profile), str(after[profile]))]
@@ -165,10 +156,8 @@ def _waits(change: NodeChange, old: Sequence[CardLayout], new: Sequence[CardLayo
             label, count = change.before.size_label(profile), str(after[profile])
             wanted = [("metadata.labels", *label), ("status.allocatable", DEFAULT_RESOURCE, count)]
         for section, key, value in wanted:
-            path = section + "." + key.replace(".", r"\.")
-            yield _kubectl(
-                "wait", "node", change.host.name, f"--for=jsonpath={{.{path}}}={value}", "--timeout=15m"
-            )
+            condition = f"--for={json_path(section, key)}={value}"
+            yield f"{WAIT_FOR_NODE}{shlex.join([change.host.name, condition])} --timeout={PATIENCE_MINUTES}m"
 
 
 def _new_pools(advice: Advice, replaced: Sequence[NodeChange]) -> Iterator[ApplyStep]:

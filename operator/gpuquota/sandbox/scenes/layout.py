@@ -23,7 +23,7 @@ def play(stage: Stage) -> None:
     api.apply(objects.deployment(NAME, "tune", {objects.mig("3g.20gb"): 1}, PODS, nodeSelector=on_it))
 
     def scheduled() -> list[str]:
-        pods = api.items(f"/api/v1/namespaces/{NAME}/pods")
+        pods = api.items(f"/api/v1/namespaces/{NAME}/pods", labelSelector="app=tune")
         conditions = (each for pod in pods for each in pod["status"].get("conditions", ()))
         return [each["status"] for each in conditions if each["type"] == "PodScheduled"]
 
