@@ -29,6 +29,7 @@ class Reason(StrEnum):
     GUARD_NOT_ENFORCING = "GuardNotEnforcing"
     PROBE_FAILED = "ProbeFailed"
     CLUSTER_UNREADABLE = "ClusterUnreadable"
+    OBJECT_UNREADABLE = "ObjectUnreadable"
     ALL_FOUND = "AllFound"
     NAMESPACE_MISSING = "NamespaceMissing"
     NAMESPACE_TERMINATING = "NamespaceTerminating"

@@ -18,8 +18,8 @@ _BUDGET = re.compile(
 )
 _REFUSER = re.compile(rf"exceeded quota: {QUOTA_PREFIX}(\S{{1,253}}): exceeded GPU budget")
 _KEY = re.compile(r"exceeded quota: (\S+), requested: (\S+), used: (\S+), limited: (\S+)")
-_NAME = re.compile(r"(\S{1,320}) has no key in the GPU quota of policy (\S+) yet")
-_UNCOUNTABLE = re.compile(r"(\S{1,320}) cannot be counted by policy (\S+), which has a scopeSelector")
+_NAME = re.compile(r"(?<!\S)(\S{1,320}) has no key in the GPU quota of policy (\S+) yet")
+_UNCOUNTABLE = re.compile(r"(?<!\S)(\S{1,320}) cannot be counted by policy (\S+), which has a scopeSelector")
 _HOURS = re.compile(r"The GPU-hours are spent, and (?:do not come back|come back at ([-0-9T:]{19}Z))")
 _ROUNDING = Fraction(1, 200)
 
@@ -126,4 +126,7 @@ def _moment(text: str | None) -> int | None:
 
 def _amounts(text: str) -> dict[str, Fraction]:
     pairs = (term.partition("=") for term in text.rstrip('.,;)]"').split(","))
-    return {key: parse_quantity(amount) for key, _, amount in pairs}
+    amounts = {key: parse_quantity(amount) for key, _, amount in pairs}
+    if min(amounts.values()) < 0:
+        raise InputError("Kubernetes refuses no negative amount")
+    return amounts

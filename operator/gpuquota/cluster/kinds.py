@@ -1,5 +1,6 @@
 """The kinds that gpuquota reads: where each is served, and what it becomes."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
@@ -13,6 +14,8 @@ from gpuquota.model.custom import CustomObject
 from gpuquota.model.errors import InputError
 from gpuquota.model.meta import Meta, Origin
 from gpuquota.model.snapshot import Record, Snapshot
+
+_PATH_SEGMENT = re.compile(r"(?!\.\.?\Z)[^/%]{0,253}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +42,8 @@ class Kind:
     add_on: bool = False  # without its CRD there are none, and the operator goes on
 
     def path(self, namespace: str | None = None, name: str = "", version: str = "") -> str:
+        # A tenant writes the names in owner references and Events. One such as ".." must find nothing.
+        name = name if _PATH_SEGMENT.fullmatch(name) else "-"
         root = f"/apis/{self.group}" if self.group else "/api"
         inside = f"/namespaces/{quote(namespace, safe='')}" if namespace and self.namespaced else ""
         return f"{root}/{version or self.versions[0]}{inside}/{self.plural}" + (

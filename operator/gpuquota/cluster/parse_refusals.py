@@ -10,4 +10,5 @@ from gpuquota.model.records import Event
 def parse_refusal_event(meta: Meta, raw: Raw) -> Event | None:
     """Each controller has a reason of its own, so it goes by the message. Others' refusals end a wait."""
     message = str(raw.get("message") or "")
-    return parse_event(meta, raw) if "forbidden" in message or parse_refusal(message) else None
+    event = parse_event(meta, raw) if "forbidden" in message or parse_refusal(message) else None
+    return event if event and event.about.name else None

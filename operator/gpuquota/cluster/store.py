@@ -53,6 +53,12 @@ class Cache:
             self._all = tuple(record for inside in self._records.values() for record in inside.values())
         return self._all
 
+    def gap(self, namespaces: Collection[str] | None = None) -> str | None:
+        """Why the records may not be all that there are, in these namespaces or else in any."""
+        places = ("", *namespaces) if namespaces else self.unreadable
+        unreadable = (each.problem for place in places for each in self.unreadable.get(place, {}).values())
+        return self.problem or next(unreadable, None)
+
     def has_seen(self, record: Record) -> bool:
         """Whether the watch has brought an object that a list found, at that version or another."""
         held = self.get(record.meta.name, record.meta.namespace)
@@ -180,6 +186,9 @@ class Store:
             for each in cache.unreadable[namespace].values()
         ]
 
+    def namespaces_with_unreadable(self) -> set[str]:
+        return {namespace for cache in self._use_and_limits for namespace in cache.unreadable}
+
     def snapshot(self, namespaces: Collection[str] | None = None) -> Snapshot:
         fields: dict[str, Any] = defaultdict(tuple)
         for kind, cache in self.caches.items():
@@ -192,9 +201,10 @@ class Store:
             fields[kind.field] += records
         # Only some reasons' Events are watched, so that kind is never complete.
         whole = [cache for cache in self.caches.values() if not cache.kind.field_selector]
+        unread = {cache.kind.name: gap for cache in whole if (gap := cache.gap(namespaces))}
         return Snapshot(
             **fields,
-            complete=frozenset(cache.kind.name for cache in whole if not cache.problem),
-            unread={cache.kind.name: cache.problem for cache in whole if cache.problem},
+            complete=frozenset(cache.kind.name for cache in whole if cache.kind.name not in unread),
+            unread=unread,
             kubernetes=self.kubernetes,
         )

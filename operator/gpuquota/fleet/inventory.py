@@ -26,6 +26,7 @@ class FleetSettings:
     drivers: tuple[str, ...] = GPU_DRIVERS
     grace: float = 600.0
     retire_after: float | None = None
+    incomplete: bool = False  # a part of the fleet cannot be read, so nothing gets lighter or loses its key
 
 
 @dataclass(frozen=True, slots=True)
@@ -158,7 +159,7 @@ def take_inventory(
     by_key = {resource_key(name): sighting for name, sighting in sightings.items()}
     free = set()
     for weight in classes:
-        if not weight.is_gpu:
+        if not weight.is_gpu and not (settings.incomplete and before.device_class(weight.name)):
             free.add(weight.name)
             continue
         if len(weight.name) > _LONGEST_CLASS:
@@ -172,11 +173,17 @@ def take_inventory(
 
     resources = {}
     deadlines = [since + settings.grace for since in unsettled.values()]
-    kept = {key for key, each in before.resources.items() if _is_still_a_gpu(each, classifier, free)}
+    kept = {
+        key
+        for key, each in before.resources.items()
+        if settings.incomplete or _is_still_a_gpu(each, classifier, free)
+    }
     for key in sorted(kept | current.keys()):
         old = before.resources.get(key)
-        base = current.get(key) or replace(before.resources[key], extended_resource=None)
-        resources[key] = _update(base, old, by_key.get(key, _Sighting()), settled, now, settings.grace)
+        base = current.get(key) or before.resources[key]
+        if key not in current and not settings.incomplete:
+            base = replace(base, extended_resource=None)
+        resources[key] = _update(base, old, by_key.get(key, _Sighting()), settled, now, settings)
 
     flooded = _flooded(resources)
     for key in resources.keys() - current.keys():
@@ -184,7 +191,7 @@ def take_inventory(
             resources[key].absent_since,
             settings.grace if key in flooded else settings.retire_after,
         )
-        if since is not None and patience is not None:
+        if since is not None and patience is not None and not settings.incomplete:
             deadlines.append(since + patience)
             if deadlines[-1] <= now and key not in in_use:
                 del resources[key]
@@ -266,7 +273,12 @@ def _survey(
 
 
 def _update(
-    base: Resource, old: Resource | None, sighting: _Sighting, settled: set[str], now: float, grace: float
+    base: Resource,
+    old: Resource | None,
+    sighting: _Sighting,
+    settled: set[str],
+    now: float,
+    settings: FleetSettings,
 ) -> Resource:
     past = old.sources if old else ()
     # A node in flux says nothing about a name that already has a weight.
@@ -279,7 +291,8 @@ def _update(
         for source in past:
             since = now if source.held_since is None else source.held_since
             came_down = bool(source.nodes) and settled.issuperset(source.nodes)
-            if not source.share.fits(seen) and not came_down and now < since + grace:
+            is_held = settings.incomplete or (not came_down and now < since + settings.grace)
+            if is_held and not source.share.fits(seen):
                 sources.append(replace(source, held_since=since))
     ordered = tuple(sorted(sources, key=lambda source: (source.share, source.why), reverse=True)) or past
     absent_since = None

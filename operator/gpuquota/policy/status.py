@@ -1,6 +1,6 @@
 """What is known about a policy in; its conditions and status out."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import islice
@@ -63,6 +63,7 @@ class Facts:
     ledger: NamespaceTable
     invalid: str = ""  # what is wrong with the spec; `rendered` is then from the last good one, if any
     unreadable: str = ""  # why the operator's view of the cluster is out of date
+    unreadable_objects: Sequence[str] = ()  # a line for each, in its namespaces or in none
     guards: Verdict | None = None  # what stands in the way of trusting the guards
     missing: Collection[str] = ()  # listed namespaces that do not exist
     pending: bool = False  # some namespaces have not been looked at, or allowances are not in place
@@ -220,6 +221,13 @@ def _enforced(facts: Facts, now: float) -> Verdict:
         )
     if facts.guards and facts.guards != PROBING:
         return facts.guards
+    if lines := facts.unreadable_objects:
+        others = f" So it is with {len(lines) - 1} more." if len(lines) > 1 else ""
+        message = (
+            f"{lines[0]:.600}.{others} The quotas still bind, and nothing that depends on it is freed or lent. "
+            "Correct or delete it."
+        )
+        return Verdict("Unknown", Reason.OBJECT_UNREADABLE, message)
     syncing = ledger.by_state[State.SYNCING]
     if syncing and now - next(iter(syncing.values())) >= SYNC_PATIENCE:
         message = (

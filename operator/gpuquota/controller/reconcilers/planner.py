@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from gpuquota.cluster import kinds
-from gpuquota.controller.state import LeaderState, PolicyState
+from gpuquota.controller.state import LeaderState, PolicyState, subscribe
 from gpuquota.controller.tasks import rest_after, woken
 from gpuquota.fleet.classifier import Classifier
 from gpuquota.fleet.dra.classes import ClassWeight
@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 _DEBOUNCE = 0.02
 _RETIREMENT_CHECK = 60.0
+_WEIGHED = (kinds.NODE, kinds.DEVICE_CLASS, kinds.SLICE, kinds.CLASSIFICATION)
 
 
 def _revision(policy: Document | None) -> object:
@@ -66,6 +67,7 @@ class Planner:
         leader.listen(kinds.NAMESPACE, self._namespace_changed)
         leader.listen(kinds.QUOTA, self._quota_changed)
         leader.on_health(self._health_changed)
+        subscribe(leader.store.on_unreadable, self._unreadable_changed, leader.cleanup)
 
     async def start(self) -> None:
         await self._refresh()
@@ -94,6 +96,16 @@ class Planner:
         self._was_unreadable |= bool(self._leader.unreadable)
         self._fleet_changed |= not self._leader.inventory.twins.known
         self._wake.set()
+
+    def _unreadable_changed(self, namespace: str) -> None:
+        if not namespace:
+            self._fleet_changed = True
+            self._wake.set()
+        for state in (*self._leader.policies.values(), *self._leader.parts.values()):
+            if namespace in state.members:
+                self._leader.enqueue_quota(state.name, namespace)
+            self._leader.enqueue_team(state.name)
+            self._leader.enqueue_status(state.name)
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         relabelled = old and new and old.shared_labels != new.shared_labels
@@ -196,12 +208,15 @@ class Planner:
     def _take_inventory(self) -> None:
         leader = self._leader
         self._fleet_changed = False
+        settings = replace(
+            leader.settings, incomplete=any(leader.store[each].unreadable for each in _WEIGHED)
+        )
         inventory = take_inventory(
             leader.store[kinds.NODE].all(),
             self._classes,
             leader.inventory,
             leader.clock.now(),
-            leader.settings,
+            settings,
             keys_in_use(leader.store[kinds.QUOTA].all()),
             Classifier.of(leader.store[kinds.CLASSIFICATION].all()),
         )
@@ -209,9 +224,7 @@ class Planner:
         snapshot = replace(
             self._with_specs_in_force(leader.store.snapshot(())), quotas=leader.store[kinds.QUOTA].all()
         )
-        inventory = model_inventory.with_models(
-            inventory, before, snapshot, leader.clock.now(), leader.settings
-        )
+        inventory = model_inventory.with_models(inventory, before, snapshot, leader.clock.now(), settings)
         if inventory != before:
             leader.inventory = inventory
             leader.enqueue_report()

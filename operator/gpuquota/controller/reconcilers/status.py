@@ -108,6 +108,12 @@ class StatusWriter:
             state.ledger,
             invalid=state.invalid,
             unreadable=leader.unreadable,
+            unreadable_objects=[
+                line
+                for namespace in sorted(leader.store.namespaces_with_unreadable())
+                if not namespace or namespace in state.members
+                for line in leader.store.unreadable_in(namespace)
+            ],
             guards=self._probe.obstacle(state),
             missing=state.missing,
             pending=_is_pending(state),

@@ -19,7 +19,7 @@ from gpuquota.controller.reconcilers.demand import Demands
 from gpuquota.controller.reconcilers.quotas import write_quota
 from gpuquota.controller.state import WRITES_AT_ONCE, LeaderState, PolicyState
 from gpuquota.controller.tasks import NotYet, WorkQueue, rest_after
-from gpuquota.model.names import POLICY_LABEL, SCHEDULE_ANNOTATION
+from gpuquota.model.names import POLICY_LABEL, SCHEDULE_ANNOTATION, quota_name
 from gpuquota.model.records import Quota
 from gpuquota.policy.namespaces import is_current, stored_allowance
 from gpuquota.policy.render import Rendered
@@ -41,6 +41,7 @@ class _Team:
     rendered: Rendered | None = None
     holdings: dict[str, tuple[Quota, Holding]] = field(default_factory=dict)
     listed: set[str] = field(default_factory=set)  # where the last list found quotas, members or not
+    unreadable: set[str] = field(default_factory=set)  # namespaces, when `holdings` were read
     outlook: Outlook | None = None  # of the latest decision, if the budget is to change
     reviewed_for: Rendered | None = None  # the limits under which its coming allowances were last laid out
     review_at: float = 0.0
@@ -101,6 +102,8 @@ class Teams:
         allowed = {rendered.shares[key] for key, most in rendered.hard.items() if most}
         might_hold = partial(self._might_hold, rendered, team)
         planner.optimistic = rendered.spec.optimistic
+        if unreadable := self._unreadable_quotas(policy):
+            planner.stuck_until |= dict.fromkeys(unreadable, now + _LONGEST_REST)
         moves = planner.decide(
             rendered.limits, rendered.budget.weights, allowed, holdings, missing, waits, now, might_hold
         )
@@ -162,9 +165,12 @@ class Teams:
     def _read_holdings(self, state: PolicyState, rendered: Rendered, team: _Team, now: float) -> list[str]:
         """Returns the namespaces that have no quota yet."""
         leader, weights = self._leader, rendered.budget.weights
-        known = team.holdings if team.rendered is rendered else {}
+        # Where something cannot be read, use is taken as not counted: the namespace neither gives nor gets.
+        unreadable = leader.store.namespaces_with_unreadable()
+        unreadable.update(leader.store[kinds.NAMESPACE].unreadable.get("", ()))
+        known = team.holdings if team.rendered is rendered and team.unreadable == unreadable else {}
         names = state.members | team.holdings.keys() | team.listed
-        team.rendered, team.holdings, missing = rendered, {}, []
+        team.rendered, team.unreadable, team.holdings, missing = rendered, unreadable, {}, []
         for name in sorted(names):
             quota, namespace = leader.quota(state.name, name), leader.store[kinds.NAMESPACE].get(name)
             staying = name in state.members and namespace is not None and namespace.meta.deleted_at is None
@@ -180,7 +186,7 @@ class Teams:
                 holding = Holding(
                     name,
                     stored_allowance(rendered, present),
-                    weights.total(counted(quota)) if is_counted else None,
+                    weights.total(counted(quota)) if is_counted and name not in unreadable else None,
                     stored_rules(quota).epoch,
                     present is own and is_current(rendered, own),
                 )
@@ -190,13 +196,20 @@ class Teams:
             )
         return missing
 
+    def _unreadable_quotas(self, policy: str) -> list[str]:
+        """Their namespaces. They cannot be written, and nobody knows what they allow."""
+        unreadable = self._leader.store[kinds.QUOTA].unreadable
+        return [namespace for namespace, names in unreadable.items() if quota_name(policy) in names]
+
     def _might_hold(self, rendered: Rendered, team: _Team, namespace: str) -> Units | None:
         """For a quota that Kubernetes has not counted, the operator's own caches tell what is there."""
         store, weights = self._leader.store, rendered.budget.weights
-        if any(store.problems(HOLDERS)):
+        if any(store.problems(HOLDERS)) or namespace in self._unreadable_quotas(rendered.part):
             return None
         quota, holding = team.holdings.get(namespace, (None, None))
         known = counted(quota) if quota and quota.selector == rendered.selector else {}
+        if store.unreadable_in(namespace) and not rendered.hard.keys() <= known.keys():
+            return None
         there = held_by(
             (each for kind in HOLDERS for each in store[kind].inside(namespace)), rendered.selector
         )
@@ -222,6 +235,8 @@ class Teams:
             kinds.QUOTA.path(),
             labels=f"{POLICY_LABEL}={leader.policy_of(policy)}",
         )
+        if any(each.name == quota_name(policy) for each in listing.unreadable):
+            raise NotYet("one of the team's quotas cannot be read, so nothing is known to be free")
         quotas = [each for each in listing.records if isinstance(each, Quota) and each.part == policy]
         for quota in quotas:
             leader.store[kinds.QUOTA].learn(quota)

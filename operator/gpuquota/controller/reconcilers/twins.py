@@ -98,7 +98,7 @@ class TwinWriter:
             )
         }
         pods = leader.store[kinds.POD]
-        if not self._unwanted_since or pods.problem:
+        if not self._unwanted_since or pods.gap():
             return
         in_use = {each.spec.priority_class for each in pods.all() if each.is_charged(leader.clock.now())}
         for name, since in self._unwanted_since.items():
