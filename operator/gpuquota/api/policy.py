@@ -25,6 +25,7 @@ from gpuquota.model.quantity import GPU_AMOUNT_PATTERN, parse_gpus
 
 MOST_GPUS = 1_000_000
 MOST_HOURS = 100_000_000_000
+SMALLEST_AMOUNT = Fraction(1, 10**9)  # above 0; the least that can be written as text, too
 LONGEST_POLICY_NAME = 63
 
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
@@ -33,24 +34,36 @@ _LABEL_NAME = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 RESOURCE_NAME_PATTERN = f"^{_DNS_NAME}/{_LABEL_NAME}$"
 
 
-def _bounded_gpus(value: object) -> Fraction:
+def _bounded(value: object, most: int, excess: str) -> Fraction:
     amount = parse_gpus(value)
-    if amount > MOST_GPUS:
-        raise InputError(f"{value} is more than the guard can count; write at most {MOST_GPUS}")
-    return amount
+    if amount > most:
+        raise InputError(f"{value} is {excess}; write at most {most}")
+    # The CRD refuses a smaller number, but an object that it took before must go on working.
+    return amount and max(amount, SMALLEST_AMOUNT)
+
+
+def _bounded_gpus(value: object) -> Fraction:
+    return _bounded(value, MOST_GPUS, "more than the guard can count")
 
 
 def _bounded_hours(value: object) -> Fraction:
-    amount = parse_gpus(value)
-    if amount > MOST_HOURS:
-        raise InputError(f"{value} is more hours than can be counted; write at most {MOST_HOURS}")
-    return amount
+    return _bounded(value, MOST_HOURS, "more hours than can be counted")
 
 
 def _amount_schema(most: int) -> WithJsonSchema:
     """No type: that is the only way for a CRD to take integers, decimals and strings alike."""
     bounds = {"minimum": 0, "maximum": most, "pattern": GPU_AMOUNT_PATTERN}
-    return WithJsonSchema({"x-kubernetes-preserve-unknown-fields": True, **bounds})
+    not_tiny = {"anyOf": [{"minimum": float(SMALLEST_AMOUNT)}, {"maximum": 0}]}
+    return WithJsonSchema({"x-kubernetes-preserve-unknown-fields": True, **bounds, "allOf": [not_tiny]})
+
+
+def _as_written(amount: Fraction) -> int | float | str:
+    if amount.denominator == 1:
+        return amount.numerator
+    if re.fullmatch(GPU_AMOUNT_PATTERN, str(amount)):
+        return str(amount)
+    whole, billionths = divmod(amount * 10**9, 10**9)
+    return f"{whole}.{int(billionths):09}" if billionths.denominator == 1 else float(amount)
 
 
 def _rules(*rules: tuple[str, str]) -> ConfigDict:
@@ -58,7 +71,7 @@ def _rules(*rules: tuple[str, str]) -> ConfigDict:
     return ConfigDict(json_schema_extra={"x-kubernetes-validations": checks})
 
 
-_AS_WRITTEN = PlainSerializer(lambda amount: amount.numerator if amount.denominator == 1 else str(amount))
+_AS_WRITTEN = PlainSerializer(_as_written)
 Gpus = Annotated[Fraction, PlainValidator(_bounded_gpus), _AS_WRITTEN, _amount_schema(MOST_GPUS)]
 Hours = Annotated[Fraction, PlainValidator(_bounded_hours), _AS_WRITTEN, _amount_schema(MOST_HOURS)]
 NamespaceName = Annotated[str, Field(max_length=63, pattern=f"^{_DNS_LABEL}$")]
@@ -302,7 +315,7 @@ class PolicySpec(SpecModel):
     enforcement: Literal["Deny", "Warn"] | None = None
     """Deny (the default) refuses what does not fit. Warn refuses nothing, and records what Deny would have."""
     strict: bool | None = Field(default=None, strict=True)
-    """Never pass the budget, even when creates race with deletes. The operator then returns freed GPUs itself."""
+    """Stay safe under churn with the operator down too. Freed GPUs can then take five minutes to come back."""
     models: list[ModelRule] | None = Field(default=None, min_length=1, max_length=16)
     """The GPU models that are allowed, in order of preference. Any other model is refused."""
     model_label: str | None = Field(default=None, max_length=317, pattern=f"^({_DNS_NAME}/)?{_LABEL_NAME}$")

@@ -261,8 +261,13 @@ def _gpus_text(budget: Fraction, ceiling: Fraction) -> str:
 
 
 def _parse_gpus(budget: str, ceiling: str) -> tuple[Fraction, Fraction]:
+    return _unrounded(Fraction(budget)), _unrounded(Fraction(ceiling))
+
+
+def _unrounded(written: Fraction) -> Fraction:
     """Six decimals are enough to get back a fraction such as 1/7."""
-    return Fraction(budget).limit_denominator(1000), Fraction(ceiling).limit_denominator(1000)
+    simple = written.limit_denominator(1000)
+    return simple if abs(simple - written) * 10**6 <= Fraction(1, 2) else written
 
 
 def _step_text(step: Step) -> str:

@@ -14,6 +14,7 @@ from gpuquota.cluster.kinds import QUOTA
 from gpuquota.cluster.store import Cache
 from gpuquota.model.meta import Json
 from gpuquota.model.names import ENFORCEMENT_LABEL, MODELS_LABEL, RECOUNT_KEY
+from gpuquota.model.quantity import format_quantity
 from gpuquota.model.records import Document, Quota, Scope
 from gpuquota.model.snapshot import Record
 
@@ -84,7 +85,9 @@ async def write_quota_status(
     """Changes only the keys that are given."""
     parts = {"hard": hard, "used": used}
     status = {
-        part: {key: str(count) for key, count in counts.items()} for part, counts in parts.items() if counts
+        part: {key: format_quantity(count) for key, count in counts.items()}
+        for part, counts in parts.items()
+        if counts
     }
     change = {"metadata": {"resourceVersion": old.meta.version}, "status": status}
     await _patch_quota(client, cache, old, change, "/status")
