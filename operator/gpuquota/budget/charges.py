@@ -1,19 +1,20 @@
 """Who holds a namespace's devices, and so what a quota there is charged, or would be."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
 from gpuquota.budget.scopes import matches_scopes
-from gpuquota.model.devices import Claim
+from gpuquota.model.devices import Claim, DeviceClass
 from gpuquota.model.meta import Meta
 from gpuquota.model.names import CLASS_KEY_SUFFIX, CLASS_RESOURCE_PREFIX, class_key, resource_key
-from gpuquota.model.pods import PodSpec
+from gpuquota.model.pods import Pod, PodSpec
 from gpuquota.model.records import Quota, Scope
 from gpuquota.model.snapshot import Snapshot
 
 KeyAmounts = Mapping[str, Fraction]  # by quota key
+NAMES_COUNT_CLAIMS_SINCE = (1, 35)
 
 
 def pod_cost(spec: PodSpec) -> dict[str, Fraction]:
@@ -57,17 +58,66 @@ class Charge:
         return matches_scopes(self.spec, scopes) if self.spec else not scopes
 
 
+@dataclass(frozen=True, slots=True)
+class ChargeRules:
+    """What a cluster's Kubernetes charges. From 1.35, a claim is also charged to its class's resource names."""
+
+    class_names: Mapping[str, str | None] | None = None  # extendedResourceName, by class; None before 1.35
+
+    @classmethod
+    def of(cls, kubernetes: tuple[int, int] | None, classes: Iterable[DeviceClass]) -> "ChargeRules":
+        """Files that name no version stand for 1.34."""
+        if kubernetes is None or kubernetes < NAMES_COUNT_CLAIMS_SINCE:
+            return cls()
+        return cls({each.meta.name: each.extended_resource for each in classes})
+
+    def of_pod(self, meta: Meta, spec: PodSpec) -> Charge:
+        if self.class_names is None:
+            return Charge.of_pod(meta, spec)
+        return Charge(meta, {resource_key(name): amount for name, amount in spec.cost.items()}, spec)
+
+    def of_claim(self, claim: Claim, paid_by_pod: KeyAmounts | None = None) -> Charge:
+        """`paid_by_pod` is the charge of the pod for which the scheduler made the claim."""
+        amounts = claim_cost(claim)
+        if self.class_names is not None:
+            by_name = total(
+                {resource_key(name): Fraction(count)}
+                for device_class, count in claim.cost.items()
+                for name in filter(
+                    None, (CLASS_RESOURCE_PREFIX + device_class, self.class_names.get(device_class))
+                )
+            )
+            rest = {key: count - (paid_by_pod or {}).get(key, 0) for key, count in by_name.items()}
+            amounts |= {key: count for key, count in rest.items() if count > 0}
+        return Charge(claim.meta, amounts)
+
+    def charges(self, pods: Iterable[Pod], claims: Collection[Claim]) -> Iterator[Charge]:
+        """Of each pod and then of each claim, in order. `pods` are those that are still charged."""
+        by_pod = {}
+        for pod in pods:
+            by_pod[pod.meta.uid] = (charge := self.of_pod(pod.meta, pod.spec)).amounts
+            yield charge
+        # A pod pays for one claim: its oldest.
+        made = sorted((each for each in claims if each.for_a_name), key=_age)
+        paid = {id(each): by_pod.pop(each.meta.owner.uid, None) for each in made if each.meta.owner}
+        yield from (self.of_claim(each, paid.get(id(each))) for each in claims)
+
+
+def _age(claim: Claim) -> tuple[float, str]:
+    return claim.meta.created or 0, claim.meta.name
+
+
 class Holders:
     """A snapshot's pods, claims and quotas, by namespace."""
 
     def __init__(self, snapshot: Snapshot, now: float) -> None:
         self._charges: dict[str, list[Charge]] = defaultdict(list)
         self._quotas: dict[str, list[Quota]] = defaultdict(list)
-        for pod in snapshot.pods:
-            if pod.is_charged(now):
-                self._charges[pod.meta.namespace].append(Charge.of_pod(pod.meta, pod.spec))
-        for claim in snapshot.claims:
-            self._charges[claim.meta.namespace].append(Charge.of_claim(claim))
+        self.rules = ChargeRules.of(snapshot.kubernetes, snapshot.classes)
+        for each in self.rules.charges(
+            (pod for pod in snapshot.pods if pod.is_charged(now)), snapshot.claims
+        ):
+            self._charges[each.meta.namespace].append(each)
         for quota in snapshot.quotas:
             self._quotas[quota.meta.namespace].append(quota)
         self.knows_pods = bool(snapshot.pods) or "Pod" in snapshot.complete

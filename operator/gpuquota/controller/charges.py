@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from gpuquota.budget.annotations import stored_rules
+from gpuquota.budget.charges import NAMES_COUNT_CLAIMS_SINCE
 from gpuquota.budget.recount import charge_of
 from gpuquota.budget.unseen import UnseenCharges
 from gpuquota.cluster import kinds
@@ -11,7 +12,6 @@ from gpuquota.model import names
 from gpuquota.model.devices import Claim
 from gpuquota.model.pods import Pod
 from gpuquota.model.records import Quota
-from gpuquota.policy.render import EXTENDED_NAME_COUNTS_CLAIMS
 
 HOLDERS = (kinds.POD, kinds.CLAIM)
 
@@ -46,7 +46,7 @@ class ChargeWatch:
     def uncertain_keys(self, quota: Quota) -> set[str]:
         """Those under which newer versions of Kubernetes charge a claim's devices too."""
         keys = {key for key in quota.used if names.key_subject(key).startswith(names.CLASS_RESOURCE_PREFIX)}
-        if (self._leader.store.kubernetes or EXTENDED_NAME_COUNTS_CLAIMS) >= EXTENDED_NAME_COUNTS_CLAIMS:
+        if (self._leader.store.kubernetes or NAMES_COUNT_CLAIMS_SINCE) >= NAMES_COUNT_CLAIMS_SINCE:
             classes = self._leader.store[kinds.DEVICE_CLASS].all()
             keys |= {names.resource_key(each.extended_resource) for each in classes if each.extended_resource}
         return keys

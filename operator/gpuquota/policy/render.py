@@ -11,6 +11,7 @@ from gpuquota.api.policy import LONGEST_POLICY_NAME, MOST_GPUS, ModelRule, Polic
 from gpuquota.budget.aliases import Alias
 from gpuquota.budget.amounts import Units
 from gpuquota.budget.annotations import NO_EPOCH, Epoch, Notice, QuotaRules
+from gpuquota.budget.charges import NAMES_COUNT_CLAIMS_SINCE
 from gpuquota.budget.limits import PolicyLimits, limits_at
 from gpuquota.budget.schedule import Schedule, side_schedule
 from gpuquota.budget.timeline import BudgetStages
@@ -30,7 +31,6 @@ from gpuquota.policy.notes import is_charged, low_weights, uncounted_names
 _LONGEST_ANNOTATION = 200_000  # Kubernetes allows an object 256 KiB of them
 _FINEST_UNITS = 2**6 * 3**2 * 5**2 * 7 * 11 * 13  # every usual share is a whole number of these
 _LARGEST_SUM = 2**62  # CEL's integers have 64 bits
-EXTENDED_NAME_COUNTS_CLAIMS = (1, 35)
 
 
 @dataclass(frozen=True)
@@ -230,7 +230,7 @@ def _render(
         else QuotaRules()
     )
     rules = replace(rules, strict=bool(spec.strict))
-    if not selector and (kubernetes or (1, 34)) < EXTENDED_NAME_COUNTS_CLAIMS:
+    if not selector and (kubernetes or (1, 34)) < NAMES_COUNT_CLAIMS_SINCE:
         rules = replace(rules, aliases=_unsummed(aliases, shares, weights))
     if selector:
         notes.append(
@@ -338,7 +338,7 @@ def _views(
     kubernetes: tuple[int, int] | None,
 ) -> tuple[list[Mapping[str, Share]], list[str]]:
     """Ways to add up the keys so that a device which Kubernetes counts under two of them costs once."""
-    name_counts_claims = kubernetes is not None and kubernetes >= EXTENDED_NAME_COUNTS_CLAIMS
+    name_counts_claims = kubernetes is not None and kubernetes >= NAMES_COUNT_CLAIMS_SINCE
     classes_by_name = Counter(aliases.values())
     once, notes = {}, []
     for key, name_key in aliases.items():
