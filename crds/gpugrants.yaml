@@ -94,12 +94,20 @@ spec:
                   An entry of the policy's models. The GPUs are added to its budget as well as to the
                   policy's.
               gpus:
+                allOf:
+                - anyOf:
+                  - minimum: 1.0e-09
+                  - maximum: 0
                 maximum: 1000000
                 minimum: 0
                 pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
                 x-kubernetes-preserve-unknown-fields: true
                 description: GPUs to add to the budget.
               gpuHours:
+                allOf:
+                - anyOf:
+                  - minimum: 1.0e-09
+                  - maximum: 0
                 maximum: 100000000000
                 minimum: 0
                 pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$

@@ -127,6 +127,10 @@ spec:
                 description: >-
                   Further namespaces, by label. An empty selector matches every namespace.
               gpus:
+                allOf:
+                - anyOf:
+                  - minimum: 1.0e-09
+                  - maximum: 0
                 maximum: 1000000
                 minimum: 0
                 pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
@@ -135,6 +139,10 @@ spec:
                   The budget of each namespace, in physical GPUs: 8, 0.5, 500m or "1/7". It bounds compute
                   and memory.
               sharedGPUs:
+                allOf:
+                - anyOf:
+                  - minimum: 1.0e-09
+                  - maximum: 0
                 maximum: 1000000
                 minimum: 0
                 pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
@@ -143,6 +151,10 @@ spec:
                   One budget for all the namespaces together. gpus, if given too, is each namespace's
                   ceiling.
               guaranteedGPUs:
+                allOf:
+                - anyOf:
+                  - minimum: 1.0e-09
+                  - maximum: 0
                 maximum: 1000000
                 minimum: 0
                 pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
@@ -159,6 +171,10 @@ spec:
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
                     guaranteedGPUs:
+                      allOf:
+                      - anyOf:
+                        - minimum: 1.0e-09
+                        - maximum: 0
                       maximum: 1000000
                       minimum: 0
                       pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
@@ -166,6 +182,10 @@ spec:
                       description: >-
                         What this namespace always keeps, in place of the policy's guaranteedGPUs.
                     gpus:
+                      allOf:
+                      - anyOf:
+                        - minimum: 1.0e-09
+                        - maximum: 0
                       maximum: 1000000
                       minimum: 0
                       pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
@@ -201,8 +221,8 @@ spec:
               strict:
                 type: boolean
                 description: >-
-                  Never pass the budget, even when creates race with deletes. The operator then returns
-                  freed GPUs itself.
+                  Stay safe under churn with the operator down too. Freed GPUs can then take five minutes
+                  to come back.
               models:
                 items:
                   properties:
@@ -224,6 +244,10 @@ spec:
                         Products, by whole words in any case: H100, "A100 80GB", or "*" for every other.
                         Default: the name.
                     gpus:
+                      allOf:
+                      - anyOf:
+                        - minimum: 1.0e-09
+                        - maximum: 0
                       maximum: 1000000
                       minimum: 0
                       pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
@@ -231,6 +255,10 @@ spec:
                       description: >-
                         The most of this model that each namespace may hold, inside the policy's budget.
                     sharedGPUs:
+                      allOf:
+                      - anyOf:
+                        - minimum: 1.0e-09
+                        - maximum: 0
                       maximum: 1000000
                       minimum: 0
                       pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
@@ -239,6 +267,10 @@ spec:
                         Under the policy's sharedGPUs: the most of this model that all the namespaces
                         may hold together.
                     rate:
+                      allOf:
+                      - anyOf:
+                        - minimum: 1.0e-09
+                        - maximum: 0
                       maximum: 1000000
                       minimum: 0
                       pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
@@ -263,6 +295,10 @@ spec:
               gpuHours:
                 properties:
                   limit:
+                    allOf:
+                    - anyOf:
+                      - minimum: 1.0e-09
+                      - maximum: 0
                     description: >-
                       GPU-hours for each period: what pods and claims hold, by share of a card, times
                       the model's rate.
@@ -287,6 +323,10 @@ spec:
                     description: >-
                       Where periods begin and end, such as Europe/Paris. Default: UTC.
                   gpusWhenSpent:
+                    allOf:
+                    - anyOf:
+                      - minimum: 1.0e-09
+                      - maximum: 0
                     maximum: 1000000
                     minimum: 0
                     pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
@@ -322,6 +362,10 @@ spec:
                         The most of it that one namespace may hold, inside the budget. Required if there
                         is no budget.
                     weight:
+                      allOf:
+                      - anyOf:
+                        - minimum: 1.0e-09
+                        - maximum: 0
                       maximum: 1000000
                       minimum: 0
                       pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$

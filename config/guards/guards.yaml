@@ -135,22 +135,27 @@ spec:
       dyn(request).?options.?fieldManager.orValue('') == 'gpuquota' && authorizer.group('gpuquota.dev').resource('gpuquotapolicies').subresource('status').check('patch').allowed()
   - name: recountIsEarly
     expression: >-
-      'gpuquota.dev/strict' in variables.quota.metadata.?annotations.orValue({}) && variables.asked.exists(each,
-      each.count < 0) && variables.quota.metadata.?managedFields.orValue([]).exists(charge, charge.manager
-      in ['kube-apiserver', 'gpuquota'] && charge.?subresource.orValue('') == 'status' && dyn(object).metadata.managedFields.all(write,
+      dyn(object).?status.?used.orValue({}).exists(key, quantity(dyn(object).status.used[key]).isLessThan(quantity(dyn(oldObject).?status.?used[?key].orValue('0'))))
+      && dyn(oldObject).metadata.?managedFields.orValue([]).exists(charge, charge.manager in ['kube-apiserver',
+      'gpuquota'] && charge.?subresource.orValue('') == 'status' && dyn(object).metadata.managedFields.all(write,
       !has(write.time) || timestamp(write.time) <= timestamp(charge.time) + duration('5s')))
+  - name: earlyRefusal
+    expression: >-
+      'a charge to this GPU quota may still be on its way: recount later'
+  - name: isHeldBack
+    expression: >-
+      'gpuquota.dev/strict' in variables.quota.metadata.?annotations.orValue({}) && variables.recountIsEarly
   - name: isCharge
     expression: >-
       request.userInfo.username == 'system:apiserver' || request.dryRun
   - name: admitted
     expression: >-
       variables.isCharge ? variables.budgetRefusal == '' : authorizer.group('').resource('resourcequotas').subresource('status').check('update').allowed()
-      && (!variables.recountIsEarly || variables.isOperator)
+      && (!variables.isHeldBack || variables.isOperator)
   - name: refusal
     expression: >-
-      variables.isCharge ? variables.budgetRefusal : variables.recountIsEarly ? 'this quota is strict,
-      and a charge may still be on its way: recount later' : 'only Kubernetes may write the status of
-      a quota of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy']
+      variables.isCharge ? variables.budgetRefusal : variables.isHeldBack ? variables.earlyRefusal : 'only
+      Kubernetes may write the status of a quota of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy']
   validations:
   - expression: variables.admitted
     reason: Forbidden

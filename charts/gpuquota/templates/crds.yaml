@@ -128,6 +128,10 @@ spec:
                 description: >-
                   Further namespaces, by label. An empty selector matches every namespace.
               gpus:
+                allOf:
+                - anyOf:
+                  - minimum: 1.0e-09
+                  - maximum: 0
                 maximum: 1000000
                 minimum: 0
                 pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
@@ -136,6 +140,10 @@ spec:
                   The budget of each namespace, in physical GPUs: 8, 0.5, 500m or "1/7". It bounds compute
                   and memory.
               sharedGPUs:
+                allOf:
+                - anyOf:
+                  - minimum: 1.0e-09
+                  - maximum: 0
                 maximum: 1000000
                 minimum: 0
                 pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
@@ -144,6 +152,10 @@ spec:
                   One budget for all the namespaces together. gpus, if given too, is each namespace's
                   ceiling.
               guaranteedGPUs:
+                allOf:
+                - anyOf:
+                  - minimum: 1.0e-09
+                  - maximum: 0
                 maximum: 1000000
                 minimum: 0
                 pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
@@ -160,6 +172,10 @@ spec:
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
                     guaranteedGPUs:
+                      allOf:
+                      - anyOf:
+                        - minimum: 1.0e-09
+                        - maximum: 0
                       maximum: 1000000
                       minimum: 0
                       pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
@@ -167,6 +183,10 @@ spec:
                       description: >-
                         What this namespace always keeps, in place of the policy's guaranteedGPUs.
                     gpus:
+                      allOf:
+                      - anyOf:
+                        - minimum: 1.0e-09
+                        - maximum: 0
                       maximum: 1000000
                       minimum: 0
                       pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
@@ -202,8 +222,8 @@ spec:
               strict:
                 type: boolean
                 description: >-
-                  Never pass the budget, even when creates race with deletes. The operator then returns
-                  freed GPUs itself.
+                  Stay safe under churn with the operator down too. Freed GPUs can then take five minutes
+                  to come back.
               models:
                 items:
                   properties:
@@ -225,6 +245,10 @@ spec:
                         Products, by whole words in any case: H100, "A100 80GB", or "*" for every other.
                         Default: the name.
                     gpus:
+                      allOf:
+                      - anyOf:
+                        - minimum: 1.0e-09
+                        - maximum: 0
                       maximum: 1000000
                       minimum: 0
                       pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
@@ -232,6 +256,10 @@ spec:
                       description: >-
                         The most of this model that each namespace may hold, inside the policy's budget.
                     sharedGPUs:
+                      allOf:
+                      - anyOf:
+                        - minimum: 1.0e-09
+                        - maximum: 0
                       maximum: 1000000
                       minimum: 0
                       pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
@@ -240,6 +268,10 @@ spec:
                         Under the policy's sharedGPUs: the most of this model that all the namespaces
                         may hold together.
                     rate:
+                      allOf:
+                      - anyOf:
+                        - minimum: 1.0e-09
+                        - maximum: 0
                       maximum: 1000000
                       minimum: 0
                       pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
@@ -264,6 +296,10 @@ spec:
               gpuHours:
                 properties:
                   limit:
+                    allOf:
+                    - anyOf:
+                      - minimum: 1.0e-09
+                      - maximum: 0
                     description: >-
                       GPU-hours for each period: what pods and claims hold, by share of a card, times
                       the model's rate.
@@ -288,6 +324,10 @@ spec:
                     description: >-
                       Where periods begin and end, such as Europe/Paris. Default: UTC.
                   gpusWhenSpent:
+                    allOf:
+                    - anyOf:
+                      - minimum: 1.0e-09
+                      - maximum: 0
                     maximum: 1000000
                     minimum: 0
                     pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
@@ -323,6 +363,10 @@ spec:
                         The most of it that one namespace may hold, inside the budget. Required if there
                         is no budget.
                     weight:
+                      allOf:
+                      - anyOf:
+                        - minimum: 1.0e-09
+                        - maximum: 0
                       maximum: 1000000
                       minimum: 0
                       pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
@@ -1554,12 +1598,20 @@ spec:
                   An entry of the policy's models. The GPUs are added to its budget as well as to the
                   policy's.
               gpus:
+                allOf:
+                - anyOf:
+                  - minimum: 1.0e-09
+                  - maximum: 0
                 maximum: 1000000
                 minimum: 0
                 pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
                 x-kubernetes-preserve-unknown-fields: true
                 description: GPUs to add to the budget.
               gpuHours:
+                allOf:
+                - anyOf:
+                  - minimum: 1.0e-09
+                  - maximum: 0
                 maximum: 100000000000
                 minimum: 0
                 pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$

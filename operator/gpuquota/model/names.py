@@ -26,12 +26,14 @@ TERM_ANNOTATION = f"{GROUP}/term"
 LIFTED_ANNOTATION = f"{GROUP}/lifted"
 STRICT_ANNOTATION = f"{GROUP}/strict"
 OTHER_MODELS_ANNOTATION = f"{GROUP}/other-models"
+COUNTING_ANNOTATION = f"{GROUP}/counting-until"  # on the Lease
 SILENCE_ANNOTATION = f"{GROUP}/ignore-findings"
 
-# Annotations that tell a namespace's users something, and limit nothing.
+# Annotations that say what the operator sees, as opposed to what the policy wants.
 REPORT_PREFIX = f"status.{GROUP}/"
 REST_OF_TEAM_REPORT = f"{REPORT_PREFIX}rest-of-team"
-SERVED_REPORT = f"{REPORT_PREFIX}served"  # the one that the name guards read
+SERVED_REPORT = f"{REPORT_PREFIX}served"  # the name guards read it
+UNCOUNTED_REPORT = f"{REPORT_PREFIX}uncounted"  # the guards add it to status.used
 HOURS_REPORT = f"{REPORT_PREFIX}hours"
 FULL_MODELS_REPORT = f"{REPORT_PREFIX}full-models"
 TRIAL_REPORT = f"{REPORT_PREFIX}trial"
@@ -42,6 +44,8 @@ RECOUNT_KEY = f"{GROUP}/recount"
 LIFTED = 1_000_000_000
 
 BUDGET_GUARD = "gpuquota-budget"
+RECOUNT_GUARD = "gpuquota-recount"
+CLAIM_EDIT_GUARD = "gpuquota-claim-edits"
 NAME_GUARD = "gpuquota-names"
 CLAIM_GUARD = "gpuquota-claim-names"
 QUOTA_GUARD = "gpuquota-quotas"
