@@ -135,10 +135,11 @@ spec:
       dyn(request).?options.?fieldManager.orValue('') == 'gpuquota' && authorizer.group('gpuquota.dev').resource('gpuquotapolicies').subresource('status').check('patch').allowed()
   - name: recountIsEarly
     expression: >-
-      dyn(object).?status.?used.orValue({}).exists(key, quantity(dyn(object).status.used[key]).isLessThan(quantity(dyn(oldObject).?status.?used[?key].orValue('0'))))
-      && dyn(oldObject).metadata.?managedFields.orValue([]).exists(charge, charge.manager in ['kube-apiserver',
-      'gpuquota'] && charge.?subresource.orValue('') == 'status' && dyn(object).metadata.managedFields.all(write,
-      !has(write.time) || timestamp(write.time) <= timestamp(charge.time) + duration('5s')))
+      dyn(object).?status.?used.orValue({}).exists(key, quantity(dyn(object).status.used[key]).asApproximateFloat()
+      < quantity(dyn(oldObject).?status.?used[?key].orValue('0')).asApproximateFloat()) && dyn(oldObject).metadata.?managedFields.orValue([]).exists(charge,
+      charge.manager in ['kube-apiserver', 'gpuquota'] && charge.?subresource.orValue('') == 'status'
+      && dyn(object).metadata.managedFields.all(write, !has(write.time) || timestamp(write.time) <= timestamp(charge.time)
+      + duration('5s')))
   - name: earlyRefusal
     expression: >-
       'a charge to this GPU quota may still be on its way: recount later'
