@@ -362,10 +362,12 @@ rules:
   - get
   resourceNames:
   - gpuquota-budget
+  - gpuquota-recount
   - gpuquota-names
   - gpuquota-claim-names
   - gpuquota-models
   - gpuquota-model-claims
+  - gpuquota-claim-edits
   - gpuquota-neighbours
   - gpuquota-twins
   - gpuquota-quotas

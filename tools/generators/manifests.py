@@ -73,7 +73,7 @@ def _chart() -> dict[str, str]:
         f"{CHART}/Chart.yaml": HEADER + as_yaml([about]),
         # Not in the chart's crds/ folder, which Helm never upgrades.
         f"{CHART}/templates/crds.yaml": _template(crds(), ".Values.crds.install"),
-        f"{CHART}/templates/guards.yaml": _template(guards()),
+        f"{CHART}/templates/guards.yaml": _template(guards(_HOME)),
         f"{CHART}/templates/coverage.yaml": _coverage_template(),
         f"{CHART}/templates/mutation.yaml": _mutation_template(),
         f"{CHART}/templates/rbac.yaml": _template(rights(_HOME)),

@@ -174,6 +174,75 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: gpuquota-recount
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - resourcequotas/status
+      scope: '*'
+    objectSelector:
+      matchExpressions:
+      - key: gpuquota.dev/policy
+        operator: Exists
+      - key: gpuquota.dev/enforcement
+        operator: NotIn
+        values:
+        - Warn
+  paramKind:
+    apiVersion: coordination.k8s.io/v1
+    kind: Lease
+  matchConditions:
+  - name: recountWhileTheOperatorCounts
+    expression: >-
+      request.userInfo.username != 'system:apiserver' && !request.dryRun && dyn(object).metadata.?managedFields.orValue([]).all(write,
+      string(write.?time.orValue('')) <= params.metadata.?annotations[?'gpuquota.dev/counting-until'].orValue(''))
+  variables:
+  - name: isOperator
+    expression: >-
+      dyn(request).?options.?fieldManager.orValue('') == 'gpuquota' && authorizer.group('gpuquota.dev').resource('gpuquotapolicies').subresource('status').check('patch').allowed()
+  - name: recountIsEarly
+    expression: >-
+      dyn(object).?status.?used.orValue({}).exists(key, quantity(dyn(object).status.used[key]).asApproximateFloat()
+      < quantity(dyn(oldObject).?status.?used[?key].orValue('0')).asApproximateFloat()) && dyn(oldObject).metadata.?managedFields.orValue([]).exists(charge,
+      charge.manager in ['kube-apiserver', 'gpuquota'] && charge.?subresource.orValue('') == 'status'
+      && dyn(object).metadata.managedFields.all(write, !has(write.time) || timestamp(write.time) <= timestamp(charge.time)
+      + duration('5s')))
+  - name: earlyRefusal
+    expression: >-
+      'a charge to this GPU quota may still be on its way: recount later'
+  - name: admitted
+    expression: '!variables.recountIsEarly || variables.isOperator'
+  - name: refusal
+    expression: variables.earlyRefusal
+  validations:
+  - expression: variables.admitted
+    reason: Forbidden
+    messageExpression: variables.refusal
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuquota-recount
+spec:
+  policyName: gpuquota-recount
+  validationActions:
+  - Deny
+  paramRef:
+    name: gpuquota
+    namespace: {{ .Release.Namespace | quote }}
+    parameterNotFoundAction: Allow
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: gpuquota-names
 spec:
   failurePolicy: Fail
@@ -1010,6 +1079,69 @@ spec:
         - Warn
       - key: gpuquota.dev/models
         operator: Exists
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuquota-claim-edits
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - resource.k8s.io
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - resourceclaims
+      scope: '*'
+  paramKind:
+    apiVersion: v1
+    kind: ResourceQuota
+  matchConditions:
+  - name: wouldBeChargedLess
+    expression: >-
+      (object.metadata.?annotations[?'resource.kubernetes.io/extended-resource-claim'].hasValue() && (oldObject
+      == null || has(object.metadata.ownerReferences) && object.metadata.ownerReferences != oldObject.metadata.?ownerReferences.orValue([])
+      || !oldObject.metadata.?annotations[?'resource.kubernetes.io/extended-resource-claim'].hasValue())
+      || oldObject != null && dyn(oldObject).?status.?reservedFor.hasValue() && 'resource.kubernetes.io/delete-protection'
+      in oldObject.metadata.?finalizers.orValue([]) && !('resource.kubernetes.io/delete-protection' in
+      object.metadata.?finalizers.orValue([]))) && !authorizer.group('resource.k8s.io').resource('resourceclaims').subresource('status').check('update').allowed()
+  variables:
+  - name: refusal
+    expression: >-
+      oldObject != null && dyn(oldObject).?status.?reservedFor.hasValue() && 'resource.kubernetes.io/delete-protection'
+      in oldObject.metadata.?finalizers.orValue([]) && !('resource.kubernetes.io/delete-protection' in
+      object.metadata.?finalizers.orValue([])) ? 'this claim is in use, and a GPU quota counts it only
+      while it exists. Delete its pods first.' : 'only the scheduler may mark a claim with resource.kubernetes.io/extended-resource-claim.
+      Remove that annotation.'
+  validations:
+  - expression: >-
+      variables.refusal == ''
+    reason: Forbidden
+    messageExpression: variables.refusal
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuquota-claim-edits
+spec:
+  policyName: gpuquota-claim-edits
+  validationActions:
+  - Deny
+  paramRef:
+    parameterNotFoundAction: Allow
+    selector:
+      matchExpressions:
+      - key: gpuquota.dev/policy
+        operator: Exists
+      - key: gpuquota.dev/enforcement
+        operator: NotIn
+        values:
+        - Warn
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -51,12 +51,29 @@ def budget_guard() -> list[Json]:
     return guard(names.BUDGET_GUARD, [rule], program("budget_guard"), objectSelector=_labelled("Exists"))
 
 
+def recount_guard(home: str) -> list[Json]:
+    """It also sees every charge, so an error admits: the quota is then recounted as a plain one."""
+    lease = {"name": names.LEASE_NAME, "namespace": home, "parameterNotFoundAction": "Allow"}
+    spec = {
+        "paramKind": {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease"},
+        **program("recount_guard"),
+        "failurePolicy": "Ignore",
+    }
+    rule = on("", "resourcequotas/status", "UPDATE")
+    return guard(names.RECOUNT_GUARD, [rule], spec, {"paramRef": lease}, objectSelector=enforcing())
+
+
 def name_guard() -> list[Json]:
     return _for_each_quota(names.NAME_GUARD, _pods(), "name_guard", enforcing())
 
 
 def claim_guard() -> list[Json]:
     return _for_each_quota(names.CLAIM_GUARD, _claims(), "claim_guard", enforcing())
+
+
+def claim_edit_guard() -> list[Json]:
+    rule = on("resource.k8s.io", "resourceclaims", "CREATE", "UPDATE")
+    return _for_each_quota(names.CLAIM_EDIT_GUARD, rule, "claim_edit_guard", enforcing())
 
 
 def neighbour_guard() -> list[Json]:
@@ -97,11 +114,14 @@ def quota_guard() -> list[Json]:
     return guard(names.QUOTA_GUARD, [rule], program("quota_guard"))
 
 
-def guards() -> list[Json]:
+def guards(home: str = names.SYSTEM_NAMESPACE) -> list[Json]:
+    """`home` is the namespace of the operator's Lease."""
     on_requests = (name_guard(), claim_guard(), model_guard(), model_claim_guard())
     return [
         *budget_guard(),
+        *recount_guard(home),
         *chain(*on_requests),
+        *claim_edit_guard(),
         *neighbour_guard(),
         *twin_guard(),
         *quota_guard(),

@@ -7,12 +7,14 @@ from typing import Any
 from gpuquota.api.policy import LabelSelector
 from gpuquota.api.status import Reason
 from gpuquota.guards.policies import guards
+from gpuquota.model.names import RECOUNT_GUARD, SYSTEM_NAMESPACE
 from gpuquota.model.records import Document, Namespace
 from gpuquota.policy.status import Verdict
 
 _REINSTALL = "Run `kubectl apply -k config/guards`, or sync the install."
 # The wording is not among these: the operator and users' tools read it.
 _HARMLESS = ("message", "auditAnnotations", "namespaceSelector")
+_RECOUNT_BINDING = f"ValidatingAdmissionPolicyBinding/{RECOUNT_GUARD}"
 _DEFAULTS = {"matchPolicy": "Equivalent", "scope": "*"}
 
 
@@ -30,10 +32,11 @@ class GuardCheck:
         return None
 
 
-def check_guards(found: Iterable[Document]) -> GuardCheck:
+def check_guards(found: Iterable[Document], home: str | None = None) -> GuardCheck:
+    """`home` is the namespace of the operator's Lease. Without it, the guards may read a Lease in any."""
     by_ref = {each.meta.ref: each for each in found}
-    selectors = []
-    for wanted in guards():
+    selectors, reads = [], _lease_namespace(by_ref.get(_RECOUNT_BINDING))
+    for wanted in guards(reads):
         ref = f"{wanted['kind']}/{wanted['metadata']['name']}"
         if ref not in by_ref:
             return GuardCheck(Verdict("False", Reason.GUARD_MISSING, f"{ref} is missing. {_REINSTALL}"))
@@ -45,7 +48,18 @@ def check_guards(found: Iterable[Document]) -> GuardCheck:
             "namespaceSelector"
         ):
             selectors.append((ref, LabelSelector.model_validate(selector)))
+    if home not in (None, reads):
+        message = (
+            f"{_RECOUNT_BINDING} reads the Lease in {reads}, but the operator holds the one in {home}. "
+            f"Install the guards for that namespace, as `gpuquota manifests -n {home}` prints them."
+        )
+        return GuardCheck(Verdict("False", Reason.GUARD_MODIFIED, message))
     return GuardCheck(None, tuple(selectors))
+
+
+def _lease_namespace(binding: Document | None) -> str:
+    parameter = binding.spec.get("paramRef") if binding else None
+    return str((parameter or {}).get("namespace") or SYSTEM_NAMESPACE)
 
 
 def _essence(value: Any) -> Any:

@@ -20,7 +20,7 @@ def foundation(home: str = SYSTEM_NAMESPACE) -> list[Json]:
     """All that an operator needs, wherever it runs."""
     # Any other namespace may be shared, so an install must not relabel it, nor a removal delete it.
     own = [namespace(home)] if home == SYSTEM_NAMESPACE else []
-    return [*crds(), *own, *rights(home), *guards()]
+    return [*crds(), *own, *rights(home), *guards(home)]
 
 
 def bundle(home: str = SYSTEM_NAMESPACE, image: str = IMAGE, flags: Sequence[str] = ()) -> list[Json]:

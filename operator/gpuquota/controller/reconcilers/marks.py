@@ -62,7 +62,7 @@ class Marker:
 
         async def reconcile(namespace: str) -> None:
             home = leader.store[kinds.NAMESPACE].get(namespace)
-            if marks.problem or quotas.problem or (home and home.meta.deleted_at):
+            if marks.problem or quotas.gap([namespace]) or (home and home.meta.deleted_at):
                 return
             in_force: list[Quota] = [each for each in quotas.inside(namespace) if gives_cover(each)]
             has_neighbour = any(not each.policy for each in quotas.inside(namespace))
