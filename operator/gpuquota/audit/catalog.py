@@ -293,6 +293,17 @@ CATALOG = {
         "resources:\n  limits: {nvidia.com/gpu: 1}  # and nothing selects a model",
         "Add the lines that the finding gives.",
     ),
+    Code.TWIN_LOWERS_PRIORITY: Entry(
+        "workloads",
+        "warning",
+        "On a capped GPU model, KAI Scheduler would give a workload priority 0.",
+        "KAI gives a pod without a PriorityClass a default for its workload's kind. On a capped "
+        "[model](models.md#under-kai-scheduler) the pod has a twin whose value is 0, and KAI takes that instead. A "
+        "Deployment or Notebook then becomes preemptible. A pod whose workload was not read is judged by its own labels.",
+        "kind: Deployment\nspec:\n  template:\n    spec:\n      schedulerName: kai-scheduler  # and no priorityClassName",
+        "Label the workload or its pods `priorityClassName: inference`, `build` or `train`, or set "
+        "`spec.priorityClassName`.",
+    ),
     Code.LAYOUT_MISMATCH: Entry(
         "workloads",
         "warning",

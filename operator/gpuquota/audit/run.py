@@ -19,6 +19,7 @@ from gpuquota.audit.checks.dra import dra_findings
 from gpuquota.audit.checks.fleet import fleet_findings
 from gpuquota.audit.checks.gangs import oversized_gangs
 from gpuquota.audit.checks.hours import hours_running_out
+from gpuquota.audit.checks.kai import lowered_priorities
 from gpuquota.audit.checks.keys import check_keys
 from gpuquota.audit.checks.kueue import KueueCheck, gated_pods
 from gpuquota.audit.checks.layout import layout_mismatches
@@ -92,6 +93,7 @@ def audit(
         findings += quota_findings(tenant, Arrivals(), FLAT_AFTER)
         findings += [*check_workloads(tenant), *oversized_gangs(tenant, promises), *gated_pods(tenant)]
         findings += model_mismatches(tenant, has_mutation(snapshot))
+        findings += lowered_priorities(tenant, (*tenant.limits, *tenant.trial_limits))
         kueue.add(tenant)
         for name, part in team_parts(tenant).items():
             teams[name].append(part)

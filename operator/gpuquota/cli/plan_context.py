@@ -7,11 +7,13 @@ from typing import Any
 
 import click
 
+from gpuquota.audit.checks.kai import lowered_priorities
 from gpuquota.audit.checks.shadows import shadows
 from gpuquota.audit.checks.subscription import oversubscription
 from gpuquota.audit.limits import Limit, limit_of_policy, limit_of_quota
 from gpuquota.audit.listed_kinds import listed_kinds
 from gpuquota.audit.offers import Offers, offers_of
+from gpuquota.audit.tenant import tenants
 from gpuquota.budget.annotations import stored_use
 from gpuquota.cli.output import print_table, printable, styled
 from gpuquota.cli.prose import say, share_json, some
@@ -76,6 +78,8 @@ def plan_context(
         staying, enforced = list(limits[namespace]), [each for each in own if each.policy not in trials]
         limits[namespace] += enforced
         findings += [*shadows(own, limits[namespace]), *shadows(staying, enforced)]
+    for tenant in tenants(snapshot, offers, now):
+        findings += lowered_priorities(tenant, planned.get(tenant.name, ()))
     if listed.nodes:
         findings += oversubscription(after, inventory, settings.drivers, now)
     audible = [each for each in findings if not each.silenced]
@@ -118,7 +122,7 @@ def print_context(context: PlanContext, wide: bool) -> None:
     for finding in context.findings:
         alike[finding.severity, finding.code, finding.message] += filter(None, [finding.about.namespace])
     for (severity, code, message), namespaces in alike.items():
-        where = f" in {some(namespaces, most)}" if namespaces else ""
+        where = f" in {some(list(dict.fromkeys(namespaces)), most)}" if namespaces else ""
         say(f"{code}{where}: {message}", f"{severity}: ", "  ", "yellow" if severity == "warning" else None)
     if alike:
         click.echo()

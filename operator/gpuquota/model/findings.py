@@ -46,6 +46,7 @@ class Code(StrEnum):
     UNOFFERED_RESOURCE = "UnofferedResource"
     EXCEEDS_BUDGET = "ExceedsBudget"
     MODEL_MISMATCH = "ModelMismatch"
+    TWIN_LOWERS_PRIORITY = "TwinLowersPriority"
     LAYOUT_MISMATCH = "LayoutMismatch"
     POOL_INCOMPLETE = "PoolIncomplete"
     POOL_EXHAUSTED = "PoolExhausted"
