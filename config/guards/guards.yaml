@@ -775,7 +775,10 @@ spec:
       object.spec.?nodeSelector.orValue({}).exists(key, known.contains(kind + key + '=' + object.spec.nodeSelector[key]
       + ' ')) || object.spec.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms.orValue([{}])
       .all(term, term.?matchExpressions.orValue([]).exists(each, each.operator == 'In' && each.values.all(value,
-      known.contains(kind + each.key + '=' + value + ' ')))))))
+      known.contains(kind + each.key + '=' + value + ' '))))))) || has(object.spec.resourceClaims) &&
+      object.spec.resourceClaims.exists(each, size(each.?resourceClaimName.orValue('')) > 25) || (object.spec.containers
+      + object.spec.?initContainers.orValue([])).exists(container, container.?resources.?requests.orValue({}).exists(name,
+      name.startsWith('deviceclass.')))
   variables:
   - name: quota
     expression: dyn(params)
@@ -850,6 +853,8 @@ spec:
   - name: lists
     expression: >-
       variables.table['gpuquota.dev/model-lists'].split('\n').map(line, line.split(' ')[1].split(','))
+  - name: schedulerClasses
+    expression: 'size(variables.lists) > 5 ? variables.lists[5] : []'
   - name: terms
     expression: variables.spec.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms.orValue([])
   - name: wordRules
@@ -920,11 +925,22 @@ spec:
   - name: usable
     expression: >-
       variables.possible.filter(model, variables.hasTwins || !model.capped)
-  - name: admitted
+  - name: implicit
+    expression: >-
+      variables.schedulerClasses.filter(name, variables.containers.exists(container, container.?resources.?requests[?('deviceclass.resource.kubernetes.io/'
+      + name)].orValue('0') != '0'))
+  - name: borrowed
+    expression: >-
+      (size(variables.schedulerClasses) > 0 ? variables.spec.?resourceClaims.orValue([]) : dyn([])) .map(each,
+      string(each.?resourceClaimName.orValue(''))).filter(name, name.matches('(-extended-resources-|^.{58})[bcdfghjklmnpqrstvwxz2456789]{5}$'))
+  - name: isKept
     expression: >-
       !variables.inScope || variables.gpuRequests.all(names, size(names) == 0) || !has(variables.spec.nodeName)
       && variables.ways.all(way, way.exists(each, size(each.models) > 0 && each.models.all(name, variables.ownTwin
       ? name == variables.twinModel : variables.models.exists(model, model.name == name && !model.capped))))
+  - name: admitted
+    expression: >-
+      variables.isKept && size(variables.implicit) + size(variables.borrowed) == 0
   - name: unlisted
     expression: >-
       variables.ways.map(way, way.filter(each, '?' in each.models)).filter(way, size(way) > 0) .map(way,
@@ -945,8 +961,13 @@ spec:
       ' + variables.original + '`') + '.')
   - name: refusal
     expression: >-
-      variables.admitted ? '' : has(variables.spec.nodeName) ? 'under policy ' + variables.policy + '
-      a GPU pod may not set nodeName, which would put it on any model.' + ' Set `nodeSelector: {kubernetes.io/hostname:
+      variables.admitted ? '' : size(variables.implicit) > 0 ? 'under policy ' + variables.policy + '
+      the class ' + variables.implicit[0] + ' is refused, because it could select a GPU model that is
+      capped or not allowed.' + ' Ask by its extendedResourceName, or for a class of one model.' : size(variables.borrowed)
+      > 0 ? 'under policy ' + variables.policy + ' a pod may not use a claim that the scheduler made for
+      another pod, and ' + variables.borrowed[0] + ' is named like one. Give the pod a claim of its own,
+      with another name.' : has(variables.spec.nodeName) ? 'under policy ' + variables.policy + ' a GPU
+      pod may not set nodeName, which would put it on any model.' + ' Set `nodeSelector: {kubernetes.io/hostname:
       ' + string(variables.spec.nodeName) + '}` instead.' : size(variables.keptTo) > 0 && variables.keptTo[0].capped
       && !variables.hasTwins ? 'policy ' + variables.policy + ' counts model ' + string(variables.keptTo[0].name)
       + ' by a twin of the PriorityClass, and ' + (variables.original == '' ? 'having no class' : variables.original)
@@ -1010,6 +1031,12 @@ spec:
     expression: >-
       !dyn(params).?spec.?scopeSelector.hasValue() && dyn(object).spec.?devices.?requests.orValue(null)
       != null
+  - name: isNewOrHandedOn
+    expression: >-
+      oldObject == null || object.metadata.name.matches('(-extended-resources-|^.{58})[bcdfghjklmnpqrstvwxz2456789]{5}$')
+      && (object.metadata.?annotations[?'resource.kubernetes.io/pod-claim-name'].hasValue() && !oldObject.metadata.?annotations[?'resource.kubernetes.io/pod-claim-name'].hasValue()
+      || object.metadata.?ownerReferences.orValue([]).exists(owner, !oldObject.metadata.?ownerReferences.orValue([]).exists(old,
+      old.uid == owner.uid)))
   variables:
   - name: table
     expression: dyn(params).metadata.annotations
@@ -1026,6 +1053,12 @@ spec:
   - name: lists
     expression: >-
       variables.table['gpuquota.dev/model-lists'].split('\n').map(line, line.split(' ')[1].split(','))
+  - name: schedulerClasses
+    expression: 'size(variables.lists) > 5 ? variables.lists[5] : []'
+  - name: isTheSchedulers
+    expression: >-
+      object.metadata.?annotations[?'resource.kubernetes.io/extended-resource-claim'].hasValue() && object.metadata.name.matches('(-extended-resources-|^.{58})[bcdfghjklmnpqrstvwxz2456789]{5}$')
+      && !object.metadata.?annotations[?'resource.kubernetes.io/pod-claim-name'].hasValue() && authorizer.group('').resource('pods').subresource('binding').check('create').allowed()
   - name: gpuClasses
     expression: >-
       dyn(object).spec.devices.requests.map(each, each.?firstAvailable.orValue([each.?exactly.orValue(each)])
@@ -1034,28 +1067,33 @@ spec:
   - name: closed
     expression: >-
       variables.gpuClasses.map(names, names.filter(name, !(name in variables.lists[4]) && !variables.models.exists(model,
-      name in model.classes))) .filter(names, size(names) > 0).map(names, names.min())
-  - name: uncounted
+      name in model.classes))) .filter(names, size(names) > 0)
+  - name: capped
     expression: >-
       variables.gpuClasses.map(names, names.filter(name, variables.models.exists(model, model.capped &&
-      name in model.classes) && !authorizer.serviceAccount('gpuquota-system', 'gpuquota-class.' + name)
-      .group('gpuquota.dev').resource('gpus').namespace(request.namespace).check('use').allowed())) .filter(names,
-      size(names) > 0).map(names, names.min())
+      name in model.classes))) .filter(names, size(names) > 0)
+  - name: admitted
+    expression: >-
+      oldObject != null ? !variables.closed.exists(names, names.exists(name, name in variables.schedulerClasses))
+      : variables.closed.all(names, names.all(name, name in variables.schedulerClasses && variables.isTheSchedulers))
+      && variables.capped.all(names, names.all(name, authorizer.serviceAccount('gpuquota-system', 'gpuquota-class.'
+      + name) .group('gpuquota.dev').resource('gpus').namespace(request.namespace).check('use').allowed()))
   - name: choices
     expression: >-
       variables.models.filter(model, size(model.classes) > 0).map(model, 'For ' + string(model.name) +
       ', set `deviceClassName: ' + string(model.classes[0]) + '`.')
   - name: refusal
     expression: >-
-      size(variables.closed) > 0 ? 'under policy ' + variables.policy + ' the class ' + variables.closed.min()
-      + ' is refused, because it could select a GPU model that is capped or not allowed. ' + (size(variables.choices)
-      > 0 ? variables.choices.join(' ') : 'Ask a cluster administrator for a class of one model: see `gpuquota
-      classes`.') : size(variables.uncounted) > 0 ? 'exceeded quota: the quota that counts ' + variables.uncounted.min()
-      + ' against its model under policy ' + variables.policy + ' is not in force yet. Retry in a few
-      seconds.' : ''
+      oldObject != null ? 'under policy ' + variables.policy + ' a pod may not use a claim that the scheduler
+      made for another pod,' + ' so this claim cannot get a new owner. Give the pod a claim of its own.'
+      : size(variables.closed) > 0 ? 'under policy ' + variables.policy + ' the class ' + variables.closed.map(names,
+      names.min()).min() + ' is refused, because it could select a GPU model that is capped or not allowed.
+      ' + (size(variables.choices) > 0 ? variables.choices.join(' ') : 'Ask a cluster administrator for
+      a class of one model: see `gpuquota classes`.') : 'exceeded quota: the quota that counts ' + variables.capped.map(names,
+      names.min()).min() + ' against its model under policy ' + variables.policy + ' is not in force yet.
+      Retry in a few seconds.'
   validations:
-  - expression: >-
-      variables.refusal == ''
+  - expression: variables.admitted
     reason: Forbidden
     messageExpression: variables.refusal
 ---
@@ -1937,7 +1975,10 @@ spec:
       object.spec.?nodeSelector.orValue({}).exists(key, known.contains(kind + key + '=' + object.spec.nodeSelector[key]
       + ' ')) || object.spec.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms.orValue([{}])
       .all(term, term.?matchExpressions.orValue([]).exists(each, each.operator == 'In' && each.values.all(value,
-      known.contains(kind + each.key + '=' + value + ' ')))))))
+      known.contains(kind + each.key + '=' + value + ' '))))))) || has(object.spec.resourceClaims) &&
+      object.spec.resourceClaims.exists(each, size(each.?resourceClaimName.orValue('')) > 25) || (object.spec.containers
+      + object.spec.?initContainers.orValue([])).exists(container, container.?resources.?requests.orValue({}).exists(name,
+      name.startsWith('deviceclass.')))
   variables:
   - name: warnLimits
     expression: >-
@@ -2015,6 +2056,8 @@ spec:
   - name: lists
     expression: >-
       variables.table['gpuquota.dev/warn.model-lists'].split('\n').map(line, line.split(' ')[1].split(','))
+  - name: schedulerClasses
+    expression: 'size(variables.lists) > 5 ? variables.lists[5] : []'
   - name: terms
     expression: variables.spec.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms.orValue([])
   - name: wordRules
@@ -2085,11 +2128,22 @@ spec:
   - name: usable
     expression: >-
       variables.possible.filter(model, variables.hasTwins || !model.capped)
-  - name: admitted
+  - name: implicit
+    expression: >-
+      variables.schedulerClasses.filter(name, variables.containers.exists(container, container.?resources.?requests[?('deviceclass.resource.kubernetes.io/'
+      + name)].orValue('0') != '0'))
+  - name: borrowed
+    expression: >-
+      (size(variables.schedulerClasses) > 0 ? variables.spec.?resourceClaims.orValue([]) : dyn([])) .map(each,
+      string(each.?resourceClaimName.orValue(''))).filter(name, name.matches('(-extended-resources-|^.{58})[bcdfghjklmnpqrstvwxz2456789]{5}$'))
+  - name: isKept
     expression: >-
       !variables.inScope || variables.gpuRequests.all(names, size(names) == 0) || !has(variables.spec.nodeName)
       && variables.ways.all(way, way.exists(each, size(each.models) > 0 && each.models.all(name, variables.ownTwin
       ? name == variables.twinModel : variables.models.exists(model, model.name == name && !model.capped))))
+  - name: admitted
+    expression: >-
+      variables.isKept && size(variables.implicit) + size(variables.borrowed) == 0
   - name: unlisted
     expression: >-
       variables.ways.map(way, way.filter(each, '?' in each.models)).filter(way, size(way) > 0) .map(way,
@@ -2110,8 +2164,13 @@ spec:
       ' + variables.original + '`') + '.')
   - name: refusal
     expression: >-
-      variables.admitted ? '' : has(variables.spec.nodeName) ? 'under policy ' + variables.policy + '
-      a GPU pod may not set nodeName, which would put it on any model.' + ' Set `nodeSelector: {kubernetes.io/hostname:
+      variables.admitted ? '' : size(variables.implicit) > 0 ? 'under policy ' + variables.policy + '
+      the class ' + variables.implicit[0] + ' is refused, because it could select a GPU model that is
+      capped or not allowed.' + ' Ask by its extendedResourceName, or for a class of one model.' : size(variables.borrowed)
+      > 0 ? 'under policy ' + variables.policy + ' a pod may not use a claim that the scheduler made for
+      another pod, and ' + variables.borrowed[0] + ' is named like one. Give the pod a claim of its own,
+      with another name.' : has(variables.spec.nodeName) ? 'under policy ' + variables.policy + ' a GPU
+      pod may not set nodeName, which would put it on any model.' + ' Set `nodeSelector: {kubernetes.io/hostname:
       ' + string(variables.spec.nodeName) + '}` instead.' : size(variables.keptTo) > 0 && variables.keptTo[0].capped
       && !variables.hasTwins ? 'policy ' + variables.policy + ' counts model ' + string(variables.keptTo[0].name)
       + ' by a twin of the PriorityClass, and ' + (variables.original == '' ? 'having no class' : variables.original)
@@ -2178,6 +2237,12 @@ spec:
     expression: >-
       !dyn(params).?spec.?scopeSelector.hasValue() && dyn(object).spec.?devices.?requests.orValue(null)
       != null
+  - name: isNewOrHandedOn
+    expression: >-
+      oldObject == null || object.metadata.name.matches('(-extended-resources-|^.{58})[bcdfghjklmnpqrstvwxz2456789]{5}$')
+      && (object.metadata.?annotations[?'resource.kubernetes.io/pod-claim-name'].hasValue() && !oldObject.metadata.?annotations[?'resource.kubernetes.io/pod-claim-name'].hasValue()
+      || object.metadata.?ownerReferences.orValue([]).exists(owner, !oldObject.metadata.?ownerReferences.orValue([]).exists(old,
+      old.uid == owner.uid)))
   variables:
   - name: warnLimits
     expression: >-
@@ -2197,6 +2262,12 @@ spec:
   - name: lists
     expression: >-
       variables.table['gpuquota.dev/warn.model-lists'].split('\n').map(line, line.split(' ')[1].split(','))
+  - name: schedulerClasses
+    expression: 'size(variables.lists) > 5 ? variables.lists[5] : []'
+  - name: isTheSchedulers
+    expression: >-
+      object.metadata.?annotations[?'resource.kubernetes.io/extended-resource-claim'].hasValue() && object.metadata.name.matches('(-extended-resources-|^.{58})[bcdfghjklmnpqrstvwxz2456789]{5}$')
+      && !object.metadata.?annotations[?'resource.kubernetes.io/pod-claim-name'].hasValue() && authorizer.group('').resource('pods').subresource('binding').check('create').allowed()
   - name: gpuClasses
     expression: >-
       dyn(object).spec.devices.requests.map(each, each.?firstAvailable.orValue([each.?exactly.orValue(each)])
@@ -2205,28 +2276,33 @@ spec:
   - name: closed
     expression: >-
       variables.gpuClasses.map(names, names.filter(name, !(name in variables.lists[4]) && !variables.models.exists(model,
-      name in model.classes))) .filter(names, size(names) > 0).map(names, names.min())
-  - name: uncounted
+      name in model.classes))) .filter(names, size(names) > 0)
+  - name: capped
     expression: >-
       variables.gpuClasses.map(names, names.filter(name, variables.models.exists(model, model.capped &&
-      name in model.classes) && !authorizer.serviceAccount('gpuquota-system', 'gpuquota-class.' + name)
-      .group('gpuquota.dev').resource('gpus').namespace(request.namespace).check('use').allowed())) .filter(names,
-      size(names) > 0).map(names, names.min())
+      name in model.classes))) .filter(names, size(names) > 0)
+  - name: admitted
+    expression: >-
+      oldObject != null ? !variables.closed.exists(names, names.exists(name, name in variables.schedulerClasses))
+      : variables.closed.all(names, names.all(name, name in variables.schedulerClasses && variables.isTheSchedulers))
+      && variables.capped.all(names, names.all(name, authorizer.serviceAccount('gpuquota-system', 'gpuquota-class.'
+      + name) .group('gpuquota.dev').resource('gpus').namespace(request.namespace).check('use').allowed()))
   - name: choices
     expression: >-
       variables.models.filter(model, size(model.classes) > 0).map(model, 'For ' + string(model.name) +
       ', set `deviceClassName: ' + string(model.classes[0]) + '`.')
   - name: refusal
     expression: >-
-      size(variables.closed) > 0 ? 'under policy ' + variables.policy + ' the class ' + variables.closed.min()
-      + ' is refused, because it could select a GPU model that is capped or not allowed. ' + (size(variables.choices)
-      > 0 ? variables.choices.join(' ') : 'Ask a cluster administrator for a class of one model: see `gpuquota
-      classes`.') : size(variables.uncounted) > 0 ? 'exceeded quota: the quota that counts ' + variables.uncounted.min()
-      + ' against its model under policy ' + variables.policy + ' is not in force yet. Retry in a few
-      seconds.' : ''
+      oldObject != null ? 'under policy ' + variables.policy + ' a pod may not use a claim that the scheduler
+      made for another pod,' + ' so this claim cannot get a new owner. Give the pod a claim of its own.'
+      : size(variables.closed) > 0 ? 'under policy ' + variables.policy + ' the class ' + variables.closed.map(names,
+      names.min()).min() + ' is refused, because it could select a GPU model that is capped or not allowed.
+      ' + (size(variables.choices) > 0 ? variables.choices.join(' ') : 'Ask a cluster administrator for
+      a class of one model: see `gpuquota classes`.') : 'exceeded quota: the quota that counts ' + variables.capped.map(names,
+      names.min()).min() + ' against its model under policy ' + variables.policy + ' is not in force yet.
+      Retry in a few seconds.'
   validations:
-  - expression: >-
-      variables.refusal == ''
+  - expression: variables.admitted
     reason: Forbidden
     messageExpression: >-
       'admitted only because policy ' + params.metadata.labels['gpuquota.dev/policy'] + ' has enforcement:

@@ -1,7 +1,7 @@
 """A fleet of several GPU models, and ways for a pod to ask for one."""
 
 from gpuquota.sandbox import devices
-from gpuquota.sandbox.objects import GPU, whole_node
+from gpuquota.sandbox.objects import GPU, node, whole_node
 
 PRODUCT = f"{GPU}.product"
 H100, A100, L4, T4 = "NVIDIA-H100-80GB-HBM3", "NVIDIA-A100-SXM4-80GB", "NVIDIA-L4", "Tesla-T4"
@@ -9,9 +9,9 @@ CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
 INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 
 
-def labelled(node, **labels):
-    node["metadata"]["labels"] |= labels
-    return node
+def labelled(manifest, **labels):
+    manifest["metadata"]["labels"] |= labels
+    return manifest
 
 
 def fleet(cards=64):
@@ -55,6 +55,17 @@ def priority_class(name, value, **fields):
 def dra_node(name, product, cards=8):
     """Its slice. A DRA driver spells the product with spaces."""
     return devices.resource_slice(name, devices.whole_gpus(cards, name, product.replace("-", " ")))
+
+
+def labelled_dra_node(name, product, cards=8):
+    """The node, which GPU Feature Discovery labels and no device plugin serves, and its slice."""
+    return node(name, labels={PRODUCT: product}), dra_node(name, product, cards)
+
+
+def stock_class():
+    """gpu.nvidia.com, as NVIDIA's chart installs it."""
+    selector = devices.selects(devices.NVIDIA, type="gpu")
+    return devices.device_class(devices.NVIDIA, selector, extended_resource=GPU)
 
 
 def class_of(name, product):

@@ -115,10 +115,16 @@ spec:
   - name: lists
     expression: >-
       variables.table['gpuquota.dev/model-lists'].split('\n').map(line, line.split(' ')[1].split(','))
+  - name: schedulerClasses
+    expression: 'size(variables.lists) > 5 ? variables.lists[5] : []'
   - name: notes
     expression: dyn(object).metadata.?annotations.orValue({})
   - name: storedTerms
-    expression: variables.spec.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms.orValue([])
+    expression: >-
+      variables.spec.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms.orValue([])
+      .map(term, [term.?matchExpressions.orValue([]), term.?matchFields.orValue([])].map(expressions,
+      expressions.map(each, { 'key': dyn(each.key), 'operator': dyn(each.operator), 'values': dyn(each.?values.orValue([]).map(value,
+      string(value))) }))).map(pair, dyn({'matchExpressions': dyn(pair[0]), 'matchFields': dyn(pair[1])}))
   - name: earlier
     expression: >-
       variables.models.filter(model, size(model.selectors) > 0 && variables.notes[?'gpuquota.dev/chosen-model'].orValue('')

@@ -1,5 +1,6 @@
 """Which GPU models a pod is kept to, and whether that is allowed. guards/cel/model_*.cel has the same rules."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -7,10 +8,14 @@ from enum import StrEnum
 from gpuquota.budget.model_table import UNSURE, AllowedModel, ModelTable
 from gpuquota.budget.scopes import matches_scopes
 from gpuquota.fleet.products import HOSTNAME
+from gpuquota.model.names import CLASS_RESOURCE_PREFIX
 from gpuquota.model.pods import PodSpec
 from gpuquota.model.priority import Twin, original_of, twin_of
 from gpuquota.model.records import Scope
 from gpuquota.model.scheduling import NODE_NAME, Expression, Scheduling
+
+# As in guards/cel/model_borrowing.cel.
+_SCHEDULERS_CLAIM = re.compile(r"(-extended-resources-|^.{58})[bcdfghjklmnpqrstvwxz2456789]{5}$")
 
 
 class ModelFault(StrEnum):
@@ -22,6 +27,7 @@ class ModelFault(StrEnum):
     NO_TWIN = "has no twin"
     WRONG_CLASS = "counts each GPU model by the pod's PriorityClass"
     OPEN_CLASS = "could select a GPU model that is capped or not allowed"
+    BORROWED_CLAIM = "claim that the scheduler made for another pod"
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +36,7 @@ class ModelRefusal:
 
     policy: str
     fault: ModelFault
-    subject: str = ""  # the label's value, the PriorityClass or the DeviceClass
+    subject: str = ""  # the label's value, the PriorityClass, the DeviceClass or the claim
 
 
 def is_subject(table: ModelTable, spec: PodSpec) -> bool:
@@ -39,6 +45,8 @@ def is_subject(table: ModelTable, spec: PodSpec) -> bool:
 
 def pod_fault(table: ModelTable, spec: PodSpec) -> tuple[ModelFault, str] | None:
     """None if the model guard admits the pod."""
+    if found := _way_round(table, spec):
+        return found
     if not is_subject(table, spec):
         return None
     if spec.scheduling.has_node_name:
@@ -56,6 +64,14 @@ def pod_fault(table: ModelTable, spec: PodSpec) -> tuple[ModelFault, str] | None
     if unlisted and not possible_models(table, spec):
         return ModelFault.NOT_ALLOWED, unlisted[0]
     return ModelFault.UNNAMED, ""
+
+
+def _way_round(table: ModelTable, spec: PodSpec) -> tuple[ModelFault, str] | None:
+    """The scheduler's claims are not checked, so a pod may get one only by a name that the model guard checks."""
+    if implicit := [each for each in table.scheduler_classes if CLASS_RESOURCE_PREFIX + each in spec.cost]:
+        return ModelFault.OPEN_CLASS, implicit[0]
+    named = (str(each.claim) for each in spec.claims if table.scheduler_classes and each.claim)
+    return next(((ModelFault.BORROWED_CLAIM, each) for each in named if _SCHEDULERS_CLAIM.search(each)), None)
 
 
 def closed_classes(table: ModelTable, classes: Collection[str]) -> list[str]:
@@ -158,7 +174,7 @@ def kept_to_model(model: AllowedModel, table: ModelTable, spec: PodSpec) -> PodS
 def mutation_candidates(table: ModelTable, spec: PodSpec) -> list[AllowedModel]:
     """It takes the first of these that has room. A twin that the tenant wrote names its model."""
     twin = twin_of(spec.priority_class)
-    found = [] if spec.scheduling.has_node_name else usable_models(table, spec)
+    found = [] if spec.scheduling.has_node_name or _way_round(table, spec) else usable_models(table, spec)
     return [each for each in found if twin is None or twin.model == each.name]
 
 
@@ -199,7 +215,18 @@ def describe_fault(policy: str, fault: ModelFault, subject: str) -> str:
         ModelFault.WRONG_CLASS: f"Policy {policy} counts each GPU model by the pod's PriorityClass."
         + rival * bool(twin_of(subject)),
         ModelFault.OPEN_CLASS: f"The class {subject} could select a GPU model that policy {policy} caps or does not allow.",
+        ModelFault.BORROWED_CLAIM: f"Under policy {policy} a pod may not use a {fault}, and {subject} is named like one.",
     }[fault]
+
+
+def remedy(fault: ModelFault) -> str:
+    """Empty where the remedy is to name a model."""
+    return {
+        ModelFault.NODE_NAME: "In place of nodeName, select the node by the label kubernetes.io/hostname.",
+        ModelFault.NO_TWIN: "Use another PriorityClass, or a model without a cap.",
+        ModelFault.OPEN_CLASS: "Ask by the class's extendedResourceName, or for a class of one model.",
+        ModelFault.BORROWED_CLAIM: "Give the pod a claim of its own, with another name.",
+    }.get(fault, "")
 
 
 def reported_fault(message: str) -> ModelFault | None:

@@ -50,6 +50,8 @@ class ModelTable:
     pool_keys: tuple[str, ...] = ()  # the labels of which `pools` has every known value
     priorities: tuple[str, ...] = ()  # the PriorityClasses that have twins; "" for having none
     mixed_classes: tuple[str, ...] = ()  # DeviceClasses that can select several models, none of them capped
+    # DeviceClasses that only the scheduler may claim, for a pod that the model guard has kept to a model.
+    scheduler_classes: tuple[str, ...] = ()
 
     def named(self, name: str | None) -> AllowedModel | None:
         return next((each for each in self.models if each.name == name), None)
@@ -74,7 +76,7 @@ class ModelTable:
             "pool-keys": self.pool_keys,
             "priorities": tuple(each or "." for each in self.priorities),
             "mixed-classes": self.mixed_classes,
-        }
+        } | ({"scheduler-classes": self.scheduler_classes} if self.scheduler_classes else {})
         # This one repeats the others, in a form that the guard can search without parsing it.
         values = [
             *(f"resource: {each} " for each in self.resources),
@@ -115,6 +117,7 @@ def _parse(models: str, rules: str, lists: str, values: str) -> ModelTable | Non
             listed["pool-keys"],
             tuple("" if each == "." else each for each in listed["priorities"]),
             listed["mixed-classes"],
+            listed.get("scheduler-classes", ()),
         )
     except (ValueError, LookupError):
         return None

@@ -11,6 +11,7 @@ from gpuquota.cli.prose import some
 from gpuquota.fleet.dra.stock import by_pool
 from gpuquota.fleet.inventory import Inventory
 from gpuquota.fleet.models import device_model
+from gpuquota.model.products import product_words
 from gpuquota.model.snapshot import Snapshot
 
 
@@ -23,15 +24,14 @@ class ModelRow:
 
 
 def model_rows(snapshot: Snapshot, inventory: Inventory, drivers: tuple[str, ...]) -> list[ModelRow]:
-    rows = [
-        ModelRow(
-            each.name,
-            len(each.nodes),
-            {one.name: one.offered if each.nodes else 0 for one in each.resources.values()},
-            [f"{key}={value}" for key, value in each.model_labels],
-        )
-        for each in inventory.products
-    ]
+    rows, of_dra_nodes = [], {}
+    for product in inventory.products:
+        labels = [f"{key}={value}" for key, value in product.model_labels]
+        names = [each for each in product.resources.values() if not each.is_class]
+        offered = {each.name: each.offered if product.nodes else 0 for each in names}
+        rows.append(ModelRow(product.name, len(product.nodes), offered, labels))
+        if product.resources and not names:
+            of_dra_nodes[product_words(product.name)] = labels
     devices: Counter[tuple[str, str]] = Counter()
     pools: Counter[tuple[str, str]] = Counter()
     for (driver, _), slices in by_pool(each for each in snapshot.slices if each.driver in drivers).items():
@@ -40,8 +40,9 @@ def model_rows(snapshot: Snapshot, inventory: Inventory, drivers: tuple[str, ...
         )
         devices += found
         pools.update(found.keys())
-    return rows + [
-        ModelRow(name, pools[name, driver], {driver: count}, [])
+    published = {product_words(name) for name, _ in devices} & of_dra_nodes.keys()
+    return [each for each in rows if product_words(each.name) not in published or each.offered] + [
+        ModelRow(name, pools[name, driver], {driver: count}, of_dra_nodes.get(product_words(name), []))
         for (name, driver), count in sorted(devices.items())
     ]
 

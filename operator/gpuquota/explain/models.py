@@ -1,6 +1,6 @@
 """What a policy's `models` mean for one pod or claim: the model that it gets, or why it gets none."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from gpuquota.budget import model_admission as rules
@@ -10,10 +10,9 @@ from gpuquota.budget.charges import Charge, Holders
 from gpuquota.budget.model_admission import ModelFault
 from gpuquota.budget.model_table import AllowedModel, ModelTable
 from gpuquota.explain.causes import Cause, CauseReason
-from gpuquota.explain.nodes import Nodes
 from gpuquota.model.names import CLASS_KEY_SUFFIX, key_subject
 from gpuquota.model.pods import Pod, PodSpec
-from gpuquota.model.records import Quota
+from gpuquota.model.records import Node, Quota
 from gpuquota.model.snapshot import Snapshot
 from gpuquota.policy.model_inventory import has_mutation
 from gpuquota.policy.model_use import ModelUse, Occupants, use_by_model
@@ -63,11 +62,9 @@ class ModelChoice:
             message += (
                 " If the cluster has gpuquota's mutation, which was not read, that adds what is missing."
             )
-        fix = " ".join(_advice(each, table, spec) for each in rules.offered_models(table, spec))
-        if fault is ModelFault.NODE_NAME:
-            fix = "Select the node by the label kubernetes.io/hostname instead."
-        elif fault is ModelFault.NO_TWIN:
-            fix = "Use another PriorityClass, or a model without a cap."
+        fix = rules.remedy(fault) or " ".join(
+            _advice(each, table, spec) for each in rules.offered_models(table, spec)
+        )
         return Cause(CauseReason.MODEL_MISMATCH, message, fix, models=self.uses(quota))
 
     def _slips(self, charge: Charge) -> Iterator[Cause]:
@@ -99,20 +96,16 @@ class ModelChoice:
         use = use_by_model(main, quotas, occupants.holders(inside), occupants.nodes.get, self._now)
         return use.models if use else ()
 
-    def shortages(self, pod: Pod, wanted: dict[str, int], knows_pods: bool) -> list[Cause]:
-        """For a pod that would find GPUs if it were not kept to its model."""
+    def shortages(
+        self, pod: Pod, devices: Snapshot, find: Callable[[Snapshot], list[Cause]]
+    ) -> list[Cause] | None:
+        """What `find` says of the nodes of the pod's model. None if it is kept to none."""
         charge = Charge.of_pod(pod.meta, pod.spec)
         spec = pod.spec if pod.meta.uid else self.as_admitted(charge)[0].spec or pod.spec
         for quota, table in self._tables(charge):
-            if (model := rules.confined_to(table, spec.scheduling)) is None or not wanted:
+            if (model := rules.confined_to(table, spec.scheduling)) is None:
                 continue
-            nodes = tuple(each for each in self._snapshot.nodes if _is_of(model, table, each.labels))
-            causes = Nodes(
-                replace(
-                    self._snapshot, nodes=nodes, pods=_on(self._snapshot, {each.meta.name for each in nodes})
-                ),
-                knows_pods,
-            ).shortages(wanted)
+            nodes = tuple(each for each in devices.nodes if _is_of(model, table, each.labels))
             kept = f"It is kept to model {model.name}, which has {len(nodes)} node{'s' * (len(nodes) != 1)}."
             fix = "Wait, or have a node of that model added. To run on another, create the pod again and name that one."
             return [
@@ -123,17 +116,23 @@ class ModelChoice:
                     free=None,
                     models=self.uses(quota),
                 )
-                for each in causes
+                for each in find(_on(devices, nodes))
             ]
-        return []
+        return None
 
 
 def _is_of(model: AllowedModel, table: ModelTable, labels: dict[str, str]) -> bool:
     return any(table.model_of(key, labels[key]) == model.name for key in table.labels if key in labels)
 
 
-def _on(snapshot: Snapshot, nodes: set[str]) -> tuple[Pod, ...]:
-    return tuple(each for each in snapshot.pods if each.node in nodes)
+def _on(snapshot: Snapshot, nodes: tuple[Node, ...]) -> Snapshot:
+    names = {each.meta.name for each in nodes}
+    return replace(
+        snapshot,
+        nodes=nodes,
+        pods=tuple(each for each in snapshot.pods if each.node in names),
+        slices=tuple(each for each in snapshot.slices if not each.node or each.node in names),
+    )
 
 
 def _advice(model: AllowedModel, table: ModelTable, spec: PodSpec) -> str:

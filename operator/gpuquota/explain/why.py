@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from math import ceil
 
 from gpuquota.audit.listed_kinds import exists, listed_kinds
@@ -341,17 +342,25 @@ class _Inquiry:
 
     def _device_causes(self, pod: Pod) -> list[Cause]:
         causes = [cause for each in pod.spec.claims for cause in self._claim_causes(pod, each)]
-        wanted = self._by_name(pod.spec)
+        find = partial(self._shortages, pod)
+        of_model = self._admission.models.shortages(pod, self._devices, find) if self._nodes else None
+        return list(dict.fromkeys([*causes, *(find(self._devices) if of_model is None else of_model)]))
+
+    def _shortages(self, pod: Pod, devices: Snapshot) -> list[Cause]:
+        """Of what it asks for by name. A device plugin may serve a name on some nodes, and DRA on others."""
+        nodes = self._nodes
+        if nodes and devices is not self._devices:
+            nodes = Nodes(devices, self._knows_pods, self._classifier)
+        causes, wanted = [], self._by_name(pod.spec)
         for name, amount in pod.spec.cost.items():
-            if name not in wanted and (served_by := self._serving_class(name)):
-                causes += self._allocation(
-                    Claim(pod.meta, ((DeviceRequest(served_by, ceil(amount), name=name),),))
-                )
-        if self._nodes:
-            causes += self._admission.models.shortages(
-                pod, wanted, self._knows_pods
-            ) or self._nodes.shortages(wanted)
-        return list(dict.fromkeys(causes))
+            if served_by := self._serving_class(name):
+                claim = Claim(pod.meta, ((DeviceRequest(served_by, ceil(amount), name=name),),))
+                by_dra = allocation_causes(claim, devices)
+                # Where neither has any, the device plugin's words are the plainer.
+                if not by_dra or name not in wanted or (devices.slices and nodes and not nodes.most(name)):
+                    causes += by_dra
+                    wanted.pop(name, None)
+        return causes + (nodes.shortages(wanted) if nodes else [])
 
     def _by_name(self, spec: PodSpec) -> dict[str, int]:
         """What it asks of device plugins."""

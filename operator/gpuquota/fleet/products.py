@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from gpuquota.fleet.classifier import Classifier
 from gpuquota.fleet.models import node_model
@@ -43,6 +43,14 @@ _KEY = re.compile(r"[-A-Za-z0-9_./]{1,317}")
 _VALUE = re.compile(r"[-A-Za-z0-9_.]{1,63}")
 
 
+class ServedCard(NamedTuple):
+    """What DRA could give a pod on a product's nodes, when it asks by the class's resource name."""
+
+    device_class: str
+    product: str
+    is_local: bool  # False: it is tied to no node
+
+
 @dataclass(frozen=True)
 class Product(Generic[Weighed]):
     name: str
@@ -50,9 +58,11 @@ class Product(Generic[Weighed]):
     labels: frozenset[Label] = (
         frozenset()
     )  # of its nodes: those that name it, and those that tell pools apart
-    resources: Mapping[str, Weighed] = field(default_factory=dict)  # by quota key, on its nodes alone
+    # By quota key, on its nodes alone. A class is here if pods can ask for its devices by a resource name.
+    resources: Mapping[str, Weighed] = field(default_factory=dict)
     most_on_a_node: Mapping[str, int] = field(default_factory=dict)  # by resource name
     nodes: tuple[str, ...] = ()  # those that it has now
+    served: frozenset[ServedCard] = frozenset()
 
     @property
     def model_labels(self) -> list[Label]:
@@ -76,12 +86,16 @@ def find_products(
     before: Collection[Product[Weighed]],
     classifier: Classifier,
     weigh: Callable[[list[Node], Mapping[str, Weighed]], Mapping[str, Weighed]],
+    served: Mapping[str, Mapping[str, int]],
 ) -> tuple[list[Product[Weighed]], list[str]]:
-    """Those of `before` that have no node now are kept. Also returns the GPU nodes of no known model."""
+    """Those of `before` that have no node now are kept. Also returns the GPU nodes of no known model.
+
+    `served` has, by node, how many of each resource name DRA serves there.
+    """
     known = {each.name: each for each in before if each.read_from == read_from}
     groups: dict[str | None, list[Node]] = defaultdict(list)
     for node in nodes:
-        if node_offers(node.hardware, classifier):
+        if node_offers(node.hardware, classifier) or node.meta.name in served:
             groups[node_model(node, read_from)].append(node)
     unknown = [each.meta.name for each in groups.pop(None, ())]
     labels = {name: _labels(members, read_from) for name, members in groups.items() if name}
@@ -113,6 +127,8 @@ def find_products(
             for each in node_offers(hardware, classifier)
         ):
             most[offer.name] = max(most.get(offer.name, 0), offer.count)
+        for resource, count in (each for n in groups[name] for each in served.get(n.meta.name, {}).items()):
+            most[resource] = max(most.get(resource, 0), count)
         products[name] = replace(
             old,
             labels=frozenset(now + remembered[:_MOST_LASTING]),

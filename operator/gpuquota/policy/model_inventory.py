@@ -1,6 +1,7 @@
 """The part of the inventory that `models` needs: products, what classes can select, and twins."""
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -8,11 +9,12 @@ from typing import Any
 from gpuquota.api.policy import MODEL_NAME_PATTERN
 from gpuquota.budget.annotations import stored_rules
 from gpuquota.fleet.dra.class_models import product_conditions
+from gpuquota.fleet.dra.served import Served, served_by_name
 from gpuquota.fleet.inventory import FleetSettings, Inventory, Resource, take_inventory
-from gpuquota.fleet.products import Product, find_products
+from gpuquota.fleet.products import Product, ServedCard, find_products
 from gpuquota.fleet.twins import Twins, plan_twins
 from gpuquota.model.meta import Meta
-from gpuquota.model.names import MODEL_GUARD, MODELS_LABEL
+from gpuquota.model.names import MODEL_GUARD, MODELS_LABEL, class_key
 from gpuquota.model.priority import PriorityClass, twin_of
 from gpuquota.model.products import product_name
 from gpuquota.model.records import Document, Node, Quota
@@ -25,19 +27,31 @@ _TWINS_DEPEND_ON = {"PriorityClass", "ValidatingAdmissionPolicy"}
 def with_models(
     inventory: Inventory, before: Inventory, snapshot: Snapshot, now: float, settings: FleetSettings
 ) -> Inventory:
+    gpu_classes = (each for each in snapshot.classes if inventory.device_class(each.meta.name))
+    served: dict[str, list[Served]] = defaultdict(list)
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for one in served_by_name(gpu_classes, snapshot.slices, settings.drivers):
+        served[one.node].append(one)
+        counts[one.node][one.name] += one.devices
+
     def weigh(nodes: list[Node], old: Mapping[str, Resource]) -> dict[str, Resource]:
         earlier = Inventory(old, unsettled=before.unsettled)
         found = take_inventory(nodes, (), earlier, now, settings, declared=inventory.classifier)
-        return {key: each for key, each in found.resources.items() if each.sources}
+        # A class is weighed for the whole cluster. Here it only records that it serves these nodes.
+        classes = {each.device_class for node in nodes for each in served.get(node.meta.name, ())}
+        classes |= {each.name for each in old.values() if each.is_class}
+        return {key: each for key, each in found.resources.items() if each.sources} | {
+            class_key(name): Resource(name, is_class=True) for name in sorted(classes)
+        }
 
     labels = [each.spec.get("modelLabel") for each in snapshot.policies if uses_models(each)]
     products: list[Product[Resource]] = []
     unknown = {}
     for label in sorted({"", *(each for each in labels if isinstance(each, str))}):
         found, unknown[label] = find_products(
-            snapshot.nodes, label, before.products, inventory.classifier, weigh
+            snapshot.nodes, label, before.products, inventory.classifier, weigh, counts
         )
-        products += found
+        products += (replace(each, served=_cards_on(each, served)) for each in found)
     held = (
         source.held_since
         for each in products
@@ -59,6 +73,15 @@ def with_models(
         device_products=frozenset(str(name) for each in shapes if (name := each.attribute("productName"))),
         twins=_twins(snapshot),
     )
+
+
+def _cards_on(product: Product[Resource], served: Mapping[str, list[Served]]) -> frozenset[ServedCard]:
+    """A product without nodes keeps what it had."""
+    found = (each for node in (*product.nodes, "") for each in served.get(node, ()))
+    cards = frozenset(
+        ServedCard(each.device_class, each.product, bool(each.node)) for each in found if each.product
+    )
+    return cards if product.nodes else cards | product.served
 
 
 def recalled_products(snapshot: Snapshot) -> tuple[Product[Resource], ...]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from gpuquota.api.policy import ANY_MODEL, ModelRule, PolicySpec
+from gpuquota.budget.model_admission import closed_classes
 from gpuquota.budget.model_table import UNSURE, AllowedModel, ModelTable, WordRule
 from gpuquota.fleet.dra.class_models import possible_products
 from gpuquota.fleet.inventory import Inventory, Resource
@@ -28,7 +29,11 @@ class Models:
         self._spec, self._inventory = spec, inventory
         self.rules = spec.models or []
         self._read_from = spec.model_label or ""
-        self._products = [each for each in inventory.products if each.read_from == self._read_from]
+        self._products = [
+            each
+            for each in inventory.products
+            if each.read_from == self._read_from and (_has_plugin(each) or self._classes_on([each]))
+        ]
         self._by_model: dict[str, list[Product[Resource]]] = defaultdict(list)
         for product in self._products:
             self._by_model[self._model_of(product.spellings)].append(product)
@@ -38,8 +43,23 @@ class Models:
         return rule.name if rule else UNSURE
 
     def has_nodes(self, rule: ModelRule) -> bool:
-        """Whether a device plugin has ever offered it."""
+        """Whether a pod that is kept to its nodes has ever had a name to ask for it by."""
         return bool(self._by_model[rule.name])
+
+    def _has_plugin(self, rule: ModelRule) -> bool:
+        return any(map(_has_plugin, self._by_model[rule.name]))
+
+    def _classes_on(self, products: Iterable[Product[Resource]]) -> list[Resource]:
+        """The classes that serve a resource name there, less those whose claims tell the model by themselves."""
+        names = {one.name for each in products for one in each.resources.values() if one.is_class}
+        return [
+            each
+            for each in filter(None, map(self._inventory.device_class, sorted(names)))
+            if each.extended_resource and not self._tells_the_model(each.name)
+        ]
+
+    def _tells_the_model(self, device_class: str) -> bool:
+        return any(self._class_models.get(device_class) == {rule.name} for rule in self.rules)
 
     def allowed_inventory(self) -> Inventory:
         """A name is worth what it is on the allowed models, where any of them offers it."""
@@ -56,7 +76,8 @@ class Models:
         if rule.ceiling is not None and self._takes_pods(rule):
             # A name that the model has never offered is worth the most that it can be.
             names = (Resource(key_subject(key)) for key in keys if not key.endswith(CLASS_KEY_SUFFIX))
-            found["model"] = (_on(each, self._by_model[rule.name]) for each in names)
+            products = self._by_model[rule.name]
+            found["model"] = (_on(each, products, self._classes_on(products)) for each in names)
         if rule.ceiling is not None and (classes := self._usable_classes(rule)):
             found["claims"] = (
                 replace(each, extended_resource=None)
@@ -68,12 +89,14 @@ class Models:
         }
 
     def _takes_pods(self, rule: ModelRule) -> bool:
-        """A capped model that only DRA is known to serve keeps its whole cap for claims."""
-        return rule.ceiling is None or self.has_nodes(rule) or not self.classes_of(rule)
+        """A capped model that only claims can use keeps its whole cap for them."""
+        if rule.ceiling is None or not self.classes_of(rule):
+            return True
+        return self.has_nodes(rule) if rule.shared_gpus is None else self._has_plugin(rule)
 
     def _usable_classes(self, rule: ModelRule) -> tuple[str, ...]:
         """A team's budget is divided among namespaces, and cannot be divided between pods and claims as well."""
-        return () if rule.shared_gpus is not None and self.has_nodes(rule) else self.classes_of(rule)
+        return () if rule.shared_gpus is not None and self._has_plugin(rule) else self.classes_of(rule)
 
     def classes_of(self, rule: ModelRule) -> tuple[str, ...]:
         return tuple(name for name, models in self._class_models.items() if models == {rule.name})
@@ -108,7 +131,7 @@ class Models:
             for product in products
             for label, value in product.model_labels
             if by_words.model_of(label, value) not in (model, UNSURE)
-        }
+        } | {f"{label}={value}" for product in self._mixed_products for label, value in product.model_labels}
         table = replace(by_words, doubtful=tuple(sorted(doubtful)))
         pool_keys = self._pool_keys(labels)
         free = {each.name for each in self.rules if each.ceiling is None}
@@ -124,7 +147,7 @@ class Models:
             )
             for rule in self.rules
         )
-        return replace(
+        table = replace(
             table,
             models=tuple(models),
             pool_keys=tuple(sorted(pool_keys)),
@@ -133,6 +156,27 @@ class Models:
                 name for name, each in self._class_models.items() if len(each) > 1 and each <= free
             ),
         )
+        by_name = (name for name in self._class_models if self._resource_name(name) in table.resources)
+        return replace(table, scheduler_classes=tuple(closed_classes(table, list(by_name))))
+
+    def _resource_name(self, device_class: str) -> str | None:
+        found = self._inventory.device_class(device_class)
+        return found.extended_resource if found else None
+
+    @cached_property
+    def _mixed_products(self) -> list[Product[Resource]]:
+        """Those whose label does not settle which card DRA gives a pod. A label of the user's own is trusted."""
+        free = {each.name for each in self.rules if each.ceiling is None}
+
+        def is_mixed(product: Product[Resource]) -> bool:
+            cards = [each for each in product.served if not self._tells_the_model(each.device_class)]
+            local = {self._model_of(each.product) for each in cards if each.is_local}
+            found = (local or {self._model_of(product.spellings)}) | {
+                self._model_of(each.product) for each in cards
+            }
+            return len(found) > 1 and not found <= free
+
+        return [] if self._read_from else list(filter(is_mixed, self._products))
 
     def _pod_resources(self, keys: Collection[str]) -> tuple[str, ...]:
         """Less a name that only a class of one model serves: the scheduler's claim for it is what counts."""
@@ -205,7 +249,17 @@ class Models:
 
     def notes(self, table: ModelTable) -> Iterator[str]:
         for rule, model in zip(self.rules, table.models, strict=True):
-            if self.has_nodes(rule) and not model.selectors:
+            if mixed := [each.name for each in self._by_model[rule.name] if each in self._mixed_products]:
+                yield (
+                    f"No pod can select {_some(mixed)} by its label, because DRA could give it a card of another "
+                    "model on those nodes. Claim a class of one model, or set modelLabel."
+                )
+            elif self.has_nodes(rule) and not self._takes_pods(rule):
+                yield (
+                    f"Pods that ask for model {rule.name} by a resource name are refused, because it has a class "
+                    "of its own and its sharedGPUs cannot count both. Use gpus for it, or delete that class."
+                )
+            elif self.has_nodes(rule) and not model.selectors:
                 yield (
                     f"No label singles out the nodes of model {rule.name}, so no pod can use it. "
                     "Set modelLabel, or write match in the words of the nodes' label."
@@ -220,7 +274,7 @@ class Models:
                 yield f"No node of model {rule.name} has been seen. Check its match against the models that were: {seen}."
         if unknown := self._inventory.unknown_nodes.get(self._read_from):
             yield (
-                f"No label names the model of {_some(unknown)}, so this policy's pods cannot run there. "
+                f"No label names the model of {_some(unknown)}, so no pod that asks by a resource name can run there. "
                 "Run GPU Feature Discovery, or set modelLabel."
             )
         usable = {*table.mixed_classes, *(each for model in table.models for each in model.classes)}
@@ -230,6 +284,8 @@ class Models:
             yield (
                 f"Claims through {_some(closed)} are refused, because they could get a model that is capped or "
                 "not allowed. `gpuquota classes` prints a class for each model."
+                + " Pods can still ask by a resource name."
+                * bool(table.scheduler_classes)
             )
         several_names = [each.name for each in table.models if each.capped and len(each.offers) > 1]
         if several_names and len(table.models) > 1 and not self._spec.strict:
@@ -255,8 +311,17 @@ def _withheld(withheld: Mapping[str, str]) -> Iterator[str]:
         )
 
 
-def _on(resource: Resource, products: Collection[Product[Resource]]) -> Resource:
-    found = (each.resources[resource.key] for each in products if resource.key in each.resources)
+def _has_plugin(product: Product[Resource]) -> bool:
+    """One that was recalled from a quota has no resources."""
+    return not product.resources or any(not each.is_class for each in product.resources.values())
+
+
+def _on(
+    resource: Resource, products: Collection[Product[Resource]], classes: Iterable[Resource] = ()
+) -> Resource:
+    """With what it is worth on those products' nodes, where device plugins or these classes serve it."""
+    found = [each.resources[resource.key] for each in products if resource.key in each.resources]
+    found += [each for each in classes if each.extended_resource == resource.name]
     return replace(resource, sources=tuple(source for each in found for source in each.sources))
 
 

@@ -67,10 +67,8 @@ def _pod(
 
 
 def _fix(path: str, table: ModelTable, spec: PodSpec, fault: ModelFault) -> str:
-    if fault is ModelFault.NODE_NAME:
-        return comment("In place of nodeName, select the node by the label kubernetes.io/hostname.")
-    if fault is ModelFault.NO_TWIN:
-        return comment("Use another PriorityClass, or a model without a cap.")
+    if remedy := rules.remedy(fault):
+        return comment(remedy)
     offered = rules.offered_models(table, spec)
     model = offered[0] if offered else table.models[0]
     others = f" (or {', '.join(each.name for each in offered[1:])})" if offered[1:] else ""
