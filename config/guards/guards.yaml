@@ -768,17 +768,15 @@ spec:
   matchConditions:
   - name: mayRunOnAnotherModel
     expression: >-
-      [params.metadata.annotations['gpuquota.dev/model-values']].exists(known, (object.spec.containers
-      + object.spec.?initContainers.orValue([])).exists(container, container.?resources.?requests.orValue({}).exists(name,
-      known.contains('resource: ' + name + ' '))) && (has(object.spec.nodeName) || ![object.spec.?priorityClassName.orValue('')].map(class,
-      class.startsWith('gpuquota.') ? 'gpuquota.' + class.split('.')[1] + ' ' : 'free: ').exists(kind,
-      object.spec.?nodeSelector.orValue({}).exists(key, known.contains(kind + key + '=' + object.spec.nodeSelector[key]
-      + ' ')) || object.spec.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms.orValue([{}])
+      [params.metadata.annotations['gpuquota.dev/model-values']].exists(known, [has(object.spec.nodeName)
+      || ![object.spec.?priorityClassName.orValue('')].map(class, class.startsWith('gpuquota.') ? 'gpuquota.'
+      + class.split('.')[1] + ' ' : 'free: ').exists(kind, object.spec.?nodeSelector.orValue({}).exists(key,
+      known.contains(kind + key + '=' + object.spec.nodeSelector[key] + ' ')) || object.spec.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms.orValue([{}])
       .all(term, term.?matchExpressions.orValue([]).exists(each, each.operator == 'In' && each.values.all(value,
-      known.contains(kind + each.key + '=' + value + ' '))))))) || has(object.spec.resourceClaims) &&
-      object.spec.resourceClaims.exists(each, size(each.?resourceClaimName.orValue('')) > 25) || (object.spec.containers
-      + object.spec.?initContainers.orValue([])).exists(container, container.?resources.?requests.orValue({}).exists(name,
-      name.startsWith('deviceclass.')))
+      known.contains(kind + each.key + '=' + value + ' ')))))].exists(loose, (object.spec.containers +
+      object.spec.?initContainers.orValue([])).exists(container, container.?resources.?requests.orValue({}).exists(name,
+      name.startsWith('deviceclass.') || loose && known.contains('resource: ' + name + ' '))))) || has(object.spec.resourceClaims)
+      && object.spec.resourceClaims.exists(each, size(each.?resourceClaimName.orValue('')) > 25)
   variables:
   - name: quota
     expression: dyn(params)
@@ -1968,17 +1966,15 @@ spec:
   matchConditions:
   - name: mayRunOnAnotherModel
     expression: >-
-      [params.metadata.annotations['gpuquota.dev/warn.model-values']].exists(known, (object.spec.containers
-      + object.spec.?initContainers.orValue([])).exists(container, container.?resources.?requests.orValue({}).exists(name,
-      known.contains('resource: ' + name + ' '))) && (has(object.spec.nodeName) || ![object.spec.?priorityClassName.orValue('')].map(class,
-      class.startsWith('gpuquota.') ? 'gpuquota.' + class.split('.')[1] + ' ' : 'free: ').exists(kind,
-      object.spec.?nodeSelector.orValue({}).exists(key, known.contains(kind + key + '=' + object.spec.nodeSelector[key]
-      + ' ')) || object.spec.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms.orValue([{}])
+      [params.metadata.annotations['gpuquota.dev/warn.model-values']].exists(known, [has(object.spec.nodeName)
+      || ![object.spec.?priorityClassName.orValue('')].map(class, class.startsWith('gpuquota.') ? 'gpuquota.'
+      + class.split('.')[1] + ' ' : 'free: ').exists(kind, object.spec.?nodeSelector.orValue({}).exists(key,
+      known.contains(kind + key + '=' + object.spec.nodeSelector[key] + ' ')) || object.spec.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms.orValue([{}])
       .all(term, term.?matchExpressions.orValue([]).exists(each, each.operator == 'In' && each.values.all(value,
-      known.contains(kind + each.key + '=' + value + ' '))))))) || has(object.spec.resourceClaims) &&
-      object.spec.resourceClaims.exists(each, size(each.?resourceClaimName.orValue('')) > 25) || (object.spec.containers
-      + object.spec.?initContainers.orValue([])).exists(container, container.?resources.?requests.orValue({}).exists(name,
-      name.startsWith('deviceclass.')))
+      known.contains(kind + each.key + '=' + value + ' ')))))].exists(loose, (object.spec.containers +
+      object.spec.?initContainers.orValue([])).exists(container, container.?resources.?requests.orValue({}).exists(name,
+      name.startsWith('deviceclass.') || loose && known.contains('resource: ' + name + ' '))))) || has(object.spec.resourceClaims)
+      && object.spec.resourceClaims.exists(each, size(each.?resourceClaimName.orValue('')) > 25)
   variables:
   - name: warnLimits
     expression: >-

@@ -46,6 +46,7 @@ class Budgets:
         """`asked` are the GPU names that pods may want after the change."""
         self._now, self._is_live = now, bool(snapshot.complete)
         self._grants = snapshot.grants
+        self._charging = Snapshot(classes=snapshot.classes, kubernetes=snapshot.kubernetes)
         self._waiting = set(map(id, waiting))
         self._namespaces = {each.meta.name: each for each in snapshot.namespaces}
         self._stored: dict[str, list[Quota]] = defaultdict(list)
@@ -158,7 +159,8 @@ class Budgets:
         pods = self._pods.get(namespace, [])
         waiting = [Charge.of_pod(each.meta, each.spec) for each in pods if id(each) in self._waiting]
         others = tuple(each for each in pods if id(each) not in self._waiting)
-        holders = Holders(Snapshot(pods=others, claims=tuple(self._claims.get(namespace, ()))), self._now)
+        claims = tuple(self._claims.get(namespace, ()))
+        holders = Holders(replace(self._charging, pods=others, claims=claims), self._now)
         for quota in quotas:
             # Kubernetes' count takes in what was not read. Ours serves for a key that it has not counted.
             used = holders.use(namespace, quota.all_scopes, ())
