@@ -1,6 +1,7 @@
 """kustomize and Helm, as the manual uses them."""
 
 import os
+import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -22,8 +23,15 @@ def helm(*args, kubeconfig=None):
         )
 
 
+class _Loader(yaml.SafeLoader):
+    """Go writes 1e-09, which is a number to Kubernetes and a string in YAML 1.1."""
+
+
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"\d+e-\d+$"), list("0123456789"))
+
+
 def by_name(text):
-    found = [each for each in yaml.safe_load_all(text) if each]
+    found = [each for each in yaml.load_all(text, _Loader) if each]
     named = {(each["kind"], each["metadata"]["name"]): each for each in found}
     assert len(named) == len(found)
     return named

@@ -89,9 +89,8 @@ def model_guard() -> list[Json]:
 
 
 def model_claim_guard() -> list[Json]:
-    return _for_each_quota(
-        names.MODEL_CLAIM_GUARD, _claims(), "model_claim_guard", enforcing(names.MODELS_LABEL)
-    )
+    rule = on("resource.k8s.io", "resourceclaims", "CREATE", "UPDATE")
+    return _for_each_quota(names.MODEL_CLAIM_GUARD, rule, "model_claim_guard", enforcing(names.MODELS_LABEL))
 
 
 def twin_guard() -> list[Json]:
