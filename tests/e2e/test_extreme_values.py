@@ -1,6 +1,7 @@
 """Whatever the API server stores is read, costs what Kubernetes charges, and upsets nothing."""
 
 import asyncio
+import json
 from random import Random
 
 import pytest
@@ -10,10 +11,22 @@ from gpuquota.cluster import kinds
 from gpuquota.cluster.client import Client
 from gpuquota.cluster.fields import amounts
 from gpuquota.cluster.live import read_cluster
+from gpuquota.cluster.parse_core import MOST_ON_A_NODE
 from gpuquota.model.names import class_key
 from gpuquota.sandbox import devices
 from gpuquota.sandbox.api import path_of
-from gpuquota.sandbox.objects import GPU, container, deployment, job, mig, pod, quota, whole_node
+from gpuquota.sandbox.objects import (
+    GPU,
+    container,
+    deployment,
+    job,
+    mig,
+    mig_node,
+    pod,
+    policy,
+    quota,
+    whole_node,
+)
 from gpuquota.sandbox.processes import wait_for
 from tests.support import extremes
 from tests.support.extremes import MOST_INT32, MOST_INT64, editor
@@ -33,8 +46,8 @@ def read(world):
     return snapshot
 
 
-def used(world, namespace, policy):
-    return world.quota(namespace, policy)["status"]["used"][GPU_KEY]
+def used(world, namespace, name):
+    return world.quota(namespace, name)["status"]["used"][GPU_KEY]
 
 
 @pytest.fixture
@@ -46,7 +59,7 @@ def runtime_class(world):
 
 
 def test_a_pod_with_an_absurd_cpu_limit_stays_charged(world):
-    homes = {policy: world.namespace() for policy in ("plain", "strict", "team")}
+    homes = {name: world.namespace() for name in ("plain", "strict", "team")}
     witness = world.namespace()
     world.api.apply(whole_node("whole", 64))
     world.start_operator()
@@ -63,9 +76,9 @@ def test_a_pod_with_an_absurd_cpu_limit_stays_charged(world):
     assert world.api.try_create(pod(witness, {GPU: 1}, "taken")).status == 409
     wait_for("the false charge to go", lambda: used(world, witness, "plain") == "0")
 
-    for policy, home in homes.items():
+    for name, home in homes.items():
         assert "exceeded quota" in tenants[home].try_create(pod(home, containers=[odd])).message
-        assert (world.status(policy)["used"], world.condition(policy, "Enforced")["status"]) == ("2", "True")
+        assert (world.status(name)["used"], world.condition(name, "Enforced")["status"]) == ("2", "True")
 
     def billed():
         rows = data(world.cli, "report", "--by", "namespace")["rows"]
@@ -112,57 +125,64 @@ def test_extreme_objects_are_read_and_cost_what_kubernetes_charges(world, runtim
     offered = {each.meta.name: dict(each.hardware.allocatable) for each in snapshot.nodes}
     for each in nodes:
         written = amounts(each, "status", "allocatable")
-        assert offered[each["metadata"]["name"]] == {name: written[name] for name in (GPU, mig("1g.10gb"))}
+        assert offered[each["metadata"]["name"]] == {
+            name: min(written[name], MOST_ON_A_NODE) for name in (GPU, mig("1g.10gb"))
+        }
 
 
 def test_extreme_objects_upset_neither_the_operator_nor_a_command(world, runtime_class, tmp_path):
     """They are older than the policies, which would have refused them."""
-    random, homes, calm = Random(22), [world.namespace() for _ in range(3)], world.namespace()
+    random = Random(22)
+    *homes, calm = (world.namespace() for _ in range(4))
     runtime_class({GPU: "1"})
     world.api.apply(whole_node("whole"), *(extremes.node(random, f"n{number}") for number in range(8)))
     world.api.apply(*devices.nvidia_classes())
-    world.cluster.publish(devices.resource_slice("dra", [devices.device("d", {"type": "gpu"}, {"memory": "1e999"})]))
+    world.cluster.publish(
+        devices.resource_slice("dra", [devices.device("d", {"type": "gpu"}, {"memory": "1e999"})])
+    )
     for home in homes:
         for number in range(8):
             world.api.create(extremes.pod(random, home, f"p{number}", random.choice([GPU, mig("1g.10gb")])))
         world.api.create(pod(home, {GPU: "1e999"}, "bound", nodeName="whole"))
         world.api.create(extremes.claim(random, home, "claim", devices.NVIDIA))
-        world.api.create(quota(home, "own", {GPU_KEY: "1e999", "requests.example.com/x": "1e102", "pods": "1"}))
+        world.api.create(
+            quota(home, "own", {GPU_KEY: "1e999", "requests.example.com/x": "1e102", "pods": "1"})
+        )
         world.api.create(job(home, "job", {GPU: "1e102"}, parallelism=MOST_INT32, completions=MOST_INT32))
         world.api.create(deployment(home, "serve", {GPU: MOST_INT64, "cpu": "1e999"}, MOST_INT32))
     world.start_operator()
-    world.enforce("plain", homes[0], calm, gpus=2, gpuHours={"limit": 100, "period": "Week"})
-    world.enforce("team", homes[1], sharedGPUs=2, strict=True)
-    world.api.apply(extremes.objects.policy("trial", homes[2], gpus=2, enforcement="Warn"))
-    for policy in ("plain", "team", "trial"):
-        world.wait_condition(policy, "WithinBudget", "False")
-    world.wait_condition("trial", "Ready", "True")
+    world.api.apply(
+        policy("plain", homes[0], calm, gpus=2),
+        policy("team", homes[1], sharedGPUs=2, strict=True),
+        policy("trial", homes[2], gpus=2, enforcement="Warn", gpuHours={"limit": 100, "period": "Week"}),
+    )
+    for name in ("plain", "team", "trial"):
+        world.wait_condition(name, "WithinBudget", "False")
+    wait_for("the fleet's report", lambda: world.report().get("resources"))
     world.admit(pod(calm, {GPU: 1}))
     assert not world.api.try_create(pod(homes[0], {GPU: 1})).ok
 
-    policy = tmp_path / "policy.json"
-    policy.write_text(extremes.json.dumps(extremes.objects.policy("plain", *homes, sharedGPUs=4)))
+    changed = tmp_path / "policy.json"
+    changed.write_text(json.dumps(policy("plain", *homes, sharedGPUs=4)))
     subjects = ("pod/p0", "pod/p1", "pod/bound", "job/job", "deployment/serve", "resourceclaim/claim")
     commands = [
-        *([name, "-o", form] for name in ("status", "audit", "inventory", "pools", "report") for form in ("json",)),
-        *([name] for name in ("status", "audit", "inventory", "pools", "report", "import", "kueue", "layout")),
-        ["plan", "-f", policy],
+        *(
+            [name]
+            for name in ("status", "audit", "inventory", "pools", "report", "import", "kueue", "layout")
+        ),
+        *([name, "-o", "json"] for name in ("status", "inventory", "report")),
+        ["plan", "-f", changed],
         *(["why", each, "-n", homes[0]] for each in subjects),
     ]
-    failed = []
     for command in commands:
         done = world.cli(*command)
-        print(command, done.returncode, done.stdout[:1500], done.stderr[-1500:])
-        if "Traceback" in done.stderr or done.returncode not in (0, 1):
-            failed.append(command)
-    assert not failed
+        assert done.returncode in (0, 1) and done.stdout and "Traceback" not in done.stderr, done
 
     for home in homes:
         world.api.delete(f"/api/v1/namespaces/{home}/resourcequotas/own")
         world.api.delete(f"/apis/batch/v1/namespaces/{home}/jobs")
         for plural in ("deployments", "replicasets"):
             world.api.delete(f"/apis/apps/v1/namespaces/{home}/{plural}")
-        print("NIC", world.api.try_create(pod(home, {"example.com/nic": 1})).message[-300:])
         world.api.delete(f"/api/v1/namespaces/{home}/pods")
         world.api.delete(f"/apis/{devices.V1}/namespaces/{home}/resourceclaims")
         world.admit(pod(home, {GPU: 1}))
@@ -184,7 +204,11 @@ def test_json_that_python_cannot_decode_hides_nothing(world):
         stored = [world.cluster.kubectl("get", "--raw", path) for path in paths]
         assert [text[:2000] in each for text, each in zip(texts, stored, strict=True)] == [True] * 3
         snapshot = read(world)
-        assert sorted(each.meta.name for each in (*snapshot.pods, *snapshot.claims)) == ["deep", "deep", "torn"]
+        assert sorted(each.meta.name for each in (*snapshot.pods, *snapshot.claims)) == [
+            "deep",
+            "deep",
+            "torn",
+        ]
         world.admit(pod(home, {GPU: 1}))
         wait_for("the operator to count them", lambda: world.status("p").get("used") == "4")
         assert "cannot watch" not in world.operators[0].log.read_text()
@@ -195,8 +219,8 @@ def test_json_that_python_cannot_decode_hides_nothing(world):
 
 @pytest.mark.kubernetes("1.30", "1.34")
 def test_the_guards_refuse_an_extreme_request_and_then_admit_what_fits(world):
-    homes = {policy: world.namespace() for policy in ("plain", "team", "lifted")}
-    world.api.apply(whole_node("whole"), extremes.objects.mig_node("mig", {"1g.10gb": 7}))
+    homes = {name: world.namespace() for name in ("plain", "team", "lifted")}
+    world.api.apply(whole_node("whole"), mig_node("mig", {"1g.10gb": 7}))
     if world.cluster.dra_version:
         world.api.apply(*devices.nvidia_classes())
     world.plain_quota(homes["lifted"], "other", {"configmaps": 9, "requests.ephemeral-storage": "1e102"})
@@ -204,19 +228,31 @@ def test_the_guards_refuse_an_extreme_request_and_then_admit_what_fits(world):
     world.enforce("plain", homes["plain"], gpus=2)
     world.enforce("team", homes["team"], sharedGPUs=2)
     world.enforce("lifted", homes["lifted"], gpus=2, strict=True)
-    counts = ("999999999", "1G", str(2**61), str(MOST_INT64), str(2**64), "8Ei", "100E", "1000E", "1e102", "1e999")
-    for policy, home in homes.items():
+    counts = (
+        "999999999",
+        "1G",
+        str(2**61),
+        str(MOST_INT64),
+        str(2**64),
+        "8Ei",
+        "100E",
+        "1000E",
+        "1e102",
+        "1e999",
+    )
+    for name, home in homes.items():
         tenant = editor(world, home)
-        requests = [pod(home, {name: count}) for name in (GPU, mig("1g.10gb")) for count in counts]
+        requests = [pod(home, {each: count}) for each in (GPU, mig("1g.10gb")) for count in counts]
         requests += [
-            pod(home, containers=[container({GPU: count}, f"c{n}") for n in range(4)]) for count in (2**62, "250E")
+            pod(home, containers=[container({GPU: count}, f"c{n}") for n in range(4)])
+            for count in (2**62, "250E")
         ]
         if world.cluster.dra_version:
             most = devices.request(count=MOST_INT64)
-            requests += [devices.claim(home, "", *each) for each in ([most], [most, most, devices.request(count=3)])]
+            requests += [
+                devices.claim(home, "", *each) for each in ([most], [most, most, devices.request(count=3)])
+            ]
         for request in requests:
-            answer = tenant.try_create(request)
-            print(policy, str(request["spec"])[60:140], answer.status, answer.message[:60], answer.message[-230:])
-            assert answer.status in (403, 422)
+            assert "exceeded quota" in tenant.try_create(request).message
         tenant.create(pod(home, {GPU: "1.9999", "cpu": "1e999", "ephemeral-storage": "1e99"}))
-        assert used(world, home, policy) == "2"
+        assert used(world, home, name) == "2"

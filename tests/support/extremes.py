@@ -14,7 +14,12 @@ COUNTS = (
     ("1e0", "1E3", "20e-1", "1e4294967297", "1e102", "12e150"),
 )
 AMOUNTS = ("0", "1n", "1e-400", ".5", "99Ei", "1000E", "1e102", "1e999", "9" * 5000, "0." + "3" * 200)
-TIMES = ("0000-01-01T00:00:00+23:00", "0000-06-01T00:00:00Z", "1970-01-01T00:00:00Z", "9999-12-31T23:59:59-23:00")
+TIMES = (
+    "0000-01-01T00:00:00+23:00",
+    "0000-06-01T00:00:00Z",
+    "1970-01-01T00:00:00Z",
+    "9999-12-31T23:59:59-23:00",
+)
 MOST_INT32, MOST_INT64 = 2**31 - 1, 2**63 - 1
 
 
@@ -35,7 +40,13 @@ def editor(world, namespace):
 
 
 def managed_fields(time, fields=None):
-    entry = {"manager": "me", "operation": "Update", "apiVersion": "v1", "subresource": "status", "time": time}
+    entry = {
+        "manager": "me",
+        "operation": "Update",
+        "apiVersion": "v1",
+        "subresource": "status",
+        "time": time,
+    }
     return [entry | {"fieldsType": "FieldsV1", "fieldsV1": fields or {"f:status": {"f:phase": {}}}}]
 
 
@@ -50,7 +61,9 @@ def pod(random, namespace, name, resource):
     sidecar = {"restartPolicy": "Always"}
     elsewhere = {"topologyKey": "zone", "namespaceSelector": {}}
     options = {
-        "initContainers": [container(f"i{n}", **random.choice([{}, sidecar])) for n in range(random.randint(1, 4))],
+        "initContainers": [
+            container(f"i{n}", **random.choice([{}, sidecar])) for n in range(random.randint(1, 4))
+        ],
         "activeDeadlineSeconds": random.choice([1, MOST_INT32]),
         "terminationGracePeriodSeconds": random.choice([-1, 9999999999, MOST_INT64]),
         "resources": random.choice([{}, {"limits": {"cpu": "1e6000"}}, {"requests": {"memory": "1e6000"}}]),

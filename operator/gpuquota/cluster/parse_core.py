@@ -37,6 +37,7 @@ from gpuquota.model.records import (
     Scope,
 )
 
+MOST_ON_A_NODE = 10**14  # so that a sum over all nodes fits the integers of the report
 # The slots of one card in HAMi's annotation, which is JSON or, before that, `<uuid>,<slots>,...:`.
 _HAMI_SLOTS = re.compile(r'(?:"count" *: *|(?:^|:)[^,:"]+,)([0-9]{1,6})\b')
 
@@ -66,9 +67,8 @@ def parse_node(meta: Meta, raw: Raw) -> Node:
 
 
 def _extended(resources: Raw) -> tuple[tuple[str, int], ...]:
-    return tuple(
-        sorted((name, floor(parse_quantity(count))) for name, count in resources.items() if "/" in name)
-    )
+    counts = ((name, floor(parse_quantity(count))) for name, count in resources.items() if "/" in name)
+    return tuple(sorted((name, min(count, MOST_ON_A_NODE)) for name, count in counts))
 
 
 def parse_namespace(meta: Meta, raw: Raw) -> Namespace:
