@@ -1018,6 +1018,7 @@ spec:
       - '*'
       operations:
       - CREATE
+      - UPDATE
       resources:
       - resourceclaims
       scope: '*'
@@ -2222,6 +2223,7 @@ spec:
       - '*'
       operations:
       - CREATE
+      - UPDATE
       resources:
       - resourceclaims
       scope: '*'

@@ -99,7 +99,7 @@ def parse_quota(meta: Meta, raw: Raw) -> Quota:
             if key.startswith(f"{names.GROUP}/") and key != names.SILENCE_ANNOTATION
         },
         parse_owners(raw),
-        status_changed=status_changed(raw) if names.STRICT_ANNOTATION in annotations else None,
+        status_changed=status_changed(raw),
         reports={key: text for key, text in annotations.items() if key.startswith(names.REPORT_PREFIX)},
         has_managed_fields=bool(section(raw, "metadata").get("managedFields")),
     )

@@ -30,6 +30,9 @@ class TwinWriter:
         leader.listen(kinds.PRIORITY_CLASS, lambda _old, _new: self._enqueue())
         leader.listen(kinds.POLICY, lambda _old, _new: self._enqueue())
         leader.listen(kinds.POD, self._pod_changed)
+        leader.listen(
+            kinds.QUOTA, lambda old, new: self._enqueue() if old and old.model and not new else None
+        )
         leader.on_health(self._enqueue)
 
     async def run(self) -> None:
@@ -88,7 +91,9 @@ class TwinWriter:
             replace(each.document, spec=each.last_good_spec or each.document.spec)
             for each in leader.policies.values()
         )
-        listed = listed_models(documents)
+        # A quota that was orphaned with its policy's deletion still counts its model's twins.
+        orphaned = {each.model for each in leader.store[kinds.QUOTA].all() if each.model and not each.owners}
+        listed = listed_models(documents) | orphaned
         self._unwanted_since = {
             each.meta.name: self._unwanted_since.get(each.meta.name, now)
             for each in self._ours()
