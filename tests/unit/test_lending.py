@@ -57,6 +57,12 @@ def test_what_comes_free_is_held_for_a_large_request_that_came_first():
     assert (whole(layout), layout.waiting) == ({"a": 12, "b": 0}, {0, 1})
 
 
+def test_a_gang_that_claims_to_hold_more_than_its_namespace_uses_keeps_no_other_gang_waiting():
+    honest, boastful = Demand("a", gpus(1), 8, 0, True), Demand("b", gpus(4), 1, 3, True)
+    layout = lay_out(terms(), members(a=(0, 0), b=(0, 0), c=(10, 10)), [honest, boastful])
+    assert whole(layout)["a"] == 6
+
+
 def test_a_request_that_can_never_fit_holds_nothing_back():
     demands = [Demand("b", gpus(15)), Demand("a", gpus(1), 99)]
     assert whole(lay_out(terms(guarantee=2), members(a=(8, 0), b=(8, 0)), demands)) == {"a": 14, "b": 2}

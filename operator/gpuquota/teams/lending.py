@@ -1,7 +1,7 @@
 """Where a team's allowance should be. Moving it there safely is transfers.py's job."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 
 from gpuquota.budget.amounts import Units, beyond, fits, how_many, lower, plus, times
@@ -165,9 +165,12 @@ class _Plan:
 
     def serve(self, demands: Sequence[Demand]) -> frozenset[int]:
         """In order, all of its pods for a gang and one pod for any other; then the rest of their pods, evenly."""
-        staying = {member.namespace for member in self.staying}
+        uses = {member.namespace: member.use for member in self.staying}
+        # Any pod can name a workload as its owner, and what a gang is said to hold keeps other gangs waiting.
         queue = {
-            index: each for index, each in enumerate(demands) if each.namespace in staying and any(each.each)
+            index: replace(each, running=min(each.running, how_many(each.each, uses[each.namespace])))
+            for index, each in enumerate(demands)
+            if each.namespace in uses and any(each.each)
         }
         gangs = Gangs({index: each for index, each in queue.items() if each.gang}, self.reach)
         waiting, more = set(), []

@@ -1,4 +1,19 @@
-"""A workload that waits for allowance, and its place in the team's queue."""
+"""A workload that waits for allowance, and its place in the team's queue.
+
+A tenant can write nearly all that a wait is made from, so each part is bounded by something that it cannot.
+
+| Read | Written by | Bound |
+| --- | --- | --- |
+| an Event's namespace and creation | the API server | it asks only for its own namespace |
+| an Event's times | a controller, or the tenant | between its creation and when it was seen |
+| an Event's reason, message and object | the same | the workload must bear it out; see also lending.py |
+| a workload's template and size, a Kubeflow job's status | the tenant | the namespace's ceiling and caps |
+| a pod's owner reference and name | the tenant | a workload runs no more than its namespace uses |
+| a workload's status, a pod's conditions | controllers | a wait ends by the operator's clock all the same |
+| a quota's use and annotations | the API server and the operator | a guard refuses a tenant's edit |
+
+The place in the queue is the time at which the operator saw the wait. No label or annotation moves it.
+"""
 
 from dataclasses import dataclass, field
 
@@ -9,7 +24,7 @@ from gpuquota.budget.scopes import matches_scopes
 from gpuquota.budget.status_limits import liftable
 from gpuquota.budget.weights import Weights
 from gpuquota.model.pods import PodSpec
-from gpuquota.model.records import Quota
+from gpuquota.model.records import Event, Quota
 from gpuquota.model.share import Share
 from gpuquota.teams.lending import Demand
 
@@ -18,6 +33,13 @@ _REMEMBERED_UNREAD = 120.0
 _REMEMBERED_UNREFUSED = 60.0  # a busy Job controller takes many seconds over a few pods
 _TIME_TO_START = 5.0
 _FIRST_PATIENCE = 600.0
+
+
+def refusal_times(event: Event, now: float) -> tuple[float, float]:
+    """The first and the latest. An earlier time would keep GPUs set aside for longer, or jump a new leader's queue."""
+    created = event.meta.created or 0
+    latest = min(max(event.last_seen or now, created), now)
+    return min(max(event.first_seen or latest, created), latest), latest
 
 
 @dataclass(frozen=True, slots=True)

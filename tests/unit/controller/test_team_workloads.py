@@ -272,3 +272,23 @@ def test_the_guarantee_of_a_namespace_that_is_not_counted_yet_is_set_aside(clust
     greedy = ReplicaSet(pods, "dev", "greedy", 1, 30)
     cluster.advance(30)
     assert len(greedy.running) == 10
+
+
+def test_an_event_that_is_dated_back_keeps_gpus_set_aside_no_longer(cluster):
+    pods, notebook = team(cluster, 12), custom("Notebook")
+    created, message = pods.create("dev", 12)
+    forged = event(notebook, message, cluster.clock.now(), firstTimestamp="2001-01-01T00:00:00Z")
+    forged["metadata"]["creationTimestamp"] = forged["lastTimestamp"]
+    cluster.apply(forged)
+    assert not created and allowance(cluster, "prod") == 0
+    cluster.advance(150)
+    assert allowance(cluster, "prod") > 0
+
+
+def test_a_wait_ends_even_if_its_workload_can_never_be_read(cluster):
+    pods = team(cluster, 12)
+    cluster.api.fault = lambda call: call.name == "odd" and ApiError(400, "not a name")
+    refused(cluster, pods, job("dev", "odd", {GPU: 12}), 12)
+    assert allowance(cluster, "prod") == 0
+    cluster.advance(1300)
+    assert allowance(cluster, "prod") > 0

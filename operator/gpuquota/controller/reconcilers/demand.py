@@ -26,7 +26,7 @@ from gpuquota.model.pods import Pod, Workload
 from gpuquota.model.records import Event, Quota
 from gpuquota.model.share import NOTHING, Share
 from gpuquota.model.snapshot import Record
-from gpuquota.teams.waits import Shortfall, Wait
+from gpuquota.teams.waits import Shortfall, Wait, refusal_times
 
 _POLL, _SLOW_POLL = 2.0, 10.0
 _EAGERNESS = 60.0  # for this long after its first refusal or a new pod, a workload is likely to change
@@ -52,7 +52,8 @@ class Demands:
         self._has_a_team = asyncio.Event()
         leader.listen(kinds.QUOTA, self._quota_changed)
         leader.listen(kinds.REFUSALS, lambda _old, new: self._refused(new) if new else None)
-        for event in sorted(leader.store[kinds.REFUSALS].all(), key=lambda each: each.last_seen or 0):
+        now = self._now()
+        for event in sorted(leader.store[kinds.REFUSALS].all(), key=lambda each: refusal_times(each, now)[1]):
             self._refused(event)
 
     async def run(self) -> None:
@@ -109,14 +110,13 @@ class Demands:
                 if key[2] == event.about and each.reason in (None, event.reason):
                     self._drop(key)  # allowance is not what it lacks
             return
-        key, at = (namespace, team, event.about), min(event.last_seen or now, now)
+        key, (first, at) = (namespace, team, event.about), refusal_times(event, now)
         if wait := self._waits[namespace].get(key):
             wait.asked, wait.asked_keys, wait.reason = asked, asked_keys, event.reason
             wait.refused_at, wait.first_refused_at = max(at, wait.refused_at), wait.first_refused_at or at
         else:
             # A fresh refusal is acted on at once; an old one only if the workload bears it out.
             wait = Wait(team, namespace, asked, at, now, event.about_group, pods=int(now - at < _FRESH))
-            first = min(event.first_seen or at, at)
             self._add(key, replace(wait, asked_keys=asked_keys, reason=event.reason, first_refused_at=first))
         self._queue.add(key)
 
@@ -154,7 +154,12 @@ class Demands:
             self._queue.add_after(key, lag)
             return
         before, now = replace(wait), self._now()
-        exists = await self._read(wait, key[2])
+        try:
+            exists = await self._read(wait, key[2])
+        except ApiError:
+            if not wait.has_expired(now):  # one that can never be read must still end
+                raise
+            exists = False
         if not exists or wait.has_expired(now):
             self._drop(key)
             return
