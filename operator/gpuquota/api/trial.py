@@ -35,13 +35,17 @@ class TrialRecord(ApiModel):
     """What would have been refused, in order."""
     more_workloads: bool | None = None
     """True if that list is cut short."""
+    earlier_unknown: bool | None = None
+    """True if an earlier record could not be read, so what happened before `since` is unknown."""
 
 
 class TrialStatus(ApiModel):
     """Under enforcement: Warn, what Deny would have broken."""
 
-    affected_namespaces: int = 0
-    """How many namespaces were above a limit, or had something that would have been refused."""
+    affected_namespaces: int | None = None
+    """How many namespaces were above a limit, or had something that would have been refused. Absent: unknown."""
+    unknown_namespaces: int | None = None
+    """How many others have no record yet, or had one that could not be read. They may be affected too."""
     teams: list[TrialRecord] | None = None
     """Under sharedGPUs: all the namespaces together."""
     namespaces: list[TrialRecord] | None = None

@@ -8,8 +8,9 @@ import click
 from gpuquota.api.report import FleetReport
 from gpuquota.cli.output import print_table
 from gpuquota.model.names import REPORT_NAME
-from gpuquota.model.quantity import format_gpus, parse_gpus
+from gpuquota.model.quantity import format_gpus
 from gpuquota.model.records import Document
+from gpuquota.model.share import stored_amount
 
 FleetTotals = dict[str, Fraction]
 
@@ -20,7 +21,7 @@ def fleet_totals(reports: Iterable[Document]) -> FleetTotals | None:
     try:
         fleet = FleetReport.model_validate(stored).as_json()
         return {
-            name: parse_gpus(fleet[name]) for name in ("gpus", "mostGPUs", "guaranteedGPUs", "budgetGPUs")
+            name: stored_amount(fleet[name]) for name in ("gpus", "mostGPUs", "guaranteedGPUs", "budgetGPUs")
         }
     except ValueError:
         return None

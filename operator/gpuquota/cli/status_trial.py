@@ -14,7 +14,8 @@ from gpuquota.model.meta import parse_time
 from gpuquota.model.quantity import format_duration, format_gpus
 from gpuquota.model.records import Document
 from gpuquota.policy.standing import Standing
-from gpuquota.policy.trial_records import seconds_over, stored_team_trials, stored_trial
+from gpuquota.policy.trial_records import is_lost, seconds_over, stored_team_trials, stored_trial
+from gpuquota.usage.wording import UNKNOWN
 
 _FEW = 3
 
@@ -43,11 +44,16 @@ def print_trials(trials: Sequence[PolicyTrial], now: float, wide: bool) -> None:
     click.echo("\nWith enforcement: Warn, nothing was refused. Under Deny:")
     header = ["NAMESPACE", "POLICY", "TRIED", "PEAK", "TIME-OVER", "SMALLEST-BUDGET", "WOULD-REFUSE"]
     print_table([*header, *["SMALLEST-MAX"] * wide], (list(_cells(*each, now, wide)) for each in trials))
+    if names := sorted({record.namespace or "the team" for _, record in trials if record.earlier_unknown}):
+        click.echo(f"A record of {some(names, _FEW)} could not be read, so Deny may have refused more there.")
 
 
 def _cells(policy: str, record: TrialRecord, now: float, wide: bool) -> Iterator[str]:
     yield record.namespace or "(team)"
     yield f"{policy}/{record.model}" if record.model else policy
+    if is_lost(record):
+        yield from [UNKNOWN] * (5 + wide)
+        return
     yield format_duration(max(now - (parse_time(record.since) or now), 0))
     yield format_gpus(Fraction(record.peak))
     yield format_duration(record.seconds_over)
@@ -65,14 +71,21 @@ def trials_json(trials: Sequence[PolicyTrial]) -> list[dict[str, Any]]:
             "policy": policy,
             "namespace": record.namespace,
             "model": record.model,
-            "since": record.since,
-            "peak": round(float(Fraction(record.peak)), 6),
-            "secondsOver": record.seconds_over,
-            "over": record.over,
-            "smallestBudget": ceil(Fraction(record.smallest_budget) * 10**6) / 10**6,
-            "smallestMax": record.smallest_max or {},
-            "workloads": [each.as_json() for each in record.workloads or ()],
-            "moreWorkloads": bool(record.more_workloads),
+            **(dict.fromkeys(_figures(record)) if is_lost(record) else _figures(record)),
+            "earlierUnknown": bool(record.earlier_unknown),
         }
         for policy, record in trials
     ]
+
+
+def _figures(record: TrialRecord) -> dict[str, Any]:
+    return {
+        "since": record.since,
+        "peak": round(float(Fraction(record.peak)), 6),
+        "secondsOver": record.seconds_over,
+        "over": record.over,
+        "smallestBudget": ceil(Fraction(record.smallest_budget) * 10**6) / 10**6,
+        "smallestMax": record.smallest_max or {},
+        "workloads": [each.as_json() for each in record.workloads or ()],
+        "moreWorkloads": bool(record.more_workloads),
+    }

@@ -8,7 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from gpuquota.api.status import PolicyStatus
 from gpuquota.cluster import kinds
 from gpuquota.controller.state import LeaderState
-from gpuquota.policy.trial_records import seconds_over, stored_trial
+from gpuquota.policy.trial_records import is_lost, seconds_over, stored_trial
 
 _PLACE = ("policy", "namespace", "model")
 
@@ -41,7 +41,7 @@ def trial_metrics(leader: LeaderState, statuses: Mapping[str, PolicyStatus]) -> 
     for quota in leader.store[kinds.QUOTA].all() if trials else ():
         if quota.policy in trials and (stored := stored_trial(quota)):
             records.append((quota.policy, stored))
-    for policy, record in records:
+    for policy, record in (each for each in records if not is_lost(each[1])):
         labels = [policy, record.namespace or "", record.model or ""]
         peak.add_metric(labels, float(Fraction(record.peak)))
         smallest.add_metric(labels, float(Fraction(record.smallest_budget)))

@@ -7,8 +7,7 @@ from gpuquota.api.report import ProductReport, ResourceReport, SourceReport
 from gpuquota.fleet.inventory import Resource, Source
 from gpuquota.fleet.products import Product, is_plain_label
 from gpuquota.model.meta import format_time, parse_time
-from gpuquota.model.quantity import parse_gpus
-from gpuquota.model.share import WHOLE, Share
+from gpuquota.model.share import WHOLE, Share, stored_amount
 
 _SAMPLE = 3
 
@@ -81,7 +80,7 @@ def remembered_products(report_status: Mapping[str, Any]) -> tuple[Product[Resou
 def _restore(entry: ResourceReport) -> Resource:
     sources = tuple(
         Source(
-            Share(parse_gpus(each.compute), parse_gpus(each.memory)),
+            Share(stored_amount(each.compute), stored_amount(each.memory)),
             each.why,
             tuple(each.nodes or ()),
             each.known,

@@ -16,9 +16,8 @@ from gpuquota.fleet.labels import physical_cards
 from gpuquota.fleet.nodes import node_offers
 from gpuquota.model.devices import Slice
 from gpuquota.model.meta import parse_time
-from gpuquota.model.quantity import parse_gpus
 from gpuquota.model.records import Hardware, Node
-from gpuquota.model.share import NOTHING
+from gpuquota.model.share import NOTHING, stored_amount
 
 REMEMBERED_FOR = 30 * 86400
 _MADE_ON_DEMAND = "karpenter.sh/nodepool"
@@ -91,7 +90,7 @@ def remembered_size(report_status: Mapping[str, Any]) -> FleetSize | None:
     try:
         stored = FleetReport.model_validate(report_status.get("fleet"))
         return FleetSize(
-            parse_gpus(stored.gpus), parse_gpus(stored.most_gpus), parse_time(stored.smaller_since)
+            stored_amount(stored.gpus), stored_amount(stored.most_gpus), parse_time(stored.smaller_since)
         )
     except ValueError:
         return None

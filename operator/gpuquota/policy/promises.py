@@ -14,6 +14,7 @@ from gpuquota.fleet.size import FleetSize
 from gpuquota.model.errors import InputError
 from gpuquota.model.meta import Meta, format_time
 from gpuquota.model.quantity import format_gpus
+from gpuquota.model.share import stored_text
 from gpuquota.model.snapshot import Snapshot
 from gpuquota.policy.status import Verdict
 
@@ -68,11 +69,11 @@ class Subscription:
     def report(self) -> FleetReport:
         fleet = self.fleet
         return FleetReport(
-            gpus=str(fleet.gpus),
-            most_gpus=str(fleet.most),
+            gpus=stored_text(fleet.gpus),
+            most_gpus=stored_text(fleet.most),
             smaller_since=None if fleet.smaller_since is None else format_time(fleet.smaller_since),
-            guaranteed_gpus=str(self.guaranteed),
-            budget_gpus=str(self.budgets),
+            guaranteed_gpus=stored_text(self.guaranteed),
+            budget_gpus=stored_text(self.budgets),
         )
 
 

@@ -17,10 +17,11 @@ from gpuquota.budget.warn_only import if_enforced
 from gpuquota.model.meta import format_time, parse_time
 from gpuquota.model.names import key_subject
 from gpuquota.model.records import Quota
-from gpuquota.model.share import DIMENSIONS, NOTHING, Share, largest
+from gpuquota.model.share import DIMENSIONS, NOTHING, Share, largest, stored_text
 from gpuquota.policy.trial_records import TrialRefusal, refusals_if_enforced, telling_refusal
 
 MOST_WORKLOADS = 50
+_LARGEST_COUNT = 2**63 - 1  # that a status can hold; a pod from before the quota may ask for more
 
 
 @dataclass
@@ -36,6 +37,7 @@ class Watermarks:
     over: bool = False
     workloads: dict[str, str] = field(default_factory=dict)  # each with its reason
     more_workloads: bool = False
+    earlier_unknown: bool = False
 
     @classmethod
     def resumed(cls, record: TrialRecord | None, now: float) -> "Watermarks":
@@ -51,6 +53,7 @@ class Watermarks:
             record.seconds_over,
             workloads={each.name: each.reason for each in record.workloads or ()},
             more_workloads=bool(record.more_workloads),
+            earlier_unknown=bool(record.earlier_unknown),
         )
 
     def advance(self, now: float) -> None:
@@ -75,13 +78,15 @@ class Watermarks:
             model=model,
             since=format_time(self.since),
             observed_at=format_time(self.at),
-            peak=str(self.peak),
-            smallest_budget=str(self.smallest_budget),
-            smallest_max=dict(sorted(self.smallest_max.items())) or None,
+            peak=stored_text(self.peak),
+            smallest_budget=stored_text(self.smallest_budget),
+            smallest_max={name: min(most, _LARGEST_COUNT) for name, most in sorted(self.smallest_max.items())}
+            or None,
             seconds_over=ceil(self.seconds_over),
             over=self.over,
             workloads=[WarnedWorkload(name=name, reason=why) for name, why in self.workloads.items()] or None,
             more_workloads=self.more_workloads or None,
+            earlier_unknown=self.earlier_unknown or None,
         )
 
 

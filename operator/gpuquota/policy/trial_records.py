@@ -1,6 +1,6 @@
 """A trial's results: on each quota, where they outlive the operator, and summed up for a policy's status."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from functools import lru_cache
 from heapq import nsmallest
@@ -15,8 +15,9 @@ from gpuquota.budget.refusals import BudgetRefusal, KeyRefusal, Refusal, TeamSta
 from gpuquota.budget.warn_only import if_enforced
 from gpuquota.model.meta import parse_time
 from gpuquota.model.names import TRIAL_REPORT, key_subject
-from gpuquota.model.quantity import format_gpus, parse_gpus
+from gpuquota.model.quantity import format_gpus
 from gpuquota.model.records import Document, Quota
+from gpuquota.model.share import stored_amount
 
 _MOST_RECORDS = 100
 _WORKLOADS_IN_STATUS = 5
@@ -37,30 +38,49 @@ def record_text(record: TrialRecord) -> str:
 
 
 def stored_trial(quota: Quota) -> TrialRecord | None:
+    """A record that cannot be read comes back as one that `is_lost`."""
     text = quota.reports.get(TRIAL_REPORT) if quota.warn_only else None
-    return _parse(text, quota.meta.namespace) if text else None
+    return _parse(text, quota.meta.namespace, quota.model) if text else None
 
 
 @lru_cache(maxsize=8192)
-def _parse(text: str, namespace: str) -> TrialRecord | None:
+def _parse(text: str, namespace: str, model: str | None) -> TrialRecord:
     try:
         return _checked(TrialRecord.model_validate_json(text)).model_copy(update={"namespace": namespace})
-    except ValueError:  # someone edited it, so the trial starts again there
-        return None
+    except ValueError:
+        return lost_record(namespace, model)
 
 
 def stored_team_trials(policy: Document) -> list[TrialRecord]:
+    """The CRD vouches for the shape, and not for what the strings say."""
     found: Any = policy.status.get("trial")
     try:
-        return [_checked(each) for each in TrialStatus.model_validate(found).teams or ()] if found else []
+        teams = TrialStatus.model_validate(found or {}).teams or []
     except ValueError:
-        return []
+        return [lost_record(None, None)]
+    return [_team_record(each) for each in teams]
+
+
+def _team_record(record: TrialRecord) -> TrialRecord:
+    try:
+        return _checked(record)
+    except ValueError:
+        return lost_record(None, record.model)
 
 
 def _checked(record: TrialRecord) -> TrialRecord:
-    parse_gpus(record.peak), parse_gpus(record.smallest_budget)
+    stored_amount(record.peak), stored_amount(record.smallest_budget)
     parse_time(record.since), parse_time(record.observed_at)
     return record
+
+
+def lost_record(namespace: str | None, model: str | None) -> TrialRecord:
+    return TrialRecord(namespace=namespace, model=model, since="", observed_at="", earlier_unknown=True)
+
+
+def is_lost(record: TrialRecord) -> bool:
+    """Its figures say nothing. A trial that resumes from it starts again, and says so."""
+    return not record.since
 
 
 def seconds_over(record: TrialRecord, now: float) -> int:
@@ -72,7 +92,9 @@ def is_affected(record: TrialRecord) -> bool:
     return bool(record.over or record.seconds_over or record.workloads)
 
 
-def trial_status(records: Iterable[TrialRecord], teams: list[TrialRecord]) -> TrialStatus:
+def trial_status(quotas: Iterable[Quota], teams: Sequence[TrialRecord]) -> TrialStatus:
+    """`quotas` are those that keep a record."""
+
     def worst_first(each: TrialRecord) -> tuple[object, ...]:
         return not is_affected(each), -Fraction(each.peak), each.namespace, each.model or ""
 
@@ -83,10 +105,14 @@ def trial_status(records: Iterable[TrialRecord], teams: list[TrialRecord]) -> Tr
             update={"workloads": each.workloads[:_WORKLOADS_IN_STATUS], "more_workloads": True}
         )
 
-    records = list(records)
+    every = [stored_trial(each) or lost_record(each.meta.namespace, each.model) for each in quotas]
+    affected = {each.namespace for each in every if is_affected(each)}
+    unknown = {each.namespace for each in every if each.earlier_unknown} - affected
+    records = (each for each in every if not is_lost(each))
     return TrialStatus(
-        affected_namespaces=len({each.namespace for each in records if is_affected(each)}),
-        teams=teams or None,
+        affected_namespaces=len(affected) if affected or not unknown else None,
+        unknown_namespaces=len(unknown) or None,
+        teams=list(teams) or None,
         namespaces=[shortened(each) for each in nsmallest(_MOST_RECORDS, records, key=worst_first)] or None,
     )
 

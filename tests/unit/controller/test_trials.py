@@ -5,7 +5,9 @@ from fractions import Fraction
 from random import Random
 
 import pytest
+from click.testing import CliRunner
 
+from gpuquota.cli.main import cli
 from gpuquota.model.meta import format_time
 from gpuquota.model.names import ENFORCEMENT_LABEL, LIFTED, REST_OF_TEAM_REPORT, TRIAL_REPORT
 from gpuquota.sandbox.devices import NVIDIA, claim, device_class, request, resource_slice, selects, whole_gpus
@@ -64,6 +66,36 @@ def test_a_warning_policy_is_ready_limits_nothing_and_switches_in_one_write(tria
     assert ENFORCEMENT_LABEL not in metadata["labels"]
     assert not [name for name in metadata["annotations"] if "warn" in name or name == TRIAL_REPORT]
     assert "trial" not in trial.status("p")
+
+
+def test_a_record_with_a_long_fraction_reads_back(trial):
+    weighed = [{"name": GPU, "weight": "0.142857143"}]
+    trial.apply(policy("p", "dev", "prod", gpus=2, enforcement="Warn", resources=weighed))
+    run(trial, "large", 21)
+    stop(trial, "large")
+    trial.start()
+    assert (trial.status("p")["trial"]["affectedNamespaces"], record(trial)["peak"]) == (
+        1,
+        "3000000003/1000000000",
+    )
+
+
+def test_a_record_that_cannot_be_read_is_unknown_and_never_safe(trial):
+    run(trial, "large", 5)
+    stop(trial, "large")
+    trial.stop()
+    trial.api.edit("resourcequotas", "gpuquota-p", "dev", metadata={"annotations": {TRIAL_REPORT: "{"}})
+    dump = json.dumps(trial.quota("dev", "p"))
+    shown = CliRunner().invoke(cli, ["status", "-f", "-", "-o", "json"], dump, catch_exceptions=False)
+    (found,) = json.loads(shown.stdout)["trials"]
+    assert (found["peak"], found["over"], found["earlierUnknown"]) == (None, None, True)
+    assert "could not be read" in CliRunner().invoke(cli, ["status", "-f", "-"], dump).stdout
+
+    for _ in range(2):
+        trial.start()
+        status = trial.status("p")["trial"]
+        assert (status.get("affectedNamespaces"), status["unknownNamespaces"]) == (None, 1)
+        assert record(trial)["earlierUnknown"]
 
 
 def test_the_record_has_the_peak_the_time_over_and_the_workloads(trial):

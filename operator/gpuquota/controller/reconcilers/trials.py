@@ -25,6 +25,7 @@ from gpuquota.policy.trial_models import model_of_pod, with_claims, without_twin
 from gpuquota.policy.trial_records import (
     TrialRefusal,
     in_words,
+    is_lost,
     record_text,
     stored_team_trials,
     stored_trial,
@@ -167,7 +168,7 @@ class Trials:
         if not isinstance(holder, Pod):
             return True
         # No event marks the end of a pod's grace period.
-        if (left := (holder.meta.deleted_at or 0) - self._now()) >= 0:
+        if (left := (holder.charged_until or 0) - self._now()) >= 0:
             self._endings.add_after((holder.meta.namespace, holder.meta.name), left + _DELAY)
         return holder.is_charged(self._now())
 
@@ -266,7 +267,8 @@ class Trials:
             assert marks is not None
             record, last = marks.record(now, running.model), running.published[namespace]
             is_due = last is not None and record.seconds_over - last.seconds_over >= _CHECKPOINT / 2
-            if is_due or _is_news(last, record) or stored_trial(quota) is None:
+            stored = stored_trial(quota)
+            if is_due or _is_news(last, record) or stored is None or is_lost(stored):
                 running.published[namespace] = _timeless(record)
                 leader.publish(quota, TRIAL_REPORT, record_text(record))
         trial.changed.clear()
@@ -281,13 +283,11 @@ class Trials:
         """From the quotas, so that it shows nothing that a restart would lose."""
         quotas = self._leader.store[kinds.QUOTA]
         if not self._started:
-            stored = (stored_trial(each) for each in quotas.all() if each.policy == policy)
-            return trial_status(filter(None, stored), self._stored_teams(policy))
+            tried = (each for each in quotas.all() if each.policy == policy and self._as_tried(each))
+            return trial_status(tried, self._stored_teams(policy))
         own = {name: each for name, each in self._running.items() if each.policy == policy}
-        stored = (
-            stored_trial(quotas.get(name, namespace)) for name in own for namespace in own[name].published
-        )
-        return trial_status(filter(None, stored), [each.team for each in own.values() if each.team])
+        found = (quotas.get(name, namespace) for name in own for namespace in own[name].published)
+        return trial_status(found, [each.team for each in own.values() if each.team])
 
 
 def _as_created(holder: Pod | Claim) -> Charge:
