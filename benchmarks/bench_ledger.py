@@ -75,7 +75,7 @@ def run(namespaces=NAMESPACES, seconds=SECONDS):
 def _history(namespaces):
     """The pages that a leader would have sealed."""
     now, rng, cut_after = int(time.time()), random.Random(0), partial(next_cut, zone=time_zone("UTC"))
-    book, moment = Book(Spending(), oldest_kept(now), oldest_kept(now)), oldest_kept(now)
+    book, moment = Book(Spending(), oldest_kept(now), oldest_kept(now), lambda _: 0), oldest_kept(now)
     book.start(None)
     accounts = [Account(f"team-{each}", "everyone", objects.A100) for each in range(namespaces)]
     while moment < now - DAY:

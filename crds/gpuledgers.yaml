@@ -146,6 +146,28 @@ spec:
                   type: object
                 type: array
                 description: 'Unmetered time: a pod may have come and gone unseen in it.'
+              namespaceGaps:
+                items:
+                  properties:
+                    namespace:
+                      description: Where an object could not be read.
+                      type: string
+                    since:
+                      description: When that began.
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                    until:
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                      description: 'When all could be read again. Absent: not yet.'
+                  required:
+                  - namespace
+                  - since
+                  type: object
+                type: array
+                description: Time that is unmetered in one namespace.
               limits:
                 items:
                   properties:
@@ -196,7 +218,9 @@ spec:
                       description: The GPUGrant.
                       type: string
                     uid:
-                      description: Its uid when it was first seen.
+                      description: >-
+                        Its uid when it was first seen. What it was before an edit has a suffix after
+                        a slash.
                       type: string
                     namespace:
                       type: string
@@ -219,7 +243,7 @@ spec:
                       format: date-time
                       maxLength: 40
                       type: string
-                      description: When it was deleted, if that was earlier.
+                      description: When it was deleted or edited, if that was earlier.
                   required:
                   - policy
                   - name
@@ -230,13 +254,15 @@ spec:
                   type: object
                 type: array
                 description: >-
-                  Grants of hours, so that deleting one does not turn what it paid for into a debt.
+                  Grants of hours, so that editing or deleting one does not turn what it paid for into
+                  a debt.
               continuedIn:
                 items:
                   type: string
                 type: array
                 description: >-
-                  The objects that hold the rest of the accounts, where they don't fit in one.
+                  The objects that hold the rest of the accounts, limits and grants, where they don't
+                  fit in one.
               continues:
                 type: string
                 description: The page whose accounts this object holds some of.

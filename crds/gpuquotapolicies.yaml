@@ -700,9 +700,15 @@ spec:
                 description: 'Under enforcement: Warn, what Deny would have refused.'
                 properties:
                   affectedNamespaces:
+                    type: integer
                     description: >-
                       How many namespaces were above a limit, or had something that would have been refused.
+                      Absent: unknown.
+                  unknownNamespaces:
                     type: integer
+                    description: >-
+                      How many others have no record yet, or had one that could not be read. They may
+                      be affected too.
                   teams:
                     items:
                       properties:
@@ -760,6 +766,11 @@ spec:
                         moreWorkloads:
                           type: boolean
                           description: True if that list is cut short.
+                        earlierUnknown:
+                          type: boolean
+                          description: >-
+                            True if an earlier record could not be read, so what happened before `since`
+                            is unknown.
                       required:
                       - since
                       - observedAt
@@ -823,6 +834,11 @@ spec:
                         moreWorkloads:
                           type: boolean
                           description: True if that list is cut short.
+                        earlierUnknown:
+                          type: boolean
+                          description: >-
+                            True if an earlier record could not be read, so what happened before `since`
+                            is unknown.
                       required:
                       - since
                       - observedAt

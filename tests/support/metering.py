@@ -24,7 +24,7 @@ from gpuquota.controller.tasks import cancel
 from gpuquota.fleet.inventory import FleetSettings
 from gpuquota.hours.series import PARTS
 from gpuquota.model.meta import format_time, parse_time
-from gpuquota.sandbox.objects import GPU, pod, whole_node
+from gpuquota.sandbox.objects import GPU, pod, policy, whole_node
 from tests.support.fake_api import FakeApi
 from tests.support.simulation import namespace
 from tests.support.virtual_time import VirtualLoop
@@ -166,8 +166,21 @@ class MeteredCluster:
         self.write_status("pods", key, {"phase": "Succeeded", "containerStatuses": [ended]})
 
     def write_status(self, plural, key, status):
-        written = {"managedFields": [{"subresource": "status", "time": format_time(self.now)}]}
-        self.api.edit(plural, *key, status=status, metadata=written)
+        forged = self.api.stored(plural, *key)["metadata"].get("managedFields", ())
+        written = [each for each in forged if each.get("manager") == "tenant"]
+        written.append({"subresource": "status", "time": format_time(self.now)})
+        self.api.edit(plural, *key, status=status, metadata={"managedFields": written})
+
+    def forge(self, plural, key, moment):
+        """Anyone who may update an object can replace its managedFields."""
+        entry = {"manager": "tenant", "subresource": "status", "time": format_time(moment)}
+        self.api.edit(plural, *key, metadata={"managedFields": [entry]})
+
+    def delete_with_overflow(self, key, grace=9999999999):
+        """As Kubernetes works it out, in nanoseconds that wrap around."""
+        wrapped = ((grace * 10**9 + 2**63) % 2**64 - 2**63) // 10**9
+        ending = {"deletionTimestamp": format_time(self.now + wrapped), "deletionGracePeriodSeconds": grace}
+        self.api.edit("pods", *key, metadata=ending)
 
     def delete(self, key, grace=0):
         self.api.edit("pods", *key, metadata={"deletionTimestamp": format_time(self.now + grace)})
@@ -201,6 +214,28 @@ def gpu_seconds(ledger, since=0, until=2**32, **wanted):
         if all(getattr(account, name) == value for name, value in wanted.items())
     )
     return Fraction(sum(each.held(since, until).part_seconds for each in chosen), PARTS)
+
+
+def settled(cluster, inside=None):
+    """The ledger, or a namespace's statement, once all that has happened is written."""
+    cluster.advance(20)
+    cluster.leader.renew()
+    return cluster.ledger(inside)
+
+
+def hold_for(cluster, seconds, *args, **more):
+    key = cluster.run_pod(*args, **more)
+    cluster.advance(seconds)
+    cluster.delete(key)
+
+
+def scoped(name, inside, scope):
+    return policy(
+        name,
+        inside,
+        gpus=99,
+        scopeSelector={"matchExpressions": [{"scopeName": scope, "operator": "Exists"}]},
+    )
 
 
 @contextmanager

@@ -111,6 +111,29 @@ def test_pods_under_two_policies_are_billed_once():
     assert (rows(found, "gpuHours"), found["total"]["gpuHours"]) == ([(81,), (720,)], 801)
 
 
+@pytest.mark.parametrize("by", [[], ["--by=policy"], ["--by=namespace"], ["--by=policy", "--by=model"]])
+def test_the_costs_in_a_csv_add_up_to_the_total_under_a_department_and_its_teams(by):
+    department = [each | {"policy": "science", "repeat": True} for each in ACCOUNTS]
+    objects = [page([*ACCOUNTS, *department, ACCOUNTS[2] | {"namespace": "staff", "policy": "science"}])]
+    flags = ("--price=H100=3", "--price=1.10", *by)
+    found = list(csv.DictReader(io.StringIO(run("-o", "csv", *flags, objects=objects).stdout)))
+    assert sum(Fraction(row["cost"]) for row in found) == Fraction("1645.1")
+    whole = data(*flags, objects=objects)
+    assert whole["total"]["cost"] == 1645.1
+    assert [float(row["cost"]) + float(row["repeatedCost"]) for row in found] == pytest.approx(
+        [row["cost"] for row in whole["rows"]]
+    )
+
+
+def test_time_that_is_unmetered_in_one_namespace_is_reported_for_it_and_for_no_other():
+    gap = {"namespace": "lab", "since": "2025-11-30T00:00:00Z"}
+    objects = [page(namespaceGaps=[gap])]
+    whole = data(objects=objects)
+    assert (whole["unmeteredSeconds"], whole["unmeteredNamespaces"]) == (DAY, ["lab"])
+    assert data("-n", "dev", objects=objects)["unmeteredSeconds"] == 0
+    assert data("-n", "lab", "--period=2025-11-30", objects=objects)["total"]["gpuHours"] is None
+
+
 @pytest.mark.parametrize(
     ("flags", "hours", "estimated"),
     [

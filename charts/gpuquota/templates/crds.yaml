@@ -701,9 +701,15 @@ spec:
                 description: 'Under enforcement: Warn, what Deny would have refused.'
                 properties:
                   affectedNamespaces:
+                    type: integer
                     description: >-
                       How many namespaces were above a limit, or had something that would have been refused.
+                      Absent: unknown.
+                  unknownNamespaces:
                     type: integer
+                    description: >-
+                      How many others have no record yet, or had one that could not be read. They may
+                      be affected too.
                   teams:
                     items:
                       properties:
@@ -761,6 +767,11 @@ spec:
                         moreWorkloads:
                           type: boolean
                           description: True if that list is cut short.
+                        earlierUnknown:
+                          type: boolean
+                          description: >-
+                            True if an earlier record could not be read, so what happened before `since`
+                            is unknown.
                       required:
                       - since
                       - observedAt
@@ -824,6 +835,11 @@ spec:
                         moreWorkloads:
                           type: boolean
                           description: True if that list is cut short.
+                        earlierUnknown:
+                          type: boolean
+                          description: >-
+                            True if an earlier record could not be read, so what happened before `since`
+                            is unknown.
                       required:
                       - since
                       - observedAt
@@ -1842,6 +1858,28 @@ spec:
                   type: object
                 type: array
                 description: 'Unmetered time: a pod may have come and gone unseen in it.'
+              namespaceGaps:
+                items:
+                  properties:
+                    namespace:
+                      description: Where an object could not be read.
+                      type: string
+                    since:
+                      description: When that began.
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                    until:
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                      description: 'When all could be read again. Absent: not yet.'
+                  required:
+                  - namespace
+                  - since
+                  type: object
+                type: array
+                description: Time that is unmetered in one namespace.
               limits:
                 items:
                   properties:
@@ -1892,7 +1930,9 @@ spec:
                       description: The GPUGrant.
                       type: string
                     uid:
-                      description: Its uid when it was first seen.
+                      description: >-
+                        Its uid when it was first seen. What it was before an edit has a suffix after
+                        a slash.
                       type: string
                     namespace:
                       type: string
@@ -1915,7 +1955,7 @@ spec:
                       format: date-time
                       maxLength: 40
                       type: string
-                      description: When it was deleted, if that was earlier.
+                      description: When it was deleted or edited, if that was earlier.
                   required:
                   - policy
                   - name
@@ -1926,13 +1966,15 @@ spec:
                   type: object
                 type: array
                 description: >-
-                  Grants of hours, so that deleting one does not turn what it paid for into a debt.
+                  Grants of hours, so that editing or deleting one does not turn what it paid for into
+                  a debt.
               continuedIn:
                 items:
                   type: string
                 type: array
                 description: >-
-                  The objects that hold the rest of the accounts, where they don't fit in one.
+                  The objects that hold the rest of the accounts, limits and grants, where they don't
+                  fit in one.
               continues:
                 type: string
                 description: The page whose accounts this object holds some of.
@@ -2085,6 +2127,28 @@ spec:
                   type: object
                 type: array
                 description: 'Unmetered time: a pod may have come and gone unseen in it.'
+              namespaceGaps:
+                items:
+                  properties:
+                    namespace:
+                      description: Where an object could not be read.
+                      type: string
+                    since:
+                      description: When that began.
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                    until:
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                      description: 'When all could be read again. Absent: not yet.'
+                  required:
+                  - namespace
+                  - since
+                  type: object
+                type: array
+                description: Time that is unmetered in one namespace.
               limits:
                 items:
                   properties:
@@ -2135,7 +2199,9 @@ spec:
                       description: The GPUGrant.
                       type: string
                     uid:
-                      description: Its uid when it was first seen.
+                      description: >-
+                        Its uid when it was first seen. What it was before an edit has a suffix after
+                        a slash.
                       type: string
                     namespace:
                       type: string
@@ -2158,7 +2224,7 @@ spec:
                       format: date-time
                       maxLength: 40
                       type: string
-                      description: When it was deleted, if that was earlier.
+                      description: When it was deleted or edited, if that was earlier.
                   required:
                   - policy
                   - name
@@ -2169,13 +2235,15 @@ spec:
                   type: object
                 type: array
                 description: >-
-                  Grants of hours, so that deleting one does not turn what it paid for into a debt.
+                  Grants of hours, so that editing or deleting one does not turn what it paid for into
+                  a debt.
               continuedIn:
                 items:
                   type: string
                 type: array
                 description: >-
-                  The objects that hold the rest of the accounts, where they don't fit in one.
+                  The objects that hold the rest of the accounts, limits and grants, where they don't
+                  fit in one.
               continues:
                 type: string
                 description: The page whose accounts this object holds some of.

@@ -11,7 +11,8 @@ from gpuquota.model.periods import PeriodKind
 FORMAT = 1
 
 Timestamp = Annotated[str, Field(max_length=40, json_schema_extra={"format": "date-time"})]
-Exact = Annotated[str, Field(pattern=r"^[0-9]{1,30}(/[1-9][0-9]{0,29})?$")]
+EXACT_PATTERN = r"^[0-9]{1,30}(/[1-9][0-9]{0,29})?$"
+Exact = Annotated[str, Field(pattern=EXACT_PATTERN)]
 
 
 class LedgerAccount(ApiModel):
@@ -40,6 +41,15 @@ class LedgerGap(ApiModel):
     """When it saw them again."""
 
 
+class LedgerNamespaceGap(ApiModel):
+    namespace: str
+    """Where an object could not be read."""
+    since: Timestamp
+    """When that began."""
+    until: Timestamp | None = None
+    """When all could be read again. Absent: not yet."""
+
+
 class LedgerLimit(ApiModel):
     policy: str
     """The policy whose gpuHours this records."""
@@ -61,7 +71,7 @@ class LedgerGrant(ApiModel):
     name: str
     """The GPUGrant."""
     uid: str
-    """Its uid when it was first seen."""
+    """Its uid when it was first seen. What it was before an edit has a suffix after a slash."""
     namespace: str | None = None
     """The namespace that it was for, if only one."""
     hours: Exact
@@ -71,7 +81,7 @@ class LedgerGrant(ApiModel):
     until: Timestamp
     """When it was to end."""
     deleted: Timestamp | None = None
-    """When it was deleted, if that was earlier."""
+    """When it was deleted or edited, if that was earlier."""
 
 
 class LedgerSpec(SpecModel):
@@ -99,11 +109,13 @@ class LedgerSpec(SpecModel):
     """What was held, by namespace, policy and model."""
     gaps: list[LedgerGap] | None = None
     """Unmetered time: a pod may have come and gone unseen in it."""
+    namespace_gaps: list[LedgerNamespaceGap] | None = None
+    """Time that is unmetered in one namespace."""
     limits: list[LedgerLimit] | None = None
     """Each policy's gpuHours, and each change of it."""
     grants: list[LedgerGrant] | None = None
-    """Grants of hours, so that deleting one does not turn what it paid for into a debt."""
+    """Grants of hours, so that editing or deleting one does not turn what it paid for into a debt."""
     continued_in: list[str] | None = None
-    """The objects that hold the rest of the accounts, where they don't fit in one."""
+    """The objects that hold the rest of the accounts, limits and grants, where they don't fit in one."""
     continues: str | None = None
     """The page whose accounts this object holds some of."""

@@ -53,7 +53,7 @@ def print_rows(data: Json, question: Question, wide: bool) -> None:
 
 
 def as_csv(data: Json) -> str:
-    """Without a total, so that a column can be summed. Each row says how much of its period was unmetered."""
+    """Without a total, and with each cost once, so that it can be summed. Each row has the period's unmetered time."""
     text = io.StringIO()
     # Quoted throughout, so that a spreadsheet which splits at semicolons cannot start a cell inside a name.
     writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_ALL)
@@ -63,7 +63,10 @@ def as_csv(data: Json) -> str:
         "meteredThrough": data["meteredThrough"],
         "unmeteredSeconds": data["unmeteredSeconds"],
     }
-    columns = (*GROUPINGS, *_FIGURES, *context)
+    columns = (*GROUPINGS, *_FIGURES, *context, "repeatedCost")
     writer.writerow(columns)
-    writer.writerows([safe_cell((row | context)[name]) for name in columns] for row in data["rows"])
+    for row in data["rows"]:
+        billed = row["cost"] and round(row["cost"] - row["repeatedCost"], 6)
+        cells = row | context | {"cost": billed}
+        writer.writerow([safe_cell(cells[name]) for name in columns])
     return text.getvalue()

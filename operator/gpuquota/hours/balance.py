@@ -25,6 +25,8 @@ LimitHistory = Sequence[tuple[int, GpuHours | None]]  # spec.gpuHours from each 
 
 
 class HoursGrant(NamedTuple):
+    """An edited grant is several of these with one uid, one after another."""
+
     uid: str
     namespace: str | None
     hours: Fraction
@@ -94,17 +96,25 @@ def _settle(
     """Takes out the grants that have ended. Returns what they paid for: the rest of them lapses."""
     drawn = _NOTHING
     for grant in [each for each in unused if each.end <= until]:
-        drawn += min(unused.pop(grant), max(spent(since, grant.end) - limit - drawn, _NOTHING))
+        drawn += _use(unused, grant, spent(since, grant.end) - limit - drawn)
+        del unused[grant]
     return drawn
 
 
 def _draw(unused: dict[HoursGrant, Fraction], owed: Fraction, before: int) -> Fraction:
     drawn = _NOTHING
     for grant in (each for each in unused if each.start < before):
-        part = min(unused[grant], owed - drawn)
-        unused[grant] -= part
-        drawn += part
+        drawn += _use(unused, grant, owed - drawn)
     return drawn
+
+
+def _use(unused: dict[HoursGrant, Fraction], grant: HoursGrant, wanted: Fraction) -> Fraction:
+    """Returns what it pays. An edit of the grant does not give that again."""
+    paid = min(unused[grant], max(wanted, _NOTHING))
+    for each in unused if paid else ():
+        if each.uid == grant.uid:
+            unused[each] = max(unused[each] - paid, _NOTHING)
+    return paid
 
 
 def _foresee(
@@ -130,7 +140,8 @@ def _foresee(
             own -= min(wanted, left)
         moment = until
         for grant in [each for each in unused if each.end <= moment]:
-            own += min(unused.pop(grant), max(-own, _NOTHING))
+            own += _use(unused, grant, -own)
+            del unused[grant]
         if moment == period_end < FOREVER:
             owed = max(-own, _NOTHING)
             own = terms.limit - owed + _draw(unused, owed, moment)

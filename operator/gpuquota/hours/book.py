@@ -1,13 +1,15 @@
 """The leader's ledger in memory: the sealed pages added up, and the open page with what is not yet stored."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Set
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
 from sortedcontainers import SortedSet
 
-from gpuquota.hours.page import Account, Confirmation, GrantRecord, HoursTerms, Page, merged_gaps
+from gpuquota.hours.grant_history import GrantRecords, changed_records, restored
+from gpuquota.hours.page import Account, Confirmation, HoursTerms, Page, gaps_within, merged_gaps
 from gpuquota.hours.series import DAY, HeldSeries, next_cut
 from gpuquota.hours.spending import Spending
 from gpuquota.hours.stored import MOST_BYTES, page_name, page_spec, size_of
@@ -27,14 +29,21 @@ def oldest_kept(now: int) -> int:
 class Book:
     """Give it the stored pages in order, then call `start`."""
 
-    def __init__(self, spending: Spending, now: int, oldest_policy: int) -> None:
+    def __init__(
+        self, spending: Spending, now: int, oldest_policy: int, created: Callable[[str], int]
+    ) -> None:
+        """`created` says when the namespace that now has a name was made; 0 if there is none."""
         began = min(oldest_policy, now)
         self.past = Page(began, began, began)
         self.open = Page(began, now, now, name=page_name(now), first=True)
         self.is_stored = False
         self.unwritten: SortedSet[int] = SortedSet()  # the moments of changes that no write has taken yet
         self.on_change: Callable[[str | None], None] = lambda _namespace: None
-        self._spending = spending
+        self.last_counting: dict[
+            str, set[str]
+        ] = {}  # by namespace: the policies whose GPUs were held at `start`
+        self._spending, self._created = spending, created
+        self._first_uids: dict[str, str] = {}  # of grants that were restored
         self._zones: dict[str, str] = {}
 
     def read(self, page: Page) -> None:
@@ -46,6 +55,9 @@ class Book:
 
     def start(self, word: Confirmation | None) -> int:
         """Returns the moment from which to meter. All that was held ends then, unless the meter finds it still."""
+        for account, series in self.open.accounts.items():
+            if series.level(self.open.through) > 0:
+                self.last_counting.setdefault(account.namespace, set()).add(account.policy)
         if self.open.sealed:
             self._add_to_past(self.open)
             self.open = self._page_after(self.open)
@@ -53,6 +65,7 @@ class Book:
         for account, series in self.open.accounts.items():
             self.open.accounts[account] = HeldSeries()
             self.open.accounts[account].add(series, self.open.through)
+        self.open.namespace_gaps = gaps_within(self.open.namespace_gaps, 0, self.open.through)
         self._index()
         return self.open.through if self.is_stored else self.open.began
 
@@ -71,6 +84,14 @@ class Book:
             self.open.gaps = merged_gaps([*self.open.gaps, (since, until)], 0, FOREVER)
             self._changed(since, None)
 
+    def set_unmetered(self, namespace: str, moment: int, is_unmetered: bool) -> None:
+        """From that moment until further notice."""
+        gaps = self.open.namespace_gaps.get(namespace, [])
+        if is_unmetered != any(until == FOREVER for _, until in gaps):
+            until = FOREVER if is_unmetered else moment
+            self.open.namespace_gaps[namespace] = merged_gaps([*gaps, (moment, until)], 0, until)
+            self._changed(moment, namespace)
+
     def set_terms(self, policy: str, moment: int, terms: HoursTerms | None) -> bool:
         """True if they are new."""
         if terms:
@@ -82,22 +103,17 @@ class Book:
         self._changed(moment, None)
         return True
 
-    def set_grants(self, existing: Mapping[str, GrantRecord], moment: int) -> set[str]:
+    def set_grants(self, existing: GrantRecords, moment: int) -> set[str]:
         """Takes every grant of hours, by uid. Returns the policies whose grants have changed."""
-        known, current = self.past.grants | self.open.grants, {}
-        # One that comes back from a backup has a new uid, and must not give its hours again.
-        alike = {each._replace(since=0, deleted=None): uid for uid, each in known.items()}
-        for uid, grant in existing.items():
-            earlier = None if uid in known else alike.get(grant._replace(since=0))
-            current[earlier or uid] = grant._replace(since=known[earlier].since) if earlier else grant
-        for uid, grant in known.items():
-            if uid not in current and grant.deleted is None and moment < grant.until:
-                current[uid] = grant._replace(deleted=moment)
-        changed = {uid: grant for uid, grant in current.items() if known.get(uid) != grant}
+        known = self.past.grants | self.open.grants
+        first = self._first_uids = self._first_uids | restored(known, existing)
+        changed = changed_records(
+            known, {first.get(uid, uid): each for uid, each in existing.items()}, moment
+        )
         if changed:
             self.open.grants |= changed
             self._changed(moment, None)
-        return {grant.policy for grant in changed.values()}
+        return {each.policy for key, new in changed.items() for each in (new, known.get(key, new))}
 
     def _changed(self, moment: int, namespace: str | None) -> None:
         self.unwritten.add(moment)
@@ -112,16 +128,15 @@ class Book:
         for account, series in page.accounts.items():
             moments = sorted(at for at in series.changes if at <= page.through)
             if len(moments) > most:
-                series.fold(moments[-most], self._cuts(account.policy))
+                series.fold(moments[-most], self._cuts(account))
 
     @property
     def is_full(self) -> bool:
         """Accounts and changes are left out of it: the next page would begin with as many."""
         page = self.open
         totals = sum(series.total_count for series in page.accounts.values())
-        others = len(page.gaps) + sum(
-            (each.deleted or each.until) <= page.through for each in page.grants.values()
-        )
+        others = len(page.gaps) + sum(each.end <= page.through for each in page.grants.values())
+        others += sum(until < FOREVER for gaps in page.namespace_gaps.values() for _, until in gaps)
         others += sum(len(changes) - 1 for changes in page.limits.values())
         is_old = period_at("Month", UTC, page.since).end <= page.through
         is_large = totals > max(_MOST_TOTALS, 4 * len(page.accounts)) or others > _MOST_GAPS
@@ -153,8 +168,9 @@ class Book:
             sealed=False,
             sequence=0,
             accounts={},
-            grants={uid: each for uid, each in last.grants.items() if (each.deleted or each.until) > end},
+            grants={uid: each for uid, each in last.grants.items() if each.end > end},
             gaps=merged_gaps(last.gaps, end, FOREVER),
+            namespace_gaps=gaps_within(last.namespace_gaps, end, FOREVER),
             limits={policy: {since: terms} for policy, (since, terms) in latest.items() if terms},
         )
 
@@ -165,16 +181,18 @@ class Book:
         page = page.beyond(self.past)
         # Memory holds 25 months, and budgets ask only for whole days of them.
         daily = {
-            key: each.by_day(time_zone(self._zones.get(key.policy))) for key, each in page.accounts.items()
+            key: each.by_day(time_zone(self._zones.get(key.policy)), self._created(key.namespace))
+            for key, each in page.accounts.items()
         }
         self.past.append(replace(page, accounts=daily))
         for account in page.accounts:
             series = self.past.accounts.get(account)
             if series and len(series.changes) > _FEWEST_CHANGES:
-                series.fold(page.through, self._cuts(account.policy))
+                series.fold(page.through, self._cuts(account))
 
-    def _cuts(self, policy: str) -> Callable[[int], int]:
-        return partial(next_cut, zone=time_zone(self._zones.get(policy)))
+    def _cuts(self, account: Account) -> Callable[[int], int]:
+        zone = time_zone(self._zones.get(account.policy))
+        return partial(next_cut, zone=zone, created=self._created(account.namespace))
 
     def _index(self) -> None:
         self._spending.follow(self.past, self.open)
@@ -183,22 +201,38 @@ class Book:
             for account, series in page.accounts.items():
                 self._series.setdefault(account.namespace, []).append((account, series))
 
-    def namespaces(self) -> Iterable[str]:
-        return self._series.keys()
+    def namespaces(self) -> Set[str]:
+        return self._series.keys() | self.open.namespace_gaps.keys() | self.past.namespace_gaps.keys()
+
+    def knows(self, namespace: str) -> bool:
+        return namespace in self._series
 
     def statement(self, namespace: str, through: int) -> Page:
-        """One namespace's part of the whole ledger, as far back as one object holds."""
-        page = Page(self.past.began, self.past.since, max(through, self.open.through))
+        """One namespace's part of the whole ledger, as far back as one object holds.
+
+        It has nothing from before the namespace was created: another team may have had the name then.
+        """
+        past, created = self.past, self._created(namespace)
+        page = Page(past.began, past.since, max(through, self.open.through))
+        own_gaps = [gap for each in (past, self.open) for gap in each.namespace_gaps.get(namespace, ())]
+        whole: dict[Account, HeldSeries] = defaultdict(HeldSeries)
         for account, series in self._series.get(namespace, ()):
-            page.accounts.setdefault(account, HeldSeries()).add(series)
-        gaps = [*self.past.gaps, (self.past.through, self.open.since), *self.open.gaps]
+            whole[account].add(series)
+        for account, series in whole.items():
+            own_gaps += [(created, end) for _, end, _ in series.cut_by(created)]
+            if own := series.after(created, prorate=False):
+                page.accounts[account] = own
+        gaps = [*past.gaps, (past.through, self.open.since), *self.open.gaps]
         page.gaps = merged_gaps(gaps, page.since, page.through)
+        page.namespace_gaps = gaps_within({namespace: own_gaps}, created, FOREVER)
         for policy in {account.policy for account in page.accounts}:
-            page.limits[policy] = self.past.limits.get(policy, {}) | self.open.limits.get(policy, {})
+            changes = past.limits.get(policy, {}) | self.open.limits.get(policy, {})
+            first = max((at for at in changes if at <= created), default=0)
+            page.limits[policy] = {at: terms for at, terms in changes.items() if at >= first}
         page.grants = {
-            uid: each
-            for uid, each in (self.past.grants | self.open.grants).items()
-            if each.policy in page.limits and each.namespace in (None, namespace)
+            key: each
+            for key, each in (past.grants | self.open.grants).items()
+            if each.policy in page.limits and each.namespace in (None, namespace) and each.end > created
         }
         while size_of(page_spec(page)) > MOST_BYTES and page.through - page.since > DAY:
             page = page.after(page.since + (page.through - page.since) // 4)

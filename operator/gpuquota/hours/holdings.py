@@ -1,4 +1,4 @@
-"""What a pod or a claim holds: which GPUs, what share of a card each is, and from when to when."""
+"""What a pod or a claim holds: which GPUs, and what share of a card each is."""
 
 from collections.abc import Collection, Iterator
 from fractions import Fraction
@@ -24,15 +24,6 @@ class HeldDevice(NamedTuple):
     gpus: Fraction | None  # None: no slice lists the device
     portion: Fraction  # of a device that several claims share
     model: str
-
-
-def bound_at(pod: Pod) -> float | None:
-    """A pod that was created with its node was never scheduled."""
-    return max(filter(None, (pod.scheduled_at, pod.meta.created)), default=None)
-
-
-def has_finished(pod: Pod) -> bool:
-    return pod.phase in ("Succeeded", "Failed")
 
 
 def held_resources(pod: Pod, node: Node | None, inventory: Inventory) -> Iterator[tuple[str, Fraction]]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 from gpuquota.api.policy import MOST_GPUS, ModelRule
@@ -12,17 +13,16 @@ from gpuquota.budget.scopes import matches_scopes
 from gpuquota.fleet.classifier import ResourceKind
 from gpuquota.fleet.inventory import Inventory
 from gpuquota.fleet.models import matching_rule, node_model
-from gpuquota.hours import holdings
+from gpuquota.hours import holdings, lifetimes
 from gpuquota.hours.book import Book
 from gpuquota.hours.holdings import HeldDevice
+from gpuquota.hours.lifetimes import LATE_NEWS, Sight
 from gpuquota.hours.page import Account
 from gpuquota.hours.series import as_parts
 from gpuquota.model.devices import Claim, PoolKey, Slice
 from gpuquota.model.pods import Pod
 from gpuquota.model.records import Node, Scope
 
-# The caches are not in step. What is learnt of a holder's node this soon was true from the start.
-_LATE_NEWS = 60
 _LONGEST_MODEL = 128
 _ONE, _MOST = Fraction(1), Fraction(MOST_GPUS)
 
@@ -46,6 +46,7 @@ class Tariff:
 
 class Surroundings(NamedTuple):
     records: Callable[[str], Iterable[Pod | Claim]]  # of a namespace
+    pod: Callable[[str, str], Pod | None]  # by name and namespace
     pool: Callable[[PoolKey], Collection[Slice]]
     inventory: Callable[[], Inventory]
     drivers: Collection[str]
@@ -65,6 +66,7 @@ class _Holder:
     """
 
     start: int
+    restaked: int  # when its accounts last changed; what it held before then is settled
     end: int | None = None
     node: Node | None = None
     devices: tuple[HeldDevice, ...] = ()
@@ -92,6 +94,8 @@ class Meter:
         # By node or pool: the namespaces that have had a holder there whose model was unknown.
         self._unplaced: dict[str | PoolKey, set[str]] = defaultdict(set)
         self._accounts: dict[Account, Account] = {}
+        # By namespace and uid: the claims that were deleted under running pods, and when.
+        self._abandoned: dict[str, dict[str, tuple[Claim, int]]] = {}
         # By namespace, oldest first: since when its policies have been other than its holders' accounts say.
         self.behind: dict[str, int] = {}
 
@@ -116,11 +120,7 @@ class Meter:
     def _catch_up_with(self, old: Pod | Claim | None) -> None:
         """Before it changes: the cache may no longer have it when its namespace's turn comes."""
         moment = self.behind.get(old.meta.namespace) if old else None
-        if (
-            old
-            and moment is not None
-            and (holder := self._holders.get(old.meta.namespace, {}).get(old.meta.uid))
-        ):
+        if old and moment is not None and (holder := self._holder_of(old)):
             self._stake(old, holder, moment)
 
     def node_changed(self, name: str, node: Node | None, now: int) -> None:
@@ -137,73 +137,87 @@ class Meter:
             for record, holder in self._inside(namespace):
                 if _place(record) == place and not holder.is_placed:
                     self._locate(record, holder)
-                    self._stake(record, holder, holder.start if now - holder.start < _LATE_NEWS else now)
+                    # The caches are not in step. What is learnt this soon was true from the start.
+                    self._stake(record, holder, holder.start if now - holder.start < LATE_NEWS else now)
 
     def _inside(self, namespace: str) -> Iterator[tuple[Pod | Claim, _Holder]]:
         if holders := self._holders.get(namespace):
-            records = self._around.records(namespace)
+            abandoned = (claim for claim, _ in self._abandoned.get(namespace, {}).values())
+            records = chain(self._around.records(namespace), abandoned)
             yield from ((each, holders[each.meta.uid]) for each in records if each.meta.uid in holders)
 
     def pod_changed(self, old: Pod | None, new: Pod | None, now: int) -> None:
         self._catch_up_with(old)
+        sight = Sight(now, self.blind_since)
         if old and (new is None or new.meta.uid != old.meta.uid):
-            self._remove(old, now)
-        if new is None or not new.node:
-            return
-        if (holder := self._holders[new.meta.namespace].get(new.meta.uid)) is None:
-            start = holdings.bound_at(new)
-            self._add(new, now if start is None else int(start), _end_found(new, self._last_seen(now)))
-        elif old:
-            self._end(holder, self._end_seen(old, new, now))
-
-    def _end_seen(self, was: Pod, pod: Pod, now: int) -> float | None:
-        """By the API server's clock where it can be, because a node's may be wrong."""
-        if holdings.has_finished(pod) and not holdings.has_finished(was):
-            moment = pod.status_changed or pod.finished_at or self._last_seen(now)
-            return min(moment, pod.meta.deleted_at or moment)
-        if pod.meta.deleted_at is None or was.meta.deleted_at is None:
-            return pod.meta.deleted_at
-        # Cutting a grace period short moves deletionTimestamp back to when the deletion was first asked for.
-        is_cut_short = pod.meta.deleted_at < was.meta.deleted_at
-        return max(pod.meta.deleted_at, self._last_seen(now)) if is_cut_short else None
+            self._remove(old, sight)
+        if new and new.node:
+            if (holder := self._holder_of(new)) is None:
+                self._add(new, lifetimes.bound_at(new, sight), lifetimes.end_found(new, sight))
+            elif old:
+                self._end(holder, lifetimes.end_seen(old, new, sight))
+                if old.spec != new.spec:  # a new deadline moves it to another scope
+                    self._stake(new, holder, sight.last)
+        if old and old.meta.namespace in self._abandoned:
+            self._follow_abandoned(old.meta.namespace, sight)
 
     def claim_changed(self, old: Claim | None, new: Claim | None, now: int) -> None:
         if old and new and (old.meta.uid, old.allocations) == (new.meta.uid, new.allocations):
             return
-        if old:
-            self._catch_up_with(old)
-            self._remove(old, now)
-        if new and new.allocations and new.meta.uid not in self._holders[new.meta.namespace]:
-            # Of a claim that was allocated unseen, only the last write of its status is known.
-            since = new.allocated_at or new.status_changed or now
-            self._add(new, int(max(since, self._last_seen(now)) if old and old.allocations else since), None)
+        self._catch_up_with(old)
+        sight = Sight(now, self.blind_since)
+        if old and old.allocations and (new is None or new.meta.uid != old.meta.uid):
+            self._abandoned.setdefault(old.meta.namespace, {})[old.meta.uid] = old, sight.last
+            self._follow_abandoned(old.meta.namespace, sight)
+        elif old:
+            self._remove(old, sight)
+        if new and new.allocations and self._holder_of(new) is None:
+            self._add(new, lifetimes.allocated_at(new, old, self._users(new), sight), None)
 
-    def _last_seen(self, now: int) -> int:
-        return now if self.blind_since is None else self.blind_since
+    def _users(self, claim: Claim) -> Iterator[Pod]:
+        names = (each.name for each in claim.consumers if each.resource == "pods")
+        return (pod for name in names if (pod := self._around.pod(name, claim.meta.namespace)) and pod.node)
 
-    def _add(self, record: Pod | Claim, start: int, end: float | None) -> None:
+    def _follow_abandoned(self, namespace: str, sight: Sight) -> None:
+        """A pod keeps its devices when its claim is deleted, so the claim is held until its last pod ends."""
+        inside = self._abandoned[namespace]
+        for claim, deleted in list(inside.values()):
+            users = filter(None, map(self._holder_of, self._users(claim)))
+            ends = [each.end for each in users if each.start <= deleted]
+            if not ends:
+                self._catch_up_with(claim)
+                self._remove(claim, sight)
+                del inside[claim.meta.uid]
+            elif None not in ends and (holder := self._holder_of(claim)):
+                self._end(holder, max([deleted, *filter(None, ends)]))
+        if not inside:
+            del self._abandoned[namespace]
+
+    def _holder_of(self, record: Pod | Claim) -> _Holder | None:
+        return self._holders.get(record.meta.namespace, {}).get(record.meta.uid)
+
+    def _add(self, record: Pod | Claim, start: int, end: int | None) -> None:
         start = max(start, self._floor)
-        holder = _Holder(start, None if end is None else max(int(end), start))
+        holder = _Holder(start, start, None if end is None else max(end, start))
         self._holders[record.meta.namespace][record.meta.uid] = holder
         self._locate(record, holder)
         self._stake(record, holder, start)
 
-    def _remove(self, record: Pod | Claim, now: int) -> None:
+    def _remove(self, record: Pod | Claim, sight: Sight) -> None:
         inside = self._holders[record.meta.namespace]
         if holder := inside.pop(record.meta.uid, None):
             # The server's clock is known only to a second, and a timestamp of its own is better.
-            seen = self._last_seen(now)
-            self._end(holder, None if holder.end == seen + 1 == now + 1 else seen)
+            self._end(holder, None if holder.end == sight.last + 1 == sight.now + 1 else sight.last)
         if not inside:
             del self._holders[record.meta.namespace]
 
-    def _end(self, holder: _Holder, moment: float | None) -> None:
+    def _end(self, holder: _Holder, moment: int | None) -> None:
         """An end only ever moves earlier."""
         if moment is None or (holder.end is not None and holder.end <= moment):
             return
         for stake in holder.stakes:
-            self._close(stake, int(moment), holder.end)
-        holder.end = int(moment)
+            self._close(stake, moment, holder.end)
+        holder.end = moment
 
     def _close(self, stake: _Stake, moment: int, planned: int | None) -> None:
         self._book.hold(stake.account, max(moment, stake.since), -stake.parts)
@@ -223,9 +237,14 @@ class Meter:
 
     def _stake(self, record: Pod | Claim, holder: _Holder, moment: int) -> None:
         """From that moment, the holder is in the accounts that its namespace's policies call for."""
-        if holder.end is not None and holder.end <= moment:
-            return
-        wanted, stakes = self._wanted(record, holder), []
+        moment, covered = max(moment, holder.restaked), self._covered_since.get(record.meta.namespace, {})
+        # A policy that came later changes whose account has the hours for the total, but only from then.
+        for at in sorted({moment, *(each for each in covered.values() if each > moment)}):
+            if holder.end is None or at < holder.end:
+                self._move(holder, self._wanted(record, holder, at), at)
+
+    def _move(self, holder: _Holder, wanted: Counter[Account], moment: int) -> None:
+        stakes = []
         for stake in holder.stakes:
             if wanted[stake.account] == stake.parts:
                 stakes.append(stake)
@@ -233,19 +252,21 @@ class Meter:
             else:
                 self._close(stake, moment, holder.end)
         for account, parts in wanted.items():
-            since = max(moment, holder.start, self._covered_since[account.namespace][account.policy])
-            if parts and (holder.end is None or since < holder.end):
-                stakes.append(_Stake(self._accounts.setdefault(account, account), parts, since))
-                self._book.hold(account, since, parts)
+            if parts:
+                stakes.append(_Stake(self._accounts.setdefault(account, account), parts, moment))
+                self._book.hold(account, moment, parts)
                 if holder.end is not None:
                     self._book.hold(account, holder.end, -parts)
-        holder.stakes = _shared(tuple(stakes))
+        if tuple(stakes) != holder.stakes:
+            holder.stakes, holder.restaked = _shared(tuple(stakes)), moment
 
-    def _wanted(self, record: Pod | Claim, holder: _Holder) -> Counter[Account]:
+    def _wanted(self, record: Pod | Claim, holder: _Holder, moment: int) -> Counter[Account]:
         namespace = record.meta.namespace
         wanted: Counter[Account] = Counter()
         counted: set[object] = set()
         for tariff in self._tariffs.get(namespace, ()):
+            if self._covered_since[namespace][tariff.policy] > moment:
+                continue
             for what, model, gpus in self._held(record, holder, tariff):
                 account = Account(
                     namespace, tariff.policy, model[:_LONGEST_MODEL], tariff.rate(model), what in counted
@@ -280,13 +301,3 @@ def _shared(stakes: tuple[_Stake, ...]) -> tuple[_Stake, ...]:
 
 def _place(record: Pod | Claim) -> str | PoolKey:
     return record.node if isinstance(record, Pod) else record.allocations[0].pool_key
-
-
-def _end_found(pod: Pod, unknown: int) -> float | None:
-    """Of a pod that may have ended unseen. Its status may have been written again since, so the earliest counts."""
-    ends = [pod.meta.deleted_at]
-    if holdings.has_finished(pod):
-        is_plausible = (pod.finished_at or 0) >= (holdings.bound_at(pod) or 0)
-        known = [pod.finished_at if is_plausible else None, pod.status_changed]
-        ends += known if any(known) else [unknown]
-    return min(filter(None, ends), default=None)

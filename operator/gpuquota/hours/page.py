@@ -1,6 +1,6 @@
 """A page of the ledger: what was held between two moments. Pages add up to a longer page."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import NamedTuple
@@ -22,7 +22,7 @@ class Account(NamedTuple):
 
 
 class GrantRecord(NamedTuple):
-    """A GPUGrant of hours, as it was last seen."""
+    """A GPUGrant of hours, as it was for a time."""
 
     policy: str
     name: str
@@ -30,7 +30,11 @@ class GrantRecord(NamedTuple):
     hours: Fraction
     since: int
     until: int
-    deleted: int | None = None
+    deleted: int | None = None  # or edited, before it was to end
+
+    @property
+    def end(self) -> int:
+        return self.deleted or self.until
 
 
 class HoursTerms(NamedTuple):
@@ -67,8 +71,10 @@ class Page:
     # A change before `since` corrects an earlier page: it was heard of after that page was sealed.
     accounts: dict[Account, HeldSeries] = field(default_factory=dict)
     gaps: list[Gap] = field(default_factory=list)
+    # By namespace: while an object there could not be read. One that still cannot lasts until FOREVER.
+    namespace_gaps: dict[str, list[Gap]] = field(default_factory=dict)
     limits: dict[str, dict[int, HoursTerms | None]] = field(default_factory=dict)  # by policy and since when
-    grants: dict[str, GrantRecord] = field(default_factory=dict)  # by uid
+    grants: dict[str, GrantRecord] = field(default_factory=dict)  # see grant_history.py
     name: str = ""
     first: bool = False
     sealed: bool = False
@@ -85,7 +91,8 @@ class Page:
         accounts = {account: rest for account, each in self.accounts.items() if (rest := each.after(moment))}
         since, through = max(self.since, moment), max(self.through, moment)
         gaps = merged_gaps(self.gaps, moment, FOREVER)
-        return replace(self, since=since, through=through, accounts=accounts, gaps=gaps)
+        own = gaps_within(self.namespace_gaps, moment, FOREVER)
+        return replace(self, since=since, through=through, accounts=accounts, gaps=gaps, namespace_gaps=own)
 
     def beyond(self, earlier: "Page") -> "Page":
         """Without the time that the other has counted."""
@@ -97,6 +104,8 @@ class Page:
         later = later.beyond(self)
         self.gaps += [(self.through, later.since)] if later.since > self.through else []
         self.gaps += later.gaps
+        for namespace, gaps in gaps_within(later.namespace_gaps, 0, later.through).items():
+            self.namespace_gaps.setdefault(namespace, []).extend(gaps)
         for account, series in later.accounts.items():
             self.accounts.setdefault(account, HeldSeries()).add(series, later.through)
         for policy, terms in later.limits.items():
@@ -116,6 +125,10 @@ def combined(pages: Iterable[Page]) -> Page | None:
         whole = whole or Page(page.began, page.began, page.began)
         whole.append(page)
     return whole
+
+
+def gaps_within(by_namespace: Mapping[str, list[Gap]], since: int, until: int) -> dict[str, list[Gap]]:
+    return {name: gaps for name, each in by_namespace.items() if (gaps := merged_gaps(each, since, until))}
 
 
 def merged_gaps(gaps: Iterable[Gap], since: int, until: int) -> list[Gap]:

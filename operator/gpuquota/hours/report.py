@@ -5,14 +5,16 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, tzinfo
 from fractions import Fraction
+from itertools import chain
 
-from gpuquota.hours.page import Account, Gap, Page, merged_gaps
+from gpuquota.hours.page import Account, Gap, Page, gaps_within, merged_gaps
 from gpuquota.hours.series import as_hours
 from gpuquota.model.meta import Json
 from gpuquota.model.quantity import format_duration
 
 GROUPINGS = ("namespace", "policy", "model")
 _USUAL_LAG = 60  # the ledger of a running operator is a few seconds behind
+_MOST_NAMED = 5
 _DECIMALS = 6  # a second of a seventh of a GPU is 0.00004 hours
 
 PriceOf = Callable[[str], Fraction | None]  # by model
@@ -41,6 +43,7 @@ class _Tally:
     estimated: Fraction = Fraction(0)
     repeated: Fraction = Fraction(0)
     cost: Fraction | None = Fraction(0)
+    repeated_cost: Fraction = Fraction(0)
 
     def add(self, account: Account, held: Fraction, estimated: Fraction, price: Fraction | None) -> None:
         self.accounts.append(account)
@@ -49,6 +52,7 @@ class _Tally:
         self.estimated += estimated * account.rate
         self.repeated += held * account.rate * account.repeat
         self.cost = None if price is None or self.cost is None else self.cost + held * price
+        self.repeated_cost += held * (price or 0) * account.repeat
 
     def figures(self) -> Json:
         exact = {
@@ -57,6 +61,7 @@ class _Tally:
             "estimatedGPUHours": self.estimated,
             "repeatedGPUHours": self.repeated,
             "cost": self.cost,
+            "repeatedCost": None if self.cost is None else self.repeated_cost,
         }
         return {key: None if each is None else float(round(each, _DECIMALS)) for key, each in exact.items()}
 
@@ -86,8 +91,10 @@ def hours_report(ledger: Page | None, question: Question) -> Json:
             key = tuple(getattr(account, name) for name in GROUPINGS if name in question.by)
             rows[key].add(account, held, estimated, price)
     gaps = unmetered(ledger, question)
-    is_known = bool(rows) or _was_metered(ledger, question, gaps)
-    figures = total.figures() | ({} if question.price else {"cost": None})
+    is_known = bool(rows) or _was_metered(
+        ledger, question, gaps if question.namespace else _everywhere(ledger, question)
+    )
+    figures = total.figures() | ({} if question.price else {"cost": None, "repeatedCost": None})
     return {
         "period": {
             "since": question.local(question.since),
@@ -98,6 +105,7 @@ def hours_report(ledger: Page | None, question: Question) -> Json:
         "total": figures if is_known else dict.fromkeys(figures),
         "unmeteredSeconds": sum(end - start for start, end in gaps),
         "unmetered": [{"since": question.local(start), "until": question.local(end)} for start, end in gaps],
+        "unmeteredNamespaces": sorted(_namespace_gaps(ledger, question)),
         "ledgerBegan": question.local(ledger.began) if ledger else None,
         "meteredThrough": question.local(ledger.through) if ledger else None,
         "notes": list(_notes(ledger, question, gaps, total, unpriced, has_repeats)),
@@ -113,6 +121,17 @@ def _was_metered(ledger: Page | None, question: Question, gaps: list[Gap]) -> bo
 
 
 def unmetered(ledger: Page | None, question: Question) -> list[Gap]:
+    """In any of the namespaces that the report is about."""
+    gaps = chain(_everywhere(ledger, question), *_namespace_gaps(ledger, question).values())
+    return merged_gaps(gaps, question.since, question.until)
+
+
+def _namespace_gaps(ledger: Page | None, question: Question) -> dict[str, list[Gap]]:
+    found = gaps_within(ledger.namespace_gaps if ledger else {}, question.since, question.until)
+    return {name: gaps for name, gaps in found.items() if question.namespace in (None, name)}
+
+
+def _everywhere(ledger: Page | None, question: Question) -> list[Gap]:
     """Before the ledger began, no policy is known to have existed. That time counts only if it is all there is."""
     until = min(question.until, max(question.now, ledger.through if ledger else 0))
     if ledger is None or question.until <= ledger.began:
@@ -143,6 +162,9 @@ def _notes(
             f"Unmetered: {format_duration(seconds)} in {len(gaps)} gap{'s' * many}, {'the first ' * many}from "
             f"{question.local(gaps[0][0])}. Pods that came and went then are missing, so the true hours may be higher."
         )
+    if names := sorted(_namespace_gaps(ledger, question)):
+        where = ", ".join(names[:_MOST_NAMED]) + " and others" * (len(names) > _MOST_NAMED)
+        yield f"Not all that was held in {where} could be counted, so some of that time is unmetered only there."
     if total.estimated:
         yield (
             f"{float(total.estimated):,.2f} GPU-hours are estimated: the period begins or ends inside a day of which "

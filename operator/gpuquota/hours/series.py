@@ -27,9 +27,12 @@ def as_hours(part_seconds: Fraction | int) -> Fraction:
     return Fraction(part_seconds, PARTS * HOUR)
 
 
-def next_cut(moment: int, zone: tzinfo) -> int:
-    """The next moment that no total may span, so that the usual periods stay exact."""
-    return min(cut for cut in _cuts(moment // DAY, zone) if cut > moment)
+def next_cut(moment: int, zone: tzinfo, created: int = 0) -> int:
+    """The next moment that no total may span, so that the usual periods stay exact.
+
+    The namespace's creation is one, because the hours before it are another team's.
+    """
+    return min(cut for cut in (*_cuts(moment // DAY, zone), created) if cut > moment)
 
 
 @lru_cache(maxsize=4096)
@@ -155,7 +158,7 @@ class HeldSeries:
             self._ends += other._ends
             self._amounts += other._amounts
 
-    def by_day(self, zone: tzinfo) -> "HeldSeries":
+    def by_day(self, zone: tzinfo, created: int) -> "HeldSeries":
         """A copy with one total from each midnight to the next, in UTC or the zone. It is half the size."""
         starts: list[int] = []
         ends: list[int] = []
@@ -166,6 +169,7 @@ class HeldSeries:
                 ends[-1], amounts[-1] = max(end, ends[-1]), amounts[-1] + amount
             else:
                 cut = _next_midnight(start, zone)
+                cut = created if start < created < cut else cut
                 starts.append(start)
                 ends.append(end)
                 amounts.append(amount)
@@ -173,15 +177,19 @@ class HeldSeries:
         merged.changes = dict(self.changes)
         return merged
 
-    def after(self, since: int) -> "HeldSeries":
-        """Without what was held before."""
+    def cut_by(self, moment: int) -> list[tuple[int, int, int]]:
+        """The totals that lie on both sides of it."""
+        earlier = islice(self.totals(), bisect_left(self._starts, moment))
+        return [each for each in earlier if each[1] > moment]
+
+    def after(self, since: int, prorate: bool = True) -> "HeldSeries":
+        """Without what was held before. Of a total that began before, a part is kept, or none."""
         rest = HeldSeries()
         for at, parts in self.changes.items():
             rest.change(max(at, since), parts)
         index = bisect_left(self._starts, since)
         rest._starts, rest._ends = self._starts[index:], self._ends[index:]
         rest._amounts = self._amounts[index:]
-        for start, end, amount in islice(self.totals(), index):
-            if end > since:
-                rest.add_total(since, end, amount * (end - since) // (end - start))
+        for start, end, amount in self.cut_by(since) if prorate else ():
+            rest.add_total(since, end, amount * (end - since) // (end - start))
         return rest

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from gpuquota.api.policy import GpuHours
 from gpuquota.hours.balance import HoursGrant
+from gpuquota.hours.grant_history import grant_uid
 from gpuquota.hours.page import Account, HoursTerms, Page
 from gpuquota.hours.series import PARTS, HeldSeries, as_hours
 
@@ -47,11 +48,11 @@ class Spending:
         ]
 
     def grants(self, policy: str) -> list[HoursGrant]:
-        """Those that apply, and those that were deleted or ceased to apply, which ended then."""
-        records = {uid: each for page in self._pages for uid, each in page.grants.items()}
+        """Those that apply, and those that were deleted, edited or ceased to apply, which ended then."""
+        records = {key: each for page in self._pages for key, each in page.grants.items()}
         return [
-            HoursGrant(uid, each.namespace, each.hours, each.since, each.deleted or each.until)
-            for uid, each in records.items()
+            HoursGrant(grant_uid(key), each.namespace, each.hours, each.since, each.end)
+            for key, each in records.items()
             if each.policy == policy
         ]
 

@@ -9,21 +9,23 @@ from operator import add
 
 import msgspec
 
-from gpuquota.api.ledger import FORMAT, LedgerAccount, LedgerLimit, LedgerSpec
+from gpuquota.api.ledger import EXACT_PATTERN, FORMAT, LedgerAccount, LedgerLimit, LedgerSpec
 from gpuquota.api.policy import parse_model
 from gpuquota.hours.page import Account, GrantRecord, HoursTerms, Page
 from gpuquota.hours.series import LARGEST_TOTAL, LONGEST_TOTAL, PARTS, HeldSeries
 from gpuquota.model import names
 from gpuquota.model.errors import InputError
 from gpuquota.model.meta import Json, format_time, parse_time
-from gpuquota.model.periods import time_zone
+from gpuquota.model.periods import FOREVER, time_zone
 from gpuquota.model.records import Document
 
 LEDGER_KIND, STATEMENT_KIND = "GPULedger", "GPUStatement"
 STATEMENT_NAME = "hours"
 PAGE_LABEL = f"{names.GROUP}/page"  # open or sealed
 CONFIRMED_ANNOTATION = f"{names.GROUP}/ledger"  # on the Lease
-MOST_BYTES = 512 * 1024  # of accounts in one object; etcd takes three times as much
+MOST_BYTES = 512 * 1024  # of entries in one object; etcd takes three times as much
+
+_ENTRIES = ("limits", "grants", "accounts")  # a page may have any number of these
 
 LATEST = 2**32 - 1  # in 2106
 _CHANGES = re.compile(r"(?: *+-?\d{1,10}:[-+]?\d{1,19}(?= |$))*+ *", re.ASCII)
@@ -41,12 +43,13 @@ def size_of(value: object) -> int:
 def ledger_objects(page: Page) -> list[Json]:
     """In the order in which to write them. The page itself is last: until then, the others count for nothing."""
     spec = page_spec(page)
-    spec["accounts"], *rest = _in_lots(spec["accounts"])
+    first, *rest = _in_lots(spec)
+    spec |= {key: first.get(key, []) for key in _ENTRIES}
     frame = {key: spec[key] for key in ("format", "began", "since", "through")}
     # Never the same name twice, so that the stored page keeps its own until it is replaced.
     prefix = f"{page.name}-{page.writer.rpartition('/')[2]}-{page.sequence}"
     others = [
-        _object(LEDGER_KIND, {"name": f"{prefix}-{index}"}, frame | {"accounts": lot, "continues": page.name})
+        _object(LEDGER_KIND, {"name": f"{prefix}-{index}"}, frame | lot | {"continues": page.name})
         for index, lot in enumerate(rest, 2)
     ]
     if others:
@@ -63,17 +66,22 @@ def _object(kind: str, metadata: Json, spec: Json) -> Json:
     return {"apiVersion": names.API_VERSION, "kind": kind, "metadata": metadata, "spec": spec}
 
 
-def _in_lots(accounts: list[Json]) -> list[list[Json]]:
-    lots: list[list[Json]] = [[]]
+def _in_lots(spec: Json) -> list[Json]:
+    lots: list[Json] = [{}]
     size = 0
-    for account in accounts:
-        own = size_of(account) + 1
+    for key, entry in ((name, each) for name in _ENTRIES for each in spec[name]):
+        own = size_of(entry) + 1
         if lots[-1] and size + own > MOST_BYTES:
-            lots.append([])
+            lots.append({})
             size = 0
-        lots[-1].append(account)
+        lots[-1].setdefault(key, []).append(entry)
         size += own
     return lots
+
+
+def _exact_text(amount: Fraction) -> str:
+    """One entry that the CRD refused would block the whole page, so a longer fraction is rounded."""
+    return str(amount if re.fullmatch(EXACT_PATTERN, str(amount)) else amount.limit_denominator(10**18))
 
 
 def page_spec(page: Page) -> Json:
@@ -96,6 +104,12 @@ def page_spec(page: Page) -> Json:
         "through": format_time(page.through),
         **{key: value for key, value in optional.items() if value},
         "gaps": [{"since": format_time(since), "until": format_time(until)} for since, until in page.gaps],
+        "namespaceGaps": [
+            {"namespace": namespace, "since": format_time(since)}
+            | ({"until": format_time(until)} if until < FOREVER else {})
+            for namespace, gaps in sorted(page.namespace_gaps.items())
+            for since, until in gaps
+        ],
         "limits": limits,
         "grants": [_grant_json(uid, each) for uid, each in page.grants.items()],
         "accounts": [each for each in accounts if "changes" in each or "totals" in each],
@@ -106,7 +120,7 @@ def _terms_json(terms: HoursTerms | None) -> Json:
     if terms is None:
         return {}
     return {
-        "limit": str(terms.limit),
+        "limit": _exact_text(terms.limit),
         "period": terms.period,
         "timeZone": terms.time_zone,
         "shared": terms.shared,
@@ -120,7 +134,7 @@ def _grant_json(uid: str, grant: GrantRecord) -> Json:
         "name": grant.name,
         "uid": uid,
         **({"namespace": grant.namespace} if grant.namespace else {}),
-        "hours": str(grant.hours),
+        "hours": _exact_text(grant.hours),
         **{key: format_time(moment) for key, moment in times.items() if moment is not None},
     }
 
@@ -133,7 +147,7 @@ def _account_json(account: Account, series: HeldSeries, page: Page) -> Json:
         "namespace": account.namespace,
         "policy": account.policy,
         "model": account.model,
-        "rate": account.rate != 1 and str(account.rate),
+        "rate": account.rate != 1 and _exact_text(account.rate),
         "repeat": account.repeat,
         "partsPerGPU": unit != PARTS and PARTS // unit,
         "changes": " ".join(f"{at - page.since}:{parts // unit:+}" for at, parts in changes),
@@ -170,6 +184,9 @@ class PageReader:
         if whole and meta.name in missing:
             missing.remove(meta.name)
             whole.accounts |= page.accounts
+            whole.grants |= page.grants
+            for policy, changes in page.limits.items():
+                whole.limits.setdefault(policy, {}).update(changes)
         return self._incomplete.pop(name)[0] if whole and not missing else None
 
     def finish(self) -> None:
@@ -204,6 +221,9 @@ def _parse_page(name: str, spec: LedgerSpec) -> Page:
         sequence=spec.sequence,
         writer=spec.writer or "",
     )
+    for gap in spec.namespace_gaps or ():
+        until = _moment(gap.until, "namespaceGaps") if gap.until else FOREVER
+        page.namespace_gaps.setdefault(gap.namespace, []).append((_moment(gap.since, "namespaceGaps"), until))
     for limit in spec.limits or ():
         page.limits.setdefault(limit.policy, {})[_moment(limit.since, "limits")] = _parse_terms(limit)
     for grant in spec.grants or ():

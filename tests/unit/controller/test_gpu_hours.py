@@ -139,6 +139,41 @@ def test_a_grant_of_hours_counts_once_and_only_while_it_applies(cluster, midnigh
     assert stored_hours(record(cluster, "dev")).granted == 11
 
 
+@pytest.mark.parametrize("is_down", [False, True], ids=["seen", "unseen"])
+@pytest.mark.parametrize("edit", ["namespace", "from", "until", "gpuHours", "policy", "delete"])
+def test_what_a_grant_has_paid_for_stays_paid_when_it_is_edited(cluster, midnight, edit, is_down):
+    cluster.apply(hourly(), grant("g", "p", midnight + DAY, gpuHours=1, namespace="dev"))
+    began = run_pod(cluster, "dev", 2)
+    until(cluster, began + 100)
+    if is_down:
+        cluster.stop()
+    until(cluster, began + 900)  # five days' hours
+    cluster.api.edit("pods", "job", "dev", metadata={"deletionTimestamp": format_time(began + 900)})
+    cluster.advance(5)
+    values = {"namespace": "prod", "from": format_time(midnight + HOUR), "until": format_time(began + 1)}
+    if edit == "delete":
+        cluster.api.remove("gpugrants", "g")
+    else:
+        cluster.api.edit(
+            "gpugrants", "g", spec={edit: (values | {"gpuHours": 0.01, "policy": "other"})[edit]}
+        )
+    cluster.advance(5)
+    if is_down:
+        cluster.start()
+    until(cluster, midnight + 5)
+    hours = stored_hours(record(cluster, "dev"))
+    assert (hours.carried, hours.granted, limit(cluster, "dev")) == (0, 0, 4)
+
+
+def test_an_edited_grant_gives_only_what_is_left_of_its_hours(cluster, midnight):
+    cluster.apply(hourly(), grant("g", "p", midnight + DAY, gpuHours=1))
+    until(cluster, run_pod(cluster, "dev", 2) + 900)
+    cluster.api.remove("pods", "job", "dev")
+    cluster.api.edit("gpugrants", "g", spec={"namespace": "dev", "gpuHours": 0.5})
+    until(cluster, midnight + 5)
+    assert [float(stored_hours(record(cluster, each)).granted) for each in ("dev", "prod")] == [0.1, 0]
+
+
 def test_hours_granted_to_a_namespace_leave_its_team_no_debt_when_it_goes(cluster, midnight):
     cluster.apply(hourly("sharedGPUs"), grant("g", "p", midnight, gpuHours=1, namespace="prod"))
     until(cluster, run_pod(cluster, "prod", 2) + 450)

@@ -24,33 +24,10 @@ from gpuquota.sandbox.objects import (
     single_node,
     whole_node,
 )
-from tests.support.metering import H100, gpu_seconds, metered_cluster
+from tests.support.metering import H100, gpu_seconds, hold_for, settled
 from tests.support.simulation import namespace
 
 HOUR, DAY = 3600, 86400
-
-
-@pytest.fixture
-def metered(monkeypatch):
-    monkeypatch.setattr(writer, "CHECK_INTERVAL", HOUR)
-    with metered_cluster() as cluster:
-        cluster.leader = cluster.start()
-        cluster.advance(2)
-        cluster.create(policy("p", "dev", gpus=99))
-        cluster.advance(3)
-        yield cluster
-
-
-def settled(cluster, inside=None):
-    cluster.advance(20)
-    cluster.leader.renew()
-    return cluster.ledger(inside)
-
-
-def hold_for(cluster, seconds, *args, **more):
-    key = cluster.run_pod(*args, **more)
-    cluster.advance(seconds)
-    cluster.delete(key)
 
 
 def gaps(ledger):
@@ -312,14 +289,16 @@ def test_a_page_in_a_later_format_is_left_alone(metered, caplog):
     assert "format 2" in caplog.text
 
 
-def test_a_namespace_that_is_made_again_gets_its_statement_back(metered):
+def test_a_namespace_that_is_made_again_gets_a_statement_of_its_own_hours(metered):
     hold_for(metered, 3)
     settled(metered)
     metered.api.remove("gpustatements", "hours", "dev")
     metered.api.remove("namespaces", "dev")
     metered.advance(5)
-    metered.api.put(namespace("dev"))
-    assert gpu_seconds(settled(metered, "dev")) == 3
+    metered.create(namespace("dev"))
+    assert gpu_seconds(settled(metered, "dev")) == 0
+    hold_for(metered, 4)
+    assert (gpu_seconds(settled(metered, "dev")), gpu_seconds(metered.ledger())) == (4, 7)
 
 
 def test_without_its_crd_hours_are_unknown_until_it_comes(metered, caplog):

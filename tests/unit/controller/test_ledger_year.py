@@ -3,7 +3,8 @@
 import heapq
 import itertools
 import random
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from fractions import Fraction
 from zoneinfo import ZoneInfo
@@ -14,10 +15,11 @@ from gpuquota.cluster import watch
 from gpuquota.cluster.client import ApiError
 from gpuquota.controller.reconcilers import ledger as writer
 from gpuquota.hours import book
+from gpuquota.hours.page import merged_gaps
 from gpuquota.hours.report import Question, hours_report, unmetered
 from gpuquota.sandbox import devices
-from gpuquota.sandbox.objects import A100, GPU, mig, mig_node, policy, sliced_node
-from tests.support.metering import H100, gpu_seconds, metered_cluster
+from gpuquota.sandbox.objects import A100, GPU, grant, mig, mig_node, pod, policy, sliced_node
+from tests.support.metering import H100, gpu_seconds, metered_cluster, scoped
 from tests.support.simulation import namespace
 
 DAY, PARIS = 86400, ZoneInfo("Europe/Paris")
@@ -28,6 +30,7 @@ SIZES = [  # node, what a pod asks for, its model, and how much of a card that i
     ("mig", {mig("3g.40gb"): 3}, A100, Fraction(3, 2)),
     ("sliced", {GPU: 1}, "Tesla-T4", Fraction(1, 3)),
 ]
+FORGED_TIMES = (1, 4070908800)  # 1970 and 2099
 POLICIES = {
     "dev": lambda: policy(
         "paris", "dev", gpus=99, gpuHours={"limit": 9000, "period": "Month", "timeZone": "Europe/Paris"}
@@ -43,6 +46,7 @@ class Life:
     gpus: Fraction
     start: int
     end: int
+    deadline_at: int | None = None
 
 
 def integral(lives, spans):
@@ -62,8 +66,11 @@ class Year:
     def __init__(self, cluster, seed):
         self.cluster, self.random = cluster, random.Random(seed)
         self.start, self.end = cluster.now, cluster.now + 366 * DAY
-        self.lives, self.no_policy, self.faults = [], {name: [] for name in POLICIES}, []
+        self.lives, self.no_policy, self.faults = [], defaultdict(list), []
         self.longest_outage = 0
+        self.policies = {inside: make() for inside, make in POLICIES.items()}
+        self.unseen_edits = itertools.cycle([self.rename, self.add_a_policy, self.edit_the_grant])
+        self.grant_edits, self.unreadable = [], []
         self._agenda, self._order = [], itertools.count()
 
     def at(self, second, action, *args):
@@ -75,8 +82,16 @@ class Year:
             mig_node("mig", {"1g.10gb": 7, "3g.40gb": 2}), sliced_node("sliced", 4, 3, "Tesla-T4")
         )
         cluster.api.put(devices.resource_slice("dra", devices.whole_gpus(1, "dra", "NVIDIA L4")))
-        for make in POLICIES.values():
-            cluster.create(make())
+        cluster.api.put(namespace("batch"), namespace("lent"))
+        for each in (
+            *self.policies.values(),
+            scoped("timed", "batch", "Terminating"),
+            scoped("untimed", "batch", "NotTerminating"),
+            policy("lent", "lent", gpus=99),
+            grant("tiny", "paris", self.end, gpuHours=0.1 + 0.2 - 0.3),
+            grant("edited", "paris", self.end, gpuHours=1000),
+        ):
+            cluster.create(each)
         self.leader = self.new_replica()
         cluster.api.lose_answer = lambda call: call.method != "GET" and rng.random() < 0.03
         # Much happens around the ends of months, daylight saving and each fault, where it is hardest.
@@ -108,6 +123,11 @@ class Year:
             start = near if rng.random() < 0.6 else rng.randrange(self.start + 9, self.end - DAY)
             length = rng.choice([3, rng.randint(1, 30), rng.randint(1, 9000), rng.randint(1, 40 * DAY)])
             self.at(start, rng.choice([self.pod] * 5 + [self.claim]), min(length, self.end - start - 99))
+        self.at(self.start + 9, self.run_for, "prod", 366 * DAY - 99)  # through every gap
+        for month in range(12):  # half-way between two faults
+            self.at(self.start + month * 30 * DAY + DAY // 2, self.lend_the_name)
+            self.at(self.start + month * 30 * DAY + DAY // 3, self.confuse_the_parser)
+            self.at(rng.choice(moments) - 30, self.gain_a_deadline, rng.choice([10, 31, 9000]))
         while self._agenda:
             second, _, action, args = heapq.heappop(self._agenda)
             cluster.advance_to(second)
@@ -125,9 +145,17 @@ class Year:
         self.at(bound, cluster.bind, key, node)
         end, grace = bound + length, min(length, 30)
         self.lives.append(Life(inside, model, gpus, bound, end))
-        way = rng.randrange(3)
+        way = rng.randrange(5)
         if way == 0:
             self.at(end, cluster.delete, key)
+        elif way == 3:
+            self.at(
+                bound + length // 2, cluster.delete_with_overflow, key, rng.choice([10**10 - 1, 18446744074])
+            )
+            self.at(end, cluster.api.remove, "pods", *key)
+        elif way == 4:
+            self.at(bound, cluster.forge, "pods", key, rng.choice(FORGED_TIMES))
+            self.at(end, cluster.finish, key)
         else:
             self.at(
                 *(
@@ -144,13 +172,57 @@ class Year:
         manifest = devices.allocated(devices.claim(inside, key[0], devices.request()), "dra", "gpu-0")
         allocation = manifest.pop("status")
         cluster.create(manifest)
+        if self.random.random() < 0.5:
+            cluster.forge("resourceclaims", key, self.random.choice(FORGED_TIMES))
         cluster.write_status("resourceclaims", key, allocation)
         self.lives.append(Life(inside, "NVIDIA-L4", Fraction(1), cluster.now, cluster.now + length))
         self.at(cluster.now + length, cluster.write_status, "resourceclaims", key, {"allocation": None})
 
+    def run_for(self, inside, length, deadline_at=None):
+        cluster = self.cluster
+        key = cluster.run_pod(inside)
+        self.lives.append(Life(inside, H100, Fraction(1), cluster.now, cluster.now + length, deadline_at))
+        self.at(cluster.now + length, cluster.delete, key)
+        return key
+
+    def gain_a_deadline(self, after):
+        moment = self.cluster.now + after
+        key = self.run_for("batch", after + 5000, moment)
+        self.at(moment, lambda: self.cluster.api.edit("pods", *key, spec={"activeDeadlineSeconds": DAY}))
+
+    def lend_the_name(self):
+        """One team's hours end, and the next team's begin, in one day and under one policy."""
+        cluster, now = self.cluster, self.cluster.now
+        self.run_for("lent", 100)
+        self.at(now + 200, cluster.api.remove, "namespaces", "lent")
+        self.at(now + 300, cluster.create, namespace("lent"))
+        for each in range(4):
+            self.at(now + 400 + 100 * each, self.run_for, "lent", 7)
+
+    def confuse_the_parser(self):
+        cluster, now = self.cluster, self.cluster.now
+        cluster.create(pod("batch", {GPU: "many"}, "odd"))
+        self.at(now + 500, cluster.api.remove, "pods", "odd", "batch")
+        self.unreadable.append((now - 1, now + 500))
+
+    def rename(self):
+        metadata = self.policies["prod"]["metadata"]
+        self.cluster.api.remove("gpuquotapolicies", metadata["name"])
+        metadata["name"] += "r"
+        self.cluster.create(self.policies["prod"])
+
+    def add_a_policy(self):
+        self.cluster.create(policy("a-first", "prod", gpus=99))
+        self.at(self.cluster.now + DAY, self.cluster.api.remove, "gpuquotapolicies", "a-first")
+
+    def edit_the_grant(self):
+        self.grant_edits.append(self.cluster.now)
+        self.cluster.api.edit("gpugrants", "edited", spec={"gpuHours": 1000 - len(self.grant_edits)})
+
     def come_back(self, before=lambda: None):
         outage = self.random.choice([1, 15, 600, DAY // 2])
         self.longest_outage += outage
+        self.at(self.cluster.now + outage // 2, next(self.unseen_edits))
         self.at(self.cluster.now + outage, lambda: (before(), setattr(self, "leader", self.new_replica())))
 
     def crash(self):
@@ -192,7 +264,7 @@ class Year:
 
     def recreate(self):
         cluster, inside = self.cluster, self.random.choice(list(POLICIES))
-        again, manifest = cluster.now + self.random.choice([1, 20, 4000]), POLICIES[inside]()
+        again, manifest = cluster.now + self.random.choice([1, 20, 4000]), self.policies[inside]
         cluster.api.remove("gpuquotapolicies", manifest["metadata"]["name"])
         self.no_policy[inside].append((cluster.now, again))
         self.at(again, cluster.create, manifest)
@@ -201,6 +273,25 @@ class Year:
 def local_days(year, zone):
     first = datetime.fromtimestamp(year.start, zone).replace(hour=0, minute=0, second=0)
     return itertools.pairwise(int((first + timedelta(each)).timestamp()) for each in range(367))
+
+
+def check_the_odd_histories(year, ledger, gaps, last_team):
+    timed = [replace(each, start=each.deadline_at) for each in year.lives if each.deadline_at]
+    least = integral(timed, list(outside(year.start, year.end, gaps)))
+    in_gaps = integral([each for each in year.lives if each.deadline_at], gaps)
+    assert 0 < least <= gpu_seconds(ledger, policy="timed") <= least + in_gaps
+
+    assert gpu_seconds(last_team) == 4 * 7 < gpu_seconds(ledger, namespace="lent")
+    assert ledger.namespace_gaps.keys() == {"batch"}
+    assert merged_gaps(ledger.namespace_gaps["batch"], 0, year.end) == year.unreadable
+
+    # Each size of the grant lasts at least until its edit, and the next follows without a break.
+    sizes = sorted(
+        (each for each in ledger.grants.values() if each.name == "edited"), key=lambda each: each.since
+    )
+    assert [each.hours for each in sizes] == [1000 - each for each in range(len(year.grant_edits) + 1)]
+    for edit, (before, after) in zip(year.grant_edits, itertools.pairwise(sizes), strict=True):
+        assert edit <= before.end == after.since
 
 
 @pytest.mark.parametrize(("seed", "is_folded"), [(1, False), (2, True)])
@@ -214,7 +305,8 @@ def test_a_years_ledger_equals_the_integral_of_the_lives_outside_its_gaps(seed, 
         year = Year(cluster, seed)
         year.run()
         ledger, pages, tenants = cluster.ledger(), cluster.pages(), cluster.ledger("dev")
-    gaps = unmetered(ledger, Question(year.start, year.end, UTC, year.end))
+        last_team = cluster.ledger("lent")
+    gaps = unmetered(ledger, Question(year.start, year.end, UTC, year.end, namespace="dev"))
     # It cannot pass by calling everything a gap.
     assert 0 < sum(end - start for start, end in gaps) <= year.longest_outage + 15 * len(year.faults)
     assert len(pages) >= 13 and ledger.through >= year.end - 2
@@ -226,10 +318,13 @@ def test_a_years_ledger_equals_the_integral_of_the_lives_outside_its_gaps(seed, 
             during = [each for each in lives if each.start < until and each.end > since]
             least = integral(during, list(outside(since, until, gaps + year.no_policy[inside])))
             most = integral(during, list(outside(since, until, year.no_policy[inside])))
-            assert least <= gpu_seconds(ledger, since, until, namespace=inside, model=model) <= most, (
-                since,
-                until,
-            )
+            found = gpu_seconds(ledger, since, until, namespace=inside, model=model, repeat=False)
+            assert least <= found <= most, (inside, since, until)
+        for gap in () if is_folded else gaps:
+            throughout = [each for each in lives if each.start < gap[0] and each.end > gap[1] + 1]
+            found = gpu_seconds(ledger, *gap, namespace=inside, model=model, repeat=False)
+            assert integral(throughout, [gap]) <= found <= integral(lives, [gap]), (inside, gap)
+    check_the_odd_histories(year, ledger, gaps, last_team)
     assert gpu_seconds(tenants) == gpu_seconds(ledger, namespace="dev") > 0
 
     for month, zone in itertools.product(range(2, 12), (PARIS, ZoneInfo("Pacific/Auckland"))):

@@ -99,7 +99,7 @@ class _Writer:
     async def start(self, cleanup: ExitStack) -> None:
         leader, now = self._leader, int(self._leader.server_now())
         created = (int(state.document.meta.created or now) for state in leader.policies.values())
-        self._book = book = Book(leader.hours, now, min(created, default=now))
+        self._book = book = Book(leader.hours, now, min(created, default=now), self._created)
         async for page in ledger_pages(leader.client, self._reader):
             book.read(page)
             self._ends[page.name] = page.through
@@ -122,6 +122,10 @@ class _Writer:
         for state in leader.policies.values():
             for namespace in state.members:
                 leader.hours.changed(state.document.meta.name, namespace)
+
+    def _created(self, name: str) -> int:
+        namespace: Namespace | None = self._leader.store[kinds.NAMESPACE].get(name)
+        return int(namespace.meta.created or 0) if namespace else 0
 
     def _changed(self, namespace: str | None) -> None:
         if namespace is None:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import ExitStack
 from itertools import chain
 from typing import Any
@@ -27,7 +27,13 @@ class Metering:
     def __init__(self, leader: LeaderState, book: Book, since: int) -> None:
         self._leader, self._book, self._since = leader, book, since
         self._pools: dict[PoolKey, dict[str, Slice]] = defaultdict(dict)
-        around = Surroundings(self._records, self._pool, lambda: leader.inventory, leader.settings.drivers)
+        around = Surroundings(
+            self._records,
+            leader.store[kinds.POD].get,
+            self._pool,
+            lambda: leader.inventory,
+            leader.settings.drivers,
+        )
         self._meter = Meter(book, since, around)
         self._counted: dict[str, object] = {}  # by namespace: all that its holders' accounts came from
         self._uncovered: set[str] = set()
@@ -40,9 +46,11 @@ class Metering:
         leader, store, meter = self._leader, self._leader.store, self._meter
         cleanup.callback(self._stop)
         subscribe(leader.on_coverage, self._coverage_changed, cleanup)
-        subscribe(store[kinds.GRANT].listeners, lambda _old, _new: self._record_grants(self.now()), cleanup)
-        self._cover({name for state in leader.policies.values() for name in state.members}, self._since)
-        self._record_grants(self._since)
+        subscribe(store[kinds.GRANT].listeners, lambda _old, _new: self._record_grants(), cleanup)
+        subscribe(store.on_unreadable, lambda name: self._note_unreadable(name, self._heard()), cleanup)
+        covered = {name for state in leader.policies.values() for name in state.members}
+        self._cover(covered, self._since, self._book.last_counting)
+        self._record_grants()
         listeners: dict[kinds.Kind, Callable[[Any, Any], None]] = {
             kinds.NODE: lambda old, new: meter.node_changed((new or old).meta.name, new, self.now()),
             kinds.SLICE: self._slice_changed,
@@ -100,6 +108,13 @@ class Metering:
         since, self._meter.blind_since, self._recovery = self._heard(), None, None
         self._book.add_gap(max(since, self._book.open.since), self.now())
 
+    def _note_unreadable(self, namespace: str, since: int) -> None:
+        """The object may be a pod or a claim that holds GPUs."""
+        if namespace in self._counted and self._leader.store.unreadable_in(namespace):
+            self._book.set_unmetered(namespace, max(since, self._book.open.since), True)
+        else:
+            self._book.set_unmetered(namespace, self.now(), False)
+
     def _pool(self, key: PoolKey) -> Collection[Slice]:
         return self._pools.get(key, {}).values()
 
@@ -119,8 +134,8 @@ class Metering:
 
     def _cover_again(self) -> None:
         namespaces, self._uncovered, self._covering = self._uncovered, set(), None
-        self._cover(namespaces, self.now())
-        self._record_grants(self.now())
+        self._cover(namespaces, self.now(), {})
+        self._record_grants()
         if self._catching_up is None:
             self._catching_up = asyncio.get_running_loop().call_soon(self._catch_up)
 
@@ -135,7 +150,8 @@ class Metering:
             self._catching_up = loop.call_soon(self._catch_up)
             self._meter.catch_up(next(iter(self._meter.behind)))
 
-    def _record_grants(self, moment: int) -> None:
+    def _record_grants(self) -> None:
+        """An edit counts from now, even one made while no operator ran: the quotas did not have it before."""
         grants: dict[str, list[Document]] = defaultdict(list)  # by policy
         for each in self._leader.store[kinds.GRANT].all():
             if each.spec.get("gpuHours"):
@@ -144,7 +160,7 @@ class Metering:
         for policy, found in grants.items():
             if (state := self._leader.policies.get(policy)) and state.rendered:
                 records.update(grant_records(found, state.rendered, state.members))
-        for policy in self._book.set_grants(records, moment):
+        for policy in self._book.set_grants(records, self.now()):
             self._tell(policy)
 
     def _tell(self, policy: str) -> None:
@@ -152,7 +168,8 @@ class Metering:
         for namespace in state.members if state else ():
             self._leader.hours.changed(policy, namespace)
 
-    def _cover(self, namespaces: set[str], moment: int) -> None:
+    def _cover(self, namespaces: set[str], moment: int, counting: Mapping[str, set[str]]) -> None:
+        """`counting` has the policies that counted in each namespace up to that moment, if it is a gap's start."""
         inventory = self._leader.inventory
         tariffs: dict[str, list[tuple[Tariff, int]]] = {name: [] for name in namespaces}
         terms: dict[str, tuple[int, HoursTerms | None]] = dict.fromkeys(
@@ -169,6 +186,9 @@ class Metering:
             if self._book.set_terms(name, since, each):
                 self._tell(name)
         for namespace, found in tariffs.items():
+            if counting.get(namespace, set()) - {each.policy for each, since in found if since == moment}:
+                # One was renamed or replaced unseen, so its successors answer for all of the gap.
+                found[:] = [(each, moment) for each, _ in found]
             inputs = ([tariff for tariff, _ in found], inventory.classifier, inventory.free_classes)
             if self._counted.pop(namespace, None) != inputs:
                 self._meter.cover(namespace, found, moment)
@@ -176,3 +196,4 @@ class Metering:
                 self._meter.catch_up(namespace)
             if found:
                 self._counted[namespace] = inputs
+            self._note_unreadable(namespace, moment)

@@ -33,7 +33,7 @@ class Statements:
         self._stale |= dict.fromkeys(namespaces)
 
     def namespace_changed(self, old: Namespace | None, new: Namespace | None) -> None:
-        if new and (old is None or old.meta.uid != new.meta.uid) and new.meta.name in self._book.namespaces():
+        if new and (old is None or old.meta.uid != new.meta.uid) and self._book.knows(new.meta.name):
             self.changed(new.meta.name, self._leader.server_now())
 
     @property
@@ -48,6 +48,9 @@ class Statements:
             name = next(iter(self._stale), "")
         self._due.pop(name, None)
         self._stale.pop(name, None)
+        if self._leader.store[kinds.NAMESPACE].problem:  # the name may be another team's by now
+            self.changed(name, now)
+            return False
         namespace: Namespace | None = self._leader.store[kinds.NAMESPACE].get(name)
         if namespace is None or namespace.meta.deleted_at is not None:
             self._written_at.pop(name, None)
