@@ -321,3 +321,20 @@ def test_a_command_reads_stdin_reports_what_is_broken_and_exits_2():
 
 def test_empty_input_is_not_passed_over_in_silence():
     assert "holds no Kubernetes objects" in gpuquota("inventory", "-f", "-", stdin="").stderr
+
+
+@pytest.mark.parametrize(
+    ("version", "written", "meant"),
+    [
+        ("v1", "pod", "Pod"),
+        ("v1", "NODE", "Node"),
+        ("v1", "list", "List"),
+        ("v1", "\uff30od ", "Pod"),
+        ("resource.k8s.io/v1", "ResourceClaim.", "ResourceClaim"),
+    ],
+)
+def test_an_object_is_not_dropped_in_silence_for_the_spelling_of_its_kind(read, version, written, meant):
+    (problem,) = read(
+        json.dumps({"apiVersion": version, "kind": written, "metadata": {"name": "a"}})
+    ).problems
+    assert problem.endswith(f"write `apiVersion: {version}` and `kind: {meant}`")

@@ -196,6 +196,11 @@ def kind_of(api_version: str, name: str) -> Kind:
     return _BY_NAME.get((group, name)) or workload_kind(name, group)
 
 
+def kind_names(group: str) -> list[str]:
+    """Of the kinds that are read in an API group."""
+    return [name for inside, name in _BY_NAME if inside == group]
+
+
 def build_snapshot(records: Iterable[tuple[Kind, Record]], **facts: Any) -> Snapshot:
     fields: dict[str, list[Record]] = defaultdict(list)
     for kind, record in records:

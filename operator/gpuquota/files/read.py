@@ -155,7 +155,7 @@ def _unpack(found: Found) -> Iterator[tuple[Raw, Origin] | Problem]:
         for item in items if isinstance(items, list) else ():
             yield from _unpack(Found(item, found.origin, (version, kind)))
     elif meant := _slip(str(version)[:317], kind[:64]):
-        right = f"`apiVersion: {_API_VERSIONS[meant]}` and `kind: {meant}`"
+        right = f"`apiVersion: {_API_VERSIONS.get(meant, version)}` and `kind: {meant}`"
         yield Problem(found.origin, f"no cluster serves this kind and apiVersion; write {right}")
     elif kind == "Configuration" and str(version).startswith(f"{KUEUE_CONFIG}/"):
         yield {**raw, "metadata": {"name": "kueue"}}, found.origin  # a file of Kueue's, which has no name
@@ -167,13 +167,17 @@ def _unpack(found: Found) -> Iterator[tuple[Raw, Origin] | Problem]:
 
 @lru_cache(maxsize=1024)
 def _slip(version: str, kind: str) -> str | None:
-    """The kind that was meant, if this is nearly a quota's or a policy's type."""
+    """The kind that was meant, if this is nearly a quota's or a policy's type, or spells another's wrongly."""
     group = version.rpartition("/")[0]
+    plain = unicodedata.normalize("NFKC", kind).lower()
+    for name in (*kinds.kind_names(group), *([] if group else ["List"])):
+        if name != kind and name.lower() == plain.strip(" .,;"):
+            return name
     # Another project may have a kind of the same name.
     if _API_VERSIONS.get(kind) == version or ("." in group and not group.startswith("gpuquota")):
         return None
     spellings = {name.lower(): name for name in _API_VERSIONS}
-    close = get_close_matches(unicodedata.normalize("NFKC", kind).lower(), spellings, 1, 0.9)
+    close = get_close_matches(plain, spellings, 1, 0.9)
     return spellings[close[0]] if close else None
 
 
