@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from gpuquota.budget.refusals import parse_refusal
 from gpuquota.cluster import kinds
 from gpuquota.cluster.decode import decode
+from gpuquota.fleet.dra.selectors import Failure, selector
 from gpuquota.model.meta import format_time, parse_time
 from gpuquota.sandbox.objects import GPU, deployment, pod
 
@@ -81,3 +82,7 @@ def test_a_name_that_no_object_can_have_leads_nowhere_else(name):
 
 def test_a_refusal_is_not_read_out_of_the_tail_of_an_endless_word():
     assert parse_refusal("x" * 1_000_000 + " has no key in the GPU quota of policy p yet") is None
+
+
+def test_a_selector_that_breaks_at_a_wide_character_only_fails():
+    assert selector('"\\\xe9"').program == Failure("it is not valid CEL")

@@ -68,6 +68,8 @@ def selector(expression: str) -> Selector:
         program = environment().compile(lenient, disable_check=True)
     except (RuntimeError, TypeError) as error:
         program = _failure(error)
+    except UnicodeError:  # the library's message stops in the middle of a character
+        program = Failure("it is not valid CEL")
     tested = frozenset(name.strip("'\"") for name in _DOMAIN_TEST.findall(expression))
     # Any attribute shows that its domain is there, so a selector that tests for one may read them all.
     is_spelt_out = _words(_DOMAIN_TEST.sub("true", expression)) is not None
