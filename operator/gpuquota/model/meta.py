@@ -10,7 +10,7 @@ Json = dict[str, Any]
 # Kubernetes stores years that Python has no date for. These two have one in every time zone.
 _EARLIEST = datetime(1, 1, 3, tzinfo=UTC).timestamp()
 _LATEST = datetime(9999, 12, 29, tzinfo=UTC).timestamp()
-_FAR_YEAR = re.compile(r"(?:(-[0-9]{4,12}|0000)|[0-9]{5,12})-[0-9]{2}-[0-9]{2}T[0-9:.]{8,18}Z")
+_FAR_YEAR = re.compile(r"(?:(-[0-9]{4,12}|0000)|[0-9]{5,12})-[0-9]{2}-[0-9]{2}T[-+0-9:.Z]{9,24}")
 
 
 @dataclass(frozen=True, slots=True)
