@@ -1,7 +1,9 @@
 """Pools in the operator's report and metrics, computed and through ResourcePoolStatusRequests."""
 
+import http.client
 import json
 import time
+from contextlib import closing
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -11,8 +13,8 @@ from gpuquota.sandbox.devices import NVIDIA, claim, request, resource_slice
 from gpuquota.sandbox.processes import wait_for
 from tests.support.cli import gpuquota
 from tests.support.dra import Dra, counts
-from tests.support.pool_status_standin import PoolStatusStandIn, failed
-from tests.support.proxy import refusal
+from tests.support.pool_status_standin import REQUESTS, PoolStatusStandIn, failed
+from tests.support.proxy import Proxy, refusal
 
 pytestmark = pytest.mark.loopback
 
@@ -31,10 +33,35 @@ def dra(world):
 
 @pytest.fixture
 def stand_in(world):
-    with PoolStatusStandIn(world.api) as stand_in:
+    with PoolStatusStandIn(world.cluster) as stand_in:
         yield stand_in
         for operator in world.operators:
             operator.stop(grace=0)
+
+
+@pytest.fixture
+def answering(world):
+    """The real controller where there is one, and else the stand-in. The same tests hold both to one behaviour."""
+    cluster = world.cluster
+    with Proxy(cluster.api) if cluster.serves_pool_status else PoolStatusStandIn(cluster) as proxy:
+        yield proxy
+        for operator in world.operators:
+            operator.stop(grace=0)
+
+
+def kubeconfig(world, proxy):
+    return world.cluster.write_kubeconfig("proxy", world.api.token, proxy.url)
+
+
+def send(world, proxy, method, name="", spec=None):
+    """The status code and the body, for a ResourcePoolStatusRequest or the list of them."""
+    kind = {"apiVersion": "resource.k8s.io/v1alpha3", "kind": "ResourcePoolStatusRequest"}
+    body = None if spec is None else json.dumps(kind | {"metadata": {"name": name}, "spec": spec})
+    headers = {"Authorization": f"Bearer {world.api.token}", "Content-Type": "application/json"}
+    with closing(http.client.HTTPConnection(proxy.url.removeprefix("http://"))) as connection:
+        connection.request(method, f"{REQUESTS}/{name}" if name and not body else REQUESTS, body, headers)
+        answer = connection.getresponse()
+        return answer.status, json.load(answer)
 
 
 def series(operator, name, **labels):
@@ -52,6 +79,7 @@ def wait_rounds(stand_in, rounds):
     wait_for("more requests", lambda: len(stand_in.created) > goal)
 
 
+@pytest.mark.kubernetes("1.34", exactly=True)
 def test_without_the_request_api_the_figures_are_computed_and_say_so(world, dra):
     operator = world.start_operator("--claim-patience=1s")
     wait_for("discovery", lambda: world.report().get("dra", {}).get("statusRequests") == "NotServed")
@@ -96,7 +124,7 @@ def test_the_answer_is_recorded_and_each_version_s_way_of_counting_is_no_mismatc
     assert counts(dra.reported_pool("n")["reported"]) == after_taint
     assert "PoolStatusMismatch" not in dra.codes()
     assert (stand_in.most_at_once, {each["driver"] for each in stand_in.created}) == (1, {NVIDIA})
-    shown = gpuquota("pools", "--kubeconfig", stand_in.kubeconfig(world.cluster)).stdout
+    shown = gpuquota("pools", "--kubeconfig", kubeconfig(world, stand_in)).stdout
     assert [line.split()[-1] for line in shown.splitlines()[1:3]] == ["computed", "request"]
 
 
@@ -173,12 +201,97 @@ def test_pools_beyond_the_limit_or_beside_an_incomplete_one_are_asked_for_by_nam
     assert "PoolIncomplete" in dra.codes() and "PoolStatusMismatch" not in dra.codes()
 
 
-def test_the_command_can_ask_for_itself_and_leaves_nothing_behind(world, dra, stand_in):
-    done = gpuquota("pools", "--request", "-o", "json", "--kubeconfig", stand_in.kubeconfig(world.cluster))
+def test_the_command_can_ask_for_itself_and_leaves_nothing_behind(world, dra, answering):
+    def ask():
+        done = gpuquota("pools", "--request", "-o", "json", "--kubeconfig", kubeconfig(world, answering))
+        (pool,) = json.loads(done.stdout)["pools"]
+        return counts(pool) == counts(pool["reported"]) == (8, 6, 2, 0)
 
-    (pool,) = json.loads(done.stdout)["pools"]
-    assert counts(pool) == counts(pool["reported"]) == (8, 6, 2, 0)
-    assert (len(stand_in.created), stand_in.stored) == (1, {})
+    wait_for("the controller's caches to have the claim", ask)
+    assert not send(world, answering, "GET")[1]["items"]
+
+
+def test_taints_counters_and_shares_are_no_mismatch_and_an_incomplete_pool_hides_no_other(
+    world, dra, answering
+):
+    cards, (placements, counters) = devices.whole_gpus(8), devices.partitionable_a100()
+    shareable = devices.device("gpu", {"type": "share"}, {"memory": "80Gi"}, allowMultipleAllocations=True)
+    dra.publish(
+        resource_slice("parts", placements, counters),
+        resource_slice("shared", [shareable]),
+        devices.device_class("share", devices.selects(NVIDIA, type="share")),
+        resource_slice("n", [*cards[:7], cards[7] | {"taints": [devices.taint()]}], generation=2),
+    )
+    dra.allocate(
+        claim(dra.team, "half", request("mig.nvidia.com", 1, devices.selects(NVIDIA, profile="4g.40gb")))
+    )
+    for name in "ab":
+        dra.allocate(claim(dra.team, name, request("share", capacity={"memory": "20Gi"})))
+    operator = world.start_operator(*QUICK, server=answering.url)
+
+    def figures(pool):
+        found = dra.reported_pool(pool)
+        return counts(found), counts(found.get("reported", {}))
+
+    def wait_results(result, more):
+        def answers():
+            return sum(series(operator, "pool_status_requests_total", result=result))
+
+        goal = answers() + more
+        wait_for(f"more requests to end as {result}", lambda: answers() >= goal)
+
+    wait_results("Complete", 4)  # three that differ would be a finding
+    newer = world.cluster.release >= (1, 37)
+    assert figures("n") == ((8, 6, 1, 1), (8, 6, 1, 1) if newer else (8, 6, 2, 0))
+    assert figures("parts") == ((19, 1, 7, 11), (19, 1, 18, 0))
+    assert figures("shared") == ((1, 1, 0, 0), (1, 1 if newer else 2, 0, 0))
+    assert "PoolStatusMismatch" not in dra.codes()
+
+    dra.publish(resource_slice("shared", [shareable], generation=2, slices=2))
+    wait_results("NoAnswer", 1)
+    dra.publish(resource_slice("n", devices.whole_gpus(9), generation=3))
+    wait_for("the complete pool's new figures", lambda: figures("n")[1][0] == 9)
+    assert last_request(world)["result"] == "NoAnswer" and "reported" not in dra.reported_pool("shared")
+    assert "PoolIncomplete" in dra.codes() and "PoolStatusMismatch" not in dra.codes()
+
+    # Last, because the scheduler of 1.36.2 crashes if a slice changes while there is a rule.
+    dra.publish(devices.taint_rule("repair", driver=NVIDIA, pool="n", device="gpu-8"))
+    wait_for("the rule to count", lambda: figures("n")[0] == (9, 6, 2, 1))
+
+
+def test_a_request_is_checked_limited_and_answered_as_the_operator_expects(world, dra, answering):
+    dra.publish(resource_slice("", devices.whole_gpus(2), pool="a"), resource_slice("z", [], slices=2))
+    invalid = [
+        {"limit": 0},
+        {"limit": 1001},
+        {"driver": ""},
+        {"driver": "a b"},
+        {"poolName": ""},
+        {"poolName": "A"},
+    ]
+    for each in invalid:
+        assert send(world, answering, "POST", "invalid", {"driver": NVIDIA} | each)[0] == 422, each
+
+    def ask(name, **spec):
+        assert send(world, answering, "POST", name, {"driver": NVIDIA} | spec)[0] == 201
+        status = wait_for("an answer", lambda: send(world, answering, "GET", name)[1].get("status"))
+        (condition,) = status.pop("conditions")
+        assert (condition["type"], condition["reason"]) == ("Complete", "CalculationComplete")
+        assert send(world, answering, "DELETE", name)[0] == 200
+        return status
+
+    def pool(name, total, allocated, **more):
+        figures = {"total": total, "allocated": allocated, "available": total - allocated, "unavailable": 0}
+        place = {"driver": NVIDIA, "poolName": name, "generation": 1, "resourceSliceCount": 1}
+        return place | {f"{state}Devices": count for state, count in figures.items()} | more
+
+    # The incomplete pool is beyond the limit, so it holds nothing up.
+    first_two = {"poolCount": 3, "pools": [pool("a", 2, 0), pool("n", 8, 6, nodeName="n")]}
+    wait_for("the controller's caches to have it all", lambda: ask("two", limit=2) == first_two)
+    assert send(world, answering, "POST", "all", {"driver": NVIDIA})[1]["spec"]["limit"] == 100
+    assert ask("one", poolName="a") == {"poolCount": 1, "pools": [pool("a", 2, 0)]}
+    assert ask("none", driver="gpu.example.com") == {"poolCount": 0}
+    assert "status" not in send(world, answering, "GET", "all")[1]
 
 
 def test_nothing_is_written_while_nothing_changes(world, dra, stand_in):
@@ -187,8 +300,8 @@ def test_nothing_is_written_while_nothing_changes(world, dra, stand_in):
     wait_for("discovery", lambda: world.report().get("dra", {}).get("statusRequests") == "NotServed")
 
     def after_rounds(count):
-        start = time.monotonic()
-        wait_for("rounds", lambda: sum(e.path.endswith("/v1alpha3") for e in stand_in.since(start)) >= count)
+        start, goal = time.monotonic(), stand_in.discoveries + count
+        wait_for("rounds", lambda: stand_in.discoveries >= goal)
         return [each.path for each in stand_in.since(start) if each.is_write and not each.is_lease]
 
     wait_for("a quiet spell", lambda: not after_rounds(2))

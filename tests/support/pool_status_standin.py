@@ -2,10 +2,12 @@
 
 It follows Kubernetes' pkg/controller/resourcepoolstatusrequest, at 1.36 and at 1.37, and counts the real
 API server's raw objects with none of gpuquota's code. The real server still decides who may do what.
+In front of a server that does serve them, it takes that server's place, so that a test can spoil an answer.
 """
 
 import asyncio
 import json
+import re
 import uuid
 from datetime import UTC, datetime
 
@@ -16,6 +18,7 @@ from tests.support.proxy import Proxy, refusal
 GROUP = "/apis/resource.k8s.io"
 PLURAL = "resourcepoolstatusrequests"
 REQUESTS = f"{GROUP}/v1alpha3/{PLURAL}"
+_SUBDOMAIN = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
 
 
 def _now():
@@ -87,8 +90,9 @@ def pool_status(request, slices, claims, rules, minor):
 class PoolStatusStandIn(Proxy):
     """`spoil(status)` returns the status to write instead, or None to write none."""
 
-    def __init__(self, api, minor=36):
-        super().__init__(api)
+    def __init__(self, cluster, minor=36):
+        super().__init__(cluster.api)
+        self._taint_rules = f"/apis/{cluster.taint_rule_version}/devicetaintrules"
         self.minor = minor
         self.serving = True
         self.spoil = lambda status: status
@@ -96,24 +100,24 @@ class PoolStatusStandIn(Proxy):
         self.stored = {}
         self.created = []
         self.most_at_once = 0
+        self.discoveries = 0
         self._controller = set()
-
-    def kubeconfig(self, cluster):
-        return cluster.write_kubeconfig("stand-in", cluster.api.token, self.url)
 
     async def _handle(self, incoming):
         if incoming.path == "/version":
             return web.json_response(
                 {"major": "1", "minor": str(self.minor), "gitVersion": f"v1.{self.minor}.0"}
             )
-        if self.serving and incoming.path == f"{GROUP}/v1alpha3":
+        if incoming.path == f"{GROUP}/v1alpha3":
+            self.discoveries += 1
             listing = await self._real("GET", incoming.path)
+            others = [each for each in listing["resources"] if not each["name"].startswith(PLURAL)]
             verbs = ["create", "delete", "get", "list"]
-            listing["resources"].append(
-                {"name": PLURAL, "kind": "ResourcePoolStatusRequest", "namespaced": False, "verbs": verbs}
-            )
-            return web.json_response(listing)
-        if self.serving and incoming.path.startswith(REQUESTS):
+            own = {"name": PLURAL, "kind": "ResourcePoolStatusRequest", "namespaced": False, "verbs": verbs}
+            return web.json_response(listing | {"resources": others + [own] * self.serving})
+        if incoming.path.startswith(REQUESTS):
+            if not self.serving:
+                return refusal(404)
             return (self.fault and self.fault(incoming)) or await self._serve(incoming)
         return await super()._handle(incoming)
 
@@ -151,8 +155,8 @@ class PoolStatusStandIn(Proxy):
     def _create(self, request):
         spec, name = request["spec"], request["metadata"]["name"]
         if (
-            not spec.get("driver")
-            or spec.get("poolName") == ""
+            not re.fullmatch(_SUBDOMAIN, spec.get("driver", "").lower())
+            or not re.fullmatch(f"{_SUBDOMAIN}(/{_SUBDOMAIN})*", spec.get("poolName", "any"))
             or not 1 <= spec.setdefault("limit", 100) <= 1000
         ):
             return refusal(422)
@@ -169,8 +173,8 @@ class PoolStatusStandIn(Proxy):
         return web.json_response(request, status=201)
 
     async def _answer(self, request):
-        paths = ("v1/resourceslices", "v1/resourceclaims", "v1alpha3/devicetaintrules")
-        found = [(await self._real("GET", f"{GROUP}/{each}"))["items"] for each in paths]
+        paths = (f"{GROUP}/v1/resourceslices", f"{GROUP}/v1/resourceclaims", self._taint_rules)
+        found = [(await self._real("GET", each))["items"] for each in paths]
         spec = request["spec"] | {"limit": min(request["spec"]["limit"], self.largest_limit)}
         status = pool_status(spec, *found, self.minor)
         if status and (status := self.spoil(status)):

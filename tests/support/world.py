@@ -117,8 +117,9 @@ class World:
                 self.api.delete(path)
         shared = [POLICIES, GRANTS, f"/apis/{API_VERSION}/gpuclassifications", REPORT, LEASE, LEDGER]
         if dra:
+            shared.insert(0, f"/apis/{self.cluster.taint_rule_version}/devicetaintrules")
             shared += [f"/apis/{dra}/deviceclasses", f"/apis/{dra}/resourceslices"]
-            shared += [f"/apis/{self.cluster.taint_rule_version}/devicetaintrules"]
+            shared += ["/apis/resource.k8s.io/v1alpha3/resourcepoolstatusrequests"]
         for path in shared:
             self.api.delete(path)
         self.api.request("DELETE", "/api/v1/nodes", labelSelector="!node-role.kubernetes.io/control-plane")

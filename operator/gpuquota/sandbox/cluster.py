@@ -97,7 +97,7 @@ class Cluster:
 
     def publish(self, *manifests: Json) -> None:
         """Applies objects, DRA's in the version and shape that this Kubernetes takes."""
-        shaped = devices.with_counters_apart(manifests) if self.version >= "1.35" else manifests
+        shaped = devices.with_counters_apart(manifests) if self.release >= (1, 35) else manifests
         for each in shaped:
             if each["kind"] == "DeviceTaintRule":
                 self.api.apply(each | {"apiVersion": self.taint_rule_version})
@@ -105,17 +105,29 @@ class Cluster:
                 self.api.apply(devices.in_version(each, self.dra_version))
 
     @property
+    def release(self) -> tuple[int, int]:
+        """The version as a snapshot has it."""
+        major, minor = self.version.split(".")
+        return int(major), int(minor)
+
+    @property
+    def serves_pool_status(self) -> bool:
+        """Whether ResourcePoolStatusRequests can be made here."""
+        listing = self.api.find("/apis/resource.k8s.io/v1alpha3") or {}
+        return any(each["name"] == "resourcepoolstatusrequests" for each in listing.get("resources", ()))
+
+    @property
     def taint_rule_version(self) -> str:
-        version = "v1" if self.version >= "1.37" else "v1beta2" if self.version == "1.36" else "v1alpha3"
+        version = "v1" if self.release >= (1, 37) else "v1beta2" if self.version == "1.36" else "v1alpha3"
         return f"resource.k8s.io/{version}"
 
     @property
     def mutation_version(self) -> str | None:
         """The version of MutatingAdmissionPolicies here."""
-        return "v1" if self.version >= "1.36" else "v1beta1" if self.version >= "1.34" else None
+        return "v1" if self.release >= (1, 36) else "v1beta1" if self.release >= (1, 34) else None
 
     @property
     def dra_version(self) -> str | None:
         """The apiVersion of claims, classes and slices here."""
         versions = {"1.32": "v1beta1", "1.33": "v1beta2"}
-        return None if self.version < "1.32" else f"resource.k8s.io/{versions.get(self.version, 'v1')}"
+        return None if self.release < (1, 32) else f"resource.k8s.io/{versions.get(self.version, 'v1')}"

@@ -7,9 +7,9 @@ from contextlib import ExitStack
 from gpuquota.sandbox.kind import local_cluster
 from gpuquota.sandbox.narrator import Stage
 from gpuquota.sandbox.operator import Operator, install
-from gpuquota.sandbox.scenes import budget, churn, claims, grant, hours, idle, layout, models, trial
+from gpuquota.sandbox.scenes import budget, churn, claims, grant, hours, idle, layout, models, pools, trial
 
-SCENES = (budget, claims, idle, layout, churn, trial, grant, models, hours)
+SCENES = (budget, claims, pools, idle, layout, churn, trial, grant, models, hours)
 
 
 def run_demo(version: str | None, keep: bool) -> None:
@@ -27,8 +27,9 @@ def run_demo(version: str | None, keep: bool) -> None:
         operator.start()
         operator.wait_ready()
         stage = Stage(cluster, props, operator=operator)
+        possible = {claims: bool(cluster.dra_version), pools: cluster.serves_pool_status}
         for scene in SCENES:
-            if scene is not claims or cluster.dra_version:
+            if possible.get(scene, True):
                 scene.play(stage)
         if keep:
             print(

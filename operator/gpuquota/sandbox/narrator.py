@@ -33,12 +33,12 @@ class Stage:
             ["kubectl", *args], textwrap.indent(stdin or "", "> ") + self.cluster.kubectl(*args, stdin=stdin)
         )
 
-    def gpuquota(self, *args: str) -> None:
+    def gpuquota(self, *args: str, warnings: bool = False) -> None:
         command = [sys.executable, "-m", "gpuquota", *args, f"--kubeconfig={self.cluster.kubeconfig}"]
         done = subprocess.run(command, capture_output=True, text=True)
         if done.returncode not in (0, 1):  # 1 means findings
             raise SandboxError(f"gpuquota {args[0]} failed: {done.stderr.strip()}")
-        self._show(["gpuquota", *args], done.stdout)
+        self._show(["gpuquota", *args], done.stdout + (done.stderr if warnings else ""))
 
     def _show(self, command: list[str], output: str) -> None:
         print(textwrap.indent(f"$ {shlex.join(command)}\n{output.rstrip()}", "   "), flush=True)
