@@ -18,6 +18,7 @@ from tests.support.cli import gpuquota
 
 SMALL, CLASS = mig("1g.10gb"), "gpu.nvidia.com"
 RIGHT = {GPU: f"requests.{GPU}", SMALL: f"requests.{SMALL}", CLASS: class_key(CLASS)}
+IMPLICIT_KEY = f"requests.deviceclass.resource.kubernetes.io/{CLASS}"
 SPELLINGS = {
     GPU: [
         GPU,
@@ -30,7 +31,7 @@ SPELLINGS = {
     ],
     SMALL: [SMALL, f"limits.{SMALL}", f"requests.{SMALL}+me", "requests.nvidia.com/mig-*"],
     CLASS: [
-        f"requests.deviceclass.resource.kubernetes.io/{CLASS}",
+        IMPLICIT_KEY,
         f"deviceclass.resource.kubernetes.io/{CLASS}",
         f"requests.{class_key(CLASS)}",
         f"{CLASS}.deviceclass.resource.kubernetes.io/devices",
@@ -124,7 +125,8 @@ def test_a_key_is_called_live_exactly_when_it_refuses_and_its_fix_refuses(cluste
         if each["code"] in ("DeadKey", "UnknownResource") and stored.get(each["subject"]) == each["namespace"]
     }
     refusing = {key for key, namespace in stored.items() if refuses(cluster, namespace, cases[key])}
-    assert stored.keys() - doubted.keys() == refusing == set(RIGHT.values())
+    live = {*RIGHT.values(), *[IMPLICIT_KEY] * (cluster.release >= (1, 35))}
+    assert stored.keys() - doubted.keys() == refusing == live
 
     # Those that the API server would not store can only be met in a file.
     in_a_file = in_files(objects.quota("ml", "gpus", dict.fromkeys(cases, 1)))

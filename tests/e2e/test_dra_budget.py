@@ -177,7 +177,7 @@ def test_a_classs_implicit_name_does_not_walk_past_a_scoped_policy(world, dra):
     assert "implicit name" in " ".join(world.status("gpus")["notes"])
 
 
-def test_a_name_that_a_plugin_also_offers_is_overcharged_and_status_says_so(world, dra):
+def test_a_name_that_a_plugin_also_offers_is_overcharged_only_on_1_34_and_status_says_so(world, dra, version):
     dra.publish(device_class(NVIDIA, devices.selects(NVIDIA, type="gpu"), extended_resource=GPU))
     world.api.apply(objects.whole_node("plugin"))
     (team,) = govern(world, 8)
@@ -185,8 +185,9 @@ def test_a_name_that_a_plugin_also_offers_is_overcharged_and_status_says_so(worl
     world.admit(objects.pod(team, {GPU: 2}, nodeSelector={"kubernetes.io/hostname": "dra"}))
 
     wait_for("DRA to serve the pod", lambda: used(world, team) == "2")
-    assert_room(dra, team, 8 - 2 * 2)
-    assert "charged twice" in str(world.status("gpus"))
+    twice = version == "1.34"
+    assert_room(dra, team, 8 - (4 if twice else 2))
+    assert ("charged twice" in str(world.status("gpus"))) == twice
 
 
 def test_a_new_class_waits_until_it_is_classified_and_only_gpus_are_charged(world, dra):

@@ -129,7 +129,7 @@ def read(world, *more):
         for each in lists
         for item in each["items"]
     )
-    return snapshot(*typed, *more, kubernetes=(1, 34))
+    return snapshot(*typed, *more, kubernetes=world.cluster.release)
 
 
 def await_scheduler(dra, team, *nodes):
@@ -181,8 +181,8 @@ def test_as_many_of_a_profile_are_allocated_as_the_pool_said(world, dra, seed):
         assert given == [True] * promised + [False]
 
 
-def test_a_full_shareable_device_blocks_the_rest_of_its_slice_on_1_34(world, dra):
-    """A defect of that scheduler which the manual warns of. If this fails, the warning can go."""
+def test_a_full_shareable_device_blocks_the_rest_of_its_slice_only_on_1_34(world, dra, version):
+    """A defect of that scheduler which the manual warns of."""
     team = world.namespace()
     gpus = [device(name, capacity={"memory": "8Gi"}, allowMultipleAllocations=True) for name in "ab"]
     dra.publish(device_class(EXAMPLE), resource_slice("n", gpus, driver=EXAMPLE))
@@ -190,11 +190,11 @@ def test_a_full_shareable_device_blocks_the_rest_of_its_slice_on_1_34(world, dra
     assert dra.allocate(claim(team, "first", request(EXAMPLE))) == ["a"]
 
     assert dra.pools()["n"]["available"] == 1
-    assert dra.schedule(claim(team, "second", request(EXAMPLE))) == []
+    assert dra.schedule(claim(team, "second", request(EXAMPLE))) == ([] if version == "1.34" else ["b"])
 
 
-def test_a_tainted_partition_keeps_its_counters_from_a_healthy_one_on_1_34(world, dra):
-    """Another such defect; here the verdict warns of it too."""
+def test_a_tainted_partition_keeps_its_counters_from_a_healthy_one(world, dra):
+    """Another defect, which the verdict warns of too. If this fails, the warning can go for that version."""
     team, takes = world.namespace(), {"card": {"memory": "6Gi"}}
     halves = [device("a", consumes=takes, taints=[devices.taint()]), device("b", consumes=takes)]
     dra.publish(

@@ -231,7 +231,7 @@ def test_why_explains_claims_that_the_real_scheduler_cannot_allocate(world, flee
     ml = world.namespace()
     cards, counters = devices.partitionable_a100()
     sick = devices.device("gpu-0", taints=[devices.taint()])
-    world.api.apply(
+    world.cluster.publish(
         *devices.nvidia_classes(),
         devices.device_class(devices.EXAMPLE),
         devices.resource_slice("a100", cards, counters),

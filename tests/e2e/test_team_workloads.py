@@ -8,7 +8,7 @@ import pytest
 from gpuquota.budget.annotations import quota_at, stored_rules
 from gpuquota.cluster import kinds
 from gpuquota.model.meta import format_time
-from gpuquota.model.names import SCHEDULE_ANNOTATION
+from gpuquota.model.names import CLASS_RESOURCE_PREFIX, SCHEDULE_ANNOTATION
 from gpuquota.sandbox.api import path_of
 from gpuquota.sandbox.devices import NVIDIA, device_class, resource_slice, selects, whole_gpus
 from gpuquota.sandbox.objects import GPU, deployment, job, node, pod, policy, whole_node
@@ -67,16 +67,18 @@ def test_a_replica_that_cannot_fit_and_a_pod_that_is_not_ready_keep_no_sibling_w
         world.api.delete(path_of(ordered))
 
 
-def test_a_claim_that_the_scheduler_creates_brings_allowance(world):
+def test_a_claim_that_the_scheduler_creates_brings_allowance(world, version):
     name = "example.com/gpu"
     served = device_class(NVIDIA, selects(NVIDIA, type="gpu"), extended_resource=name)
-    # Where a device plugin offers the name too, the claim is charged on top of its pod.
     world.api.apply(node("dra"), node("plugin", {name: 8}), served, resource_slice("dra", whole_gpus(16)))
     first, *_ = team_of(world, 4)
     world.start_operator()
     world.enforce("research", sharedGPUs=16, **TEAM)
 
-    world.api.create(pod(first, {name: 4}, nodeSelector={"kubernetes.io/hostname": "dra"}))
+    # On 1.34, where a device plugin offers the name too, the claim is charged on top of its pod. Later it is not,
+    # but there a pod can ask by the class's implicit name, and then only its claim is charged.
+    wanted = {name: 4} if version == "1.34" else {CLASS_RESOURCE_PREFIX + NVIDIA: 8}
+    world.api.create(pod(first, wanted, nodeSelector={"kubernetes.io/hostname": "dra"}))
 
     wait_for("the pod to be scheduled", lambda: world.pods(first)[0]["spec"].get("nodeName"))
     events = world.api.items(f"/api/v1/namespaces/{first}/events", fieldSelector="reason=FailedScheduling")

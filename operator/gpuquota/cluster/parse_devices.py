@@ -229,6 +229,17 @@ def _allocation(raw: Raw) -> Allocation:
     )
 
 
+def _is_for_a_name(raw: Raw) -> bool:
+    """Kubernetes takes a claim for the scheduler's by its annotation, if a pod controls it."""
+    metadata = section(raw, "metadata")
+    return section(metadata, "annotations").get(
+        "resource.kubernetes.io/extended-resource-claim"
+    ) == "true" and any(
+        each.get("controller") and (each.get("apiVersion", "v1"), each.get("kind")) == ("v1", "Pod")
+        for each in entries(metadata, "ownerReferences")
+    )
+
+
 def parse_claim(meta: Meta, raw: Raw) -> Claim:
     spec = section(raw, "spec", "spec") if meta.kind == "ResourceClaimTemplate" else section(raw, "spec")
     devices, status = section(spec, "devices"), section(raw, "status")
@@ -243,7 +254,7 @@ def parse_claim(meta: Meta, raw: Raw) -> Claim:
             for each in entries(status, "reservedFor")
         ),
         max(filter(None, (status_changed(raw), allocated_at)), default=None),
-        "resource.kubernetes.io/extended-resource-claim" in section(raw, "metadata", "annotations"),
+        _is_for_a_name(raw),
         allocated_at,
     )
 

@@ -26,6 +26,8 @@ LEAST_COVERAGE = 0.9  # of the idle window
 OVERSIZED_BELOW = 0.5  # of the memory claimed
 HEADROOM = 1.2
 WARM_UP = 600.0  # seconds in which a pod may still be loading its model
+# kubernetes/kubernetes#139651. Only 1.36 gets rules of v1beta2, and its patch release is not known here.
+_CRASHES_THE_SCHEDULER = " (on 1.36.0 to 1.36.2 it can crash the scheduler, so cordon the node instead)"
 _MOST_RULES = 8
 
 
@@ -238,7 +240,8 @@ def _fence(card: CardUse, estate: Estate) -> str:
     more = (
         f" (and the like for its {len(devices) - _MOST_RULES} other devices)" if devices[_MOST_RULES:] else ""
     )
-    return f"To keep new claims off it meanwhile, apply this{more}:\n" + "\n---\n".join(rules)
+    caution = _CRASHES_THE_SCHEDULER if estate.taint_api.endswith("/v1beta2") else ""
+    return f"To keep new claims off it meanwhile, apply this{more}{caution}:\n" + "\n---\n".join(rules)
 
 
 def _unhealthy_devices(usage: Usage, estate: Estate) -> Iterator[Finding]:
