@@ -52,7 +52,7 @@ def format_quantity(amount: Fraction | int) -> str:
     """Text that Kubernetes stores as this amount. It has no suffix for 10^21, and would store that as 1."""
     if amount.denominator != 1:
         return f"{ceil(amount * 10**9)}e-9"
-    return str(amount) if abs(amount) < 10**21 else f"{amount}e0"
+    return str(amount) if -(10**21) < amount < 10**21 else f"{amount}e0"
 
 
 def parse_gpus(value: object) -> Fraction:
