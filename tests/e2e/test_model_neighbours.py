@@ -3,6 +3,7 @@
 import itertools
 import random
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -12,10 +13,11 @@ from gpuquota.sandbox import objects
 from gpuquota.sandbox.api import path_of
 from gpuquota.sandbox.objects import GPU, mig, pod
 from gpuquota.sandbox.processes import wait_for
-from gpuquota.sandbox.traffic import churning, config_map, holdings
+from gpuquota.sandbox.traffic import burst, churning, config_map, holdings
 from tests.support.fleet import slices_held
 from tests.support.history import used
 from tests.support.models import A100, H100, L4, fleet, on
+from tests.support.people import data
 
 MODELS = [{"name": "h100", "gpus": 4}, {"name": "a100", "gpus": 4}, {"name": "l4"}]
 PLACES = {"h100": on(H100, "h100"), "a100": on(A100, "a100"), "l4": on(L4)}
@@ -66,16 +68,43 @@ def limits(world, team):
     return {parse_quantity(world.quota(team, each)["status"]["hard"][CARDS]) for each in PARTS}
 
 
+def fill(world, team, gpus):
+    """The refused batches stay charged to the other quotas, until the operator takes that back."""
+
+    def is_full():
+        world.burst(cards(team), clients=1)
+        return held(world, team)["all"] >= gpus
+
+    wait_for("the budget to fill", is_full, every=0.5)
+    return held(world, team)
+
+
 @pytest.mark.kubernetes("1.30", "1.34")
-def test_one_name_fills_each_cap_exactly_and_charges_no_cpu_for_nothing(world, team):
+def test_one_name_fills_a_single_cap_exactly_and_charges_no_cpu_for_nothing(world, team):
     compute = world.plain_quota(team, "compute", {"requests.cpu": 90})
-    enforce(world, team, gpus=48)
+    world.enforce("research", team, gpus=48, models=[MODELS[0], MODELS[2]])
+    both = [cards(team)[0], cards(team)[2]]
+    wait_for("the permits", lambda: all(world.api.dry_run(each).ok for each in both))
 
-    world.burst(shuffled(cards(team) * 30), clients=32)
+    world.burst(shuffled(both * 30), clients=32)
 
-    assert held(world, team) == {"h100": 4, "a100": 4, "l4": 30, "all": 38}
-    assert world.api.get(compute)["status"]["used"]["requests.cpu"] == "38"
-    assert [used(world.quota(team, each))[CARDS] for each in PARTS] == [38, 4, 4]
+    assert held(world, team) == {"h100": 4, "a100": 0, "l4": 30, "all": 34}
+    assert world.api.get(compute)["status"]["used"]["requests.cpu"] == "34"
+    assert [used(world.quota(team, each))[CARDS] for each in PARTS[:2]] == [34, 4]
+
+
+@pytest.mark.kubernetes("1.30", "1.34")
+@pytest.mark.loopback
+def test_a_burst_through_two_api_servers_passes_neither_the_budget_nor_a_cap(world, team):
+    enforce(world, team, gpus=8)
+    with world.cluster.second_api_server() as other, ThreadPoolExecutor(2) as pool:
+        wait_for("its guards", lambda: "gpuquota-models" in other.dry_run(pod(team, {GPU: 1})).message)
+        wait_for("its permits", lambda: all(other.dry_run(each).ok for each in cards(team)))
+        list(pool.map(lambda api: burst(api, shuffled(cards(team) * 20), 16), (world.api, other)))
+    after = held(world, team)
+    assert max(after["h100"], after["a100"]) <= 4 and after["all"] <= 8
+    after = fill(world, team, 8)
+    assert max(after["h100"], after["a100"]) <= 4 and after["all"] == 8
 
 
 @pytest.mark.kubernetes("1.30", "1.34")
@@ -83,18 +112,12 @@ def test_a_burst_passes_no_cap_beside_a_quota_under_churn_and_retries_fill_them(
     world.plain_quota(team, "objects", {"count/configmaps": 1000})
     enforce(world, team)
     with churning(world.api, lambda: config_map(team), clients=2, kept=4):
-        wait_for("the keys to be lifted", lambda: limits(world, team) == {LIFTED})
+        assert limits(world, team) == {LIFTED}
         world.burst(shuffled(cards(team) * 30), clients=32)
     after = held(world, team)
     assert max(after["h100"], after["a100"]) <= 4 and after["all"] <= 16
 
-    # The refused batches stay charged to the other quotas, until the operator takes that back.
-    def is_full():
-        world.burst(cards(team), clients=1)
-        return len(world.pods(team)) >= 16
-
-    wait_for("the budget to fill", is_full, every=0.5)
-    after = held(world, team)
+    after = fill(world, team, 16)
     assert max(after["h100"], after["a100"]) <= 4 and after["all"] == 16
 
 
@@ -112,9 +135,10 @@ def test_what_cannot_fit_a_cpu_quota_stays_out_while_many_names_fill_a_cap(world
     assert 0 < held(world, team)["h100"] <= 4
 
 
-def test_many_names_pass_no_strict_cap_with_the_operator_dead(world, team):
+@pytest.mark.kubernetes("1.30", "1.34")
+def test_many_names_pass_no_cap_even_with_the_operator_dead(world, team):
     world.plain_quota(team, "compute", {"requests.cpu": 1000})
-    enforce(world, team, strict=True)
+    enforce(world, team)
     world.operators[0].stop(grace=0)
 
     world.burst(shuffled([*cards(team), *slices(team)] * 30), clients=32)
@@ -124,10 +148,8 @@ def test_many_names_pass_no_strict_cap_with_the_operator_dead(world, team):
 
 
 @pytest.mark.kubernetes("1.30", "1.34")
-def test_churn_passes_no_cap_once_a_policy_has_been_made_strict(world, team):
-    enforce(world, team)
-    assert not any("managedFields" in world.quota(team, each)["metadata"] for each in PARTS)
-    enforce(world, team, gpus=10, strict=True)
+def test_churn_passes_no_cap(world, team):
+    enforce(world, team, gpus=10)
     charged = path_of(world.admit(cards(team)[0]))
     recount = {"status": {"used": {CARDS: "0"}}}
     status = path_of(world.quota(team, PARTS[1])) + "/status"
@@ -144,3 +166,21 @@ def test_churn_passes_no_cap_once_a_policy_has_been_made_strict(world, team):
     ):
         wait_for("steady churn", lambda: Counter(model_of(each.body) for each in created)["h100"] >= 8)
     assert h100.peak <= 4 and 8 <= everything.peak <= 10
+
+
+@pytest.mark.kubernetes("1.30", "1.34")
+def test_pods_that_are_older_than_a_cap_count_against_it(world, team):
+    world.enforce("research", team, gpus=32)
+    older = [world.admit(pod(team, {GPU: 1}, **on(H100))) for _ in range(9)]
+    world.enforce("research", team, gpus=32, models=[{"name": "h100", "gpus": 8}, {"name": "l4"}])
+    one = cards(team)[0]
+
+    assert not any(each.ok for each in world.burst([one] * 16))
+    wait_for("the refusal", lambda: "in use 9, budget 8" in world.api.dry_run(one).message)
+    (row,) = data(world.cli, "status", "-n", team)["namespaces"]
+    assert [row["models"][0][each] for each in ("used", "room")] == [9, 0]
+
+    for each in older[:2]:
+        world.api.delete(path_of(each))
+    world.admit(one)
+    assert "in use 8, budget 8" in world.api.try_create(one).message

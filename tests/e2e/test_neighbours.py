@@ -4,7 +4,7 @@ from fractions import Fraction
 
 import pytest
 
-from gpuquota.model.names import LIFTED
+from gpuquota.cluster.client import MERGE
 from gpuquota.model.quantity import parse_quantity
 from gpuquota.sandbox import objects
 from gpuquota.sandbox.api import path_of
@@ -48,10 +48,9 @@ def held(world, team, name):
 
 
 def test_a_burst_never_passes_the_budget_beside_a_quota_under_churn(world, team):
-    world.enforce("research", team, gpus=8)
     world.plain_quota(team, "objects", {"count/configmaps": 1000})
+    world.enforce("research", team, gpus=8)
     with churning(world.api, lambda: config_map(team), clients=2, kept=4):
-        wait_for_limit(world, team, CARDS, LIFTED)
         answers = world.burst([pod(team, {GPU: 1})] * 100, clients=32)
         assert all(each.ok or "exceeded quota" in each.message for each in answers)
         for _ in range(
@@ -60,6 +59,19 @@ def test_a_burst_never_passes_the_budget_beside_a_quota_under_churn(world, team)
             world.admit(pod(team, {GPU: 1}))
         assert not any(each.ok for each in world.burst([pod(team, {GPU: 1})] * 32, clients=32))
     assert held(world, team, GPU) == used(world.quota(team, "research"))[CARDS] == 8
+
+
+def test_a_burst_never_passes_a_cap_on_a_name_beside_a_quota_under_churn(world, team):
+    world.plain_quota(team, "objects", {"count/configmaps": 1000})
+    world.enforce("research", team, gpus=64, resources=[{"name": GPU, "max": 8}])
+    with churning(world.api, lambda: config_map(team), clients=2, kept=4):
+        world.burst([pod(team, {GPU: 1})] * 100, clients=32)
+    assert held(world, team, GPU) <= 8
+    while held(world, team, GPU) < 8:
+        world.admit(pod(team, {GPU: 1}))
+    words = f"exceeded quota: gpuquota-research, requested: {CARDS}=1, used: {CARDS}=8, limited: {CARDS}=8"
+    wait_for("a refusal before any charge", lambda: words in world.api.dry_run(pod(team, {GPU: 1})).message)
+    assert world.api.try_create(pod(team, {SLICE: 1})).ok
 
 
 def test_what_cannot_fit_a_cpu_quota_stays_out_during_a_mixed_burst(world, team):
@@ -132,7 +144,8 @@ def test_a_pod_that_got_in_uncharged_is_recorded_at_once(world, team):
     world.enforce("research", team, gpus=2)
     world.admit(pod(team, {GPU: 2}))
     # What such a pod leaves behind. Kubernetes would correct it only at its next recount, minutes later.
-    world.api.patch(path_of(world.quota(team, "research")) + "/status", {"status": {"used": {CARDS: "0"}}})
+    status = path_of(world.quota(team, "research")) + "/status"
+    world.api.request("PATCH", status, {"status": {"used": {CARDS: "0"}}}, MERGE, fieldManager="gpuquota")
     wait_for("the charge", lambda: used(world.quota(team, "research"))[CARDS] == 2, timeout=30)
     assert "exceeded quota" in world.api.try_create(pod(team, {GPU: 1})).message
     assert "admitted without a charge" in world.operators[0].log.read_text()
@@ -144,6 +157,33 @@ def test_a_charge_for_a_pod_that_never_came_is_taken_back(world, team):
     assert world.api.try_create(pod(team, {GPU: 1}, "taken")).status == 409  # after it was charged
     world.admit(pod(team, {GPU: 1}), timeout=30)
     assert held(world, team, GPU) == 2
+
+
+def test_what_refused_pods_were_charged_to_another_quota_is_taken_back_and_retries_fill_the_budget(
+    world, team
+):
+    hard = {"requests.cpu": 1000, "limits.memory": "1Ti", "pods": 1000}
+    compute = world.plain_quota(team, "compute", hard)
+    world.plain_quota(team, "objects", {"count/configmaps": 1000})
+    world.enforce("research", team, gpus=8)
+    world.admit(pod(team, {"cpu": "250m", "memory": "1Gi"}))
+    before, one = world.api.get(compute), pod(team, {GPU: 1, "cpu": 1, "memory": "2Gi"})
+
+    def false_charges():
+        return int(world.api.get(compute)["status"]["used"]["pods"]) - len(world.pods(team))
+
+    world.burst([one] * 64, clients=32)
+    world.api.try_create(pod(team, {"cpu": 1, "memory": "1Gi"}, world.pods(team)[0]["metadata"]["name"]))
+    assert false_charges() > 0
+    while held(world, team, GPU) < 8:
+        world.admit(one)
+    wait_for("the false charges to go", lambda: false_charges() == 0)
+
+    # A quota that Kubernetes has just counted.
+    fresh = world.api.get(world.plain_quota(team, "fresh", hard))["status"]
+    after = world.api.get(compute)
+    assert (after["spec"], after["status"]["hard"]) == (before["spec"], before["status"]["hard"])
+    assert after["status"]["used"] == fresh["used"]
 
 
 def test_odd_pods_are_refused_in_words_before_any_charge(world, team):

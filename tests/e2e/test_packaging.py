@@ -38,7 +38,7 @@ STORY = (
     r"would serve 4 of 4 waiting pods",
     r"The scheduler has bound 4 of 4",
     r"Plain quota: \d+ of \d+ creates",
-    r"Strict policy: 0 of \d{3} creates",
+    r"Policy: 0 of \d{3} creates",
     r"a Deployment of 3 one-GPU pods gets 3.*WarnOnly.*Deployment/serve",
     r"operator is frozen\..* requested 1, in use 8, budget 2 .* deadline paper 8 \S+ Ended",
     r"batch batch NVIDIA-H100-PCIe 0\.0*[1-9]",

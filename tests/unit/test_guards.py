@@ -12,11 +12,14 @@ from hypothesis import strategies as st
 from gpuquota.budget.admission import admit, room
 from gpuquota.budget.annotations import Notice, stored_rules
 from gpuquota.budget.charges import Charge
+from gpuquota.budget.lifted import lifting
 from gpuquota.budget.refusals import BudgetRefusal, NameRefusal, TeamState, parse_refusal
 from gpuquota.budget.schedule import ALREADY, Basis, Step
+from gpuquota.budget.status_limits import caps_among, liftable
 from gpuquota.guards.policies import budget_guard, claim_guard, guards, name_guard
 from gpuquota.guards.verify import check_guards
 from gpuquota.model.meta import format_time
+from gpuquota.model.names import UNCOUNTED_REPORT
 from gpuquota.model.share import Share
 from gpuquota.sandbox.devices import claim, device_class, request, resource_slice, whole_gpus
 from gpuquota.sandbox.objects import GPU, container, mig, pod, policy
@@ -189,6 +192,40 @@ def test_the_early_refusal_agrees_with_admit(guard, make):
             assert_says(guard.refusal(manifest, params=quota), first)
             outcomes.add((type(first), getattr(first, "team", None)))
     assert len(outcomes) == 4 + len(TeamState)
+
+
+def lifted_with_uncounted_use(chance):
+    quota = random_quota(chance)
+    quota["spec"].pop("scopeSelector", None)
+    quota["status"] = {"hard": dict(quota["spec"]["hard"]), "used": dict.fromkeys(quota["spec"]["hard"], "0")}
+    annotations, read = quota["metadata"]["annotations"], snapshot(quota).quotas[0]
+    annotations.pop("gpuquota.dev/aliases", None)
+    keys = liftable(read, read.hard)
+    caps = caps_among(read, keys)
+    hard, notes = lifting(quota["spec"]["hard"], keys, caps)
+    quota["spec"]["hard"] = quota["status"]["hard"] = hard
+    annotations |= {name: text for name, text in notes.items() if text}
+    quota["status"]["used"][chance.choice(sorted(hard))] = str(chance.randint(0, 2))
+    if (others := sorted(keys - caps)) and chance.random() < 0.5:
+        annotations[UNCOUNTED_REPORT] = f"{chance.choice(others)}={chance.randint(1, 3)}"
+    return quota
+
+
+def test_both_guards_hold_lifted_keys_and_add_uncounted_use_as_room_does():
+    chance, outcomes = Random(2), set()
+    for quota in (lifted_with_uncounted_use(chance) for _ in range(80)):
+        read = snapshot(quota).quotas[0]
+        for key, more in room(read, NOW).items():
+            for count in filter(None, (more, more + 1)) if key in read.lifted and "requests." in key else ():
+                asking = defaulted(pod("a", {key.removeprefix("requests."): count}))
+                first = next(iter(decide(quota, asking)), None)
+                assert bool(first) == (count > more)
+                assert_says(NAMES.refusal(asking, params=quota), first)
+                assert_says(
+                    BUDGET.refusal(charged(quota, key, count), old=quota, user="system:apiserver"), first
+                )
+                outcomes.add((type(first), bool(read.reports)))
+    assert len(outcomes) == 6
 
 
 def charged(quota, key, count):

@@ -242,15 +242,6 @@ def test_a_teams_cap_refuses_claims_rather_than_count_them_apart():
     assert any("Claims for model h100 are refused" in each for each in result.notes)
 
 
-@pytest.mark.parametrize(
-    ("product", "strict", "is_said"), [(H100, False, True), (H100, True, False), (A100, False, False)]
-)
-def test_a_cap_over_several_names_is_said_to_need_strict(product, strict, is_said):
-    models = [{"name": "h100", "gpus": 8}, {"name": "a100"}]
-    result = with_models(models, *fleet(), mig_node("mig", {"1g.10gb": 7}, product), gpus=32, strict=strict)
-    assert any("several GPU names of model h100" in each for each in result.notes) == is_said
-
-
 def test_a_scoped_policy_counts_a_twin_as_its_original():
     classes = [priority_class(name, 1) for name in ("high", "low", "system-node-critical")]
     twins = inventory(policy("p", "ml", models=CAPPED), *classes).twins

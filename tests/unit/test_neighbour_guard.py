@@ -1,18 +1,22 @@
-"""The shipped CEL that protects other quotas, and the rule that holds back a strict quota's recount."""
+"""The shipped CEL that protects other quotas, and the rule that holds back an early recount."""
 
 from fractions import Fraction
+from functools import partial
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuquota.guards.policies import budget_guard, neighbour_guard
+from gpuquota.guards.policies import budget_guard, neighbour_guard, recount_guard
 from gpuquota.model.meta import format_time
+from gpuquota.model.names import COUNTING_ANNOTATION
 from gpuquota.sandbox.objects import GPU, container, pod, policy, quota
 from tests.support.cel import Guard
 from tests.support.fleet import MIXED_FLEET
 from tests.support.snapshots import rendered, snapshot
 
 NEIGHBOURS, BUDGET = Guard(neighbour_guard()[0]), Guard(budget_guard()[0])
+RECOUNT = Guard(recount_guard("home")[0])
 MARKED = ["use"]
 
 
@@ -57,25 +61,48 @@ def test_a_pod_outside_the_quotas_scope_passes():
     assert NEIGHBOURS.refusal(pod("a", activeDeadlineSeconds=1), params=other, allowed=MARKED)
 
 
-def test_only_the_operator_lowers_a_strict_quotas_use_soon_after_a_charge():
-    def refusal(strict, seconds_later, used, **request):
-        def stored(count, *writes):
-            made = synced(
-                rendered(policy("p", "a", gpus=4, strict=strict), *MIXED_FLEET).manifest("a"),
-                {f"requests.{GPU}": str(count)},
-            )
-            entries = [
-                {"manager": name, "subresource": "status", "time": format_time(at)} for name, at in writes
-            ]
-            return made | {"metadata": made["metadata"] | {"managedFields": entries}}
+def recount(guard, seconds_later, used, strict=False, **request):
+    """The refusal of a write that sets use, which was 2 after a charge at second 1000."""
 
-        new = stored(used, ("kube-controller-manager", 1000 + seconds_later))
-        return BUDGET.refusal(
-            new, old=stored(2, ("kube-apiserver", 1000)), **({"allowed": ["update"]} | request)
+    def stored(count, manager, at):
+        made = synced(
+            rendered(policy("p", "a", gpus=4, strict=strict), *MIXED_FLEET).manifest("a"),
+            {f"requests.{GPU}": str(count)},
         )
+        entry = {"manager": manager, "subresource": "status", "time": format_time(at)}
+        return made | {"metadata": made["metadata"] | {"managedFields": [entry]}}
 
-    assert "recount later" in refusal(True, 5, used=1)
-    assert refusal(True, 6, used=1) == refusal(True, 0, used=3) == refusal(False, 0, used=1) == ""
-    assert refusal(True, 0, used=1, manager="gpuquota", allowed=["update", "patch"]) == ""
-    assert refusal(True, 0, used=1, manager="gpuquota")  # the name alone is no proof
-    assert refusal(True, 60, used=1, allowed=[])  # a tenant, at any time
+    new, old = (
+        stored(used, "kube-controller-manager", 1000 + seconds_later),
+        stored(2, "kube-apiserver", 1000),
+    )
+    return guard.refusal(new, old=old, **({"allowed": ["update"]} | request))
+
+
+def lease(until):
+    return {"metadata": {"annotations": {COUNTING_ANNOTATION: format_time(until)}} if until else {}}
+
+
+@pytest.mark.parametrize(
+    ("guard", "held_back"), [(BUDGET, {"strict": True}), (RECOUNT, {"params": lease(2000)})]
+)
+def test_only_the_operator_lowers_use_soon_after_a_charge(guard, held_back):
+    refusal = partial(recount, guard, **held_back)
+    assert "recount later" in refusal(5, used=1)
+    assert refusal(6, used=1) == refusal(0, used=3) == ""
+    assert refusal(0, used=1, manager="gpuquota", allowed=["update", "patch"]) == ""
+    assert refusal(0, used=1, manager="gpuquota")  # the name alone is no proof
+
+
+def test_recounts_pass_once_no_operator_counts_unless_the_quota_is_strict():
+    assert recount(RECOUNT, 3, used=1, params=lease(1003))
+    assert (
+        recount(RECOUNT, 4, used=1, params=lease(1003))
+        == recount(RECOUNT, 0, used=1, params=lease(None))
+        == ""
+    )
+    assert recount(BUDGET, 0, used=1) == ""
+
+
+def test_a_tenant_never_writes_a_quotas_status():
+    assert all(recount(BUDGET, 60, used=1, strict=each, allowed=[]) for each in (True, False))

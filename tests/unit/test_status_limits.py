@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from gpuquota.budget.admission import admit
 from gpuquota.budget.charges import Charge
 from gpuquota.budget.recount import charge_of
-from gpuquota.budget.status_limits import admits_its_budget, status_limits
+from gpuquota.budget.status_limits import admits_its_budget, caps_among, keys_to_lift, status_limits
 from gpuquota.budget.unseen import SETTLE_SECONDS, UnseenCharges
 from gpuquota.model.meta import Meta
 from gpuquota.model.names import LIFTED, key_subject
@@ -53,16 +53,17 @@ def test_a_raised_budget_is_not_in_force_while_the_status_has_the_old_limits():
 def test_keys_are_lifted_only_beside_a_quota_that_does_not_count_the_same_pods():
     quota = managed({CARDS: 1}, gpus=2, resources=[{"name": mig("1g.10gb"), "max": 3}])
     for hard in ({"requests.cpu": 9, "count/configmaps": 9}, {"pods": 9}, {CARDS: 9}):
-        assert status_limits(quota, [neighbour(hard)])[CARDS] == 2
+        assert CARDS not in keys_to_lift(quota, [quota, neighbour(hard)])
     for other in (neighbour({"count/configmaps": 9}), neighbour({"pods": 9}, scopes=["Terminating"])):
-        limits = status_limits(quota, [other])
-        assert (limits[CARDS], limits[SLICES]) == (LIFTED, 3)  # only the key enforces a cap
+        lifted = keys_to_lift(quota, [other])
+        assert {CARDS, SLICES} <= lifted and caps_among(quota, lifted) == {SLICES}
+        assert set(status_limits(replace(quota, lifted=lifted)).values()) == {LIFTED}
 
 
 @given(st.randoms())
 def test_a_charge_on_its_way_is_never_released_and_a_failed_one_always_is(chance):
     """The watches on quotas and on pods lag each by their own amount, and some creates fail."""
-    quota, creates, at = managed(gpus=1000, strict=True), [], 100.0
+    quota, creates, at = managed(gpus=1000), [], 100.0
     for _ in range(30):
         at += chance.choice([0.01, 0.3, 2, 7]) * chance.random()
         creates.append(
@@ -71,7 +72,10 @@ def test_a_charge_on_its_way_is_never_released_and_a_failed_one_always_is(chance
     quota_lag, pod_lag = chance.random(), chance.random()
     news = [(charged + quota_lag, index, "charge") for index, (_, charged, _) in enumerate(creates)]
     news += [(stored + pod_lag, index, "pod") for index, (_, _, stored) in enumerate(creates) if stored]
-    unseen, known = UnseenCharges(replace(quota, status_changed=90.0), 90.0), {"charge": set(), "pod": set()}
+    unseen, known = (
+        UnseenCharges(replace(quota, status_changed=90.0), 90.0, False),
+        {"charge": set(), "pod": set()},
+    )
 
     for now, index, what in sorted(news):
         created, charged, _ = creates[index]

@@ -43,7 +43,7 @@ def test_a_warning_is_the_refusal_that_deny_gives(guard, make):
 
 def test_every_guard_that_refuses_by_a_managed_quota_skips_a_warning_one_and_has_a_twin():
     selected = {"Deny": 0, "Warn": 0}
-    for binding in (each["spec"] for each in guards() if "paramRef" in each["spec"]):
+    for binding in (each["spec"] for each in guards() if "selector" in each["spec"].get("paramRef", {})):
         wants = {
             each["key"]: each["operator"] for each in binding["paramRef"]["selector"]["matchExpressions"]
         }

@@ -24,4 +24,4 @@ class ModelStatus(ApiModel):
     total_used: str | None = None
     """GPUs of it that all the policy's namespaces hold. Absent while unknown."""
     uncounted: int | None = None
-    """Pods that hold it and that its cap does not count, because they are older than the cap."""
+    """Pods that are older than its cap, in the moment before the operator has counted them against it."""

@@ -11,6 +11,7 @@ from gpuquota.budget.annotations import QuotaRules, counted, stored_rules
 from gpuquota.budget.charges import Charge
 from gpuquota.budget.refusals import BudgetRefusal, KeyRefusal, NameRefusal, Refusal, TeamState
 from gpuquota.budget.schedule import ALREADY, hours_return_at
+from gpuquota.budget.uncounted import with_uncounted
 from gpuquota.model import names
 from gpuquota.model.parts import model_part
 from gpuquota.model.records import Quota
@@ -39,6 +40,7 @@ def admit(quota: Quota, request: Charge, now: float = ALREADY) -> Decision:
             enforced_limits(quota),
             {key: quota.used.get(key, Fraction(0)) for key in request.amounts},
         )
+        limits = {**limits, **{key: quota.hard[key] for key in quota.lifted if key in limits}}
         asked = {key: count for key, count in sorted(request.amounts.items()) if key in limits and count}
         full = [key for key, count in asked.items() if used[key] + count > limits[key]]
         # The operator lowers status.hard to what the budget leaves. The budget explains that refusal better.
@@ -50,6 +52,8 @@ def admit(quota: Quota, request: Charge, now: float = ALREADY) -> Decision:
         over = next(_over_budget(quota, rules, asked), None)
         if over and over.hours_spent:  # freeing GPUs would not help, as a full key suggests
             lowered = full
+        elif over and quota.lifted:
+            lowered = [key for key in full if key in lowered or key in quota.lifted]
         refusals += [by_key[key] for key in full if key not in lowered]
         refusals += [over] if over else [by_key[key] for key in lowered]
     return Decision(tuple(refusals))
@@ -68,7 +72,8 @@ def room(quota: Quota, now: float = ALREADY) -> dict[str, int]:
 def policy_room(quota: Quota, now: float = ALREADY) -> dict[str, int]:
     """The same by the spec and the budget alone, whatever status.hard says."""
     budget = stored_rules(quota).at(now).budget if quota.policy else None
-    most = {key: floor(limit - quota.used[key]) for key, limit in quota.hard.items() if key in quota.used}
+    used = with_uncounted(quota.used, quota)
+    most = {key: floor(limit - used[key]) for key, limit in quota.hard.items() if key in quota.used}
     if budget and budget.limit:
         for line in budget.weights.lines:
             left = budget.limit[line.dimension] - line.total(counted(quota))
@@ -105,7 +110,8 @@ def _keyless(quota: Quota, request: Charge) -> Iterator[str]:
     """A pod needs its keys whatever the quota's scopes are. A scoped quota never counts a claim."""
     if not quota.policy or (request.spec is None and quota.all_scopes):
         return
-    for name in sorted(request.spec.cost if request.spec else map(names.key_subject, request.amounts)):
+    classes = (names.key_subject(key) for key in request.amounts if key.endswith(names.CLASS_KEY_SUFFIX))
+    for name in sorted(request.spec.cost if request.spec else classes):
         is_class = request.spec is None or name.startswith(names.CLASS_RESOURCE_PREFIX)
         key = (
             names.class_key(name.removeprefix(names.CLASS_RESOURCE_PREFIX))

@@ -10,6 +10,7 @@ from gpuquota.budget.aliases import Alias, with_unserved
 from gpuquota.budget.amounts import Units, higher
 from gpuquota.budget.model_table import ModelTable, parse_table
 from gpuquota.budget.schedule import ALREADY, Basis, Schedule, Step, begun
+from gpuquota.budget.uncounted import with_uncounted
 from gpuquota.budget.weights import Budget, KeyCounts, Line, Weights
 from gpuquota.model import names
 from gpuquota.model.meta import format_time, parse_time
@@ -53,7 +54,7 @@ class QuotaRules:
     free_classes: frozenset[str] | None = None  # every other class must have a key
     team: Notice | None = None
     epoch: Epoch = NO_EPOCH
-    strict: bool = False  # only the operator lowers use while charges arrive
+    strict: bool = False  # an early recount is held back with no operator too
     schedule: Schedule = ()  # a step that has begun replaces the budget's limit
     aliases: tuple[Alias, ...] = ()
     models: ModelTable | None = None  # on the main quota
@@ -190,7 +191,7 @@ def stored_notice(quota: Quota) -> Notice | None:
 
 def counted(quota: Quota) -> KeyCounts:
     """The use by key that a managed quota's budget goes by."""
-    return with_unserved(stored_rules(quota).aliases, quota)
+    return with_uncounted(with_unserved(stored_rules(quota).aliases, quota), quota)
 
 
 def stored_use(quota: Quota) -> Share | None:

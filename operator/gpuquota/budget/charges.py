@@ -8,7 +8,7 @@ from fractions import Fraction
 from gpuquota.budget.scopes import matches_scopes
 from gpuquota.model.devices import Claim, DeviceClass
 from gpuquota.model.meta import Meta
-from gpuquota.model.names import CLASS_KEY_SUFFIX, CLASS_RESOURCE_PREFIX, class_key, resource_key
+from gpuquota.model.names import CLASS_KEY_SUFFIX, CLASS_RESOURCE_PREFIX, class_key, key_subject, resource_key
 from gpuquota.model.pods import Pod, PodSpec
 from gpuquota.model.records import Quota, Scope
 from gpuquota.model.snapshot import Snapshot
@@ -91,6 +91,12 @@ class ChargeRules:
             amounts |= {key: count for key, count in rest.items() if count > 0}
         return Charge(claim.meta, amounts)
 
+    def surely_charged(self, holder: Pod | Claim) -> Charge:
+        """The least that admission has charged for it."""
+        if isinstance(holder, Pod):
+            return self.of_pod(holder.meta, holder.spec)
+        return Charge.of_claim(holder) if holder.for_a_name else self.of_claim(holder)
+
     def charges(self, pods: Iterable[Pod], claims: Collection[Claim]) -> Iterator[Charge]:
         """Of each pod and then of each claim, in order. `pods` are those that are still charged."""
         by_pod = {}
@@ -140,6 +146,12 @@ class Holders:
             counted = [each.used[key] for each in alike if key in each.used]
             if counted:
                 used[key] = max(counted)
-            elif (self.knows_claims or scopes) if key.endswith(CLASS_KEY_SUFFIX) else self.knows_pods:
+            elif self._knows_holders(key, bool(scopes)):
                 used.setdefault(key, Fraction(0))
         return used
+
+    def _knows_holders(self, key: str, is_scoped: bool) -> bool:
+        if key.endswith(CLASS_KEY_SUFFIX):
+            return self.knows_claims or is_scoped
+        counts_claims = key_subject(key) in (self.rules.class_names or {}).values() and not is_scoped
+        return self.knows_pods and (self.knows_claims or not counts_claims)

@@ -1,4 +1,4 @@
-"""A strict quota whose keys are lifted in spec.hard, and how it is read back.
+"""A quota whose keys are lifted in spec.hard, and how it is read back.
 
 Kubernetes' recount copies spec.hard over status.hard. So a key that must stay lifted with the operator dead is
 lifted in the spec, and an annotation keeps its limit. Inside gpuquota the key has that limit.
@@ -11,17 +11,17 @@ from fractions import Fraction
 from functools import lru_cache
 
 from gpuquota.model.meta import Json
-from gpuquota.model.names import LIFTED, LIFTED_ANNOTATION
+from gpuquota.model.names import LIFTED, LIFTED_ANNOTATION, LIFTED_CAPS_ANNOTATION
 from gpuquota.model.records import Quota
 
 _LIMIT = re.compile(r"([^=]+)=([0-9]{1,19})")
 
 
-def lifting(hard: Mapping[str, object], keys: Collection[str]) -> tuple[Json, Json]:
-    """For a merge patch: spec.hard, and the annotation."""
-    text = limits_text({key: hard[key] for key in sorted(keys)})
+def lifting(hard: Mapping[str, object], keys: Collection[str], caps: Collection[str]) -> tuple[Json, Json]:
+    """For a merge patch: spec.hard, and the annotations. The guards hold those of the keys that are `caps`."""
+    notes = {LIFTED_ANNOTATION: keys, LIFTED_CAPS_ANNOTATION: caps}
     return {key: str(LIFTED if key in keys else limit) for key, limit in hard.items()}, {
-        LIFTED_ANNOTATION: text or None
+        name: limits_text({key: hard[key] for key in sorted(each)}) or None for name, each in notes.items()
     }
 
 
@@ -30,7 +30,11 @@ def unlifted(stored: Quota) -> Quota:
     limits = parse_limits(stored.annotations.get(LIFTED_ANNOTATION, ""))
     if not limits or any(stored.hard.get(key) != LIFTED for key in limits):
         return stored
-    annotations = {name: text for name, text in stored.annotations.items() if name != LIFTED_ANNOTATION}
+    annotations = {
+        name: text
+        for name, text in stored.annotations.items()
+        if name not in (LIFTED_ANNOTATION, LIFTED_CAPS_ANNOTATION)
+    }
     return replace(stored, hard={**stored.hard, **limits}, annotations=annotations, lifted=frozenset(limits))
 
 

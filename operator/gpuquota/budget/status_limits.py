@@ -25,33 +25,36 @@ _EVERY_POD = frozenset(
 )
 
 
-def status_limits(quota: Quota, contended: Collection[Quota] = ()) -> dict[str, Fraction]:
-    """`contended` are the namespace's other quotas whose writes may conflict."""
+def status_limits(quota: Quota) -> dict[str, Fraction]:
     rules, limits = stored_rules(quota), dict(quota.hard)
-    if rules.budget is None or rules.ceiling is None:
+    if rules.budget is None:
         return limits
     for key, more in policy_room(quota).items():
         # Room for such a class leaves out the claims that the scheduler has yet to make.
         if not any(key in each.class_keys for each in rules.aliases):
             limits[key] = min(quota.used[key] + more, limits[key])
-    return limits | dict.fromkeys(keys_to_lift(quota, contended), Fraction(LIFTED))
+    return limits | dict.fromkeys(quota.lifted, Fraction(LIFTED))
 
 
-def keys_to_lift(quota: Quota, contended: Collection[Quota]) -> frozenset[str]:
-    exposed = (key for key in quota.hard if not all(_counts_too(other, key) for other in contended))
+def keys_to_lift(quota: Quota, beside: Collection[Quota]) -> frozenset[str]:
+    """`beside` are the namespace's quotas. It may be among them."""
+    others = [each for each in beside if each.meta.name != quota.meta.name]
+    exposed = (key for key in quota.hard if not all(_counts_too(other, key) for other in others))
     return liftable(quota, exposed)
 
 
 def liftable(quota: Quota, keys: Iterable[str]) -> frozenset[str]:
-    """Those that the budget alone holds to their limit. A cap is enforced by its key, so that stays."""
+    """A limit of 0 stays: the name guard refuses every such request, and its refusals are final."""
+    return frozenset(key for key in keys if 0 < quota.hard.get(key, 0) < LIFTED and not quota.warn_only)
+
+
+def caps_among(quota: Quota, keys: Collection[str]) -> frozenset[str]:
+    """Those that the budget alone would not hold to their limit."""
     rules = stored_rules(quota).at_highest(0, math.inf)
     budget, ceiling = rules.budget, rules.ceiling
-    if budget is None or ceiling is None or quota.warn_only:
-        return frozenset()
-    weighed = (key for key in keys if key in budget.weights.keys and key in quota.hard)
-    return frozenset(
-        key for key in weighed if not budget.weights.cost({key: quota.hard[key] + 1}).fits(ceiling)
-    )
+    if not keys or budget is None or ceiling is None:
+        return frozenset(keys)
+    return frozenset(key for key in keys if budget.weights.cost({key: quota.hard[key] + 1}).fits(ceiling))
 
 
 def admits_its_budget(quota: Quota) -> bool:

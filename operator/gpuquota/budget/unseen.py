@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from gpuquota.budget.charges import Charge
 from gpuquota.model.records import Quota
 
-# An object that is not stored this long after its charge is taken to have failed. budget_guard.cel has it too.
+# An object that is not stored this long after its charge is taken to have failed. early_recount.cel has it too.
 SETTLE_SECONDS = 5
 
 
@@ -25,14 +25,13 @@ class _Second:
 class UnseenCharges:
     """For one quota. It must be shown every version of it, in order."""
 
-    def __init__(self, quota: Quota, now: float) -> None:
+    def __init__(self, quota: Quota, now: float, is_settled: bool) -> None:
+        """Unless the quota's last charge is known to have settled, all of its use may be on its way."""
         self.quota = quota
         self._first = int(quota.status_changed or 0)
-        self._forgotten = self._first - 1
-        # Nothing is known of what came before, so all of it may be on its way.
-        self._seconds = {
-            self._first: _Second(now, Counter({key: int(count) for key, count in quota.used.items()}))
-        }
+        self._forgotten = self._first if is_settled else self._first - 1
+        before = Counter({key: int(count) for key, count in quota.used.items() if count})
+        self._seconds = {self._first: _Second(now, before)} if before and not is_settled else {}
 
     def quota_changed(self, quota: Quota, now: float) -> None:
         before, self.quota = self.quota.used, quota
@@ -56,12 +55,15 @@ class UnseenCharges:
     def next_expiry(self) -> float | None:
         return self._seconds[min(self._seconds)].touched_at + SETTLE_SECONDS if self._seconds else None
 
-    def has_overdue(self, now: float) -> bool:
-        """Whether a charge's object is late: its create failed, or the operator's watch is behind."""
-        overdue = Counter[str]()
-        for second in self._expired(now):
-            overdue.update(self._seconds[second].balance)
-        return bool(+overdue)
+    def overdue(self, now: float) -> int | None:
+        """If a charge's object is late, the last second in which it can have been created.
+
+        Its create has then failed, or the operator's watch is behind.
+        """
+        late, expired = Counter[str](), self._expired(now)
+        for second in expired:
+            late.update(self._seconds[second].balance)
+        return expired[-1] if +late else None
 
     def forget_expired(self, now: float) -> None:
         for second in self._expired(now):

@@ -1,13 +1,13 @@
 """What the operator writes. Each write is conditional on what was read, and its answer goes to the cache."""
 
+import re
 from collections.abc import Mapping
-from contextlib import suppress
 from fractions import Fraction
+from math import ceil
 from typing import Any
 
 from gpuquota.budget.lifted import lifting
-from gpuquota.budget.managed_fields import CLEARED, does_without, managed_fields_patch
-from gpuquota.budget.status_limits import liftable
+from gpuquota.budget.status_limits import caps_among, liftable
 from gpuquota.budget.warn_only import stored_annotation_names
 from gpuquota.cluster.client import MERGE, ApiError, Client
 from gpuquota.cluster.kinds import QUOTA
@@ -19,6 +19,10 @@ from gpuquota.model.records import Document, Quota, Scope
 from gpuquota.model.snapshot import Record
 
 MANAGER = "gpuquota"
+_BYTES = re.compile(r"^(requests\.|limits\.)?(memory|ephemeral-storage|hugepages-[^/]+)$")
+# managedFields are the guards' clock. Once they have been cleared, Kubernetes records no write until there is an entry.
+_ENTRY = {"operation": "Update", "apiVersion": "v1", "fieldsType": "FieldsV1", "fieldsV1": {"f:spec": {}}}
+_RESTARTED = {"managedFields": [{"manager": MANAGER, **_ENTRY}]}
 
 
 def is_stale(error: ApiError) -> bool:
@@ -48,22 +52,23 @@ async def write_quota(
     metadata = manifest["metadata"]
     namespace, name = metadata["namespace"], metadata["name"]
     if old is None:
+        annotations = {key: text for key, text in metadata["annotations"].items() if text is not None}
+        manifest = manifest | {"metadata": metadata | {"annotations": annotations}}
         await _write(client, cache, name, namespace, "POST", QUOTA.path(namespace), manifest)
-        if does_without(metadata) and (created := cache.get(name, namespace)):
-            with suppress(ApiError):  # a create always gets managedFields, and is only slower with them
-                await _patch_quota(client, cache, created, {"metadata": CLEARED})
         return
     # Keys that are lifted stay so, or each edit would open the gap that lifting closes.
     new = cache.kind.parse(manifest) if old.lifted else None
     kept = liftable(new, old.lifted) if isinstance(new, Quota) else frozenset()
-    limits, note = lifting(manifest["spec"]["hard"], kept)
+    limits, note = lifting(
+        manifest["spec"]["hard"], kept, caps_among(new, kept) if isinstance(new, Quota) else ()
+    )
     hard = dict.fromkeys(old.hard) | limits
     if old.selector != scopes and RECOUNT_KEY not in old.hard:
         hard[RECOUNT_KEY] = "0"  # a new scope alone prompts no recount; the next write removes the key
     change = {
         "metadata": {
             **metadata,
-            **managed_fields_patch(metadata, old),
+            **({} if old.has_managed_fields else _RESTARTED),
             "resourceVersion": old.meta.version,
             "labels": {ENFORCEMENT_LABEL: None, MODELS_LABEL: None} | metadata["labels"],
             "annotations": dict.fromkeys(stored_annotation_names(old)) | metadata["annotations"] | note,
@@ -74,27 +79,43 @@ async def write_quota(
 
 
 async def write_lifted_keys(client: Client, cache: Cache, old: Quota, keys: frozenset[str]) -> None:
-    hard, note = lifting(old.hard, keys)
+    hard, note = lifting(old.hard, keys, caps_among(old, keys))
     change = {"metadata": {"resourceVersion": old.meta.version, "annotations": note}, "spec": {"hard": hard}}
     await _patch_quota(client, cache, old, change)
 
 
+async def prompt_recount(client: Client, cache: Cache, old: Quota) -> None:
+    """Kubernetes recounts at any change of spec.hard."""
+    hard = {RECOUNT_KEY: None if RECOUNT_KEY in old.hard else "0"}
+    await _patch_quota(client, cache, old, {"metadata": {"uid": old.meta.uid}, "spec": {"hard": hard}})
+
+
 async def write_quota_status(
-    client: Client, cache: Cache, old: Quota, hard: Mapping[str, Fraction], used: Mapping[str, Fraction]
+    client: Client,
+    cache: Cache,
+    old: Quota,
+    hard: Mapping[str, Fraction | None],
+    used: Mapping[str, Fraction | None],
 ) -> None:
-    """Changes only the keys that are given."""
-    parts = {"hard": hard, "used": used}
+    """Changes only the keys that are given. None removes one."""
     status = {
-        part: {key: format_quantity(count) for key, count in counts.items()}
-        for part, counts in parts.items()
+        part: {key: None if count is None else _quantity(key, count) for key, count in counts.items()}
+        for part, counts in {"hard": hard, "used": used}.items()
         if counts
     }
     change = {"metadata": {"resourceVersion": old.meta.version}, "status": status}
     await _patch_quota(client, cache, old, change, "/status")
 
 
+def _quantity(key: str, count: Fraction) -> str:
+    """In a unit that makes the API server store 17Gi and 250m, as Kubernetes' own count would."""
+    if _BYTES.search(key) and count and count % 1024 == 0 and count < 2**63:
+        return f"{count // 1024}Ki"
+    return format_quantity(count) if count.denominator == 1 else f"{ceil(count * 10**9)}n"
+
+
 async def write_reports(client: Client, cache: Cache, old: Quota, reports: Mapping[str, str | None]) -> None:
-    """They limit nothing, so a charge in between need not make the write fail."""
+    """None is worked out from status.used, so a charge in between need not make the write fail."""
     await _patch_quota(client, cache, old, {"metadata": {"uid": old.meta.uid, "annotations": reports}})
 
 

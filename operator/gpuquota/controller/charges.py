@@ -1,55 +1,74 @@
 """Follows the charges to managed quotas, and the pods and claims that they are for."""
 
+import math
 from collections.abc import Callable
 
-from gpuquota.budget.annotations import stored_rules
-from gpuquota.budget.charges import NAMES_COUNT_CLAIMS_SINCE
-from gpuquota.budget.recount import charge_of
-from gpuquota.budget.unseen import UnseenCharges
+from gpuquota.budget.unseen import SETTLE_SECONDS, UnseenCharges
 from gpuquota.cluster import kinds
-from gpuquota.controller.state import LeaderState, subscribe
-from gpuquota.model import names
+from gpuquota.cluster.kinds import Kind
+from gpuquota.cluster.live import list_kind
+from gpuquota.controller.state import HOLDERS, LeaderState, subscribe
+from gpuquota.controller.traffic import PAUSE
 from gpuquota.model.devices import Claim
 from gpuquota.model.pods import Pod
 from gpuquota.model.records import Quota
 
-HOLDERS = (kinds.POD, kinds.CLAIM)
+__all__ = ["HOLDERS", "ChargeWatch", "list_holders"]
+
+_DOUBT_LASTS = 15.0  # longer than any backoff
+
+
+async def list_holders(
+    leader: LeaderState, namespace: str, pods: Kind = kinds.POD
+) -> list[Pod | Claim] | None:
+    """Fresh from the API server. None if one of them cannot be read."""
+    found: list[Pod | Claim] = []
+    for kind in (pods, kinds.CLAIM):
+        if version := await leader.client.served_version(kind):
+            listing = await list_kind(leader.client, kind, kind.path(namespace, version=version))
+            if listing.unreadable:
+                return None
+            found += [each for each in listing.records if isinstance(each, Pod | Claim)]
+    return found
 
 
 class ChargeWatch:
-    def __init__(self, leader: LeaderState, on_change: Callable[[str], None]) -> None:
-        """`on_change` is told of each namespace whose use may have changed."""
+    def __init__(self, leader: LeaderState, on_change: Callable[[str, float], None]) -> None:
+        """`on_change` is told of each namespace whose use may have changed, and how long that can wait."""
         self._leader, self._now, self._on_change = leader, leader.clock.monotonic, on_change
         self._unseen: dict[str, dict[str, UnseenCharges]] = {}  # by namespace and quota
+        self._doubted_until = -math.inf
         # The cache skips versions when a write or a read gets ahead of the watch, so this takes the watch itself.
         subscribe(leader.store[kinds.QUOTA].watchers, self._quota_watched, leader.cleanup)
+        subscribe(leader.store.on_unreadable, self._unreadable_changed, leader.cleanup)
         for kind in HOLDERS:
             leader.listen(kind, self._holder_changed)
         leader.on_health(self._health_changed)
 
+    def is_counting(self) -> bool:
+        """Whether the operator can return freed GPUs. The Lease says so, and the recount guard goes by that."""
+        return not (self._has_a_gap() or self._leader.unreadable) and self._now() >= self._doubted_until
+
+    def doubt(self) -> None:
+        """Something has kept it from counting that the caches' health does not show."""
+        self._doubted_until = self._now() + _DOUBT_LASTS
+
+    def can_see(self, namespace: str) -> bool:
+        return not self._has_a_gap() and not self._leader.store.unreadable_in(namespace)
+
     def unseen(self, quota: Quota) -> UnseenCharges | None:
         """Starts to follow the quota. None until the watch has come to this version of it."""
-        if self._has_a_gap():
+        if not (self.can_see(quota.meta.namespace) and quota.has_managed_fields):
             return None
         inside = self._unseen.setdefault(quota.meta.namespace, {})
         if quota.meta.name not in inside or inside[quota.meta.name].quota.meta.uid != quota.meta.uid:
             # From the cache: `quota` may be older than a version that the watch has already brought.
-            latest = self._leader.store[kinds.QUOTA].get(quota.meta.name, quota.meta.namespace)
-            inside[quota.meta.name] = UnseenCharges(latest or quota, self._now())
+            latest = self._leader.store[kinds.QUOTA].get(quota.meta.name, quota.meta.namespace) or quota
+            # Both clocks have whole seconds.
+            is_settled = (latest.status_changed or math.inf) + SETTLE_SECONDS + 2 < self._leader.server_now()
+            inside[quota.meta.name] = UnseenCharges(latest, self._now(), is_settled)
         unseen = inside[quota.meta.name]
         return unseen if unseen.quota.meta.version == quota.meta.version else None
-
-    def forget(self, namespace: str, name: str) -> None:
-        if (inside := self._unseen.get(namespace, {})).pop(name, None) and not inside:
-            del self._unseen[namespace]
-
-    def uncertain_keys(self, quota: Quota) -> set[str]:
-        """Those under which newer versions of Kubernetes charge a claim's devices too."""
-        keys = {key for key in quota.used if names.key_subject(key).startswith(names.CLASS_RESOURCE_PREFIX)}
-        if (self._leader.store.kubernetes or NAMES_COUNT_CLAIMS_SINCE) >= NAMES_COUNT_CLAIMS_SINCE:
-            classes = self._leader.store[kinds.DEVICE_CLASS].all()
-            keys |= {names.resource_key(each.extended_resource) for each in classes if each.extended_resource}
-        return keys
 
     def _has_a_gap(self) -> bool:
         return any(self._leader.store.problems((kinds.QUOTA, *HOLDERS)))
@@ -58,25 +77,35 @@ class ChargeWatch:
         if self._has_a_gap():
             self._unseen.clear()
 
+    def _unreadable_changed(self, namespace: str) -> None:
+        self._unseen.pop(namespace, None)
+        self._on_change(namespace, PAUSE)
+
     def _quota_watched(self, namespace: str, name: str, quota: Quota | None) -> None:
-        if (unseen := self._unseen.get(namespace, {}).get(name)) is None:
+        if (unseen := (inside := self._unseen.get(namespace, {})).get(name)) is None:
             return
         if quota and int(quota.meta.version) <= int(unseen.quota.meta.version):
             return
-        # Only a strict quota dates its charges. For another, the wait starts anew.
-        if quota and stored_rules(quota).strict and not quota.warn_only:
+        if quota and quota.has_managed_fields and not quota.warn_only:
             unseen.quota_changed(quota, self._now())
-        else:
-            self.forget(namespace, name)
-        self._on_change(namespace)
+        elif inside.pop(name) and not inside:
+            del self._unseen[namespace]
+        self._on_change(namespace, PAUSE)
 
     def _holder_changed(self, old: Pod | Claim | None, new: Pod | Claim | None) -> None:
+        namespace = (new or old).meta.namespace  # type: ignore[union-attr]
         if new and (old is None or old.meta.uid != new.meta.uid):
-            for unseen in self._unseen.get(new.meta.namespace, {}).values():
-                unseen.arrived(charge_of(new), self._now())
-        elif isinstance(old, Pod) and isinstance(new, Pod):
-            if (old.has_finished, old.spec) == (new.has_finished, new.spec):
-                return
-        elif new:
-            return  # a claim's requests never change
-        self._on_change((new or old).meta.namespace)  # type: ignore[union-attr]
+            for unseen in self._unseen.get(namespace, {}).values():
+                unseen.arrived(self._leader.charge_rules().surely_charged(new), self._now())
+        elif old and new and _bearing_on_use(old) == _bearing_on_use(new):
+            return
+        # Kubernetes is about to free what this pod still holds.
+        is_urgent = isinstance(new, Pod) and new.grace_overflowed
+        self._on_change(namespace, 0 if is_urgent else PAUSE)
+
+
+def _bearing_on_use(holder: Pod | Claim) -> object:
+    """A node tells the model, where nothing else does."""
+    if isinstance(holder, Claim):
+        return holder.consumers, holder.meta.owner
+    return holder.has_finished, holder.spec, holder.node, holder.meta.deleted_at, holder.grace

@@ -1,7 +1,8 @@
 """What the ledger's writer says in the Lease. That is renewed anyway, so steady use needs no other write."""
 
+import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gpuquota.hours.page import Confirmation
 from gpuquota.hours.stored import CONFIRMED_ANNOTATION
@@ -12,6 +13,8 @@ from gpuquota.model.meta import Json
 class Heartbeat:
     found: Confirmation | None = None  # as last read, from whichever leader
     current: Callable[[], Confirmation | None] = lambda: None
+    namespace: str | None = None  # of the Lease
+    has_news: asyncio.Event = field(default_factory=asyncio.Event)  # the next renewal must not wait
 
     def exchange(self, lease: Json, is_leading: bool) -> None:
         """Reads a Lease that is about to be renewed, and adds to it. A new leader leaves the last one's word."""

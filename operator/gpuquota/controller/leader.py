@@ -18,6 +18,7 @@ from gpuquota.controller.events import Events
 from gpuquota.controller.heartbeat import Heartbeat
 from gpuquota.controller.jobs.context import Context, Job
 from gpuquota.controller.metrics import leader_metrics
+from gpuquota.controller.reconcilers.false_charges import FalseCharges
 from gpuquota.controller.reconcilers.grants import GrantStatusWriter
 from gpuquota.controller.reconcilers.hours import HoursKeeper
 from gpuquota.controller.reconcilers.ledger import LedgerKeeper
@@ -55,7 +56,7 @@ class Leader:
     heartbeat: Heartbeat = field(default_factory=Heartbeat)
 
     def __post_init__(self) -> None:
-        self._running: tuple[LeaderState, StatusWriter] | None = None
+        self._running: tuple[LeaderState, StatusWriter, QuotaStatusWriter] | None = None
         self._registries: list[CollectorRegistry | LedgerKeeper] = []
         self.server_clock = ServerClock(self.clock)
         self.client.after_answer = self.server_clock.hear
@@ -65,6 +66,10 @@ class Leader:
             yield from leader_metrics(self._running[0], self._running[1].latest)
             for registry in self._registries:
                 yield from registry.collect()
+
+    def counting_at(self) -> float | None:
+        """The API server's time, if this replica now returns freed GPUs."""
+        return self.server_clock.now() if self._running and self._running[2].is_counting() else None
 
     async def lead(self) -> None:
         with ExitStack() as cleanup:
@@ -77,9 +82,10 @@ class Leader:
             ledger = LedgerKeeper(leader, self.heartbeat)
             subscribe(self._registries, ledger, cleanup)
             leader.board.on_findings = partial(_findings_changed, leader)
-            probe = GuardProbe(leader)
+            probe = GuardProbe(leader, self.heartbeat.namespace)
             status, planner = StatusWriter(leader, probe), Planner(leader)
             hours = HoursKeeper(leader)
+            counter = QuotaStatusWriter(leader, probe.budget_guard_is_intact)
             writers = (
                 status,
                 ReportWriter(leader),
@@ -89,8 +95,9 @@ class Leader:
                 hours,
                 Timelines(leader, hours),
                 GrantStatusWriter(leader),
-                QuotaWriter(leader),
-                QuotaStatusWriter(leader, probe.guards_are_intact),
+                QuotaWriter(leader, probe.budget_guard_is_intact),
+                counter,
+                FalseCharges(leader),
                 Teams(leader),
                 Marker(leader),
                 TwinWriter(leader),
@@ -100,7 +107,8 @@ class Leader:
                 ServedWriter(leader),
             )
             await planner.start()  # nothing may be written until every policy is known
-            self._running = (leader, status)
+            self._running = (leader, status, counter)
+            self.heartbeat.has_news.set()  # it counts from now on
             cleanup.callback(setattr, self, "_running", None)
             async with asyncio.TaskGroup() as group:
                 for part in (events, probe, planner, *writers):

@@ -13,9 +13,9 @@ from gpuquota.cluster.client import ApiError, Client
 from gpuquota.cluster.kinds import NAMESPACE
 from gpuquota.controller.clock import SYSTEM_CLOCK, Clock
 from gpuquota.controller.heartbeat import Heartbeat
-from gpuquota.controller.tasks import cancel
-from gpuquota.model.meta import Json
-from gpuquota.model.names import LEASE_NAME, SYSTEM_NAMESPACE
+from gpuquota.controller.tasks import cancel, woken
+from gpuquota.model.meta import Json, format_time
+from gpuquota.model.names import COUNTING_ANNOTATION, LEASE_NAME, SYSTEM_NAMESPACE
 
 log = logging.getLogger(__name__)
 
@@ -41,13 +41,15 @@ class Leadership:
         if not self.leading:
             raise ApiError(423, "this replica is no longer the leader")
 
-    async def run(self, lead: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        """Runs `lead` whenever this replica holds the lease."""
+    async def run(
+        self, lead: Callable[[], Coroutine[Any, Any, None]], counting_at: Callable[[], float | None]
+    ) -> None:
+        """Runs `lead` whenever this replica holds the lease. `counting_at` is Leader's."""
         work: asyncio.Task[None] | None = None
         try:
             while True:
                 # Leadership that has lapsed is over, even if the lease turns out to be ours still.
-                lapsed = await self._try_to_hold()
+                lapsed = await self._try_to_hold(counting_at)
                 if work and (lapsed or not self.leading):
                     log.warning("no longer the leader")
                     await cancel(work)
@@ -55,18 +57,18 @@ class Leadership:
                 if self.leading and work is None:
                     log.info("leading", extra={"identity": self.identity})
                     work = asyncio.create_task(lead())
-                await asyncio.sleep(self._duration / (7 if self.leading else 15))
+                await woken(self.heartbeat.has_news, self._duration / (7 if self.leading else 15))
         finally:
             if work:
                 await cancel(work)
                 await self._release()
 
-    async def _try_to_hold(self) -> bool:
+    async def _try_to_hold(self, counting_at: Callable[[], float | None]) -> bool:
         """True if this replica was not leading when the answer came."""
         began = self._clock.monotonic()
         try:
             async with asyncio.timeout(self._duration / 4):
-                held = await self._hold()
+                held = await self._hold(counting_at)
             self.problem = None
         except (ApiError, TimeoutError) as error:
             if not (isinstance(error, ApiError) and error.status == 409):  # another replica was quicker
@@ -85,9 +87,10 @@ class Leadership:
             # Run by hand, it must contend with an installed operator if there is one.
             installed = await self._client.find(NAMESPACE.path(name=SYSTEM_NAMESPACE))
             self._namespace = SYSTEM_NAMESPACE if installed else "default"
+        self.heartbeat.namespace = self._namespace
         return f"/apis/coordination.k8s.io/v1/namespaces/{self._namespace}/leases"
 
-    async def _hold(self) -> bool:
+    async def _hold(self, counting_at: Callable[[], float | None]) -> bool:
         path = await self._path()
         lease = await self._client.find(f"{path}/{LEASE_NAME}")
         stamp = datetime.fromtimestamp(self._clock.now(), UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
@@ -102,6 +105,8 @@ class Leadership:
             )
             return True
         self.heartbeat.exchange(lease, self.leading)
+        # Short, since each recount that is held back after a crash doubles Kubernetes' wait before the next.
+        _count_until(lease, (now := counting_at()) and now + self._duration / 3)
         spec = lease.get("spec", {})
         if spec.get("holderIdentity") != self.identity:
             if not self._has_expired(lease):
@@ -126,8 +131,17 @@ class Leadership:
                 path = f"{await self._path()}/{LEASE_NAME}"
                 lease = await self._client.get(path)
                 if lease["spec"].get("holderIdentity") == self.identity:
+                    _count_until(lease, None)
                     await self._client.write(
                         "PUT", path, lease | {"spec": lease["spec"] | {"holderIdentity": ""}}
                     )
         except (ApiError, TimeoutError):
             log.warning("could not release the lease; a standby takes over when it runs out")
+
+
+def _count_until(lease: Json, moment: float | None) -> None:
+    """For guards/cel/recount_guard.cel. It is by the API server's clock, as renewTime is not."""
+    annotations = lease["metadata"].setdefault("annotations", {})
+    annotations.pop(COUNTING_ANNOTATION, None)
+    if moment is not None:
+        annotations[COUNTING_ANNOTATION] = format_time(moment)

@@ -91,7 +91,11 @@ class _Replica:
         own_kinds = OwnKinds(client, store)
         services: Services = {
             "version": self._follow_version,
-            "leadership": partial(self._leadership.run, partial(supervised, "leading", self._leader.lead)),
+            "leadership": partial(
+                self._leadership.run,
+                partial(supervised, "leading", self._leader.lead),
+                self._leader.counting_at,
+            ),
             **{
                 f"{kind.plural} {kind.field_selector}".strip(): partial(keep_current, client, store, cache)
                 for kind, cache in store.caches.items()

@@ -6,7 +6,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from gpuquota.api.trial import TrialStatus
+from gpuquota.budget.charges import Charge, ChargeRules
 from gpuquota.budget.hours_report import HoursReport
+from gpuquota.budget.recount import charges_at
+from gpuquota.budget.uncounted import never_stopping, uncounted_text
 from gpuquota.cluster import kinds
 from gpuquota.cluster.client import Client
 from gpuquota.cluster.kinds import Kind
@@ -16,11 +19,13 @@ from gpuquota.controller.clock import SYSTEM_CLOCK, Clock
 from gpuquota.controller.events import Events
 from gpuquota.fleet.inventory import FleetSettings, Inventory
 from gpuquota.hours.spending import Spending
-from gpuquota.model.names import quota_name
+from gpuquota.model.devices import Claim
+from gpuquota.model.names import UNCOUNTED_REPORT, quota_name
 from gpuquota.model.parts import ModelPart, model_part
+from gpuquota.model.pods import Pod
 from gpuquota.model.records import Document, Quota
 from gpuquota.policy.hours_status import with_spent_hours
-from gpuquota.policy.model_use import UseByModel
+from gpuquota.policy.model_use import UseByModel, older_than_the_cap
 from gpuquota.policy.namespaces import NamespaceTable
 from gpuquota.policy.promises import Subscription
 from gpuquota.policy.render import Rendered
@@ -29,6 +34,7 @@ T = TypeVar("T")
 
 # No quota is written unless the caches of all of these are in step with the cluster.
 ESSENTIAL = (*(kind for kind in kinds.FLEET if kind is not kinds.REPORT), kinds.NAMESPACE, kinds.GRANT)
+HOLDERS = (kinds.POD, kinds.CLAIM)
 WRITES_AT_ONCE = 16
 
 
@@ -139,6 +145,27 @@ class LeaderState:
         """Whichever quota has the policy's name; it may be a stranger's."""
         found: Quota | None = self.store[kinds.QUOTA].get(quota_name(policy), namespace)
         return found
+
+    def holders_in(self, namespace: str) -> list[Pod | Claim]:
+        return [each for kind in HOLDERS for each in self.store[kind].inside(namespace)]
+
+    def charge_rules(self) -> ChargeRules:
+        return ChargeRules.of(self.store.kubernetes, self.store[kinds.DEVICE_CLASS].all())
+
+    def charges_in(self, namespace: str) -> list[Charge]:
+        return charges_at(self.server_now(), self.charge_rules(), self.holders_in(namespace))
+
+    def uncounted(self, quota: Quota) -> str | None:
+        """What a managed quota's record of GPUs that Kubernetes leaves out should be."""
+        holders, policy = self.holders_in(quota.meta.namespace), self.policies.get(quota.policy or "")
+        amounts = list(never_stopping(quota, holders))
+        if quota.model:
+            if not (policy and policy.rendered):
+                return quota.reports.get(UNCOUNTED_REPORT)  # nothing says which model a pod has
+            amounts += older_than_the_cap(
+                policy.rendered, quota.part or "", holders, self.store[kinds.NODE].get, self.server_now()
+            )
+        return uncounted_text(quota, amounts)
 
     def coverage_changed(self, namespaces: Collection[str]) -> None:
         for listener in self.on_coverage:

@@ -77,11 +77,11 @@ class Quota:
     annotations: Mapping[str, str] = field(default_factory=dict)  # gpuquota's own only
     owners: tuple[Owner, ...] = ()
     path: str = "spec.hard"  # of `hard` in the object
-    status_changed: float | None = field(default=None, compare=False)  # kept for a strict quota only
+    status_changed: float | None = field(default=None, compare=False)
     lifted: frozenset[str] = frozenset()  # keys that are stored without their limit: see budget/lifted.py
     warn_only: bool = False  # it refuses nothing, and the rest is as under Deny: see budget/warn_only.py
-    reports: Mapping[str, str] = field(default_factory=dict)  # annotations that limit nothing
-    has_managed_fields: bool = True  # see budget/managed_fields.py
+    reports: Mapping[str, str] = field(default_factory=dict)  # annotations that say what the operator sees
+    has_managed_fields: bool = True  # they are the guards' clock
 
     @property
     def all_scopes(self) -> tuple[Scope, ...]:
@@ -178,3 +178,4 @@ class Mark:
     intact: bool = True
     covered: bool = True
     permits: frozenset[str] = frozenset()  # see policy/permits.py
+    budgeted: bool = False  # a quota in force there has a budget for all pods

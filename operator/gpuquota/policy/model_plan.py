@@ -1,6 +1,6 @@
 """What a planned policy's `models` would mean for the pods and claims that are there now."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
@@ -18,7 +18,7 @@ class ModelImpact:
     used: Share | None  # None: no pod was read
     budget: Fraction | None
     room: Fraction | None
-    uncounted: int  # pods that the cap would not see until they are replaced
+    uncounted: int  # pods and claims that no cap would see
 
     @property
     def is_over(self) -> bool:
@@ -34,12 +34,12 @@ def model_impacts(plan: PolicyPlan, occupants: Occupants, now: float) -> Iterato
         assert table
         holders, whole = occupants.holders(namespace), NOTHING
         used: dict[str, Share] = defaultdict(lambda: NOTHING)
-        uncounted: Counter[str] = Counter()
+        unplaced = 0
         for each in holdings(table, rendered.selector, holders or (), occupants.nodes.get, now):
             cost, own = rendered.budget.weights.cost(each.amounts), parts.get(each.model)
             by_model = own.budget.weights.cost(each.amounts) if own else NOTHING
             used[each.model] += cost if by_model == NOTHING else by_model
-            uncounted[each.model] += cost != NOTHING and not each.is_counted
+            unplaced += cost != NOTHING and each.model == UNSURE
             whole += cost
         ceiling = rendered.limits.of(namespace).ceiling
         for model in table.models:
@@ -51,6 +51,6 @@ def model_impacts(plan: PolicyPlan, occupants: Occupants, now: float) -> Iterato
             ]
             room = max(min(rooms), Fraction(0)) if rooms and holders is not None else None
             held = None if holders is None else used[model.name]
-            yield ModelImpact(namespace, model.name, held, cap, room, uncounted[model.name] * model.capped)
-        if uncounted[UNSURE]:
-            yield ModelImpact(namespace, None, used[UNSURE], None, None, uncounted[UNSURE])
+            yield ModelImpact(namespace, model.name, held, cap, room, 0)
+        if unplaced:
+            yield ModelImpact(namespace, None, used[UNSURE], None, None, unplaced)

@@ -59,18 +59,10 @@ def uncounted_notes(uses: Mapping[str, UseByModel]) -> Iterator[str]:
     counts: dict[str, int] = {}
     for each in (each for use in uses.values() for each in use.models if each.uncounted):
         counts[each.name] = counts.get(each.name, 0) + each.uncounted
-    on_trial = any(use.warn_only for use in uses.values())
     for name, count in counts.items():
         yield (
-            (
-                f"{_pods(count)} on model {name} {'has' if count == 1 else 'have'} no twin. Under Deny, its cap would "
-                "count only the pods that are created from then on."
-            )
-            if on_trial
-            else (
-                f"{_pods(count)} on model {name} {'is' if count == 1 else 'are'} older than its cap, and not counted "
-                "against it until replaced. The whole budget counts every pod."
-            )
+            f"{_pods(count)} on model {name} {'is' if count == 1 else 'are'} older than its cap, and not counted "
+            "against it until the operator has recorded that. The whole budget counts every pod."
         )
     if unplaced := sum(use.unplaced or 0 for use in uses.values()):
         yield (

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from math import ceil
 
 from gpuquota.budget.annotations import stored_rules, stored_use
 from gpuquota.budget.charges import Charge, KeyAmounts
@@ -11,6 +12,7 @@ from gpuquota.budget.model_admission import confined_to, is_subject
 from gpuquota.budget.model_table import UNSURE, AllowedModel, ModelTable
 from gpuquota.budget.namespace_room import namespace_room
 from gpuquota.budget.scopes import matches_scopes
+from gpuquota.budget.uncounted import stored_uncounted
 from gpuquota.model.devices import Claim
 from gpuquota.model.names import class_key
 from gpuquota.model.pods import Pod
@@ -18,6 +20,7 @@ from gpuquota.model.priority import twin_of
 from gpuquota.model.records import Node, Quota, Scope
 from gpuquota.model.share import NOTHING, Share
 from gpuquota.model.snapshot import Snapshot
+from gpuquota.policy.render import Rendered
 
 FindNode = Callable[[str], Node | None]
 
@@ -29,7 +32,7 @@ class ModelUse:
     room: Fraction | None  # under the model's cap and every other limit; None: unknown, or nothing limits it
     budget: Fraction | None = None  # None: it has no cap
     team_budget: Fraction | None = None
-    uncounted: int = 0  # pods and claims that hold it, and that its cap does not see
+    uncounted: int = 0  # pods and claims that are older than its cap, until the operator has recorded them
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +52,7 @@ class ModelHolding:
 def use_by_model(
     main: Quota,
     quotas: Collection[Quota],
-    holders: Iterable[Pod | Claim] | None,
+    holders: Collection[Pod | Claim] | None,
     find_node: FindNode,
     now: float,
 ) -> UseByModel | None:
@@ -72,7 +75,7 @@ def use_by_model(
             [one for one in quotas if (one.policy, one.model) == (main.policy, each.name)],
             quotas,
             whole_room,
-            uncounted[each.name],
+            0 if main.warn_only else uncounted[each.name],
             without_twin[each.name] if main.warn_only else (),
         )
         if each.capped
@@ -87,33 +90,65 @@ def use_by_model(
 def holdings(
     table: ModelTable,
     scopes: tuple[Scope, ...],
-    holders: Iterable[Pod | Claim],
+    holders: Collection[Pod | Claim],
     find_node: FindNode,
     now: float,
 ) -> Iterator[ModelHolding]:
-    """A pod without a twin is placed by the node that it is on, or else by its selectors."""
+    """A pod without a twin is placed by its selectors or its node, and a claim by its class or its pod's node."""
     by_class = {class_key(name): model for model in table.models for name in model.classes}
+    nodes = {each.meta.name: each.node for each in holders if isinstance(each, Pod) and each.spec.claims}
     for each in holders:
         if isinstance(each, Claim):
+            node = max(
+                (nodes.get(one.name, "") for one in each.consumers if one.resource == "pods"), default=""
+            )
             for key, count in () if scopes else Charge.of_claim(each).amounts.items():
-                model = by_class.get(key)
-                yield ModelHolding(
-                    model.name if model else UNSURE, {key: count}, bool(model and model.capped)
-                )
+                if model := by_class.get(key):
+                    yield ModelHolding(model.name, {key: count}, model.capped)
+                elif not each.for_a_name:  # the pod that the scheduler made it for is counted
+                    yield ModelHolding(_node_model(table, find_node(node)), {key: count}, False)
         elif each.is_charged(now) and is_subject(table, each.spec) and matches_scopes(each.spec, scopes):
             amounts, twin = Charge.of_pod(each.meta, each.spec).amounts, twin_of(each.spec.priority_class)
             if twin and (model := table.named(twin.model)) and model.capped:
                 yield ModelHolding(model.name, amounts, True)
                 continue
-            node, kept_to = find_node(each.node), confined_to(table, each.spec.scheduling)
+            kept_to = confined_to(table, each.spec.scheduling)
             yield ModelHolding(
-                kept_to.name if kept_to else _node_model(table, node.labels if node else {}), amounts, False
+                kept_to.name if kept_to else _node_model(table, find_node(each.node)), amounts, False
             )
 
 
-def _node_model(table: ModelTable, labels: Mapping[str, str]) -> str:
+def _node_model(table: ModelTable, node: Node | None) -> str:
+    labels = node.labels if node else {}
     found = (table.model_of(key, labels[key]) for key in table.labels if key in labels)
     return next((each for each in found if each != UNSURE), UNSURE)
+
+
+def older_than_the_cap(
+    main: Rendered, part: str, holders: Collection[Pod | Claim], find_node: FindNode, now: float
+) -> Iterator[KeyAmounts]:
+    """What is held of a capped model and that its quotas do not match, as charges to the one named `part`."""
+    own = next((each for each in main.parts if each.part == part), None)
+    if own is None or main.rules.models is None:
+        return
+    sides = [each for each in main.parts if each.model == own.model]
+    for holding in holdings(main.rules.models, main.selector, holders, find_node, now):
+        for key, count in (
+            holding.amounts.items() if holding.model == own.model and not holding.is_counted else ()
+        ):
+            if key in own.shares:
+                yield {key: count}
+            elif key in main.shares and own is sides[0] and not any(key in each.shares for each in sides):
+                yield _worth_as_much(main.shares[key] * int(count), own.shares)
+
+
+def _worth_as_much(held: Share, shares: Mapping[str, Share]) -> KeyAmounts:
+    """A class of several models has no key in a model's quota, so the key that comes closest stands in for it."""
+    counts = {
+        key: ceil(max(held.compute / each.compute, held.memory / each.memory)) for key, each in shares.items()
+    }
+    key = min(counts, key=lambda key: (shares[key].gpus * counts[key], counts[key], key))
+    return {key: Fraction(counts[key])}
 
 
 def _capped(
@@ -132,6 +167,8 @@ def _capped(
     rules = [stored_rules(each) for each in own]
     if not own or not all(uses) or None in rooms:
         return ModelUse(model.name, None, None, uncounted=uncounted)
+    if any(map(stored_uncounted, own)):
+        uncounted = 0
     missed = sum(
         (each.budget.weights.cost(amounts) for amounts in on_trial for each in rules if each.budget), NOTHING
     )

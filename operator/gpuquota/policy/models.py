@@ -287,12 +287,6 @@ class Models:
                 + " Pods can still ask by a resource name."
                 * bool(table.scheduler_classes)
             )
-        several_names = [each.name for each in table.models if each.capped and len(each.offers) > 1]
-        if several_names and len(table.models) > 1 and not self._spec.strict:
-            yield (
-                f"A burst that asks for several GPU names of model {_some(several_names)} at once can let pods of "
-                "the other models past their limits. strict: true prevents that, unless another quota fills too."
-            )
         if any(each.capped for each in table.models):
             twins = self._inventory.twins
             yield from _withheld(twins.withheld)

@@ -10,7 +10,6 @@ from sortedcontainers import SortedList
 
 from gpuquota.budget.amounts import Units
 from gpuquota.budget.annotations import lasting_annotations, stored_budget, stored_notice, stored_use
-from gpuquota.budget.managed_fields import lacks_its_clock
 from gpuquota.budget.status_limits import admits_its_budget
 from gpuquota.model.records import Namespace, Quota
 from gpuquota.model.share import NOTHING, Share
@@ -51,7 +50,7 @@ def stored_allowance(rendered: Rendered, quota: Quota) -> Units:
 
 def is_current(rendered: Rendered, quota: Quota) -> bool:
     """Whether a quota is as the policy wants it, apart from a team's moving parts."""
-    if lacks_its_clock(quota):
+    if quota.meta.uid and not quota.has_managed_fields and not quota.warn_only:  # the guards' clock
         return False
     if rendered.limits.team is None and not rendered.split:
         return rendered.matches(quota, rendered.annotations_for())

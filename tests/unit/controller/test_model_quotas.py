@@ -5,9 +5,10 @@ import pytest
 from gpuquota.budget.annotations import quota_at, stored_rules
 from gpuquota.cluster.client import ApiError
 from gpuquota.model.meta import format_time
-from gpuquota.model.names import API_VERSION, LIFTED
-from gpuquota.sandbox.objects import mig, mig_node, policy, quota, whole_node
-from tests.support.models import H100, class_of, dra_node, fleet, labelled, priority_class
+from gpuquota.model.names import API_VERSION, LIFTED, UNCOUNTED_REPORT
+from gpuquota.sandbox import devices
+from gpuquota.sandbox.objects import GPU, mig, mig_node, pod, policy, quota, whole_node
+from tests.support.models import H100, class_of, dra_node, fleet, labelled, labelled_dra_node, priority_class
 from tests.support.simulation import GPU_KEY
 from tests.support.snapshots import snapshot
 
@@ -131,24 +132,34 @@ def test_a_model_that_the_rest_of_the_team_has_spent_is_not_said_to_have_room(cl
 
 
 def test_nothing_that_can_wait_is_written_to_a_models_quota_while_pods_arrive(cluster):
-    models = [{"name": "h100", "gpus": 4}, {"name": "a100", "gpus": 4}]
+    models = [{"name": "h100", "gpus": 4}, {"name": "l4"}]
     cluster.apply(*fleet(), mig_node("mig", {"1g.10gb": 7}, H100), research(models))
     cluster.charge("dev", "research", 4)
     cluster.use("dev", "research.model.h100", 4)
-    for charged in range(5, 11):
+    for charged in range(5, 10):
         assert cluster.quota_writes(0.8) == []
         cluster.charge("dev", "research", charged)
     cluster.advance(2)
     assert cluster.quota("dev", "research.model.h100")["status"]["hard"][f"requests.{mig('1g.10gb')}"] == "0"
+
+
+def test_a_models_quota_is_told_which_others_are_full_once_pods_stop_arriving(cluster):
+    cluster.apply(*fleet(), research([{"name": "h100", "gpus": 4}, {"name": "a100", "gpus": 4}]))
+    cluster.charge("dev", "research", 4)
+    cluster.use("dev", "research.model.h100", 4)
+    for charged in range(5, 10):
+        assert cluster.quota_writes(0.8) == []
+        cluster.charge("dev", "research", charged)
+    cluster.advance(2)
     annotations = cluster.quota("dev", "research.model.a100")["metadata"]["annotations"]
     assert annotations["status.gpuquota.dev/full-models"] == "h100"
 
 
-def test_a_strict_policy_is_not_enforced_until_its_keys_are_lifted(cluster):
+def test_a_policy_is_not_enforced_until_its_keys_are_lifted(cluster):
     cluster.api.fault = lambda call: (
         ApiError(500, "no") if f"{GPU_KEY}=32" in str(call.body) and not call.to_status else None
     )
-    cluster.apply(*fleet(), research(strict=True))
+    cluster.apply(*fleet(), research())
     assert cluster.reason("research") == "Syncing"
     cluster.api.fault = lambda _: None
     cluster.advance(10)
@@ -157,29 +168,73 @@ def test_a_strict_policy_is_not_enforced_until_its_keys_are_lifted(cluster):
     )
 
 
-def test_managed_fields_are_kept_wherever_they_are_the_guards_clock(cluster):
-    def kept():
-        return [
-            "managedFields" in cluster.quota("dev", each)["metadata"]
-            for each in ("research", "research.model.h100")
-        ]
-
+def test_cleared_managed_fields_are_brought_back_because_they_are_the_guards_clock(cluster):
     cluster.apply(*fleet(), research())
-    assert kept() == [False, False]
-    spec = {"policy": "research", "model": "h100", "gpus": 3, "until": format_time(cluster.clock.now() + 600)}
-    cluster.apply({"apiVersion": API_VERSION, "kind": "GPUGrant", "metadata": {"name": "g"}, "spec": spec})
-    assert kept() == [True, True]
-    cluster.advance(700)
-    assert kept() == [False, False]
-    cluster.apply(research(strict=True))
-    assert kept() == [True, True]
-    cluster.api.edit("resourcequotas", "gpuquota-research", "dev", metadata={"managedFields": None})
+    for each in ("research", "research.model.h100"):
+        cluster.api.edit("resourcequotas", f"gpuquota-{each}", "dev", metadata={"managedFields": None})
+        cluster.advance(1)
+        assert cluster.quota("dev", each)["metadata"]["managedFields"] and cluster.quota_writes(60) == []
+
+
+def uncounted(cluster, part="model.h100"):
+    return cluster.quota("dev", f"research.{part}")["metadata"]["annotations"].get(UNCOUNTED_REPORT)
+
+
+@pytest.mark.parametrize("before", [research(None), research(enforcement="Warn")])
+def test_pods_older_than_a_cap_count_from_the_write_that_brings_it_into_force(cluster, before):
+    older = [pod("dev", {GPU: 3}, f"old-{each}", nodeName="h100") for each in range(3)]
+    cluster.apply(*fleet(), *older, pod("dev", {GPU: 2}, "small", nodeName="l4"), before, seconds=10)
+    cluster.api.put(research())
+    first = next(
+        each
+        for each in cluster.quota_writes(10)
+        if "gpuquota.h100" in str(each.body) and each.namespace == "dev"
+    )
+    assert first.body["metadata"]["annotations"][UNCOUNTED_REPORT] == f"{GPU_KEY}=9"
+    h100 = cluster.status("research")["models"][0]
+    assert (h100["used"], h100["room"], h100.get("uncounted")) == ("9", "0", None)
+
+    cluster.api.remove("pods", "old-0", "dev")
     cluster.advance(1)
-    assert kept() == [True, True] and cluster.quota_writes(60) == []
-    cluster.apply(research(strict=True, enforcement="Warn"), seconds=20)
-    assert cluster.reason("research") == "WarnOnly" and cluster.quota_writes(60) == []
-    cluster.apply(research(strict=True), seconds=20)
-    assert cluster.reason("research") == "Enforced" and kept() == [True, True]
+    assert uncounted(cluster) == f"{GPU_KEY}=6"
+    for name in ("old-1", "old-2"):
+        cluster.api.remove("pods", name, "dev")
+    cluster.advance(1)
+    assert uncounted(cluster) is None
+
+
+def test_a_waiting_pod_that_is_older_than_a_cap_counts_once_it_is_bound(cluster):
+    cluster.apply(*fleet(), pod("dev", {GPU: 3}, "waiting"), research())
+    assert uncounted(cluster) is None
+    cluster.api.edit("pods", "waiting", "dev", spec={"nodeName": "h100"})
+    cluster.advance(1)
+    assert uncounted(cluster) == f"{GPU_KEY}=3"
+
+
+def test_an_older_claim_through_a_class_of_any_model_counts_by_its_pods_node(cluster):
+    held = devices.claim("dev", "old", devices.request(devices.NVIDIA, 2))
+    held["status"] = {"reservedFor": [{"resource": "pods", "name": "user"}]}
+    cluster.apply(
+        *labelled_dra_node("dra", H100),
+        *devices.nvidia_classes(),
+        class_of("big", H100),
+        held,
+        devices.claim_pod("dev", "user", "old", nodeName="dra"),
+        research(),
+        seconds=10,
+    )
+    assert uncounted(cluster, "claims.h100") == f"{CLASS_KEY}=2"
+
+
+def test_a_cap_waits_until_the_pods_that_hold_its_model_can_be_seen(cluster):
+    cluster.apply(*fleet(), research(None))
+    cluster.api.fault = lambda call: ApiError(500, "down") if call.plural == "pods" else None
+    cluster.apply(pod("dev", {GPU: 9}, "old", nodeName="h100"), seconds=1)
+    cluster.apply(research(), seconds=20)
+    assert cluster.quota("dev", "research.model.h100") is None and cluster.reason("research") != "Enforced"
+    cluster.api.fault = lambda _: None
+    cluster.advance(30)
+    assert uncounted(cluster) == f"{GPU_KEY}=9"
 
 
 def test_a_new_pool_label_reaches_the_quota(cluster):

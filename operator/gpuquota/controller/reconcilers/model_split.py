@@ -5,7 +5,7 @@ from. So that write has seen every charge, and any raise of the other side that 
 """
 
 from gpuquota.budget.amounts import ZERO, Units, fits, lower
-from gpuquota.budget.annotations import NO_EPOCH, quota_at, stored_rules
+from gpuquota.budget.annotations import NO_EPOCH, counted, quota_at, stored_rules
 from gpuquota.cluster import kinds, writes
 from gpuquota.cluster.client import ApiError
 from gpuquota.controller.reconcilers.quotas import write_quota
@@ -78,7 +78,7 @@ class ModelSplitter:
         waiting, refused_at = self._refused.get(key, (favoured, 0.0))
         if is_waiting := (left := refused_at + _REFUSAL_COUNTS_FOR - leader.clock.now()) > 0:
             self._queue.add_after(key, left)
-        if not leader.unreadable:
+        if not leader.unreadable and not leader.store.unreadable_in(namespace):
             await _Pair(leader, sides, namespace).settle(waiting if is_waiting else favoured, is_waiting)
 
 
@@ -121,9 +121,10 @@ class _Pair:
     def _side(self, name: PartKind) -> Side:
         rendered, quota = self._rendered[name], self._quotas[name]
         weights = rendered.budget.weights
-        counted = quota and weights.keys <= quota.used.keys() and is_current(rendered, quota)
+        is_counted = quota and weights.keys <= quota.used.keys() and is_current(rendered, quota)
         return Side(
-            weights.in_gpus(self._allowance(name)), weights.cost(quota.used) if quota and counted else None
+            weights.in_gpus(self._allowance(name)),
+            weights.cost(counted(quota)) if quota and is_counted else None,
         )
 
     def _allowance(self, name: PartKind) -> Units:

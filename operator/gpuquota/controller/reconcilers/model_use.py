@@ -4,8 +4,7 @@ from typing import Any
 
 from gpuquota.budget.annotations import quota_at, stored_notice
 from gpuquota.cluster import kinds
-from gpuquota.controller.charges import HOLDERS
-from gpuquota.controller.state import LeaderState, PolicyState
+from gpuquota.controller.state import HOLDERS, LeaderState, PolicyState
 from gpuquota.controller.tasks import WorkQueue
 from gpuquota.model.names import FULL_MODELS_REPORT
 from gpuquota.policy.model_use import UseByModel, use_by_model
@@ -48,11 +47,7 @@ class ModelCounter:
             self._queue.add_after(namespace, 1.0)
             return
         quotas = [quota_at(each, now) for each in store[kinds.QUOTA].inside(namespace)]
-        holders = (
-            None
-            if any(store.problems(HOLDERS))
-            else [each for kind in HOLDERS for each in store[kind].inside(namespace)]
-        )
+        holders = None if any(store.problems(HOLDERS)) else leader.holders_in(namespace)
         for state in self._states(namespace):
             main = next(
                 (each for each in quotas if each.part == state.name and namespace in state.members), None

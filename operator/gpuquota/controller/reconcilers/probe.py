@@ -18,6 +18,7 @@ from gpuquota.policy.status import PROBING, Verdict
 _INTERVAL = 20.0
 # The API server takes a second or so to load a guard that has just been applied.
 _PATIENCE = 5.0
+_ORDINARY_USE = 10_000  # GPUs
 _GUARD_KINDS = (kinds.GUARD, kinds.GUARD_BINDING)
 
 
@@ -27,20 +28,22 @@ def _has_a_budget_to_test(state: PolicyState) -> bool:
 
 
 class GuardProbe:
-    def __init__(self, leader: LeaderState) -> None:
-        self._leader, self._now = leader, leader.clock.monotonic
+    def __init__(self, leader: LeaderState, home: str | None) -> None:
+        """`home` is the namespace of the Lease."""
+        self._leader, self._now, self._home = leader, leader.clock.monotonic, home
         self._passed: dict[str, tuple[str, int]] = {}  # policy -> revision; oldest first
         self._failing: dict[str, tuple[float, Verdict]] = {}
         self._queue: WorkQueue[str] = WorkQueue(self._probe)
-        self._check = check_guards(leader.store.snapshot(()).guards)
+        self._check = check_guards(leader.store.snapshot(()).guards, home)
         for kind in _GUARD_KINDS:
             leader.listen(kind, lambda _old, _new: self._guards_changed())
 
     async def run(self) -> None:
         await asyncio.gather(self._queue.run(4), self._take_turns())
 
-    def guards_are_intact(self) -> bool:
-        return self._check.problem is None and not any(self._leader.store.problems(_GUARD_KINDS))
+    def budget_guard_is_intact(self) -> bool | None:
+        """None while that is unknown."""
+        return None if any(self._leader.store.problems(_GUARD_KINDS)) else self._check.problem is None
 
     def obstacle(self, state: PolicyState) -> Verdict | None:
         """Why the policy's guards cannot be trusted, if there is a reason."""
@@ -66,7 +69,7 @@ class GuardProbe:
         return PROBING
 
     def _guards_changed(self) -> None:
-        check = check_guards(self._leader.store.snapshot(()).guards)
+        check = check_guards(self._leader.store.snapshot(()).guards, self._home)
         if check != self._check:
             self._check = check
             self._failing.clear()
@@ -90,9 +93,13 @@ class GuardProbe:
         state = self._leader.policies.get(policy)
         if state is None or not _has_a_budget_to_test(state):
             return None
-        return next(
-            (name for name in state.ledger.by_state[State.SYNCED] if name not in state.unvisited), None
-        )
+        rows, fallback = state.ledger.rows, None
+        for name in (each for each in state.ledger.by_state[State.SYNCED] if each not in state.unvisited):
+            # Pods older than the policy can ask for so much that the guard refuses with an overflow instead.
+            if (used := rows[name].used) is None or used.gpus <= _ORDINARY_USE:
+                return name
+            fallback = name
+        return fallback
 
     async def _probe(self, policy: str) -> None:
         leader, namespace = self._leader, self._subject(policy)

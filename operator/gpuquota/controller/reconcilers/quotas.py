@@ -1,7 +1,7 @@
 """Brings one managed quota at a time in line with its policy."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from gpuquota.budget.annotations import NO_EPOCH, stored_rules
@@ -9,8 +9,10 @@ from gpuquota.budget.status_limits import keys_to_lift
 from gpuquota.cluster import kinds, writes
 from gpuquota.cluster.client import ApiError
 from gpuquota.controller.metrics import RECONCILE_SECONDS
-from gpuquota.controller.state import WRITES_AT_ONCE, LeaderState, PolicyState, WriteAttempts
+from gpuquota.controller.state import HOLDERS, WRITES_AT_ONCE, LeaderState, PolicyState, WriteAttempts
 from gpuquota.controller.tasks import NotYet, WorkQueue
+from gpuquota.model.meta import Json
+from gpuquota.model.names import RECOUNT_KEY, UNCOUNTED_REPORT
 from gpuquota.model.records import Document, Namespace, Quota
 from gpuquota.policy.namespaces import State, is_current, observe
 from gpuquota.policy.permits import needed_permits
@@ -33,11 +35,18 @@ async def write_quota(
     annotations: Mapping[str, str] | None = None,
 ) -> None:
     """A write that keeps being undone, or keeps conflicting, fails, so that it backs off and is reported."""
+    if old and old.owners != (rendered.owner,):
+        # Deleting a policy with --cascade=orphan takes its quotas' owner away. To put it back would delete them.
+        policy = await writes.reread(leader.client, leader.store[kinds.POLICY], rendered.name)
+        if policy is None or policy.meta.deleted_at is not None or policy.meta.uid != rendered.owner.uid:
+            raise ApiError(409, f"policy {rendered.name} has been deleted")
     manifest, now = rendered.manifest(namespace, annotations), leader.clock.monotonic()
     content, attempts = hash(repr(manifest)), state.attempts.get(namespace)
     if attempts is None or attempts.content != content or now - attempts.latest > _ATTEMPTS_REMEMBERED:
         attempts = state.attempts[namespace] = WriteAttempts(content, now, now)
     attempts.latest = now
+    if rendered.model and (old is None or old.warn_only != rendered.spec.warn_only):
+        manifest["metadata"]["annotations"][UNCOUNTED_REPORT] = _older_than_the_cap(leader, manifest)
     try:
         await writes.write_quota(leader.client, leader.store[kinds.QUOTA], manifest, old, rendered.selector)
     except ApiError as error:
@@ -49,7 +58,8 @@ async def write_quota(
         ):
             raise ApiError(423, f"every write conflicts with another: {error}") from None
         raise
-    attempts.writes, attempts.conflicts = attempts.writes + 1, 0
+    was_prompted = old is not None and RECOUNT_KEY in old.hard
+    attempts.writes, attempts.conflicts = attempts.writes + (not was_prompted), 0
     if attempts.writes > _MOST_REWRITES:
         added = sorted(old.hard.keys() - rendered.hard.keys()) if old else []
         change = f"adds {', '.join(added)} to it" if added else "changes it"
@@ -58,9 +68,19 @@ async def write_quota(
         )
 
 
+def _older_than_the_cap(leader: LeaderState, manifest: Json) -> str | None:
+    """They must count from the write that brings the cap into force."""
+    quota = kinds.QUOTA.parse(manifest)
+    if not isinstance(quota, Quota) or quota.warn_only:
+        return None
+    if any(leader.store.problems(HOLDERS)):
+        raise NotYet("the pods and claims that hold the model cannot be seen")
+    return leader.uncounted(quota)
+
+
 class QuotaWriter:
-    def __init__(self, leader: LeaderState) -> None:
-        self._leader = leader
+    def __init__(self, leader: LeaderState, budget_guard_is_intact: Callable[[], bool | None]) -> None:
+        self._leader, self._guard_is_intact = leader, budget_guard_is_intact
         self._queue: WorkQueue[tuple[str, str]] = WorkQueue(self._reconcile)
         leader.enqueue_quota = lambda policy, namespace: self._queue.add((policy, namespace))
         leader.quotas_waiting = lambda: self._queue.waiting
@@ -99,7 +119,10 @@ class QuotaWriter:
             leader.enqueue_split(state.rendered.model_part, name)
             return
         owner = leader.policies.get(leader.policy_of(policy))
-        frozen = owner is not None and (owner.rendered is None or owner.document.meta.deleted_at is not None)
+        latest: Document | None = leader.store[kinds.POLICY].get(leader.policy_of(policy))
+        frozen = owner is not None and (
+            owner.rendered is None or bool((latest or owner.document).meta.deleted_at)
+        )
         ours = quota is None or quota.part == policy
         if ours and not frozen and namespace and namespace.meta.deleted_at is None:
             if state and member and (wanted := leader.timed(state, name)):
@@ -135,11 +158,9 @@ class QuotaWriter:
         log.info("removed a quota", extra={"policy": policy, "namespace": name})
 
     def _awaits_lifting(self, quota: Quota) -> bool:
-        """Until then, it is not strict beside the namespace's other quotas."""
-        if not stored_rules(quota).strict:
-            return False
-        inside = self._leader.store[kinds.QUOTA].inside(quota.meta.namespace)
-        return not keys_to_lift(quota, [each for each in inside if each is not quota]) <= quota.lifted
+        """Until then, a write to another quota can undo its refusals."""
+        beside = self._leader.store[kinds.QUOTA].inside(quota.meta.namespace)
+        return bool(self._guard_is_intact()) and not keys_to_lift(quota, beside) <= quota.lifted
 
     def _is_usable(self, rendered: Rendered, quota: Quota) -> bool:
         """A model's quota admits nothing until it has its permits, and its part of a cap that is split."""

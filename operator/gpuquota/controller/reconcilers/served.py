@@ -3,8 +3,7 @@
 from gpuquota.budget.aliases import served_report
 from gpuquota.budget.annotations import stored_rules
 from gpuquota.cluster import kinds, writes
-from gpuquota.controller.charges import HOLDERS
-from gpuquota.controller.state import WRITES_AT_ONCE, LeaderState
+from gpuquota.controller.state import HOLDERS, WRITES_AT_ONCE, LeaderState
 from gpuquota.controller.tasks import WorkQueue
 from gpuquota.model.devices import Claim
 from gpuquota.model.names import ALIASES_ANNOTATION, SERVED_REPORT
@@ -41,7 +40,7 @@ class ServedWriter:
 
     async def _reconcile(self, namespace: str) -> None:
         store = self._leader.store
-        if self._leader.unreadable or any(store.problems(HOLDERS)):
+        if self._leader.unreadable or any(store.problems(HOLDERS)) or store.unreadable_in(namespace):
             return
         quotas: list[Quota] = list(filter(_is_concerned, store[kinds.QUOTA].inside(namespace)))
         if not quotas:

@@ -1,4 +1,4 @@
-"""Creates that race with deletes get past a plain quota, and never past a strict policy."""
+"""Creates that race with deletes get past a plain quota, and not past a policy."""
 
 from gpuquota.sandbox import objects
 from gpuquota.sandbox.api import path_of
@@ -13,18 +13,16 @@ CREATES = 100
 
 def play(stage: Stage) -> None:
     cluster, api = stage.cluster, stage.cluster.api
-    stage.scene(f"The same churn under a plain quota of {LIMIT} GPUs, and under strict: true")
+    stage.scene(f"The same churn under a plain quota of {LIMIT} GPUs, and under a policy")
     plain = api.create(
         objects.quota(cluster.add_namespace("churn-plain"), "gpus", {f"requests.{GPU}": LIMIT})
     )
-    strict = api.create(
-        objects.policy("strict", cluster.add_namespace("churn-strict"), gpus=LIMIT, strict=True)
-    )
+    policy = api.create(objects.policy("churn", cluster.add_namespace("churn-policy"), gpus=LIMIT))
     wait_for("the quota to sync", lambda: api.get(path_of(plain))["status"].get("hard"))
-    cluster.kubectl("wait", "--for=condition=Ready", "gpuquotapolicy/strict")
+    cluster.kubectl("wait", "--for=condition=Ready", "gpuquotapolicy/churn")
     _churn(stage, "churn-plain", "Plain quota")
-    _churn(stage, "churn-strict", "Strict policy")
-    for each in (plain, strict):
+    _churn(stage, "churn-policy", "Policy")
+    for each in (plain, policy):
         api.delete(path_of(each))
 
 
