@@ -2,19 +2,21 @@
 
 The budget is 16 GPUs, with at most 4 H100s and 4 A100s, beside a CPU quota of 40. Each burst is 150 creates from
 32 clients, shuffled over the three models, with no retry. It asks for whole cards, or for two MIG profiles of the
-H100 as well. Then the same on an API server that has the limitedResources of docs/models.md.
+H100 as well. It goes to one API server, and then to two in turn. Then the same on
+an API server that has the limitedResources of docs/models.md.
 """
 
 import itertools
 import json
 import random
 import tempfile
+from contextlib import nullcontext
 from fractions import Fraction
 from pathlib import Path
 
 from benchmarks.bench_models import PRODUCTS
 from benchmarks.result import Result
-from benchmarks.stage import bare_cluster, enforce, operating, plain_quota, wait_until_idle
+from benchmarks.stage import bare_cluster, both_api_servers, enforce, operating, plain_quota, wait_until_idle
 from gpuquota.sandbox.objects import GPU, mig, mig_node, pod, policy, whole_node
 from gpuquota.sandbox.traffic import burst
 
@@ -56,15 +58,13 @@ def _measure(server, flags):
             *(whole_node(name, 8, product) for name, product in PRODUCTS.items()),
             mig_node("h100-mig", {"1g.10gb": 8, "3g.40gb": 8}, PRODUCTS["h100"]),
         )
-        for mode, traffic in itertools.product(("default", "strict"), TRAFFIC):
+        for mode, traffic in itertools.product(("one API server", "two API servers"), TRAFFIC):
             namespaces = [cluster.add_namespace(f"team-{next(numbers)}") for _ in range(BURSTS)]
             quotas = {each: plain_quota(cluster, each, {"requests.cpu": 40}) for each in namespaces}
-            enforce(
-                cluster,
-                policy(namespaces[0], *namespaces, gpus=BUDGET, models=models, strict=mode == "strict"),
-            )
-            wait_until_idle(cluster, operator)
-            bursts = [_burst(cluster.api, *each, TRAFFIC[traffic]) for each in quotas.items()]
+            enforce(cluster, policy(namespaces[0], *namespaces, gpus=BUDGET, models=models))
+            with both_api_servers(cluster) if mode == "two API servers" else nullcontext(cluster.api) as api:
+                wait_until_idle(cluster, operator)
+                bursts = [_burst(api, *each, TRAFFIC[traffic]) for each in quotas.items()]
             over, held, false_charges = zip(*bursts, strict=True)
             yield Result(
                 f"{server}{mode}, {traffic}: bursts of {BURSTS} that passed a limit (by at most {max(over):.2g} GPUs; "

@@ -4,6 +4,7 @@ Guards are cluster-wide, so the baseline is a second control plane with none. Cr
 the two. Halfway they swap roles, so that neither's luck counts. The managed quota has seven keys. The
 targets are held against a plain quota of one key, which is what users have before. Kubernetes itself is slower
 with more keys, so a plain quota of the same seven is shown too.
+The cluster has 200 policies, each with a selector and a namespace.
 The operator is stopped while pods are timed; it is not on their path.
 """
 
@@ -13,7 +14,15 @@ import time
 from collections import defaultdict
 
 from benchmarks.result import Result
-from benchmarks.stage import PROFILES, bare_cluster, enforce, operating, plain_quota
+from benchmarks.stage import (
+    PROFILES,
+    add_policies,
+    bare_cluster,
+    enforce,
+    operating,
+    plain_quota,
+    wait_until_idle,
+)
 from gpuquota.guards.policies import guards
 from gpuquota.sandbox.api import path_of
 from gpuquota.sandbox.objects import GPU, mig, pod, policy
@@ -46,7 +55,9 @@ def _measure(guarded, plain, half, times):
     plain_quota(plain, places[1][2], {f"requests.{name}": 10_000 for name in (GPU, *map(mig, PROFILES))})
     plain_quota(plain, places[2][2], {f"requests.{GPU}": 10_000})
     with operating(guarded):
+        add_policies(guarded, f"other-{half}")
         enforce(guarded, policy(places[0][2], places[0][2], gpus=10_000))
+    wait_until_idle(guarded)
     order = random.Random(half)
     for number in range(WARM_UP + ROUNDS):
         for kind, (limits, _) in KINDS.items():

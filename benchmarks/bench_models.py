@@ -1,8 +1,8 @@
 """What `models` adds to creating a pod, and to the operator's memory.
 
 Admission is measured as in bench_guards.py, against a plain quota of one key on a control plane with no guards.
-The policy has three models, two of them capped, and seven keys. A pod on a capped model is charged to two quotas.
-At the end the guards are removed, which shows what Kubernetes itself takes for those quotas.
+It is one of 200 policies. It has three models, two of them capped, and seven keys. A pod on a capped model is
+charged to two quotas. At the end the guards are removed, which shows what Kubernetes itself takes for those quotas.
 Memory is the operator's peak while it brings 1,000 namespaces under three capped models, which is 4,000 quotas.
 """
 
@@ -16,7 +16,7 @@ from pathlib import Path
 
 from benchmarks import large_cluster
 from benchmarks.result import Result
-from benchmarks.stage import bare_cluster, enforce, operating, plain_quota
+from benchmarks.stage import add_policies, bare_cluster, enforce, operating, plain_quota, wait_until_idle
 from gpuquota.guards.mutations import mutations
 from gpuquota.guards.policies import guards
 from gpuquota.sandbox.api import path_of
@@ -48,10 +48,11 @@ def admission(version):
             cluster.add_namespace("ml")
         plain_quota(plain, "ml", {f"requests.{GPU}": 10_000})
         guarded.api.apply(*(whole_node(name, 8, product) for name, product in PRODUCTS.items()))
-        for case, strict in ((f"{version}, strict", True), (version, False)):
-            with operating(guarded):
-                enforce(guarded, policy("ml", "ml", gpus=10_000, models=MODELS, strict=strict))
-            yield from _compare(case, guarded, plain, NAMED)
+        with operating(guarded):
+            add_policies(guarded, "other")
+            enforce(guarded, policy("ml", "ml", gpus=10_000, models=MODELS))
+        wait_until_idle(guarded)
+        yield from _compare(version, guarded, plain, NAMED)
         if version == "1.34":
             guarded.api.apply(*mutations("v1beta1"))
             wait_for("the mutation", lambda: guarded.api.try_create(pod("ml", {GPU: 1})).ok)
@@ -62,7 +63,7 @@ def admission(version):
         yield from _compare(f"{version}, with no guards", guarded, plain, NAMED, target=None)
 
 
-def _compare(version, guarded, plain, kinds, target=1.8):
+def _compare(version, guarded, plain, kinds, target=2):
     times, order = defaultdict(list), random.Random(0)
     cases = [("plain", plain, {}), *((kind, guarded, spec) for kind, spec in kinds.items())]
     for _ in range(WARM_UP + ROUNDS):

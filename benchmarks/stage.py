@@ -1,5 +1,6 @@
 """What several benchmarks set up."""
 
+import itertools
 import json
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import psutil
 
 from gpuquota.model.meta import Json
 from gpuquota.sandbox import objects
-from gpuquota.sandbox.api import path_of
+from gpuquota.sandbox.api import Api, path_of
 from gpuquota.sandbox.cluster import Cluster
 from gpuquota.sandbox.control_plane import control_plane
 from gpuquota.sandbox.operator import Operator, install
@@ -42,6 +43,23 @@ def operating(cluster: Cluster) -> Iterator[Operator]:
         operator.stop()
 
 
+class _TakingTurns(Api):
+    def __init__(self, first: Api, second: Api) -> None:
+        super().__init__(first.server, first.ca_file, first.token)
+        self._turns = itertools.cycle((first, second))
+
+    def try_create(self, obj):
+        return next(self._turns).try_create(obj)
+
+
+@contextmanager
+def both_api_servers(cluster: Cluster) -> Iterator[Api]:
+    """Creates go to two API servers in turn. The guards must be installed."""
+    with cluster.second_api_server() as second:
+        wait_until_idle(cluster)
+        yield _TakingTurns(cluster.api, second)
+
+
 def enforce(cluster: Cluster, policy: Json) -> None:
     cluster.api.apply(policy)
 
@@ -54,6 +72,17 @@ def enforce(cluster: Cluster, policy: Json) -> None:
         )
 
     wait_for("the policy to be enforced", enforced, 600, every=0.2)
+
+
+def add_policies(cluster: Cluster, prefix: str, count: int = 199) -> None:
+    """Other teams', each selecting one namespace by a label."""
+    teams = [cluster.add_namespace(f"{prefix}-{each}", {"team": f"{prefix}-{each}"}) for each in range(count)]
+    policies = [
+        objects.policy(each, gpus=8, namespaceSelector={"matchLabels": {"team": each}}) for each in teams
+    ]
+    cluster.api.apply(*policies)
+    for each in policies:
+        enforce(cluster, each)
 
 
 def plain_quota(cluster: Cluster, namespace: str, hard: dict[str, int], name: str = "plain") -> str:
