@@ -683,8 +683,8 @@ spec:
                     uncounted:
                       type: integer
                       description: >-
-                        Pods that hold it and that its cap does not count, because they are older than
-                        the cap.
+                        Pods that are older than its cap, in the moment before the operator has counted
+                        them against it.
                   required:
                   - name
                   type: object

@@ -25,7 +25,8 @@ spec:
     expression: >-
       request.userInfo.username == 'system:apiserver' || request.dryRun ? oldObject.metadata.?annotations[?'gpuquota.dev/schedule'].hasValue()
       && object.metadata.?managedFields.orValue([]) .exists(entry, oldObject.metadata.annotations['gpuquota.dev/schedule']
-      < string(dyn(entry).?time.orValue('0')) + '~') || [object.?status.?used.orValue({}).filter(key,
+      < string(dyn(entry).?time.orValue('0')) + '~') || oldObject.metadata.?annotations[?'status.gpuquota.dev/uncounted'].hasValue()
+      || oldObject.metadata.?annotations[?'gpuquota.dev/lifted-caps'].hasValue() || [object.?status.?used.orValue({}).filter(key,
       object.status.used[key] != '0')].exists(keys, size(keys) > 16 || oldObject.metadata.?annotations[?'gpuquota.dev/budgets'].orValue('none
       0').replace(' ', ',').split('\n').exists(line, keys.map(key, int((line + ',' + key + '=0').split(','
       + key + '=')[1].split(',', 2)[0]) * quantity(object.status.used[key]).asInteger()).sum() > int(line.split(',',
@@ -84,6 +85,10 @@ spec:
       'limit': dyn(int((variables.stepLimits.filter(pair, pair[0] == words[0]) + [words])[0][1])), 'terms':
       dyn(words[3].split(',').map(term, term.split('=')).map(pair, {'key': pair[0], 'weight': pair[1]}))
       })
+  - name: uncounted
+    expression: >-
+      variables.quota.metadata.?annotations[?'status.gpuquota.dev/uncounted'].orValue('').split(',') .filter(text,
+      text != '').map(text, text.split('='))
   - name: askedKeys
     expression: variables.asked.map(each, each.key)
   - name: overdrawn
@@ -92,8 +97,10 @@ spec:
       in variables.askedKeys).map(term, int(term.weight) * int(variables.asked[variables.askedKeys.indexOf(term.key)].count)).sum()
       + variables.unserved.map(each, line.terms.filter(term, term.key == each.key) .map(term, int(term.weight)
       * int(each.requested)).sum()).sum()), 'used': dyn(line.terms.map(term, int(term.weight) * quantity(variables.quota.?status.?used[?term.key].orValue('0')).asInteger()).sum()
-      + variables.unserved.map(each, line.terms.filter(term, term.key == each.key) .map(term, int(term.weight)
-      * int(each.used)).sum()).sum()) }).filter(sum, sum.requested > 0 && sum.used + sum.requested > sum.line.limit)
+      + variables.uncounted.map(pair, line.terms.filter(term, term.key == pair[0]) .map(term, int(term.weight)
+      * int(pair[1])).sum()).sum() + variables.unserved.map(each, line.terms.filter(term, term.key ==
+      each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()) }).filter(sum, sum.requested
+      > 0 && sum.used + sum.requested > sum.line.limit)
   - name: overdraft
     expression: variables.overdrawn[0]
   - name: figures
@@ -123,13 +130,22 @@ spec:
       > double(variables.team[0]) ? 'is spent.' : 'has room, so allowance may be on its way: retry.' +
       ' A Job or Deployment calls for allowance; a bare pod or claim does not.' + ' Retrying one may never
       work: run it as a Job, or ask for guaranteedGPUs or for sharing: Optimistic.')
+  - name: capRefusals
+    expression: >-
+      variables.quota.metadata.?annotations[?'gpuquota.dev/lifted-caps'].orValue('').split(',').map(text,
+      text.split('=')) .filter(pair, pair[0] in variables.askedKeys).map(pair, { 'key': pair[0], 'limit':
+      pair[1], 'used': string(variables.quota.?status.?used[?pair[0]].orValue('0')), 'requested': string(variables.asked[variables.askedKeys.indexOf(pair[0])].count)
+      }).filter(cap, double(cap.requested) > 0.0 && quantity(cap.used).asApproximateFloat() + double(cap.requested)
+      > double(cap.limit)) .map(cap, 'exceeded quota: ' + variables.quota.metadata.name + ', requested:
+      ' + cap.key + '=' + cap.requested + ', used: ' + cap.key + '=' + cap.used + ', limited: ' + cap.key
+      + '=' + cap.limit)
   - name: budgetRefusal
     expression: >-
-      size(variables.overdrawn) == 0 ? '' : 'exceeded quota: ' + variables.quota.metadata.name + ': exceeded
-      GPU budget of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ': requested '
-      + variables.figures[0] + ', in use ' + variables.figures[1] + (variables.inTeam ? ', allowance '
-      : ', budget ') + variables.figures[2] + ' (GPUs, by ' + variables.overdraft.line.dimension + ').
-      ' + variables.advice + variables.modelAdvice
+      size(variables.asked) == 0 ? '' : size(variables.overdrawn) == 0 ? (variables.capRefusals + [''])[0]
+      : 'exceeded quota: ' + variables.quota.metadata.name + ': exceeded GPU budget of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy']
+      + ': requested ' + variables.figures[0] + ', in use ' + variables.figures[1] + (variables.inTeam
+      ? ', allowance ' : ', budget ') + variables.figures[2] + ' (GPUs, by ' + variables.overdraft.line.dimension
+      + '). ' + variables.advice + variables.modelAdvice
   - name: isOperator
     expression: >-
       dyn(request).?options.?fieldManager.orValue('') == 'gpuquota' && authorizer.group('gpuquota.dev').resource('gpuquotapolicies').subresource('status').check('patch').allowed()
@@ -267,8 +283,9 @@ spec:
       + object.spec.?initContainers.orValue([])].exists(containers, containers.exists(container, container.?resources.?requests.orValue({}).exists(name,
       name.contains('/') && ( !params.spec.?hard[?('requests.' + name)].hasValue() || params.metadata.labels[?'gpuquota.dev/model'].optMap(model,
       object.spec.?priorityClassName.orValue('').contains(model)).orValue(true) && ( params.metadata.?annotations[?'gpuquota.dev/schedule'].orValue('~')
-      < string(object.metadata.creationTimestamp) + '~' || params.metadata.?annotations[?'gpuquota.dev/aliases'].hasValue()
-      || size(containers) * size(container.resources.requests) * size(params.spec.hard) * (size(params.spec.hard)
+      < string(object.metadata.creationTimestamp) + '~' || ['gpuquota.dev/aliases', 'gpuquota.dev/lifted-caps',
+      'status.gpuquota.dev/uncounted'] .exists(rare, params.metadata.?annotations[?rare].hasValue()) ||
+      size(containers) * size(container.resources.requests) * size(params.spec.hard) * (size(params.spec.hard)
       + 6) > 10000 || quantity(container.resources.requests[name]).asApproximateFloat() * double(size(containers))
       + quantity(params.status.?used[?('requests.' + name)].orValue('1E')).asApproximateFloat() > quantity(params.status.?hard[?('requests.'
       + name)].orValue('0')).asApproximateFloat() || [params.status.used.filter(key, params.status.used[key]
@@ -428,6 +445,10 @@ spec:
       'limit': dyn(int((variables.stepLimits.filter(pair, pair[0] == words[0]) + [words])[0][1])), 'terms':
       dyn(words[3].split(',').map(term, term.split('=')).map(pair, {'key': pair[0], 'weight': pair[1]}))
       })
+  - name: uncounted
+    expression: >-
+      variables.quota.metadata.?annotations[?'status.gpuquota.dev/uncounted'].orValue('').split(',') .filter(text,
+      text != '').map(text, text.split('='))
   - name: askedKeys
     expression: variables.asked.map(each, each.key)
   - name: overdrawn
@@ -436,8 +457,10 @@ spec:
       in variables.askedKeys).map(term, int(term.weight) * int(variables.asked[variables.askedKeys.indexOf(term.key)].count)).sum()
       + variables.unserved.map(each, line.terms.filter(term, term.key == each.key) .map(term, int(term.weight)
       * int(each.requested)).sum()).sum()), 'used': dyn(line.terms.map(term, int(term.weight) * quantity(variables.quota.?status.?used[?term.key].orValue('0')).asInteger()).sum()
-      + variables.unserved.map(each, line.terms.filter(term, term.key == each.key) .map(term, int(term.weight)
-      * int(each.used)).sum()).sum()) }).filter(sum, sum.requested > 0 && sum.used + sum.requested > sum.line.limit)
+      + variables.uncounted.map(pair, line.terms.filter(term, term.key == pair[0]) .map(term, int(term.weight)
+      * int(pair[1])).sum()).sum() + variables.unserved.map(each, line.terms.filter(term, term.key ==
+      each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()) }).filter(sum, sum.requested
+      > 0 && sum.used + sum.requested > sum.line.limit)
   - name: overdraft
     expression: variables.overdrawn[0]
   - name: figures
@@ -467,13 +490,22 @@ spec:
       > double(variables.team[0]) ? 'is spent.' : 'has room, so allowance may be on its way: retry.' +
       ' A Job or Deployment calls for allowance; a bare pod or claim does not.' + ' Retrying one may never
       work: run it as a Job, or ask for guaranteedGPUs or for sharing: Optimistic.')
+  - name: capRefusals
+    expression: >-
+      variables.quota.metadata.?annotations[?'gpuquota.dev/lifted-caps'].orValue('').split(',').map(text,
+      text.split('=')) .filter(pair, pair[0] in variables.askedKeys).map(pair, { 'key': pair[0], 'limit':
+      pair[1], 'used': string(variables.quota.?status.?used[?pair[0]].orValue('0')), 'requested': string(variables.asked[variables.askedKeys.indexOf(pair[0])].count)
+      }).filter(cap, double(cap.requested) > 0.0 && quantity(cap.used).asApproximateFloat() + double(cap.requested)
+      > double(cap.limit)) .map(cap, 'exceeded quota: ' + variables.quota.metadata.name + ', requested:
+      ' + cap.key + '=' + cap.requested + ', used: ' + cap.key + '=' + cap.used + ', limited: ' + cap.key
+      + '=' + cap.limit)
   - name: budgetRefusal
     expression: >-
-      size(variables.overdrawn) == 0 ? '' : 'exceeded quota: ' + variables.quota.metadata.name + ': exceeded
-      GPU budget of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ': requested '
-      + variables.figures[0] + ', in use ' + variables.figures[1] + (variables.inTeam ? ', allowance '
-      : ', budget ') + variables.figures[2] + ' (GPUs, by ' + variables.overdraft.line.dimension + ').
-      ' + variables.advice + variables.modelAdvice
+      size(variables.asked) == 0 ? '' : size(variables.overdrawn) == 0 ? (variables.capRefusals + [''])[0]
+      : 'exceeded quota: ' + variables.quota.metadata.name + ': exceeded GPU budget of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy']
+      + ': requested ' + variables.figures[0] + ', in use ' + variables.figures[1] + (variables.inTeam
+      ? ', allowance ' : ', budget ') + variables.figures[2] + ' (GPUs, by ' + variables.overdraft.line.dimension
+      + '). ' + variables.advice + variables.modelAdvice
   - name: annotations
     expression: variables.quota.metadata.?annotations.orValue({})
   - name: inSpec
@@ -649,6 +681,10 @@ spec:
       'limit': dyn(int((variables.stepLimits.filter(pair, pair[0] == words[0]) + [words])[0][1])), 'terms':
       dyn(words[3].split(',').map(term, term.split('=')).map(pair, {'key': pair[0], 'weight': pair[1]}))
       })
+  - name: uncounted
+    expression: >-
+      variables.quota.metadata.?annotations[?'status.gpuquota.dev/uncounted'].orValue('').split(',') .filter(text,
+      text != '').map(text, text.split('='))
   - name: askedKeys
     expression: variables.asked.map(each, each.key)
   - name: overdrawn
@@ -657,8 +693,10 @@ spec:
       in variables.askedKeys).map(term, int(term.weight) * int(variables.asked[variables.askedKeys.indexOf(term.key)].count)).sum()
       + variables.unserved.map(each, line.terms.filter(term, term.key == each.key) .map(term, int(term.weight)
       * int(each.requested)).sum()).sum()), 'used': dyn(line.terms.map(term, int(term.weight) * quantity(variables.quota.?status.?used[?term.key].orValue('0')).asInteger()).sum()
-      + variables.unserved.map(each, line.terms.filter(term, term.key == each.key) .map(term, int(term.weight)
-      * int(each.used)).sum()).sum()) }).filter(sum, sum.requested > 0 && sum.used + sum.requested > sum.line.limit)
+      + variables.uncounted.map(pair, line.terms.filter(term, term.key == pair[0]) .map(term, int(term.weight)
+      * int(pair[1])).sum()).sum() + variables.unserved.map(each, line.terms.filter(term, term.key ==
+      each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()) }).filter(sum, sum.requested
+      > 0 && sum.used + sum.requested > sum.line.limit)
   - name: overdraft
     expression: variables.overdrawn[0]
   - name: figures
@@ -688,13 +726,22 @@ spec:
       > double(variables.team[0]) ? 'is spent.' : 'has room, so allowance may be on its way: retry.' +
       ' A Job or Deployment calls for allowance; a bare pod or claim does not.' + ' Retrying one may never
       work: run it as a Job, or ask for guaranteedGPUs or for sharing: Optimistic.')
+  - name: capRefusals
+    expression: >-
+      variables.quota.metadata.?annotations[?'gpuquota.dev/lifted-caps'].orValue('').split(',').map(text,
+      text.split('=')) .filter(pair, pair[0] in variables.askedKeys).map(pair, { 'key': pair[0], 'limit':
+      pair[1], 'used': string(variables.quota.?status.?used[?pair[0]].orValue('0')), 'requested': string(variables.asked[variables.askedKeys.indexOf(pair[0])].count)
+      }).filter(cap, double(cap.requested) > 0.0 && quantity(cap.used).asApproximateFloat() + double(cap.requested)
+      > double(cap.limit)) .map(cap, 'exceeded quota: ' + variables.quota.metadata.name + ', requested:
+      ' + cap.key + '=' + cap.requested + ', used: ' + cap.key + '=' + cap.used + ', limited: ' + cap.key
+      + '=' + cap.limit)
   - name: budgetRefusal
     expression: >-
-      size(variables.overdrawn) == 0 ? '' : 'exceeded quota: ' + variables.quota.metadata.name + ': exceeded
-      GPU budget of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ': requested '
-      + variables.figures[0] + ', in use ' + variables.figures[1] + (variables.inTeam ? ', allowance '
-      : ', budget ') + variables.figures[2] + ' (GPUs, by ' + variables.overdraft.line.dimension + ').
-      ' + variables.advice + variables.modelAdvice
+      size(variables.asked) == 0 ? '' : size(variables.overdrawn) == 0 ? (variables.capRefusals + [''])[0]
+      : 'exceeded quota: ' + variables.quota.metadata.name + ': exceeded GPU budget of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy']
+      + ': requested ' + variables.figures[0] + ', in use ' + variables.figures[1] + (variables.inTeam
+      ? ', allowance ' : ', budget ') + variables.figures[2] + ' (GPUs, by ' + variables.overdraft.line.dimension
+      + '). ' + variables.advice + variables.modelAdvice
   - name: annotations
     expression: variables.quota.metadata.?annotations.orValue({})
   - name: inSpec
@@ -1617,6 +1664,10 @@ spec:
       'limit': dyn(int((variables.stepLimits.filter(pair, pair[0] == words[0]) + [words])[0][1])), 'terms':
       dyn(words[3].split(',').map(term, term.split('=')).map(pair, {'key': pair[0], 'weight': pair[1]}))
       })
+  - name: uncounted
+    expression: >-
+      variables.quota.metadata.?annotations[?'status.gpuquota.dev/uncounted'].orValue('').split(',') .filter(text,
+      text != '').map(text, text.split('='))
   - name: askedKeys
     expression: variables.asked.map(each, each.key)
   - name: overdrawn
@@ -1625,8 +1676,10 @@ spec:
       in variables.askedKeys).map(term, int(term.weight) * int(variables.asked[variables.askedKeys.indexOf(term.key)].count)).sum()
       + variables.unserved.map(each, line.terms.filter(term, term.key == each.key) .map(term, int(term.weight)
       * int(each.requested)).sum()).sum()), 'used': dyn(line.terms.map(term, int(term.weight) * quantity(variables.quota.?status.?used[?term.key].orValue('0')).asInteger()).sum()
-      + variables.unserved.map(each, line.terms.filter(term, term.key == each.key) .map(term, int(term.weight)
-      * int(each.used)).sum()).sum()) }).filter(sum, sum.requested > 0 && sum.used + sum.requested > sum.line.limit)
+      + variables.uncounted.map(pair, line.terms.filter(term, term.key == pair[0]) .map(term, int(term.weight)
+      * int(pair[1])).sum()).sum() + variables.unserved.map(each, line.terms.filter(term, term.key ==
+      each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()) }).filter(sum, sum.requested
+      > 0 && sum.used + sum.requested > sum.line.limit)
   - name: overdraft
     expression: variables.overdrawn[0]
   - name: figures
@@ -1656,13 +1709,22 @@ spec:
       > double(variables.team[0]) ? 'is spent.' : 'has room, so allowance may be on its way: retry.' +
       ' A Job or Deployment calls for allowance; a bare pod or claim does not.' + ' Retrying one may never
       work: run it as a Job, or ask for guaranteedGPUs or for sharing: Optimistic.')
+  - name: capRefusals
+    expression: >-
+      variables.quota.metadata.?annotations[?'gpuquota.dev/warn.lifted-caps'].orValue('').split(',').map(text,
+      text.split('=')) .filter(pair, pair[0] in variables.askedKeys).map(pair, { 'key': pair[0], 'limit':
+      pair[1], 'used': string(variables.quota.?status.?used[?pair[0]].orValue('0')), 'requested': string(variables.asked[variables.askedKeys.indexOf(pair[0])].count)
+      }).filter(cap, double(cap.requested) > 0.0 && quantity(cap.used).asApproximateFloat() + double(cap.requested)
+      > double(cap.limit)) .map(cap, 'exceeded quota: ' + variables.quota.metadata.name + ', requested:
+      ' + cap.key + '=' + cap.requested + ', used: ' + cap.key + '=' + cap.used + ', limited: ' + cap.key
+      + '=' + cap.limit)
   - name: budgetRefusal
     expression: >-
-      size(variables.overdrawn) == 0 ? '' : 'exceeded quota: ' + variables.quota.metadata.name + ': exceeded
-      GPU budget of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ': requested '
-      + variables.figures[0] + ', in use ' + variables.figures[1] + (variables.inTeam ? ', allowance '
-      : ', budget ') + variables.figures[2] + ' (GPUs, by ' + variables.overdraft.line.dimension + ').
-      ' + variables.advice + variables.modelAdvice
+      size(variables.asked) == 0 ? '' : size(variables.overdrawn) == 0 ? (variables.capRefusals + [''])[0]
+      : 'exceeded quota: ' + variables.quota.metadata.name + ': exceeded GPU budget of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy']
+      + ': requested ' + variables.figures[0] + ', in use ' + variables.figures[1] + (variables.inTeam
+      ? ', allowance ' : ', budget ') + variables.figures[2] + ' (GPUs, by ' + variables.overdraft.line.dimension
+      + '). ' + variables.advice + variables.modelAdvice
   - name: annotations
     expression: variables.quota.metadata.?annotations.orValue({})
   - name: inSpec
@@ -1845,6 +1907,10 @@ spec:
       'limit': dyn(int((variables.stepLimits.filter(pair, pair[0] == words[0]) + [words])[0][1])), 'terms':
       dyn(words[3].split(',').map(term, term.split('=')).map(pair, {'key': pair[0], 'weight': pair[1]}))
       })
+  - name: uncounted
+    expression: >-
+      variables.quota.metadata.?annotations[?'status.gpuquota.dev/uncounted'].orValue('').split(',') .filter(text,
+      text != '').map(text, text.split('='))
   - name: askedKeys
     expression: variables.asked.map(each, each.key)
   - name: overdrawn
@@ -1853,8 +1919,10 @@ spec:
       in variables.askedKeys).map(term, int(term.weight) * int(variables.asked[variables.askedKeys.indexOf(term.key)].count)).sum()
       + variables.unserved.map(each, line.terms.filter(term, term.key == each.key) .map(term, int(term.weight)
       * int(each.requested)).sum()).sum()), 'used': dyn(line.terms.map(term, int(term.weight) * quantity(variables.quota.?status.?used[?term.key].orValue('0')).asInteger()).sum()
-      + variables.unserved.map(each, line.terms.filter(term, term.key == each.key) .map(term, int(term.weight)
-      * int(each.used)).sum()).sum()) }).filter(sum, sum.requested > 0 && sum.used + sum.requested > sum.line.limit)
+      + variables.uncounted.map(pair, line.terms.filter(term, term.key == pair[0]) .map(term, int(term.weight)
+      * int(pair[1])).sum()).sum() + variables.unserved.map(each, line.terms.filter(term, term.key ==
+      each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()) }).filter(sum, sum.requested
+      > 0 && sum.used + sum.requested > sum.line.limit)
   - name: overdraft
     expression: variables.overdrawn[0]
   - name: figures
@@ -1884,13 +1952,22 @@ spec:
       > double(variables.team[0]) ? 'is spent.' : 'has room, so allowance may be on its way: retry.' +
       ' A Job or Deployment calls for allowance; a bare pod or claim does not.' + ' Retrying one may never
       work: run it as a Job, or ask for guaranteedGPUs or for sharing: Optimistic.')
+  - name: capRefusals
+    expression: >-
+      variables.quota.metadata.?annotations[?'gpuquota.dev/warn.lifted-caps'].orValue('').split(',').map(text,
+      text.split('=')) .filter(pair, pair[0] in variables.askedKeys).map(pair, { 'key': pair[0], 'limit':
+      pair[1], 'used': string(variables.quota.?status.?used[?pair[0]].orValue('0')), 'requested': string(variables.asked[variables.askedKeys.indexOf(pair[0])].count)
+      }).filter(cap, double(cap.requested) > 0.0 && quantity(cap.used).asApproximateFloat() + double(cap.requested)
+      > double(cap.limit)) .map(cap, 'exceeded quota: ' + variables.quota.metadata.name + ', requested:
+      ' + cap.key + '=' + cap.requested + ', used: ' + cap.key + '=' + cap.used + ', limited: ' + cap.key
+      + '=' + cap.limit)
   - name: budgetRefusal
     expression: >-
-      size(variables.overdrawn) == 0 ? '' : 'exceeded quota: ' + variables.quota.metadata.name + ': exceeded
-      GPU budget of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ': requested '
-      + variables.figures[0] + ', in use ' + variables.figures[1] + (variables.inTeam ? ', allowance '
-      : ', budget ') + variables.figures[2] + ' (GPUs, by ' + variables.overdraft.line.dimension + ').
-      ' + variables.advice + variables.modelAdvice
+      size(variables.asked) == 0 ? '' : size(variables.overdrawn) == 0 ? (variables.capRefusals + [''])[0]
+      : 'exceeded quota: ' + variables.quota.metadata.name + ': exceeded GPU budget of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy']
+      + ': requested ' + variables.figures[0] + ', in use ' + variables.figures[1] + (variables.inTeam
+      ? ', allowance ' : ', budget ') + variables.figures[2] + ' (GPUs, by ' + variables.overdraft.line.dimension
+      + '). ' + variables.advice + variables.modelAdvice
   - name: annotations
     expression: variables.quota.metadata.?annotations.orValue({})
   - name: inSpec

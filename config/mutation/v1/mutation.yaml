@@ -284,16 +284,16 @@ spec:
       has(object.spec.overhead) && object.spec.overhead.exists(name, name.contains('/')) || [object.spec.containers
       + object.spec.?initContainers.orValue([])].exists(containers, containers.exists(container, container.?resources.?requests.orValue({}).exists(name,
       name.contains('/') && ( !params.spec.?hard[?('requests.' + name)].hasValue() || true && ( params.metadata.?annotations[?'gpuquota.dev/schedule'].orValue('~')
-      < string('9') + '~' || params.metadata.?annotations[?'gpuquota.dev/aliases'].hasValue() || size(containers)
-      * size(container.resources.requests) * size(params.spec.hard) * (size(params.spec.hard) + 6) > 10000
-      || quantity(container.resources.requests[name]).asApproximateFloat() * double(size(containers))
-      + quantity(params.status.?used[?('requests.' + name)].orValue('1E')).asApproximateFloat() > quantity(params.status.?hard[?('requests.'
-      + name)].orValue('0')).asApproximateFloat() || [params.status.used.filter(key, params.status.used[key]
-      != '0' || key.replace('requests.', '') in container.resources.requests)] .exists(keys, params.metadata.?annotations[?'gpuquota.dev/budgets'].orValue('none
-      0').replace(' ', ',').split('\n').exists(line, keys.map(key, int((line + ',' + key + '=0').split(','
-      + key + '=')[1].split(',', 2)[0]) * (quantity(params.status.used[key]).asInteger() + size(containers)
-      * quantity(container.resources.requests[?key.replace('requests.', '')].orValue('0')).asInteger())
-      ).sum() > int(line.split(',', 3)[1]))))))))
+      < string('9') + '~' || ['gpuquota.dev/aliases', 'gpuquota.dev/lifted-caps', 'status.gpuquota.dev/uncounted']
+      .exists(rare, params.metadata.?annotations[?rare].hasValue()) || size(containers) * size(container.resources.requests)
+      * size(params.spec.hard) * (size(params.spec.hard) + 6) > 10000 || quantity(container.resources.requests[name]).asApproximateFloat()
+      * double(size(containers)) + quantity(params.status.?used[?('requests.' + name)].orValue('1E')).asApproximateFloat()
+      > quantity(params.status.?hard[?('requests.' + name)].orValue('0')).asApproximateFloat() || [params.status.used.filter(key,
+      params.status.used[key] != '0' || key.replace('requests.', '') in container.resources.requests)]
+      .exists(keys, params.metadata.?annotations[?'gpuquota.dev/budgets'].orValue('none 0').replace('
+      ', ',').split('\n').exists(line, keys.map(key, int((line + ',' + key + '=0').split(',' + key + '=')[1].split(',',
+      2)[0]) * (quantity(params.status.used[key]).asInteger() + size(containers) * quantity(container.resources.requests[?key.replace('requests.',
+      '')].orValue('0')).asInteger()) ).sum() > int(line.split(',', 3)[1]))))))))
   variables:
   - name: quota
     expression: dyn(params)
@@ -442,6 +442,10 @@ spec:
       'limit': dyn(int((variables.stepLimits.filter(pair, pair[0] == words[0]) + [words])[0][1])), 'terms':
       dyn(words[3].split(',').map(term, term.split('=')).map(pair, {'key': pair[0], 'weight': pair[1]}))
       })
+  - name: uncounted
+    expression: >-
+      variables.quota.metadata.?annotations[?'status.gpuquota.dev/uncounted'].orValue('').split(',') .filter(text,
+      text != '').map(text, text.split('='))
   - name: askedKeys
     expression: variables.asked.map(each, each.key)
   - name: overdrawn
@@ -450,8 +454,10 @@ spec:
       in variables.askedKeys).map(term, int(term.weight) * int(variables.asked[variables.askedKeys.indexOf(term.key)].count)).sum()
       + variables.unserved.map(each, line.terms.filter(term, term.key == each.key) .map(term, int(term.weight)
       * int(each.requested)).sum()).sum()), 'used': dyn(line.terms.map(term, int(term.weight) * quantity(variables.quota.?status.?used[?term.key].orValue('0')).asInteger()).sum()
-      + variables.unserved.map(each, line.terms.filter(term, term.key == each.key) .map(term, int(term.weight)
-      * int(each.used)).sum()).sum()) }).filter(sum, sum.requested > 0 && sum.used + sum.requested > sum.line.limit)
+      + variables.uncounted.map(pair, line.terms.filter(term, term.key == pair[0]) .map(term, int(term.weight)
+      * int(pair[1])).sum()).sum() + variables.unserved.map(each, line.terms.filter(term, term.key ==
+      each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()) }).filter(sum, sum.requested
+      > 0 && sum.used + sum.requested > sum.line.limit)
   - name: overdraft
     expression: variables.overdrawn[0]
   - name: figures
@@ -481,13 +487,22 @@ spec:
       > double(variables.team[0]) ? 'is spent.' : 'has room, so allowance may be on its way: retry.' +
       ' A Job or Deployment calls for allowance; a bare pod or claim does not.' + ' Retrying one may never
       work: run it as a Job, or ask for guaranteedGPUs or for sharing: Optimistic.')
+  - name: capRefusals
+    expression: >-
+      variables.quota.metadata.?annotations[?'gpuquota.dev/lifted-caps'].orValue('').split(',').map(text,
+      text.split('=')) .filter(pair, pair[0] in variables.askedKeys).map(pair, { 'key': pair[0], 'limit':
+      pair[1], 'used': string(variables.quota.?status.?used[?pair[0]].orValue('0')), 'requested': string(variables.asked[variables.askedKeys.indexOf(pair[0])].count)
+      }).filter(cap, double(cap.requested) > 0.0 && quantity(cap.used).asApproximateFloat() + double(cap.requested)
+      > double(cap.limit)) .map(cap, 'exceeded quota: ' + variables.quota.metadata.name + ', requested:
+      ' + cap.key + '=' + cap.requested + ', used: ' + cap.key + '=' + cap.used + ', limited: ' + cap.key
+      + '=' + cap.limit)
   - name: budgetRefusal
     expression: >-
-      size(variables.overdrawn) == 0 ? '' : 'exceeded quota: ' + variables.quota.metadata.name + ': exceeded
-      GPU budget of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ': requested '
-      + variables.figures[0] + ', in use ' + variables.figures[1] + (variables.inTeam ? ', allowance '
-      : ', budget ') + variables.figures[2] + ' (GPUs, by ' + variables.overdraft.line.dimension + ').
-      ' + variables.advice + variables.modelAdvice
+      size(variables.asked) == 0 ? '' : size(variables.overdrawn) == 0 ? (variables.capRefusals + [''])[0]
+      : 'exceeded quota: ' + variables.quota.metadata.name + ': exceeded GPU budget of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy']
+      + ': requested ' + variables.figures[0] + ', in use ' + variables.figures[1] + (variables.inTeam
+      ? ', allowance ' : ', budget ') + variables.figures[2] + ' (GPUs, by ' + variables.overdraft.line.dimension
+      + '). ' + variables.advice + variables.modelAdvice
   - name: annotations
     expression: variables.quota.metadata.?annotations.orValue({})
   - name: inSpec

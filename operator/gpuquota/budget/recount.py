@@ -43,9 +43,3 @@ def freed(unseen: UnseenCharges, held: KeyAmounts) -> dict[str, Fraction]:
     used = unseen.quota.used
     most = {key: held.get(key, Fraction(0)) + unseen.count(key) for key in used}
     return {key: count for key, count in most.items() if count < used[key]}
-
-
-def held_by(holders: Iterable[Pod | Claim], scopes: Sequence[Scope]) -> dict[str, Fraction]:
-    return sum_in_scope(
-        (charge_of(each) for each in holders if not (isinstance(each, Pod) and each.has_finished)), scopes
-    )

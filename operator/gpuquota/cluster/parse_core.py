@@ -159,5 +159,6 @@ def parse_mark(meta: Meta, raw: Raw) -> Mark | None:
         each for each in accounts if each.startswith((TWIN_PREFIX, names.CLASS_PERMIT_PREFIX))
     )
     intact = bool(subjects) and all(inside == names.SYSTEM_NAMESPACE for inside, _ in subjects)
-    intact &= accounts - permits <= {names.COVERAGE_MARK}
-    return Mark(meta, parse_owners(raw), intact, names.COVERAGE_MARK in accounts, shared(permits))
+    intact &= accounts - permits <= {names.COVERAGE_MARK, names.BUDGETED_ACCOUNT}
+    covered, budgeted = names.COVERAGE_MARK in accounts, names.BUDGETED_ACCOUNT in accounts
+    return Mark(meta, parse_owners(raw), intact, covered, shared(permits), budgeted)

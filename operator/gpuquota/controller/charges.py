@@ -13,8 +13,6 @@ from gpuquota.model.devices import Claim
 from gpuquota.model.pods import Pod
 from gpuquota.model.records import Quota
 
-__all__ = ["HOLDERS", "ChargeWatch", "list_holders"]
-
 _DOUBT_LASTS = 15.0  # longer than any backoff
 
 

@@ -8,16 +8,15 @@ from functools import partial
 
 from gpuquota.budget.amounts import Units, higher, plus
 from gpuquota.budget.annotations import counted, has_offer, quota_at, stored_rules, without_offer
-from gpuquota.budget.recount import held_by
+from gpuquota.budget.recount import sum_in_scope
 from gpuquota.budget.schedule import ALREADY, Basis
 from gpuquota.budget.timeline import BudgetStage
 from gpuquota.cluster import kinds, writes
 from gpuquota.cluster.client import ApiError
 from gpuquota.cluster.live import list_kind
-from gpuquota.controller.charges import HOLDERS
 from gpuquota.controller.reconcilers.demand import Demands
 from gpuquota.controller.reconcilers.quotas import write_quota
-from gpuquota.controller.state import WRITES_AT_ONCE, LeaderState, PolicyState
+from gpuquota.controller.state import HOLDERS, WRITES_AT_ONCE, LeaderState, PolicyState
 from gpuquota.controller.tasks import NotYet, WorkQueue, rest_after
 from gpuquota.model.names import POLICY_LABEL, SCHEDULE_ANNOTATION, quota_name
 from gpuquota.model.records import Quota
@@ -210,9 +209,7 @@ class Teams:
         known = counted(quota) if quota and quota.selector == rendered.selector else {}
         if store.unreadable_in(namespace) and not rendered.hard.keys() <= known.keys():
             return None
-        there = held_by(
-            (each for kind in HOLDERS for each in store[kind].inside(namespace)), rendered.selector
-        )
+        there = sum_in_scope(self._leader.charges_in(namespace), rendered.selector)
         # The guards refuse a key until it is counted, but let the others fill the allowance beside it.
         unseen = weights.total({key: count for key, count in there.items() if key not in known})
         return plus(higher(holding.allowance, weights.total(known)), unseen) if holding else unseen

@@ -11,9 +11,8 @@ from gpuquota.budget.annotations import stored_rules
 from gpuquota.budget.charges import Charge
 from gpuquota.budget.recount import charge_of
 from gpuquota.cluster import kinds
-from gpuquota.controller.charges import HOLDERS
 from gpuquota.controller.owners import workload_of
-from gpuquota.controller.state import LeaderState
+from gpuquota.controller.state import HOLDERS, LeaderState
 from gpuquota.controller.tasks import WorkQueue, woken
 from gpuquota.model.devices import Claim
 from gpuquota.model.meta import Meta, Owner
