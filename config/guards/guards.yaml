@@ -795,6 +795,69 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: gpuquota-claim-edits
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - resource.k8s.io
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - resourceclaims
+      scope: '*'
+  paramKind:
+    apiVersion: v1
+    kind: ResourceQuota
+  matchConditions:
+  - name: wouldBeChargedLess
+    expression: >-
+      (object.metadata.?annotations[?'resource.kubernetes.io/extended-resource-claim'].hasValue() && (oldObject
+      == null || has(object.metadata.ownerReferences) && object.metadata.ownerReferences != oldObject.metadata.?ownerReferences.orValue([])
+      || !oldObject.metadata.?annotations[?'resource.kubernetes.io/extended-resource-claim'].hasValue())
+      || oldObject != null && dyn(oldObject).?status.?reservedFor.hasValue() && 'resource.kubernetes.io/delete-protection'
+      in oldObject.metadata.?finalizers.orValue([]) && !('resource.kubernetes.io/delete-protection' in
+      object.metadata.?finalizers.orValue([]))) && !authorizer.group('resource.k8s.io').resource('resourceclaims').subresource('status').check('update').allowed()
+  variables:
+  - name: refusal
+    expression: >-
+      oldObject != null && dyn(oldObject).?status.?reservedFor.hasValue() && 'resource.kubernetes.io/delete-protection'
+      in oldObject.metadata.?finalizers.orValue([]) && !('resource.kubernetes.io/delete-protection' in
+      object.metadata.?finalizers.orValue([])) ? 'this claim is in use, and a GPU quota counts it only
+      while it exists. Delete its pods first.' : 'only the scheduler may mark a claim with resource.kubernetes.io/extended-resource-claim.
+      Remove that annotation.'
+  validations:
+  - expression: >-
+      variables.refusal == ''
+    reason: Forbidden
+    messageExpression: variables.refusal
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuquota-claim-edits
+spec:
+  policyName: gpuquota-claim-edits
+  validationActions:
+  - Deny
+  paramRef:
+    parameterNotFoundAction: Allow
+    selector:
+      matchExpressions:
+      - key: gpuquota.dev/policy
+        operator: Exists
+      - key: gpuquota.dev/enforcement
+        operator: NotIn
+        values:
+        - Warn
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: gpuquota-models
 spec:
   failurePolicy: Fail
@@ -1163,69 +1226,6 @@ spec:
         - Warn
       - key: gpuquota.dev/models
         operator: Exists
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: gpuquota-claim-edits
-spec:
-  failurePolicy: Fail
-  matchConstraints:
-    resourceRules:
-    - apiGroups:
-      - resource.k8s.io
-      apiVersions:
-      - '*'
-      operations:
-      - CREATE
-      - UPDATE
-      resources:
-      - resourceclaims
-      scope: '*'
-  paramKind:
-    apiVersion: v1
-    kind: ResourceQuota
-  matchConditions:
-  - name: wouldBeChargedLess
-    expression: >-
-      (object.metadata.?annotations[?'resource.kubernetes.io/extended-resource-claim'].hasValue() && (oldObject
-      == null || has(object.metadata.ownerReferences) && object.metadata.ownerReferences != oldObject.metadata.?ownerReferences.orValue([])
-      || !oldObject.metadata.?annotations[?'resource.kubernetes.io/extended-resource-claim'].hasValue())
-      || oldObject != null && dyn(oldObject).?status.?reservedFor.hasValue() && 'resource.kubernetes.io/delete-protection'
-      in oldObject.metadata.?finalizers.orValue([]) && !('resource.kubernetes.io/delete-protection' in
-      object.metadata.?finalizers.orValue([]))) && !authorizer.group('resource.k8s.io').resource('resourceclaims').subresource('status').check('update').allowed()
-  variables:
-  - name: refusal
-    expression: >-
-      oldObject != null && dyn(oldObject).?status.?reservedFor.hasValue() && 'resource.kubernetes.io/delete-protection'
-      in oldObject.metadata.?finalizers.orValue([]) && !('resource.kubernetes.io/delete-protection' in
-      object.metadata.?finalizers.orValue([])) ? 'this claim is in use, and a GPU quota counts it only
-      while it exists. Delete its pods first.' : 'only the scheduler may mark a claim with resource.kubernetes.io/extended-resource-claim.
-      Remove that annotation.'
-  validations:
-  - expression: >-
-      variables.refusal == ''
-    reason: Forbidden
-    messageExpression: variables.refusal
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: gpuquota-claim-edits
-spec:
-  policyName: gpuquota-claim-edits
-  validationActions:
-  - Deny
-  paramRef:
-    parameterNotFoundAction: Allow
-    selector:
-      matchExpressions:
-      - key: gpuquota.dev/policy
-        operator: Exists
-      - key: gpuquota.dev/enforcement
-        operator: NotIn
-        values:
-        - Warn
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -2007,6 +2007,75 @@ metadata:
   name: gpuquota-warn-claim-names
 spec:
   policyName: gpuquota-warn-claim-names
+  validationActions:
+  - Warn
+  - Audit
+  paramRef:
+    parameterNotFoundAction: Allow
+    selector:
+      matchExpressions:
+      - key: gpuquota.dev/policy
+        operator: Exists
+      - key: gpuquota.dev/enforcement
+        operator: In
+        values:
+        - Warn
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuquota-warn-claim-edits
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - resource.k8s.io
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - resourceclaims
+      scope: '*'
+  paramKind:
+    apiVersion: v1
+    kind: ResourceQuota
+  matchConditions:
+  - name: wouldBeChargedLess
+    expression: >-
+      (object.metadata.?annotations[?'resource.kubernetes.io/extended-resource-claim'].hasValue() && (oldObject
+      == null || has(object.metadata.ownerReferences) && object.metadata.ownerReferences != oldObject.metadata.?ownerReferences.orValue([])
+      || !oldObject.metadata.?annotations[?'resource.kubernetes.io/extended-resource-claim'].hasValue())
+      || oldObject != null && dyn(oldObject).?status.?reservedFor.hasValue() && 'resource.kubernetes.io/delete-protection'
+      in oldObject.metadata.?finalizers.orValue([]) && !('resource.kubernetes.io/delete-protection' in
+      object.metadata.?finalizers.orValue([]))) && !authorizer.group('resource.k8s.io').resource('resourceclaims').subresource('status').check('update').allowed()
+  variables:
+  - name: warnLimits
+    expression: >-
+      params.metadata.?annotations[?'gpuquota.dev/warn.hard'].orValue('').split(',').map(term, term.split('='))
+  - name: refusal
+    expression: >-
+      oldObject != null && dyn(oldObject).?status.?reservedFor.hasValue() && 'resource.kubernetes.io/delete-protection'
+      in oldObject.metadata.?finalizers.orValue([]) && !('resource.kubernetes.io/delete-protection' in
+      object.metadata.?finalizers.orValue([])) ? 'this claim is in use, and a GPU quota counts it only
+      while it exists. Delete its pods first.' : 'only the scheduler may mark a claim with resource.kubernetes.io/extended-resource-claim.
+      Remove that annotation.'
+  validations:
+  - expression: >-
+      variables.refusal == ''
+    reason: Forbidden
+    messageExpression: >-
+      'admitted only because policy ' + params.metadata.labels['gpuquota.dev/policy'] + ' has enforcement:
+      Warn. It would be refused with: ' + variables.refusal
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuquota-warn-claim-edits
+spec:
+  policyName: gpuquota-warn-claim-edits
   validationActions:
   - Warn
   - Audit

@@ -365,14 +365,15 @@ rules:
   - gpuquota-recount
   - gpuquota-names
   - gpuquota-claim-names
+  - gpuquota-claim-edits
   - gpuquota-models
   - gpuquota-model-claims
-  - gpuquota-claim-edits
   - gpuquota-neighbours
   - gpuquota-twins
   - gpuquota-quotas
   - gpuquota-warn-names
   - gpuquota-warn-claim-names
+  - gpuquota-warn-claim-edits
   - gpuquota-warn-models
   - gpuquota-warn-model-claims
   - gpuquota-coverage

@@ -115,12 +115,11 @@ def quota_guard() -> list[Json]:
 
 def guards(home: str = names.SYSTEM_NAMESPACE) -> list[Json]:
     """`home` is the namespace of the operator's Lease."""
-    on_requests = (name_guard(), claim_guard(), model_guard(), model_claim_guard())
+    on_requests = (name_guard(), claim_guard(), claim_edit_guard(), model_guard(), model_claim_guard())
     return [
         *budget_guard(),
         *recount_guard(home),
         *chain(*on_requests),
-        *claim_edit_guard(),
         *neighbour_guard(),
         *twin_guard(),
         *quota_guard(),

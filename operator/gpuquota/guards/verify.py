@@ -1,12 +1,13 @@
 """Whether the guards in a cluster are the ones that this version ships."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gpuquota.api.policy import LabelSelector
 from gpuquota.api.status import Reason
-from gpuquota.guards.policies import guards
+from gpuquota.guards.policies import budget_guard, guards
+from gpuquota.model.meta import Json
 from gpuquota.model.names import RECOUNT_GUARD, SYSTEM_NAMESPACE
 from gpuquota.model.records import Document, Namespace
 from gpuquota.policy.status import Verdict
@@ -23,6 +24,7 @@ class GuardCheck:
     problem: Verdict | None
     # Some platforms keep admission policies out of their own namespaces by adding a selector.
     selectors: tuple[tuple[str, LabelSelector], ...] = ()
+    budget_guard_is_intact: bool = False  # whatever is wrong with the others
 
     def leaves_out(self, namespace: Namespace) -> Verdict | None:
         for ref, selector in self.selectors:
@@ -35,8 +37,21 @@ class GuardCheck:
 def check_guards(found: Iterable[Document], home: str | None = None) -> GuardCheck:
     """`home` is the namespace of the operator's Lease. Without it, the guards may read a Lease in any."""
     by_ref = {each.meta.ref: each for each in found}
-    selectors, reads = [], _lease_namespace(by_ref.get(_RECOUNT_BINDING))
-    for wanted in guards(reads):
+    intact = _check(by_ref, budget_guard()).problem is None
+    reads = _lease_namespace(by_ref.get(_RECOUNT_BINDING))
+    check = _check(by_ref, guards(reads))
+    if check.problem is None and home not in (None, reads):
+        message = (
+            f"{_RECOUNT_BINDING} reads the Lease in {reads}, but the operator holds the one in {home}. "
+            f"Install the guards for that namespace, as `gpuquota manifests -n {home}` prints them."
+        )
+        check = GuardCheck(Verdict("False", Reason.GUARD_MODIFIED, message))
+    return replace(check, budget_guard_is_intact=intact)
+
+
+def _check(by_ref: Mapping[str, Document], shipped: Iterable[Json]) -> GuardCheck:
+    selectors = []
+    for wanted in shipped:
         ref = f"{wanted['kind']}/{wanted['metadata']['name']}"
         if ref not in by_ref:
             return GuardCheck(Verdict("False", Reason.GUARD_MISSING, f"{ref} is missing. {_REINSTALL}"))
@@ -48,12 +63,6 @@ def check_guards(found: Iterable[Document], home: str | None = None) -> GuardChe
             "namespaceSelector"
         ):
             selectors.append((ref, LabelSelector.model_validate(selector)))
-    if home not in (None, reads):
-        message = (
-            f"{_RECOUNT_BINDING} reads the Lease in {reads}, but the operator holds the one in {home}. "
-            f"Install the guards for that namespace, as `gpuquota manifests -n {home}` prints them."
-        )
-        return GuardCheck(Verdict("False", Reason.GUARD_MODIFIED, message))
     return GuardCheck(None, tuple(selectors))
 
 
