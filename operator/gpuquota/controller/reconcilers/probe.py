@@ -43,7 +43,7 @@ class GuardProbe:
 
     def budget_guard_is_intact(self) -> bool | None:
         """None while that is unknown."""
-        return None if any(self._leader.store.problems(_GUARD_KINDS)) else self._check.problem is None
+        return None if any(self._leader.store.problems(_GUARD_KINDS)) else self._check.budget_guard_is_intact
 
     def obstacle(self, state: PolicyState) -> Verdict | None:
         """Why the policy's guards cannot be trusted, if there is a reason."""
