@@ -8,7 +8,7 @@ import pytest
 PAGE = Path(__file__).parents[2] / "docs" / "python.md"
 
 RELEASED_SIGNATURES = {
-    "gpuquota.cluster.files:read_files": lambda paths, namespace=None: None,
+    "gpuquota.files.read:read_files": lambda paths, namespace=None: None,
     "gpuquota.policy.recall:inventory_of": lambda snapshot, now, settings=None: None,
     "gpuquota.policy.render:render": lambda policy, inventory, kubernetes: None,
     "gpuquota.policy.plan:plan_policy": lambda rendered, snapshot: None,

@@ -87,10 +87,9 @@ class Rendered:
         epoch: Epoch = NO_EPOCH,
         schedule: Schedule = (),
     ) -> dict[str, str]:
-        limit = type(self.budget.weights.units)(allowance) if allowance else None  # scripts pass a plain pair
-        budget = Budget(self.budget.weights, limit or self.budget.limit)
-        if self.split and limit and self.budget.limit:
-            schedule = side_schedule(self.rules.schedule, self.budget.limit, limit)
+        budget = Budget(self.budget.weights, allowance or self.budget.limit)
+        if self.split and allowance and self.budget.limit:
+            schedule = side_schedule(self.rules.schedule, self.budget.limit, allowance)
         rules = replace(self.rules, budget=budget, team=team, epoch=epoch)
         return (replace(rules, schedule=schedule) if schedule else rules).as_annotations()
 
