@@ -167,7 +167,8 @@ def test_the_mig_trap_says_how_many_gpus_went_that_way(audited):
 def test_the_dra_trap_is_closed_by_the_classs_name_only_from_1_35():
     cluster = (*SERVING, quota({GPU_KEY: 1}), allocated(4))
     assert "4 GPUs already went that way" in only(in_cluster(*cluster), "UncappedResource").message
-    assert faults(in_cluster(*cluster, kubernetes=(1, 35))) == []
+    counted = quota({GPU_KEY: 4}, {GPU_KEY: 4})
+    assert faults(in_cluster(*SERVING, counted, allocated(4), kubernetes=(1, 35))) == []
 
 
 def test_running_pods_show_the_trap_to_somebody_who_cannot_list_nodes():

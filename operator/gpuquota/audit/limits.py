@@ -108,7 +108,7 @@ def limit_of_quota(quota: Quota, offers: Offers) -> Limit | None:
         return replace(limit, later=replace(limit, ceiling=highest)) if rules.schedule else limit
     hard: dict[str, Fraction] = {}
     for key in gpu_keys(quota, offers):
-        if is_live(key, quota) and (not key.is_implicit or _counts_claims(key, quota, offers)):
+        if is_live(key, quota):
             hard[key.counts] = min(quota.hard[key.text], hard.get(key.counts, quota.hard[key.text]))
     return Limit(quota.meta, hard, quota.all_scopes, used=quota.used) if hard else None
 
@@ -139,10 +139,3 @@ def forbids(quota: Quota, key: str) -> bool:
     """Whether the quota allows no object at all of the kind that would ask for this key's subject."""
     counts = (*_POD_COUNTS, _CLAIM_COUNT) if key.endswith(names.CLASS_KEY_SUFFIX) else _POD_COUNTS
     return not quota.all_scopes and any(quota.hard.get(each) == 0 for each in counts)
-
-
-def _counts_claims(key: Key, quota: Quota, offers: Offers) -> bool:
-    """A claim is charged to an implicit key only if something else makes the quota look at claims."""
-    return key.counts in offers.served or any(
-        each == _CLAIM_COUNT or each.endswith(names.CLASS_KEY_SUFFIX) for each in quota.hard
-    )

@@ -1,11 +1,12 @@
 """What the cluster offers, as the checks of one namespace need to know it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from gpuquota.audit.keys import Key, classify
 from gpuquota.audit.listed_kinds import ListedKinds
 from gpuquota.audit.names import USUAL_RESOURCES, Known
+from gpuquota.budget.charges import ChargeRules
 from gpuquota.fleet.classifier import BY_NAME, Classifier, ResourceKind
 from gpuquota.fleet.inventory import Inventory
 from gpuquota.fleet.nodes import node_offers
@@ -31,6 +32,7 @@ class Offers:
     hami: bool
     classifier: Classifier = BY_NAME
     accelerators: frozenset[str] = frozenset()  # on offer, and not GPUs
+    rules: ChargeRules = field(default_factory=ChargeRules)
 
     def is_accelerator(self, key: str) -> bool:
         return (
@@ -100,4 +102,5 @@ def offers_of(snapshot: Snapshot, inventory: Inventory, listed: ListedKinds) -> 
         any(each.hami for each in hardware),
         classifier,
         frozenset(map(resource_key, accelerators)),
+        ChargeRules.of(snapshot.kubernetes, snapshot.classes),
     )

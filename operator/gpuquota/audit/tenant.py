@@ -102,7 +102,8 @@ class Tenant:
 
     @cached_property
     def _recount(self) -> KeyAmounts:
-        return total(cost for _, cost in (*self.charged, *self.claimed))
+        pods, claims = (pod for pod, _ in self.charged), [claim for claim, _ in self.claimed]
+        return total(each.amounts for each in self.offers.rules.charges(pods, claims))
 
     @cached_property
     def held(self) -> KeyAmounts:

@@ -1,6 +1,5 @@
 """`gpuquota audit`."""
 
-import re
 import time
 from dataclasses import replace
 
@@ -15,7 +14,7 @@ from gpuquota.cli.audit_text import print_findings, print_rows, summary
 from gpuquota.cli.main import EXIT_FAILED, EXIT_FOUND
 from gpuquota.cli.options import Duration, driver_option, output_option
 from gpuquota.cli.output import print_data, warn
-from gpuquota.cli.source import Input, exclude_option, source_options
+from gpuquota.cli.source import Input, exclude_option, source_options, version_option
 from gpuquota.cluster import kinds
 from gpuquota.fleet.inventory import FleetSettings
 from gpuquota.kueue.queues import Queues
@@ -36,13 +35,6 @@ _KINDS = (
     # A Deployment speaks for its ReplicaSets, of which it keeps ten.
     *(kind for kind in kinds.WORKLOADS if kind.name != "ReplicaSet"),
 )
-
-
-def _version(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[int, int] | None:
-    match = re.fullmatch(r"v?(\d)\.(\d{1,3})(\.\S*)?", text or "", re.ASCII)
-    if text is not None and not match:
-        raise click.BadParameter(f"{text!r} is not a version; write one like 1.34")
-    return (int(match[1]), int(match[2])) if match else None
 
 
 @click.command()
@@ -67,9 +59,7 @@ def _version(_context: click.Context, _option: click.Parameter, text: str | None
 @click.option(
     "--partial", is_flag=True, help="The files are only some of a set: conclude nothing from what is missing."
 )
-@click.option(
-    "--kubernetes-version", callback=_version, metavar="1.N", help="The version that the files are for."
-)
+@version_option
 @driver_option
 def command(
     source: Input,
@@ -78,7 +68,7 @@ def command(
     fail_on: str,
     settle: float,
     partial: bool,
-    kubernetes_version: tuple[int, int] | None,
+    kubernetes: tuple[int, int] | None,
     drivers: tuple[str, ...],
     exclude: tuple[str, ...] = (),
 ) -> None:
@@ -87,16 +77,15 @@ def command(
     Reads a cluster, with no more than the right to list, or files. It changes nothing, and gpuquota
     need not be installed. A FILE is the same as -f FILE.
     """
-    source = replace(source, files=(*source.files, *paths), exclude=exclude)
-    if not source.files and (partial or kubernetes_version):
-        raise click.UsageError("--partial and --kubernetes-version describe files; pass -f too")
+    source = replace(source, files=(*source.files, *paths), exclude=exclude).of_version(kubernetes)
+    if not source.files and partial:
+        raise click.UsageError("--partial describes files; pass -f too")
     if exclude and not source.files:
         raise click.UsageError("--exclude describes files; pass -f too")
     settings = FleetSettings(drivers)
     snapshot = source.read(_KINDS, custom=True)
     if source.files:
-        versioned = replace(snapshot, kubernetes=kubernetes_version)
-        result = audit(versioned, time.time(), settings, partial, bool(source.namespace))
+        result = audit(snapshot, time.time(), settings, partial, bool(source.namespace))
     else:
         result = _audit_cluster(source, source.with_model_kinds(snapshot), settings, settle)
 

@@ -12,7 +12,7 @@ from gpuquota.cli.options import driver_option, output_option
 from gpuquota.cli.output import print_data, warn
 from gpuquota.cli.plan_context import plan_context
 from gpuquota.cli.plan_output import Planned, plan_json, print_plans
-from gpuquota.cli.source import Input, report_gaps, source_options
+from gpuquota.cli.source import Input, report_gaps, source_options, version_option
 from gpuquota.cluster import kinds
 from gpuquota.fleet.inventory import FleetSettings
 from gpuquota.model.errors import GpuquotaError, InputError
@@ -40,10 +40,16 @@ _KINDS = (*kinds.FLEET, kinds.NAMESPACE, kinds.POD, kinds.CLAIM, kinds.GRANT)
 @click.option(
     "--prune", is_flag=True, help="Take -f to hold every policy, and show what removing the others would do."
 )
+@version_option
 @driver_option
 @output_option()
 def command(
-    source: Input, against: str | None, drivers: tuple[str, ...], output: str, prune: bool = False
+    source: Input,
+    against: str | None,
+    drivers: tuple[str, ...],
+    output: str,
+    prune: bool = False,
+    kubernetes: tuple[int, int] | None = None,
 ) -> None:
     """Show what the policies in -f would change, and who would be over budget. Changes nothing.
 
@@ -52,7 +58,7 @@ def command(
     if not source.files:
         raise click.UsageError("name the policy to plan: gpuquota plan -f policy.yaml")
     # A policy is for the whole cluster, so -n narrows only what is shown.
-    everywhere = replace(source, namespace=None)
+    everywhere = replace(source, namespace=None).of_version(kubernetes, against == "cluster")
     files = everywhere.read_files()
     failed = report_gaps(files)
     proposed, stored = split_policies(files.policies)
@@ -65,7 +71,7 @@ def command(
         raise InputError(
             "there is no GPUQuotaPolicy in the input; `gpuquota import` prints some to start from"
         )
-    if against == "files" or (against is None and _holds_a_cluster(files)):
+    if against == "files" or (against is None and (kubernetes or _holds_a_cluster(files))):
         snapshot = replace(files, policies=tuple(stored))
         if against is None:
             warn("comparing with the files; --against cluster asks the cluster", label="note")

@@ -1,6 +1,7 @@
 """Where a command's objects come from: a cluster, or files."""
 
 import functools
+import re
 import sys
 import time
 from collections import Counter
@@ -29,6 +30,14 @@ class Input:
     namespace: str | None = None  # None: all
     all_namespaces: bool = False  # -A, for a command whose default is the context's namespace
     exclude: tuple[str, ...] = ()
+    kubernetes: tuple[int, int] | None = None  # the version that the files are for
+
+    def of_version(self, kubernetes: tuple[int, int] | None, against_cluster: bool = False) -> "Input":
+        """With the value of --kubernetes-version."""
+        if kubernetes and (against_cluster or not self.files):
+            advice = "a cluster tells its own" if self.files else "pass -f too"
+            raise click.UsageError(f"--kubernetes-version is the version that files are for; {advice}")
+        return replace(self, kubernetes=kubernetes)
 
     def read(self, kinds: Iterable[Kind], needs: Iterable[Kind] = (), custom: bool = False) -> Snapshot:
         """From files if there are any. A cluster must let the user list each of `needs`."""
@@ -58,7 +67,7 @@ class Input:
         # Otherwise a failed `helm template |` would look like a clean bill of health.
         if not contents.objects and not contents.snapshot.problems:
             warn("the input holds no Kubernetes objects; check what -f points at")
-        return _as_of_now(contents.snapshot)
+        return _as_of_now(replace(contents.snapshot, kubernetes=self.kubernetes))
 
     def context_namespace(self) -> str:
         """Where kubectl would look for an object."""
@@ -116,6 +125,22 @@ exclude_option = click.option(
     multiple=True,
     metavar="GLOB",
     help="Leave out files and folders with a matching name or path, such as 'test/*'. Repeatable.",
+)
+
+
+def _version(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[int, int] | None:
+    match = re.fullmatch(r"v?(\d)\.(\d{1,3})(\.\S*)?", text or "", re.ASCII)
+    if text is not None and not match:
+        raise click.BadParameter(f"{text!r} is not a version; write one like 1.34")
+    return (int(match[1]), int(match[2])) if match else None
+
+
+version_option = click.option(
+    "--kubernetes-version",
+    "kubernetes",
+    callback=_version,
+    metavar="1.N",
+    help="The version that the files are for.",
 )
 
 

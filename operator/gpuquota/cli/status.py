@@ -12,7 +12,7 @@ from gpuquota.cli.main import EXIT_FAILED
 from gpuquota.cli.options import output_option
 from gpuquota.cli.output import print_data, warn
 from gpuquota.cli.prose import some
-from gpuquota.cli.source import Input, report_gaps, source_options
+from gpuquota.cli.source import Input, report_gaps, source_options, version_option
 from gpuquota.cli.status_fleet import fleet_totals
 from gpuquota.cli.status_models import print_models, read_models, with_models_json
 from gpuquota.cli.status_output import Overview, overview_json, print_overview
@@ -34,15 +34,16 @@ _ALARMS = (QUOTA_MISSING, Reason.GUARD_MISSING, Reason.GUARD_MODIFIED)
 
 @click.command()
 @source_options
+@version_option
 @output_option()
-def command(source: Input, output: str) -> None:
+def command(source: Input, output: str, kubernetes: tuple[int, int] | None) -> None:
     """Show each namespace's budget, use and room, in GPUs.
 
     It shows every namespace, or the context's if you may not list the others' quotas. The built-in view role
     is enough.
     """
     now = time.time()
-    source, snapshot = _read(source)
+    source, snapshot = _read(source.of_version(kubernetes))
     evidence = Evidence()
     if not source.files:
         from gpuquota.cli.evidence import gather_evidence  # the client is slow to load

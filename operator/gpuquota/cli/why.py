@@ -11,7 +11,7 @@ from gpuquota.cli.main import EXIT_FAILED, EXIT_FOUND
 from gpuquota.cli.options import driver_option, output_option
 from gpuquota.cli.output import print_data, printable, warn
 from gpuquota.cli.prose import say
-from gpuquota.cli.source import Input, report_gaps, source_options
+from gpuquota.cli.source import Input, report_gaps, source_options, version_option
 from gpuquota.cli.why_output import explanation_json, print_explanation
 from gpuquota.cluster import kinds
 from gpuquota.cluster.custom_workloads import CUSTOM_WORKLOADS, KUEUE_LOCAL_QUEUE, KUEUE_WORKLOAD
@@ -56,10 +56,16 @@ _EVENTS = (*kinds.CREATE_FAILURES, kinds.REFUSALS, kinds.SCHEDULING_FAILURES)
     help="With -f: cluster tries a manifest against the live cluster. A refused pod or claim leaves no "
     "object to ask about, so this is how to explain one.",
 )
+@version_option
 @driver_option
 @output_option()
 def command(
-    words: tuple[str, ...], source: Input, against: str, drivers: tuple[str, ...], output: str
+    words: tuple[str, ...],
+    source: Input,
+    against: str,
+    drivers: tuple[str, ...],
+    output: str,
+    kubernetes: tuple[int, int] | None,
 ) -> None:
     """Explain why a pod, workload or claim is refused or pending. Exits 1 if it is.
 
@@ -68,6 +74,7 @@ def command(
     gpuquota why pod/train -f pod.yaml --against cluster
     """
     kind, name = _parse(words)
+    source = source.of_version(kubernetes, against == "cluster")
     everywhere = SHARED_KINDS
     if source.files and against == "files":
         snapshot = source.read_files(keep_others=True)

@@ -6,8 +6,7 @@ from gpuquota.audit.checks.gangs import never_whole
 from gpuquota.audit.offers import Offers
 from gpuquota.audit.policies import StandIns
 from gpuquota.audit.tenant import Tenant
-from gpuquota.budget.charges import Charge
-from gpuquota.budget.recount import charge_of
+from gpuquota.budget.charges import Charge, ChargeRules
 from gpuquota.explain.causes import Blockage, Cause, CauseReason
 from gpuquota.fleet.inventory import Inventory
 from gpuquota.model.devices import Claim
@@ -62,17 +61,19 @@ def trial_remark(subject: Pod | Workload | Claim, exists: bool, snapshot: Snapsh
         for each in (record.workloads or ()) if exists and record else ():
             if each.name == meta.ref:
                 return f"{start} have refused it: {each.reason}"
-        for request in () if exists else _requests(subject):
+        for request in () if exists else _requests(subject, snapshot):
             if refusals := refusals_if_enforced(quota, request):
                 reason, sentence = in_words(telling_refusal(refusals))
                 return f"{start} refuse it. {reason}: {sentence.removesuffix('.')}"
     return ""
 
 
-def _requests(subject: Pod | Workload | Claim) -> list[Charge]:
+def _requests(subject: Pod | Workload | Claim, snapshot: Snapshot) -> list[Charge]:
     if isinstance(subject, Workload):
         return [Charge.of_pod(subject.meta, spec) for _, spec in subject.templates]
-    return [charge_of(subject)]
+    if isinstance(subject, Pod):
+        return [Charge.of_pod(subject.meta, subject.spec)]
+    return [ChargeRules.of(snapshot.kubernetes, snapshot.classes).of_claim(subject)]
 
 
 def gang_blockages(
@@ -87,7 +88,7 @@ def gang_blockages(
     templates = (each for each in snapshot.claim_templates if each.meta.namespace == namespace)
     fix = "Use fewer or smaller workers, or ask for a larger budget."
     found = never_whole(
-        workload, [*tenant.limits, *tenant.model_limits], templates, list(promises_of(snapshot))
+        workload, [*tenant.limits, *tenant.model_limits], templates, list(promises_of(snapshot)), offers.rules
     )
     if causes := tuple(Cause(CauseReason.EXCEEDS_BUDGET, each.message, fix) for each in found):
         yield Blockage((workload.meta,), "can never run whole", None, causes)

@@ -13,6 +13,7 @@ from gpuquota.explain.causes import Cause, CauseReason, Holder, Team, TeamNamesp
 from gpuquota.explain.limits import coverage_causes, reported_coverage
 from gpuquota.explain.models import ModelChoice
 from gpuquota.model import names
+from gpuquota.model.devices import Claim
 from gpuquota.model.meta import format_time
 from gpuquota.model.quantity import format_gpus
 from gpuquota.model.records import Quota
@@ -49,13 +50,20 @@ class Admission:
         self.models = ModelChoice(snapshot, holders, now)
 
     def causes(self, charge: Charge) -> list[Cause]:
+        """Of a pod."""
         charge, by_models = self.models.as_admitted(charge)
-        by_quotas = (
-            replace(cause, models=self.models.uses(quota))
-            for quota in self._counted(charge)
-            for cause in self._causes(quota, charge)
-        )
+        counted = self._holders.rules.of_pod(charge.meta, charge.spec) if charge.spec else charge
+        return [*coverage_causes(self._snapshot, charge), *by_models, *self._by_quotas(counted)]
+
+    def claim_causes(self, claim: Claim) -> list[Cause]:
+        """The guards go by its classes. Quotas may count it under those classes' resource names too."""
+        charge, by_models = self.models.as_admitted(Charge.of_claim(claim))
+        by_quotas = self._by_quotas(self._holders.rules.of_claim(claim))
         return [*coverage_causes(self._snapshot, charge), *by_models, *by_quotas]
+
+    def _by_quotas(self, charge: Charge) -> Iterator[Cause]:
+        for quota in self._counted(charge):
+            yield from (replace(each, models=self.models.uses(quota)) for each in self._causes(quota, charge))
 
     def _counted(self, charge: Charge) -> Iterator[Quota]:
         """The namespace's quotas. Where one has no count yet, the pods and claims give it."""
@@ -152,7 +160,9 @@ class Admission:
         for each in self._holders.charges(quota.meta.namespace, quota.all_scopes):
             amounts = {key: amount for key, amount in sorted(each.amounts.items()) if key in keys}
             if amounts:
-                named = tuple((names.key_subject(key), amount) for key, amount in amounts.items())
+                # A claim may be counted under its class and again under the class's name. It is shown once.
+                shown = [key for key in amounts if key.endswith(names.CLASS_KEY_SUFFIX)] or amounts
+                named = tuple((names.key_subject(key), amounts[key]) for key in shown)
                 found.append(Holder(each.meta.ref, named, budget.weights.cost(amounts) if budget else None))
         return tuple(
             sorted(

@@ -375,7 +375,7 @@ class _Inquiry:
         )
 
     def _claim_refusals(self, claim: Claim) -> list[Cause]:
-        causes = self._admission.causes(Charge.of_claim(claim))
+        causes = self._admission.claim_causes(claim)
         if causes and (found := next(self._overcharges.of(claim), None)):
             first = causes[0]
             causes[0] = replace(

@@ -95,9 +95,10 @@ def _can_recount(key: str, tenant: Tenant) -> bool:
     if key.endswith(CLASS_KEY_SUFFIX):
         return offers.listed.claims
     if (offers.kubernetes or IMPLICIT_KEYS_SINCE) >= IMPLICIT_KEYS_SINCE:
-        # Such versions also charge a class's claims to its name.
+        # Such versions also charge a class's claims to its name. Files that name no version may be of one.
         unseen = offers.listed.live and not offers.listed.classes
-        if unseen or (key in offers.served.values() and (tenant.claims or not offers.listed.claims)):
+        in_doubt = not offers.listed.claims or (offers.kubernetes is None and tenant.claims)
+        if unseen or (key in offers.served.values() and in_doubt):
             return False
     return offers.listed.pods
 

@@ -3,12 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from fractions import Fraction
 
 from gpuquota.audit.fixes import comment, number
 from gpuquota.audit.limits import Limit
 from gpuquota.audit.tenant import Tenant
-from gpuquota.budget.charges import KeyAmounts, claim_cost, pod_cost, total
+from gpuquota.budget.charges import ChargeRules, KeyAmounts, pod_cost, total
 from gpuquota.budget.scopes import surely_matches
 from gpuquota.model.devices import Claim
 from gpuquota.model.findings import Code, Finding, Severity
@@ -23,16 +22,22 @@ def oversized_gangs(tenant: Tenant, promises: Sequence[Promise]) -> Iterator[Fin
     for workload in tenant.workloads:
         owner = workload.meta.owner
         if owner is None or (owner.kind, owner.name) not in made:
-            yield from never_whole(workload, tenant.limits, tenant.claim_templates, promises)
+            yield from never_whole(
+                workload, tenant.limits, tenant.claim_templates, promises, tenant.offers.rules
+            )
 
 
 def never_whole(
-    workload: Workload, limits: Iterable[Limit], claim_templates: Iterable[Claim], promises: Sequence[Promise]
+    workload: Workload,
+    limits: Iterable[Limit],
+    claim_templates: Iterable[Claim],
+    promises: Sequence[Promise],
+    rules: ChargeRules,
 ) -> Iterator[Finding]:
     """`limits` and `claim_templates` are those of its namespace."""
     if not workload.at_once or workload.finished:
         return
-    claims = {each.meta.name: claim_cost(each) for each in claim_templates}
+    claims = {each.meta.name: rules.of_claim(each).amounts for each in claim_templates}
     # Overlays give one quota several sizes, and which of them goes with this workload is unknown.
     variants: dict[str, list[Finding | None]] = defaultdict(list)
     for limit in limits:
@@ -61,7 +66,7 @@ def _beside_guarantees(limit: Limit, namespace: str, promises: Sequence[Promise]
     return replace(limit, ceiling=limit.team - terms.promised(set(members) - {namespace}))
 
 
-def _cost(spec: PodSpec, limit: Limit, claims: dict[str, dict[str, Fraction]]) -> KeyAmounts:
+def _cost(spec: PodSpec, limit: Limit, claims: dict[str, KeyAmounts]) -> KeyAmounts:
     if not surely_matches(spec, limit.scopes):
         return {}
     made = [] if limit.scopes else [claims.get(each.template or "", {}) for each in spec.claims]

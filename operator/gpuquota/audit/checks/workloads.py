@@ -178,7 +178,10 @@ def exceeds_budget(template: Template, tenant: Tenant) -> Iterator[Finding]:
     made = dict(template.pod.made_claims) if template.pod else {}
     wanted = [each.template for each in template.spec.claims if each.name not in made]
     claim_templates = {each.meta.name: each for each in tenant.claim_templates} if wanted else {}
-    claims = total(claim_cost(claim_templates[name]) for name in wanted if name in claim_templates)
+    rules = tenant.offers.rules
+    claims = total(
+        rules.of_claim(claim_templates[name]).amounts for name in wanted if name in claim_templates
+    )
     own = {} if template.pod else pod_cost(template.spec)
     # Overlays give one quota several sizes, and which of them goes with this workload is unknown.
     variants: dict[str, list[Finding | None]] = defaultdict(list)
@@ -186,7 +189,7 @@ def exceeds_budget(template: Template, tenant: Tenant) -> Iterator[Finding]:
         (*tenant.limits, *(each for each in tenant.model_limits if each.scopes)) if own or claims else ()
     ):
         matches = matches_scopes if template.pod else surely_matches
-        cost = (own if limit.scopes else own | claims) if matches(template.spec, limit.scopes) else {}
+        cost = (own if limit.scopes else total([own, claims])) if matches(template.spec, limit.scopes) else {}
         variants[limit.about.ref].append(_excess(template, limit.later or limit, cost))
     for found in variants.values():
         if all(found) and found[0]:
