@@ -154,3 +154,15 @@ def test_every_key_is_counted_as_kubernetes_recounts_it(world, version):
         RECORDED.mkdir(exist_ok=True)
         lines = (json.dumps(each, separators=(",", ":")) for each in (CLASSES, *cases))
         (RECORDED / f"{version}.jsonl").write_text("".join(f"{each}\n" for each in lines))
+
+
+def test_why_says_of_a_new_claim_what_the_api_server_answers(world, version):
+    Dra(world).publish(CLASSES[0], resource_slice("dra", devices.whole_gpus(8)))
+    team, is_refused = world.namespace(), version != "1.34"
+    world.plain_quota(team, "plain", {resource_key(GPU): 1})
+    two = claim(team, "two", request(NVIDIA, 2))
+    wait_for("admission's caches", lambda: world.api.dry_run(two).ok != is_refused)
+
+    why = world.cli("why", "claim/two", "-f", "-", "--against=cluster", stdin=json.dumps(two))
+
+    assert (why.returncode, "would be refused" in why.stdout) == (is_refused, is_refused), why.stdout

@@ -116,6 +116,7 @@ class World:
                 )
                 self.api.delete(path)
         shared = [POLICIES, GRANTS, f"/apis/{API_VERSION}/gpuclassifications", REPORT, LEASE, LEDGER]
+        shared += [f"/apis/{API_VERSION}/gpuselectorindexes"]
         if dra:
             shared.insert(0, f"/apis/{self.cluster.taint_rule_version}/devicetaintrules")
             shared += [f"/apis/{dra}/deviceclasses", f"/apis/{dra}/resourceslices"]

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gpuquota.model.names import CLASS_RESOURCE_PREFIX, class_key, resource_key
+from gpuquota.model.names import CLASS_RESOURCE_PREFIX, UNCOUNTED_REPORT, class_key, resource_key
 from gpuquota.sandbox import devices, objects
 from gpuquota.sandbox.devices import NVIDIA, request
 from gpuquota.sandbox.objects import GPU
@@ -112,6 +112,13 @@ def test_audit_sees_that_a_pods_claim_can_never_fit_its_classs_name():
     too_large = ("ExceedsBudget", "error", GPU)
     assert too_large in faults(in_files(*files, kubernetes=(1, 36)))
     assert too_large not in faults(in_files(*files, kubernetes=(1, 34)))
+
+
+def test_gpus_that_kubernetes_does_not_count_are_over_budget_and_no_drift():
+    quota = managed({GPU: 3, NVIDIA: 2})
+    quota["metadata"]["annotations"][UNCOUNTED_REPORT] = f"{KEY}=2"
+    codes = {code for code, _, _ in faults(in_cluster(*FLEET, *HOLDERS, quota, kubernetes=(1, 36)))}
+    assert codes & {"OverBudget", "UsageDrift"} == {"OverBudget"}
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,14 @@
 """What a quota or a policy really holds a namespace to."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 from gpuquota.audit.keys import IMPLICIT_KEYS_SINCE, Fault, Key
 from gpuquota.audit.offers import Offers
 from gpuquota.budget.annotations import stored_rules
 from gpuquota.budget.model_table import ModelTable
+from gpuquota.budget.uncounted import stored_uncounted
 from gpuquota.budget.weights import Weights
 from gpuquota.model import names
 from gpuquota.model.meta import Meta
@@ -34,6 +35,7 @@ class Limit:
     warn_only: bool = False
     models: ModelTable | None = None
     model: str | None = None  # it is this model's cap
+    uncounted: Mapping[str, Fraction] = field(default_factory=dict)  # held, and not in `used`
 
     @property
     def owner(self) -> str:
@@ -102,6 +104,7 @@ def limit_of_quota(quota: Quota, offers: Offers) -> Limit | None:
             quota.used,
             models=rules.models,
             model=quota.model,
+            uncounted=stored_uncounted(quota),
         )
         # Hours that are spent for good leave no step with the usual budget, but the keys still have it.
         highest = None if rules.hours_spent else gpus_of(rules.highest_ceiling)

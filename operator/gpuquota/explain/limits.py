@@ -43,6 +43,9 @@ def coverage_causes(snapshot: Snapshot, request: Charge) -> Iterator[Cause]:
 
 
 def reported_coverage(message: str) -> Cause | None:
+    if "is not in force in namespace" in message:
+        text = "The namespace had joined a policy, whose quota was not in force there yet."
+        return _no_cover(text, "Retry. If it lasts, ask a cluster administrator whether the operator runs.")
     return (
         _no_cover("The coverage guard refused it, because no policy was enforced there.")
         if _UNCOVERED in message

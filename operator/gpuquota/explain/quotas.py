@@ -2,9 +2,17 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from fractions import Fraction
 
 from gpuquota.budget.admission import admit, enforced_limits, room
-from gpuquota.budget.annotations import Notice, stored_budget, stored_notice, stored_rules, stored_use
+from gpuquota.budget.annotations import (
+    Notice,
+    counted,
+    stored_budget,
+    stored_notice,
+    stored_rules,
+    stored_use,
+)
 from gpuquota.budget.charges import Charge, Holders, total
 from gpuquota.budget.model_admission import reported_fault
 from gpuquota.budget.refusals import BudgetRefusal, KeyRefusal, NameRefusal, TeamState, parse_refusal
@@ -52,8 +60,8 @@ class Admission:
     def causes(self, charge: Charge) -> list[Cause]:
         """Of a pod."""
         charge, by_models = self.models.as_admitted(charge)
-        counted = self._holders.rules.of_pod(charge.meta, charge.spec) if charge.spec else charge
-        return [*coverage_causes(self._snapshot, charge), *by_models, *self._by_quotas(counted)]
+        whole = self._holders.rules.of_pod(charge.meta, charge.spec) if charge.spec else charge
+        return [*coverage_causes(self._snapshot, charge), *by_models, *self._by_quotas(whole)]
 
     def claim_causes(self, claim: Claim) -> list[Cause]:
         """The guards go by its classes. Quotas may count it under those classes' resource names too."""
@@ -102,7 +110,8 @@ class Admission:
         self, quota: Quota, charge: Charge, budget: Budget, ceiling: Share, over: BudgetRefusal
     ) -> Cause:
         weights, notice = budget.weights, stored_notice(quota)
-        before, after = weights.cost(quota.used), weights.cost(total([quota.used, charge.amounts]))
+        use = {key: Fraction(count) for key, count in counted(quota).items()}
+        before, after = weights.cost(use), weights.cost(total([use, charge.amounts]))
         wanted, held, limit = map(format_gpus, (over.requested, over.used, over.limit))
         by = "" if after.compute == after.memory else f" (by {over.dimension})"
         asks = f"It asks for {wanted} GPU{'' if wanted == '1' else 's'}{by}"

@@ -241,9 +241,7 @@ def with_counters_apart(manifests: Sequence[Json]) -> list[Json]:
         return spec["driver"], spec["pool"]["name"]
 
     def has_both(manifest: Json) -> bool:
-        return (
-            manifest["kind"] == "ResourceSlice" and {"devices", "sharedCounters"} <= manifest["spec"].keys()
-        )
+        return {"devices", "sharedCounters"} <= set(manifest.get("spec", ()))
 
     added = Counter(pool(each["spec"]) for each in manifests if has_both(each))
     shaped = []

@@ -141,7 +141,11 @@ def team_over_budget(policy: Meta, budget: Fraction, use: Share) -> Iterator[Fin
 
 def _in_use(tenant: Tenant, limit: Limit) -> KeyAmounts:
     """The larger of Kubernetes' count and ours: a pod that slipped past a recount is there all the same."""
-    recount, used, zero = tenant.recount(limit.scopes), limit.used or {}, Fraction(0)
+    recount, used, zero = (
+        tenant.recount(limit.scopes),
+        total([limit.used or {}, limit.uncounted]),
+        Fraction(0),
+    )
     amounts = {
         key: max(recount.get(key, zero), used.get(key, zero))
         for key in limit.hard
