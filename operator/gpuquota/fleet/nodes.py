@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import NamedTuple
 
 from gpuquota.fleet import vendors
 from gpuquota.fleet.classifier import BY_NAME, Classifier, ResourceKind
@@ -82,3 +83,30 @@ def contradictions(hardware: Hardware, classifier: Classifier = BY_NAME) -> tupl
             (offers[0].name, f"its provider counts {by_provider} cards, and GPU Feature Discovery {cards}")
         )
     return tuple(found)
+
+
+class MigFault(NamedTuple):
+    problem: str  # it follows the node's name
+    fix: str
+
+
+@lru_cache(maxsize=1024)
+def mig_fault(hardware: Hardware) -> MigFault | None:
+    """Why the node does not offer the MIG layout that it was given, by its own labels."""
+    labels = dict(hardware.labels)
+    layout = f"the layout {name}" if (name := labels.get(vendors.MIG_CONFIG)) else "its layout"
+    if is_reconfiguring(hardware):
+        return None
+    if any(key.endswith(".product") and "-MIG-INVALID" in value for key, value in labels.items()):
+        return MigFault(
+            f"is labelled MIG-INVALID, so its cards are not offered: under the single strategy every card must have "
+            f"instances of one and the same profile, and {layout} has several profiles, or a card with none",
+            f"Set {vendors.MIG_CONFIG} to a layout of one profile, or change the MIG strategy to mixed.",
+        )
+    if labels.get(vendors.MIG_STATE) == "failed":
+        return MigFault(
+            f"is labelled {vendors.MIG_STATE}=failed: MIG manager could not apply {layout}",
+            "Read the log of the node's nvidia-mig-manager pod. Usually the cards lack a profile of the layout, "
+            "or are in use.",
+        )
+    return None

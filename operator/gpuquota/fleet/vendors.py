@@ -94,6 +94,7 @@ GKE_ACCELERATOR = "cloud.google.com/gke-accelerator"
 GKE_PARTITION = "cloud.google.com/gke-gpu-partition-size"
 GKE_SHARING = "cloud.google.com/gke-gpu-sharing-strategy"
 GKE_CLIENTS = "cloud.google.com/gke-max-shared-clients-per-gpu"
+MIG_CONFIG = "nvidia.com/mig.config"
 MIG_STATE = "nvidia.com/mig.config.state"
 HAMI_ANNOTATION = "hami.io/node-nvidia-register"
 AMD_PARTITION = re.compile(r"(beta\.)?amd\.com/(gpu\.)?compute-memory-partition")
