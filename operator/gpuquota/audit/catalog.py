@@ -304,6 +304,27 @@ CATALOG = {
         "Label the workload or its pods `priorityClassName: inference`, `build` or `train`, or set "
         "`spec.priorityClassName`.",
     ),
+    Code.STUCK_HOLDER: Entry(
+        "workloads",
+        "warning; info for a pod that fits no node while the limit has room for another like it",
+        "A pod has held GPUs for ten minutes without being able to run.",
+        "A pod is charged from its creation, and keeps its devices while it cannot pull its image, cannot start a "
+        "container or crash-loops. One that fits no node holds no device, but fills the quota all the same. "
+        "The pods of one owner are reported together.",
+        "kind: Pod\nstatus:\n  containerStatuses:\n  - state:\n      waiting: {reason: ImagePullBackOff}",
+        "Mend the pod, or stop its workload. `gpuquota why` says what a pending pod waits for.",
+    ),
+    Code.ROLLOUT_BLOCKED: Entry(
+        "workloads",
+        "warning",
+        "A Deployment's update needs the GPUs that its own old pods hold.",
+        "With up to three replicas, the default strategy lets no old pod go until a new one is ready. If the "
+        "namespace's Deployments and StatefulSets fill its limit, or the replicas fill the nodes, the new pod never "
+        "starts. It is found in manifests too, before the first update.",
+        "kind: Deployment\nspec:\n  replicas: 3  # of one GPU each, under gpus: 3",
+        "Set `maxSurge: 0` and `maxUnavailable: 1`, or the strategy `Recreate`. To keep every replica up, leave room "
+        "for one more pod.",
+    ),
     Code.LAYOUT_MISMATCH: Entry(
         "workloads",
         "warning",

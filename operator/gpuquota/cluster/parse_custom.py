@@ -1,13 +1,16 @@
 """Quotas and GPU requests in an object of any kind, found by their shape."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from fractions import Fraction
 
 from gpuquota.audit.keys import classify
 from gpuquota.cluster.fields import Raw, amounts
 from gpuquota.cluster.parse_bypasses import parse_bypasses
 from gpuquota.cluster.parse_core import parse_quota
+from gpuquota.cluster.parse_device_fields import device_settings, listed_devices
 from gpuquota.cluster.parse_gangs import gang_sizes
 from gpuquota.cluster.parse_kueue import parse_kueue
 from gpuquota.cluster.parse_pods import asks_for_devices, has_finished, parse_pod_spec, with_queueing
@@ -39,7 +42,9 @@ _DESCRIPTIVE = frozenset(
 # What is under these is merged into something that is not here, so it may be only a part.
 _OVERRIDES = frozenset(("values", "valuesObject", "patch", "patches"))
 _QUOTA_KEY = re.compile(r"(requests|limits)\.[^/]+/")
-_GPU_COUNT = re.compile(r"(num_?)?gpus?(_?count|_?limit|_?per_?\w+)?", re.IGNORECASE)
+_GPU_COUNT = re.compile(
+    r"(num_?)?gpus?(_?count|_?limit|_?per_?\w+)?|.*(?<!task)\.resource\.gpu\.amount", re.IGNORECASE
+)
 _NAME_WITH_AMOUNT = re.compile(r"""(?<![\w.-])([\w.-]++/[\w.-]++)\\?["']?(?: *:| +\d)""")
 _COUNT_FIELDS = frozenset(("quantity", "count", "amount", "deviceName"))
 
@@ -115,6 +120,7 @@ class _ShapeSearch:
             if is_pod_spec and (asks_for_devices(value) or parse_bypasses(value, metadata)):
                 self.templates.append((path, parse_pod_spec(value, metadata)))
                 read += ["containers", "initContainers", "resources", "overhead"]
+            read += self._read_devices(value, path)
             for name, each in value.items():
                 if name in read or name in _DESCRIPTIVE or not isinstance(each, dict):
                     continue
@@ -131,6 +137,17 @@ class _ShapeSearch:
             named = re.search(r"\[(\S+/\S+)\]: ", str(error))
             if named and classify(named[1]).names_a_gpu and not PLACEHOLDER.search(str(error)):
                 raise InputError(f"{path}: {error}") from None
+        return read
+
+    def _read_devices(self, value: Raw, path: str) -> list[str]:
+        lists = {name: found for name, each in value.items() if (found := listed_devices(each))}
+        pods = device_settings(value)
+        read = [*lists, *(f"{prefix}.amount" for prefix in pods)]
+        if lists:
+            pods["devices"] = sum(map(Counter, lists.values()), Counter[str]())
+        for name, counts in pods.items():
+            limits = {resource: Fraction(count) for resource, count in counts.items()}
+            self.templates.append((path, PodSpec((Container(name, "bare", limits=limits),))))
         return read
 
     def _quota(self, spec: Raw, path: str, wrapped: Raw) -> EmbeddedQuota:

@@ -38,7 +38,7 @@ def parse_kueue(group: str, meta: Meta, raw: Raw) -> KueueObject | None:
         case "ClusterQueue":
             cohort = _text(spec.get("cohortName") or spec.get("cohort"))
             selector = section(spec, "namespaceSelector") if "namespaceSelector" in spec else None
-            return ClusterQueue(meta.name, _quotas(spec), cohort, selector)
+            return ClusterQueue(meta.name, _quotas(spec), cohort, selector, _covered(spec))
         case "Cohort":
             return Cohort(meta.name, _quotas(spec), _text(spec.get("parentName") or spec.get("parent")))
         case "LocalQueue":
@@ -60,6 +60,12 @@ def _quotas(spec: Raw) -> FlavorQuotas:
         for each in entries(flavor, "resources")
         if each.get("name") not in QOS_RESOURCES
     }
+
+
+def _covered(spec: Raw) -> frozenset[str]:
+    groups = entries(spec, "resourceGroups")
+    named = (name for group in groups for name in _texts(group.get("coveredResources")))
+    return frozenset((*named, *(name for _, name in _quotas(spec))))
 
 
 def _amount(resource: Raw, name: str) -> Fraction | None:

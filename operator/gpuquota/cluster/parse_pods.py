@@ -8,7 +8,9 @@ from typing import Literal
 from gpuquota.cluster.fields import Raw, amounts, entries, section, status_changed
 from gpuquota.cluster.parse_bypasses import parse_bypasses
 from gpuquota.cluster.parse_gangs import gang_sizes
+from gpuquota.cluster.parse_rollout import must_surge
 from gpuquota.cluster.parse_scheduling import parse_scheduling
+from gpuquota.cluster.parse_trouble import parse_trouble
 from gpuquota.model.kueue import QUEUE_LABEL
 from gpuquota.model.meta import Meta, parse_time
 from gpuquota.model.pods import QOS_RESOURCES, Container, Pod, PodClaim, PodSpec, Workload
@@ -117,6 +119,7 @@ def parse_any_pod(meta: Meta, raw: Raw, detail: PodDetail | None = None) -> Pod:
         finished_at=_finished_at(status) if has_ended else None,
         status_changed=status_changed(raw) if has_ended else None,
         grace=_number(section(raw, "metadata"), "deletionGracePeriodSeconds", 0),
+        trouble=parse_trouble(meta, status),
     )
 
 
@@ -137,7 +140,11 @@ def parse_workload(meta: Meta, raw: Raw) -> Workload | None:
         return None
     at_once = gang_sizes(meta.kind, raw, [path for path, _ in templates])
     missing, replicas = _missing_pods(meta, raw), _replicas(meta, raw)
-    return with_queueing(Workload(meta, templates, missing, has_finished(meta, raw), replicas, at_once), raw)
+    surges = meta.kind == "Deployment" and must_surge(section(raw, "spec"), replicas or 0)
+    workload = Workload(
+        meta, templates, missing, has_finished(meta, raw), replicas, at_once, must_surge=surges
+    )
+    return with_queueing(workload, raw)
 
 
 def with_queueing(workload: Workload, raw: Raw) -> Workload:

@@ -47,6 +47,8 @@ class Code(StrEnum):
     EXCEEDS_BUDGET = "ExceedsBudget"
     MODEL_MISMATCH = "ModelMismatch"
     TWIN_LOWERS_PRIORITY = "TwinLowersPriority"
+    STUCK_HOLDER = "StuckHolder"
+    ROLLOUT_BLOCKED = "RolloutBlocked"
     LAYOUT_MISMATCH = "LayoutMismatch"
     POOL_INCOMPLETE = "PoolIncomplete"
     POOL_EXHAUSTED = "PoolExhausted"

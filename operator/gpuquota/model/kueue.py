@@ -28,6 +28,7 @@ class ClusterQueue:
     quotas: FlavorQuotas
     cohort: str = ""
     namespace_selector: Mapping[str, Any] | None = None
+    covered: frozenset[str] = frozenset()  # every resource that it has a quota for, CPU and memory too
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,7 @@ from typing import Literal
 
 from gpuquota.model.meta import Meta
 from gpuquota.model.scheduling import ANYWHERE, PodDetail, Scheduling
+from gpuquota.model.trouble import Trouble
 
 QOS_RESOURCES = ("cpu", "memory")
 _LONGEST_GRACE = 2**63 // 10**9
@@ -120,6 +121,13 @@ class Pod:
     finished_at: float | None = None  # its last container's end, by the node's clock
     status_changed: float | None = None  # the last recorded write of its status
     grace: int = 0  # deletionGracePeriodSeconds
+    trouble: Trouble | None = None
+
+    def trouble_at(self, now: float) -> Trouble | None:
+        """What keeps it from working. One that is being deleted is on its way out, whatever its status."""
+        if self.trouble is None or self.meta.deleted_at is not None:
+            return None
+        return None if self.trouble.until is not None and self.trouble.until <= now else self.trouble
 
     @property
     def has_finished(self) -> bool:
@@ -154,3 +162,4 @@ class Workload:
     at_once: tuple[int, ...] = ()  # for each template, if its pods must all run together: how many
     suspended: bool = False
     queue: str = ""  # the Kueue LocalQueue that its label names
+    must_surge: bool = False  # a Deployment that lets no old pod go before a new one is ready

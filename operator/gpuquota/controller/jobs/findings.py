@@ -12,6 +12,7 @@ from fractions import Fraction
 from gpuquota.audit.arrivals import Arrivals
 from gpuquota.audit.checks.counts import TeamPart, team_over_budget, team_parts
 from gpuquota.audit.checks.fleet import fleet_findings
+from gpuquota.audit.checks.holders import moments_of_change
 from gpuquota.audit.debounce import Debounce
 from gpuquota.audit.listed_kinds import listed_kinds
 from gpuquota.audit.offers import Offers, offers_of
@@ -170,7 +171,7 @@ class FindingsJob:
         )
         memory = self._memory[name]
         # No event marks the end of a pod's grace period.
-        endings = (each.charged_until for each in tenant.pods)
+        endings = (each for pod in tenant.pods for each in (pod.charged_until, *moments_of_change(pod)))
         ending = min((each - now for each in endings if each is not None and each >= now), default=None)
         self._post("namespace", name, quota_findings(tenant, memory.arrivals, self._flat_after), ending)
 
