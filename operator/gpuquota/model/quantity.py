@@ -57,11 +57,31 @@ def format_quantity(amount: Fraction | int) -> str:
 
 def parse_gpus(value: object) -> Fraction:
     """An amount of physical GPUs: 8, "8", 0.5, 500m or "1/7"."""
+    return _parse_amount(value, "GPUs", '8, 0.5, 500m or "1/7"')
+
+
+def parse_hours(value: object) -> Fraction:
+    return _parse_amount(value, "GPU-hours", "5000 or 12.5")
+
+
+def _parse_amount(value: object, unit: str, examples: str) -> Fraction:
     if isinstance(value, str) and re.fullmatch(GPU_AMOUNT_PATTERN, value):
         return Fraction(value) if "/" in value else parse_quantity(value)
     if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 1e18:
         return Fraction(str(value))
-    raise InputError(f'{value!r:.64} is not an amount of GPUs; write one like 8, 0.5, 500m or "1/7"')
+    meant = _number_meant(str(value)[:_LONGEST])
+    advice = meant if re.fullmatch(GPU_AMOUNT_PATTERN, meant) else f"one like {examples}"
+    raise InputError(f"{value!r:.64} is not an amount of {unit}; write {advice}")
+
+
+def _number_meant(text: str) -> str:
+    """Without the unit, the separators or the k that people write a number with."""
+    text = re.sub(r"(?i)\s*(gpus?|(gpu[- ]?)?(h|hrs?|hours?))$", "", text.strip())
+    if re.fullmatch(r"[1-9][0-9]{0,2}([,_'\s][0-9]{3})+(\.[0-9]+)?", text):
+        return re.sub(r"[^0-9.]", "", text)
+    if re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,3})?[kK]", text):
+        return str(Fraction(text[:-1]) * 1000)
+    return text.replace(",", ".")
 
 
 def format_gpus(amount: Fraction) -> str:

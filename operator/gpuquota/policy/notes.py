@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from gpuquota.api.policy import PolicySpec, ResourceRule
 from gpuquota.fleet.classifier import ResourceKind
 from gpuquota.fleet.inventory import Inventory, Resource
+from gpuquota.fleet.slots import SLOTS_COUNT_WHOLE, is_slot
 from gpuquota.model.findings import Code
 from gpuquota.model.names import key_subject
 from gpuquota.model.quantity import format_gpus
@@ -29,6 +30,11 @@ def uncounted_names(spec: PolicySpec, inventory: Inventory, covers_all: bool) ->
     yield from (f"{Code.UNCLASSIFIED_RESOURCE}: {each.advice}" for each in unclassified[:_MOST_UNCLASSIFIED])
     if (more := len(unclassified) - _MOST_UNCLASSIFIED) > 0:
         yield f"{Code.UNCLASSIFIED_RESOURCE}: and {more} more; `gpuquota inventory` lists them."
+
+
+def whole_slots(resources: Mapping[str, Resource], pinned: Mapping[str, Share]) -> Iterator[str]:
+    if any(is_slot(each) for key, each in resources.items() if key not in pinned):
+        yield f"{SLOTS_COUNT_WHOLE} So the GPUs in use can come to more than the fleet has."
 
 
 def low_weights(
