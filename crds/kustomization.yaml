@@ -8,3 +8,4 @@ resources:
 - gpugrants.yaml
 - gpuledgers.yaml
 - gpustatements.yaml
+- gpuselectorindexes.yaml

@@ -39,6 +39,10 @@ volumes: []
 # Default: the replicas prefer different nodes.
 affinity: {}
 
+# Further groups that may read the guards and the Lease, and so see whether budgets are enforced.
+# Whoever has view, edit or admin in a namespace with a policy may do so already.
+readerGroups: []
+
 coverage:
   # Refuse GPU pods and claims in any namespace that has no managed quota in force.
   enabled: false
@@ -53,5 +57,5 @@ mutation:
   apiVersion: ""
 
 crds:
-  # Helm never deletes them, so policies and the ledger outlast `helm uninstall`.
+  # Helm never deletes them, so policies outlast `helm uninstall`. The operator applies the ledger's itself.
   install: true

@@ -5,3 +5,11 @@ resources:
 - ../../crds
 - ../guards
 - operator.yaml
+patches:
+- patch: |
+    # The operator applies this CRD, so that `kubectl delete -k` keeps the ledger.
+    apiVersion: apiextensions.k8s.io/v1
+    kind: CustomResourceDefinition
+    metadata:
+      name: gpuledgers.gpuquota.dev
+    $patch: delete

@@ -55,8 +55,6 @@ rules:
   resources:
   - rolebindings
   verbs:
-  - list
-  - watch
   - create
   - patch
   - delete
@@ -155,6 +153,41 @@ rules:
   verbs:
   - patch
 - apiGroups:
+  - gpuquota.dev
+  resources:
+  - gpuselectorindexes
+  verbs:
+  - list
+  - watch
+  - create
+  - update
+  - delete
+- apiGroups:
+  - rbac.authorization.k8s.io
+  resources:
+  - rolebindings
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - rbac.authorization.k8s.io
+  resources:
+  - clusterrolebindings
+  verbs:
+  - list
+  - watch
+  - patch
+  resourceNames:
+  - gpuquota-public-info-teams
+- apiGroups:
+  - rbac.authorization.k8s.io
+  resources:
+  - clusterroles
+  verbs:
+  - bind
+  resourceNames:
+  - gpuquota-public-info
+- apiGroups:
   - admissionregistration.k8s.io
   resources:
   - validatingadmissionpolicies
@@ -238,6 +271,16 @@ kind: ClusterRole
 metadata:
   name: gpuquota-ledger
 rules:
+- apiGroups:
+  - apiextensions.k8s.io
+  resources:
+  - customresourcedefinitions
+  verbs:
+  - get
+  - create
+  - patch
+  resourceNames:
+  - gpuledgers.gpuquota.dev
 - apiGroups:
   - gpuquota.dev
   resources:
@@ -352,6 +395,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: gpuquota-public-info
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-view: 'true'
 rules:
 - apiGroups:
   - admissionregistration.k8s.io
@@ -371,6 +416,9 @@ rules:
   - gpuquota-neighbours
   - gpuquota-twins
   - gpuquota-quotas
+  - gpuquota-marks
+  - gpuquota-new-namespaces
+  - gpuquota-new-namespace-claims
   - gpuquota-warn-names
   - gpuquota-warn-claim-names
   - gpuquota-warn-claim-edits
@@ -395,7 +443,12 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: gpuquota-public-info
-subjects:
-- apiGroup: rbac.authorization.k8s.io
-  kind: Group
-  name: system:authenticated
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: gpuquota-public-info-teams
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: gpuquota-public-info

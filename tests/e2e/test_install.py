@@ -62,6 +62,13 @@ def wait_for_coverage(world, team):
     wait_for("the team to be covered", lambda: "exceeded" in answer(team).message)
 
 
+def stop_with_a_ledger(world):
+    """Its pages. The install did not hold their CRD."""
+    wait_for("a page of the ledger", lambda: (world.api.find(LEDGER) or {}).get("items"))
+    world.operators[0].stop()
+    return world.api.items(LEDGER)
+
+
 def assert_nothing_is_left(world, team):
     def left():
         names = world.cluster.kubectl("get", "-A", "-o=name", f"{INSTALLED},{INSIDE}").split()
@@ -75,7 +82,7 @@ def assert_nothing_is_left(world, team):
 
 
 @pytest.mark.kubernetes("1.30", "1.34")
-def test_kustomize_installs_reapplies_unchanged_and_leaves_nothing_behind(empty):
+def test_kustomize_installs_reapplies_unchanged_and_its_removal_leaves_only_the_ledger(empty):
     kubectl = empty.cluster.kubectl
     kubectl("apply", "--warnings-as-errors", "-k", DEFAULT)
     team = put_to_work(empty)
@@ -86,7 +93,15 @@ def test_kustomize_installs_reapplies_unchanged_and_leaves_nothing_behind(empty)
     ] == []
     kubectl("apply", "--warnings-as-errors", "-k", ROOT / "config" / "coverage")
     wait_for_coverage(empty, team)
+    kept = stop_with_a_ledger(empty)
     follow("Remove", empty.cluster)
+    assert empty.api.items(LEDGER) == kept
+
+    printed = gpuquota("manifests").stdout
+    kubectl("apply", "-f", "-", stdin=printed)
+    kubectl("delete", "-f", "-", stdin=printed)
+    assert empty.api.items(LEDGER) == kept
+    follow("Delete the ledger", empty.cluster)
     assert_nothing_is_left(empty, team)
 
 
@@ -106,16 +121,16 @@ def test_helm_installs_upgrades_in_place_and_its_uninstall_keeps_policies_and_th
     assert (after["metadata"]["uid"], after["spec"]) == (before["metadata"]["uid"], before["spec"])
     assert "exceeded" in empty.api.try_create(pod(team, {GPU: 1})).message
 
-    empty.operators[0].stop()
-    kept = empty.api.items(LEDGER)
+    kept = stop_with_a_ledger(empty)
     helm_on(empty, "uninstall", "gpuquota")
-    assert empty.api.items(LEDGER) == kept != []
+    assert empty.api.items(LEDGER) == kept
     assert empty.status("research") and "gpuquota" not in empty.cluster.kubectl(
         "get", "validatingadmissionpolicy", "-o=name"
     )
     helm_on(empty, "install", "gpuquota", CHART)
     helm_on(empty, "uninstall", "gpuquota")
     follow("Remove", empty.cluster)
+    follow("Delete the ledger", empty.cluster)
     assert_nothing_is_left(empty, team)
 
 

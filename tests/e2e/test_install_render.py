@@ -60,6 +60,25 @@ def test_helm_and_the_command_agree_on_exempt_namespaces_and_free_classes():
     assert "nic.example" in guard
 
 
+def test_no_install_binds_a_group_unless_it_is_named():
+    def groups(objects):
+        subjects = (subject for each in objects.values() for subject in each.get("subjects", ()))
+        return [each["name"] for each in subjects if each["kind"] != "ServiceAccount"]
+
+    assert groups(printed("--coverage", "--mutation")) == []
+    named = ["oidc:ml", "123", 'a: "b" {{ c }}']
+    objects = printed("-n", "platform", *(f"--reader-group={each}" for each in named))
+    assert groups(objects) == named
+    assert charted("--set-json", f"readerGroups={json.dumps(named)}", namespace="platform") == objects
+
+
+def test_no_install_holds_the_ledgers_crd_so_no_removal_deletes_it():
+    ledger = ("CustomResourceDefinition", "gpuledgers.gpuquota.dev")
+    assert ledger in kustomized("crds")
+    for objects in (kustomized("config/default"), kustomized("config/argocd/app"), charted(), printed()):
+        assert kustomized("crds").keys() - objects.keys() == {ledger}
+
+
 def test_exemptions_without_the_coverage_guard_are_refused():
     done = gpuquota("manifests", "--exempt-namespace=a")
     assert (done.returncode, done.stdout) == (2, "")
@@ -125,7 +144,8 @@ def test_the_chart_refuses_a_bad_value_by_name(flag, named):
 
 
 @pytest.mark.parametrize(
-    ("flag", "value"), [("--namespace", "GPU_Quota"), ("--image", "my image"), ("--image", "")]
+    ("flag", "value"),
+    [("--namespace", "GPU_Quota"), ("--image", "my image"), ("--image", ""), ("--reader-group", "")],
 )
 def test_the_command_refuses_a_bad_value_by_name(flag, value):
     done = gpuquota("manifests", flag, value)

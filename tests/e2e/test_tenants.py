@@ -51,6 +51,8 @@ def test_a_team_sees_its_own_standing_and_on_call_sees_through_a_stale_status(wo
         None,
         True,
     )
+    latecomer = viewer(world, sibling)  # no operator has let it read the guards
+    assert data(latecomer, "status")["namespaces"][0]["enforced"] == "Unknown"
     world.api.delete(BINDING)
     assert [data(tenant, "status")["namespaces"][0][each] for each in ("enforced", "reason")] == [
         "False",

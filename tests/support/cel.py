@@ -8,7 +8,7 @@ from cel_expr_python.ext import ext_optional, ext_strings
 
 from gpuquota.model.quantity import parse_quantity
 
-ROOTS = ("object", "oldObject", "params", "request", "allowed")
+ROOTS = ("object", "oldObject", "params", "request", "allowed", "namespaceObject")
 # A quantity stays the string that it was made from.
 METHODS = (
     ("asInteger", "STRING", "INT", lambda text: int(parse_quantity(text))),
@@ -51,19 +51,20 @@ class Guard:
         expression = re.sub(
             r"authorizer\s*\..*?\.check\('(\w+)'\)\.allowed\(\)", r"('\1' in allowed)", expression
         )
+        expression = re.sub(r"authorizer\s*\..*?\.reason\(\)", "''", expression)  # no RoleBinding allows it
         return self._environment.compile(expression, disable_check=True)
 
-    def refusal(self, new, *, old=None, params=None, user="tenant", allowed=(), manager=""):
+    def refusal(self, new, *, old=None, params=None, user="tenant", allowed=(), manager="", namespace=None):
         """Its message, or '' if it admits. `allowed` are the verbs that the authorizer grants."""
         new = new | {"metadata": {"creationTimestamp": "2027-01-01T00:00:00Z"} | new["metadata"]}
         request = {
             "kind": {"kind": new["kind"]},
-            "namespace": "a",
+            "namespace": namespace["metadata"]["name"] if namespace else "a",
             "userInfo": {"username": user},
             "dryRun": False,
             "options": {"fieldManager": manager},
         }
-        data = dict(zip(ROOTS, (new, old, params, request, list(allowed)), strict=True))
+        data = dict(zip(ROOTS, (new, old, params, request, list(allowed), namespace), strict=True))
 
         def run(program):
             result = program.eval(data=data)

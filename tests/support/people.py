@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 from gpuquota.install.rbac import RBAC_GROUP
+from gpuquota.model.names import BUDGET_GUARD
 from gpuquota.sandbox.api import Api
 from gpuquota.sandbox.processes import wait_for
 from tests.support.cli import gpuquota
@@ -58,6 +59,11 @@ def viewer(world, namespace):
     )
     api = Api(world.api.server, world.api.ca_file, world.cluster.token_for(namespace, "viewer"))
     wait_for("the viewer's rights", lambda: api.request("GET", f"/api/v1/namespaces/{namespace}/pods").ok)
+    if any(each.running for each in world.operators):
+        guard = f"/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies/{BUDGET_GUARD}"
+        wait_for(
+            "the operator to let the viewer read the guards", lambda: api.request("GET", guard).status != 403
+        )
     path = world.cluster.write_kubeconfig(f"viewer-{namespace}", api.token)
     config = json.loads(path.read_text())
     config["contexts"][0]["context"]["namespace"] = namespace

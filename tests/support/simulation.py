@@ -12,6 +12,7 @@ from gpuquota.controller.process import WATCHED
 from gpuquota.controller.tasks import cancel, supervised
 from gpuquota.fleet.inventory import FleetSettings
 from gpuquota.guards.policies import guards
+from gpuquota.install.crds import ledger_crd
 from gpuquota.model.names import POLICY_LABEL
 from gpuquota.sandbox.objects import GPU, pod, whole_node
 from tests.support.fake_api import FakeApi
@@ -43,7 +44,7 @@ class Simulation:
         self.jobs, self._tasks, self._starts, self._recounted = {}, [], 0, {}
         self.api.webhook = self._admit
         self.api.on_change.append(self._changed)
-        self.api.put(*guards(), whole_node("whole"), namespace("dev"), namespace("prod"))
+        self.api.put(*guards(), ledger_crd(), whole_node("whole"), namespace("dev"), namespace("prod"))
 
     def start(self, leader=Leader):
         """Starts an operator that knows nothing, in place of any that runs."""

@@ -5,9 +5,9 @@ import re
 from gpuquota import __version__
 from gpuquota.guards.mutations import MUTATION_VERSIONS, mutations
 from gpuquota.guards.policies import guards
-from gpuquota.install.bundle import rights
+from gpuquota.install.bundle import removable, rights
 from gpuquota.install.coverage import coverage
-from gpuquota.install.crds import crds
+from gpuquota.install.crds import crds, ledger_crd
 from gpuquota.install.rbac import namespace
 from gpuquota.install.text import as_yaml
 from gpuquota.install.workload import workload
@@ -19,11 +19,14 @@ CHART = "charts/gpuquota"
 _HOME = "release-namespace"
 
 
-def _folder(path: str, own: dict[str, list[dict]], bases: tuple[str, ...] = ()) -> dict[str, str]:
+def _folder(
+    path: str, own: dict[str, list[dict]], bases: tuple[str, ...] = (), **more: object
+) -> dict[str, str]:
     kustomization = {
         "apiVersion": "kustomize.config.k8s.io/v1beta1",
         "kind": "Kustomization",
         "resources": [*bases, *own],
+        **more,
     }
     contents = own | {"kustomization.yaml": [kustomization]}
     return {f"{path}/{name}": HEADER + as_yaml(objects) for name, objects in contents.items()}
@@ -34,6 +37,33 @@ def _template(objects: list[dict], condition: str = "") -> str:
     text = as_yaml(objects).replace("{{", '{{ "{{" }}').replace(_HOME, "{{ .Release.Namespace | quote }}")
     body = f"{{{{- if {condition} }}}}\n{text}{{{{- end }}}}\n" if condition else text
     return f"{{{{/* {HEADER[2:-1]} */}}}}\n{body}"
+
+
+def _rights_template() -> str:
+    groups = """\
+{{- with .Values.readerGroups }}
+subjects:
+{{- range . }}
+- kind: Group
+  name: {{ toJson . }}
+  apiGroup: rbac.authorization.k8s.io
+{{- end }}
+{{- end }}
+"""
+    return re.sub(
+        r"subjects:\n- kind: Group\n  name: GROUP\n.*\n", groups, _template(rights(_HOME, ["GROUP"]))
+    )
+
+
+def _without_the_ledger() -> list[dict]:
+    crd = ledger_crd()
+    head = {
+        "apiVersion": crd["apiVersion"],
+        "kind": crd["kind"],
+        "metadata": {"name": crd["metadata"]["name"]},
+    }
+    reason = "# The operator applies this CRD, so that `kubectl delete -k` keeps the ledger.\n"
+    return [{"patch": reason + as_yaml([head | {"$patch": "delete"}])}]
 
 
 def _coverage_template() -> str:
@@ -72,11 +102,11 @@ def _chart() -> dict[str, str]:
     return {
         f"{CHART}/Chart.yaml": HEADER + as_yaml([about]),
         # Not in the chart's crds/ folder, which Helm never upgrades.
-        f"{CHART}/templates/crds.yaml": _template(crds(), ".Values.crds.install"),
+        f"{CHART}/templates/crds.yaml": _template(removable(crds()), ".Values.crds.install"),
         f"{CHART}/templates/guards.yaml": _template(guards(_HOME)),
         f"{CHART}/templates/coverage.yaml": _coverage_template(),
         f"{CHART}/templates/mutation.yaml": _mutation_template(),
-        f"{CHART}/templates/rbac.yaml": _template(rights(_HOME)),
+        f"{CHART}/templates/rbac.yaml": _rights_template(),
     }
 
 
@@ -86,7 +116,10 @@ def files() -> dict[str, str]:
         **_folder("crds", {f"{each['spec']['names']['plural']}.yaml": [each] for each in crds()}),
         **_folder("config/guards", foundation),
         **_folder(
-            "config/default", {"operator.yaml": workload(SYSTEM_NAMESPACE)}, ("../../crds", "../guards")
+            "config/default",
+            {"operator.yaml": workload(SYSTEM_NAMESPACE)},
+            ("../../crds", "../guards"),
+            patches=_without_the_ledger(),
         ),
         **_folder("config/coverage", {"coverage.yaml": coverage()}),
         **_folder("config/mutation", {}, (MUTATION_VERSIONS[0],)),

@@ -1714,280 +1714,6 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
-  name: gpuledgers.gpuquota.dev
-  annotations:
-    helm.sh/resource-policy: keep
-    argocd.argoproj.io/sync-options: Delete=false,Prune=false
-    kustomize.toolkit.fluxcd.io/prune: disabled
-spec:
-  group: gpuquota.dev
-  scope: Cluster
-  names:
-    kind: GPULedger
-    plural: gpuledgers
-    singular: gpuledger
-    shortNames:
-    - gpul
-  versions:
-  - name: v1alpha1
-    served: true
-    storage: true
-    additionalPrinterColumns:
-    - name: Since
-      type: string
-      jsonPath: .spec.since
-    - name: Through
-      type: string
-      jsonPath: .spec.through
-    - name: Sealed
-      type: boolean
-      jsonPath: .spec.sealed
-    - name: Age
-      type: date
-      jsonPath: .metadata.creationTimestamp
-    schema:
-      openAPIV3Schema:
-        type: object
-        description: >-
-          A page of the record of GPU-hours. The operator writes it, and `gpuquota report` reads it.
-        required:
-        - spec
-        properties:
-          apiVersion:
-            type: string
-          kind:
-            type: string
-          metadata:
-            type: object
-          spec:
-            description: >-
-              The GPUs that were held between two moments. It is all in spec, because restores drop status.
-            properties:
-              format:
-                description: >-
-                  The version of this layout. An operator leaves alone what is in a later one.
-                type: integer
-              began:
-                description: When the first page of the ledger began.
-                format: date-time
-                maxLength: 40
-                type: string
-              since:
-                description: When this page begins.
-                format: date-time
-                maxLength: 40
-                type: string
-              through:
-                description: When this page ends, so far.
-                format: date-time
-                maxLength: 40
-                type: string
-              first:
-                type: boolean
-                description: >-
-                  True if no earlier page was found. What it holds before `since` then gives way to one
-                  that is restored.
-              sealed:
-                type: boolean
-                description: >-
-                  True once the next page has taken over. A sealed page never changes.
-              sequence:
-                description: Counts the writes of this page.
-                type: integer
-              writer:
-                type: string
-                description: The leader that wrote it last.
-              accounts:
-                items:
-                  properties:
-                    namespace:
-                      description: Where the GPUs were held.
-                      type: string
-                    policy:
-                      description: The policy that counted them.
-                      type: string
-                    model:
-                      type: string
-                      description: >-
-                        The GPU model, as its node or device names it. Absent where that is unknown.
-                    rate:
-                      pattern: ^[0-9]{1,30}(/[1-9][0-9]{0,29})?$
-                      type: string
-                      description: 'The hours that one hour of this model spends. Absent: 1.'
-                    repeat:
-                      type: boolean
-                      description: >-
-                        True if another policy's account has the same pods and claims.
-                    partsPerGPU:
-                      minimum: 1
-                      type: integer
-                      description: >-
-                        The unit of changes and totals: 7 means sevenths of a GPU. Absent: 1.
-                    changes:
-                      type: string
-                      description: >-
-                        Words of the form second:parts. From that second after `since`, so many parts
-                        more were held.
-                    totals:
-                      type: string
-                      description: >-
-                        Words of the form second/length:amount. So many part-seconds were held in that
-                        time, besides.
-                  required:
-                  - namespace
-                  - policy
-                  type: object
-                type: array
-                description: What was held, by namespace, policy and model.
-              gaps:
-                items:
-                  properties:
-                    since:
-                      description: When the operator stopped seeing pods and claims.
-                      format: date-time
-                      maxLength: 40
-                      type: string
-                    until:
-                      description: When it saw them again.
-                      format: date-time
-                      maxLength: 40
-                      type: string
-                  required:
-                  - since
-                  - until
-                  type: object
-                type: array
-                description: 'Unmetered time: a pod may have come and gone unseen in it.'
-              namespaceGaps:
-                items:
-                  properties:
-                    namespace:
-                      description: Where an object could not be read.
-                      type: string
-                    since:
-                      description: When that began.
-                      format: date-time
-                      maxLength: 40
-                      type: string
-                    until:
-                      format: date-time
-                      maxLength: 40
-                      type: string
-                      description: 'When all could be read again. Absent: not yet.'
-                  required:
-                  - namespace
-                  - since
-                  type: object
-                type: array
-                description: Time that is unmetered in one namespace.
-              limits:
-                items:
-                  properties:
-                    policy:
-                      description: The policy whose gpuHours this records.
-                      type: string
-                    since:
-                      description: When it was first seen so.
-                      format: date-time
-                      maxLength: 40
-                      type: string
-                    limit:
-                      pattern: ^[0-9]{1,30}(/[1-9][0-9]{0,29})?$
-                      type: string
-                      description: 'The hours in a period. Absent: it has no limit from then on.'
-                    period:
-                      enum:
-                      - Day
-                      - Week
-                      - Month
-                      - Quarter
-                      - Year
-                      - Once
-                      type: string
-                      description: The period.
-                    timeZone:
-                      type: string
-                      description: >-
-                        The period's time zone.
-                    shared:
-                      type: boolean
-                      description: >-
-                        True if the limit is a team's, and not each namespace's.
-                  required:
-                  - policy
-                  - since
-                  type: object
-                type: array
-                description: >-
-                  Each policy's gpuHours, and each change of it.
-              grants:
-                items:
-                  properties:
-                    policy:
-                      description: The policy that it gave hours.
-                      type: string
-                    name:
-                      description: The GPUGrant.
-                      type: string
-                    uid:
-                      description: >-
-                        Its uid when it was first seen. What it was before an edit has a suffix after
-                        a slash.
-                      type: string
-                    namespace:
-                      type: string
-                      description: The namespace that it was for, if only one.
-                    hours:
-                      description: Its gpuHours.
-                      pattern: ^[0-9]{1,30}(/[1-9][0-9]{0,29})?$
-                      type: string
-                    since:
-                      description: When it began.
-                      format: date-time
-                      maxLength: 40
-                      type: string
-                    until:
-                      description: When it was to end.
-                      format: date-time
-                      maxLength: 40
-                      type: string
-                    deleted:
-                      format: date-time
-                      maxLength: 40
-                      type: string
-                      description: When it was deleted or edited, if that was earlier.
-                  required:
-                  - policy
-                  - name
-                  - uid
-                  - hours
-                  - since
-                  - until
-                  type: object
-                type: array
-                description: >-
-                  Grants of hours, so that editing or deleting one does not turn what it paid for into
-                  a debt.
-              continuedIn:
-                items:
-                  type: string
-                type: array
-                description: >-
-                  The objects that hold the rest of the accounts, limits and grants, where they don't
-                  fit in one.
-              continues:
-                type: string
-                description: The page whose accounts this object holds some of.
-            required:
-            - format
-            - began
-            - since
-            - through
-            type: object
----
-apiVersion: apiextensions.k8s.io/v1
-kind: CustomResourceDefinition
-metadata:
   name: gpustatements.gpuquota.dev
   annotations:
     helm.sh/resource-policy: keep
@@ -2253,4 +1979,140 @@ spec:
             - since
             - through
             type: object
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gpuselectorindexes.gpuquota.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: gpuquota.dev
+  scope: Cluster
+  names:
+    kind: GPUSelectorIndex
+    plural: gpuselectorindexes
+    singular: gpuselectorindex
+    shortNames:
+    - gpusi
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: >-
+          What the guards on new namespaces know of the policies. The operator writes one, named cluster.
+        required:
+        - spec
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: >-
+              Which namespaces the enforced budgets select, and which names are GPUs.
+            properties:
+              policies:
+                additionalProperties:
+                  properties:
+                    uid:
+                      description: >-
+                        The policy counts only while an owner of the index has this UID.
+                      type: string
+                    requirements:
+                      items:
+                        properties:
+                          key:
+                            description: >-
+                              A label's key.
+                            type: string
+                          values:
+                            items:
+                              type: string
+                            type: array
+                            description: The values that count. Without them, any does.
+                          wanted:
+                            description: Whether a namespace must have such a label, or must not.
+                            type: boolean
+                        required:
+                        - key
+                        - wanted
+                        type: object
+                      type: array
+                      description: Its namespaceSelector, if it has one.
+                    limitsClaims:
+                      description: False if it has a scopeSelector.
+                      type: boolean
+                    settled:
+                      additionalProperties:
+                        type: string
+                      description: >-
+                        The namespaces that wait for no quota of it, each with the start of its UID.
+                      type: object
+                  required:
+                  - uid
+                  - limitsClaims
+                  - settled
+                  type: object
+                description: By name.
+                type: object
+              byNamespace:
+                additionalProperties:
+                  items:
+                    type: string
+                  type: array
+                description: >-
+                  For a namespace's name, the policies that list it.
+                type: object
+              byLabel:
+                additionalProperties:
+                  additionalProperties:
+                    items:
+                      type: string
+                    type: array
+                  type: object
+                description: >-
+                  For a label's key and value, policies whose selector needs it.
+                type: object
+              byNoLabel:
+                description: The policies whose selector needs no one value.
+                items:
+                  type: string
+                type: array
+              keys:
+                additionalProperties:
+                  type: boolean
+                description: The quota keys that these budgets charge.
+                type: object
+              governs:
+                description: A pattern for further names of GPUs.
+                type: string
+              ignores:
+                description: A pattern for those among them that are no GPUs.
+                type: string
+              freeClasses:
+                description: The DeviceClasses that are no GPUs.
+                items:
+                  type: string
+                type: array
+            required:
+            - policies
+            - byNamespace
+            - byLabel
+            - byNoLabel
+            - keys
+            - governs
+            - ignores
+            - freeClasses
+            type: object
+            x-kubernetes-map-type: atomic
 {{- end }}

@@ -1487,6 +1487,202 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: gpuquota-marks
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - rbac.authorization.k8s.io
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - rolebindings
+      scope: '*'
+      resourceNames:
+      - gpuquota-covered
+  matchConditions:
+  - name: notAnAdministrator
+    expression: '!authorizer.group('''').resource(''resourcequotas'').check(''delete'').allowed()'
+  variables:
+  - name: refusal
+    expression: >-
+      'the RoleBinding gpuquota-covered belongs to gpuquota. Choose another name.'
+  validations:
+  - expression: >-
+      variables.refusal == ''
+    reason: Forbidden
+    messageExpression: variables.refusal
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuquota-marks
+spec:
+  policyName: gpuquota-marks
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuquota-new-namespaces
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      resources:
+      - pods
+      scope: '*'
+  paramKind:
+    apiVersion: gpuquota.dev/v1alpha1
+    kind: GPUSelectorIndex
+  matchConditions:
+  - name: mayWaitForAQuota
+    expression: >-
+      (has(object.spec.overhead) || [object.spec.containers + object.spec.?initContainers.orValue([])].exists(all,
+      size(all) > 100 || all.exists(each, has(each.resources.requests) && (size(each.resources.requests)
+      > 20 || each.resources.requests.exists(name, name.contains('/')))))) && !authorizer.serviceAccount('gpuquota-system',
+      'gpuquota-budgeted').group('gpuquota.dev').resource('gpus') .namespace(request.namespace).check('use').reason().startsWith('RBAC:
+      allowed by RoleBinding "gpuquota-covered/')
+  variables:
+  - name: requests
+    expression: >-
+      (dyn(object).spec.containers + dyn(object).spec.?initContainers.orValue([])) .map(container, container.?resources.?requests.orValue({}))
+      + [dyn(object).spec.?overhead.orValue({})]
+  - name: names
+    expression: >-
+      variables.requests.map(requests, requests.filter(name, name.contains('/') && requests[name] != '0'))
+  - name: asksForGPUs
+    expression: >-
+      size(dyn(object).spec.containers) + size(dyn(object).spec.?initContainers.orValue([])) > 100 ||
+      (variables.requests.exists(requests, size(requests) > 20) ? true : variables.names.map(names, size(names)).sum()
+      > 50 ? true : variables.names.exists(names, names.exists(name, name.startsWith('deviceclass.resource.kubernetes.io/')
+      ? !(name.split('/')[1] in dyn(params).spec.freeClasses) : size(name) > 100 || ('requests.' + name)
+      in dyn(params).spec.keys || name.matches(dyn(params).spec.governs) && !name.matches(dyn(params).spec.ignores))))
+  - name: index
+    expression: dyn(params).spec
+  - name: labels
+    expression: dyn(namespaceObject).metadata.?labels.orValue({})
+  - name: selecting
+    expression: >-
+      [variables.index.byNamespace[?request.namespace].orValue([])] + ([variables.index.byNoLabel] + variables.index.byLabel.filter(key,
+      key in variables.labels) .map(key, variables.index.byLabel[key][?variables.labels[key]].orValue([])))
+      .map(names, names.filter(name, variables.index.policies[name].requirements.all(each, each.wanted
+      == (each.key in variables.labels && (!has(each.values) || variables.labels[each.key] in each.values)))))
+  - name: awaited
+    expression: >-
+      variables.selecting.map(names, names.filter(name, [variables.index.policies[name]].exists(policy,
+      (request.kind.kind == 'Pod' || policy.limitsClaims) && !dyn(namespaceObject).metadata.uid.startsWith(policy.settled[?request.namespace].orValue('~'))
+      && dyn(params).metadata.?ownerReferences.orValue([]).exists(owner, owner.uid == policy.uid)))) .filter(names,
+      size(names) > 0)
+  - name: refusal
+    expression: >-
+      size(variables.awaited) == 0 || !variables.asksForGPUs ? '' : 'exceeded quota: the GPU quota of
+      policy ' + variables.awaited[0][0] + ' is not in force in namespace ' + request.namespace + ' yet.
+      Retry in a few seconds. If that lasts, ask a cluster administrator' + ' whether the gpuquota operator
+      runs.'
+  validations:
+  - expression: >-
+      variables.refusal == ''
+    reason: Forbidden
+    messageExpression: variables.refusal
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuquota-new-namespaces
+spec:
+  policyName: gpuquota-new-namespaces
+  validationActions:
+  - Deny
+  paramRef:
+    name: cluster
+    parameterNotFoundAction: Allow
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuquota-new-namespace-claims
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - resource.k8s.io
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      resources:
+      - resourceclaims
+      scope: '*'
+  paramKind:
+    apiVersion: gpuquota.dev/v1alpha1
+    kind: GPUSelectorIndex
+  matchConditions:
+  - name: mayWaitForAQuota
+    expression: >-
+      !authorizer.serviceAccount('gpuquota-system', 'gpuquota-budgeted').group('gpuquota.dev').resource('gpus')
+      .namespace(request.namespace).check('use').reason().startsWith('RBAC: allowed by RoleBinding "gpuquota-covered/')
+  variables:
+  - name: asksForGPUs
+    expression: >-
+      dyn(object).spec.?devices.?requests.orValue(null) != null && dyn(object).spec.devices.requests.exists(each,
+      each.?firstAvailable.orValue([each.?exactly.orValue(each)]) .exists(alternative, !(alternative.deviceClassName
+      in dyn(params).spec.freeClasses)))
+  - name: index
+    expression: dyn(params).spec
+  - name: labels
+    expression: dyn(namespaceObject).metadata.?labels.orValue({})
+  - name: selecting
+    expression: >-
+      [variables.index.byNamespace[?request.namespace].orValue([])] + ([variables.index.byNoLabel] + variables.index.byLabel.filter(key,
+      key in variables.labels) .map(key, variables.index.byLabel[key][?variables.labels[key]].orValue([])))
+      .map(names, names.filter(name, variables.index.policies[name].requirements.all(each, each.wanted
+      == (each.key in variables.labels && (!has(each.values) || variables.labels[each.key] in each.values)))))
+  - name: awaited
+    expression: >-
+      variables.selecting.map(names, names.filter(name, [variables.index.policies[name]].exists(policy,
+      (request.kind.kind == 'Pod' || policy.limitsClaims) && !dyn(namespaceObject).metadata.uid.startsWith(policy.settled[?request.namespace].orValue('~'))
+      && dyn(params).metadata.?ownerReferences.orValue([]).exists(owner, owner.uid == policy.uid)))) .filter(names,
+      size(names) > 0)
+  - name: refusal
+    expression: >-
+      size(variables.awaited) == 0 || !variables.asksForGPUs ? '' : 'exceeded quota: the GPU quota of
+      policy ' + variables.awaited[0][0] + ' is not in force in namespace ' + request.namespace + ' yet.
+      Retry in a few seconds. If that lasts, ask a cluster administrator' + ' whether the gpuquota operator
+      runs.'
+  validations:
+  - expression: >-
+      variables.refusal == ''
+    reason: Forbidden
+    messageExpression: variables.refusal
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuquota-new-namespace-claims
+spec:
+  policyName: gpuquota-new-namespace-claims
+  validationActions:
+  - Deny
+  paramRef:
+    name: cluster
+    parameterNotFoundAction: Allow
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: gpuquota-warn-names
 spec:
   failurePolicy: Ignore

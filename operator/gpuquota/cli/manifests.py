@@ -27,6 +27,7 @@ def _like(pattern: str, advice: str) -> Callable[[str], str]:
 
 _NAMESPACE = _like(_LABEL, "a namespace's name; use up to 63 lower-case letters, digits and dashes")
 _CLASS = _like(rf"{_LABEL}(\.{_LABEL})*", "a DeviceClass's name; write it like nic.example.com")
+_GROUP = _like(r"\S(.*\S)?", "a group's name; write it like platform-team")
 _IMAGE = _like(r"[\w\[][-\w.:/@\[\]]*", "an image's name; write it like registry.example.com/gpuquota:1.0")
 
 
@@ -54,6 +55,14 @@ _IMAGE = _like(r"[\w\[][-\w.:/@\[\]]*", "an image's name; write it like registry
     multiple=True,
     metavar="FLAG",
     help="A further flag for `gpuquota operator`. Repeatable.",
+)
+@click.option(
+    "--reader-group",
+    "groups",
+    type=_GROUP,
+    multiple=True,
+    metavar="NAME",
+    help="A further group that may see whether budgets are enforced. Repeatable.",
 )
 @click.option(
     "--coverage",
@@ -89,6 +98,7 @@ def command(
     namespace: str,
     image: str,
     flags: tuple[str, ...],
+    groups: tuple[str, ...],
     covered: bool,
     exempt: tuple[str, ...],
     free: tuple[str, ...],
@@ -102,7 +112,7 @@ def command(
     """
     if (exempt or free) and not covered:
         raise click.UsageError("--exempt-namespace and --free-class tune the coverage guard; add --coverage")
-    objects = bundle(namespace, image, flags)
+    objects = bundle(namespace, image, flags, groups)
     if covered:
         objects += coverage(namespace, exempt or EXEMPT_NAMESPACES, free or FREE_CLASSES)
     if mutation:

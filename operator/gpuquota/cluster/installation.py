@@ -1,4 +1,4 @@
-"""The guards and the operator's Lease, read by name, which every user may do."""
+"""The guards and the operator's Lease, read by name, which a team may do: see policy/readers.py."""
 
 import asyncio
 from collections.abc import Iterable

@@ -22,6 +22,7 @@ from gpuquota.controller.reconcilers.false_charges import FalseCharges
 from gpuquota.controller.reconcilers.grants import GrantStatusWriter
 from gpuquota.controller.reconcilers.hours import HoursKeeper
 from gpuquota.controller.reconcilers.ledger import LedgerKeeper
+from gpuquota.controller.reconcilers.ledger_crd import LedgerCrdWriter
 from gpuquota.controller.reconcilers.marks import Marker
 from gpuquota.controller.reconcilers.model_split import ModelSplitter
 from gpuquota.controller.reconcilers.model_use import ModelCounter
@@ -30,7 +31,9 @@ from gpuquota.controller.reconcilers.probe import GuardProbe
 from gpuquota.controller.reconcilers.quota_reports import QuotaReports
 from gpuquota.controller.reconcilers.quota_status import QuotaStatusWriter
 from gpuquota.controller.reconcilers.quotas import QuotaWriter
+from gpuquota.controller.reconcilers.readers import ReaderBinder
 from gpuquota.controller.reconcilers.report import ReportWriter
+from gpuquota.controller.reconcilers.selector_index import SelectorIndexWriter
 from gpuquota.controller.reconcilers.served import ServedWriter
 from gpuquota.controller.reconcilers.status import StatusWriter
 from gpuquota.controller.reconcilers.subscription import SubscriptionWatch
@@ -86,7 +89,11 @@ class Leader:
             status, planner = StatusWriter(leader, probe), Planner(leader)
             hours = HoursKeeper(leader)
             counter = QuotaStatusWriter(leader, probe.budget_guard_is_intact)
+            ledger_crd = LedgerCrdWriter(self.client)
             writers = (
+                ledger_crd,
+                SelectorIndexWriter(leader),
+                ReaderBinder(leader),
                 status,
                 ReportWriter(leader),
                 QuotaReports(leader),
@@ -106,6 +113,7 @@ class Leader:
                 ledger,
                 ServedWriter(leader),
             )
+            await ledger_crd.start()
             await planner.start()  # nothing may be written until every policy is known
             self._running = (leader, status, counter)
             self.heartbeat.has_news.set()  # it counts from now on

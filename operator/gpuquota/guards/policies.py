@@ -113,6 +113,29 @@ def quota_guard() -> list[Json]:
     return guard(names.QUOTA_GUARD, [rule], program("quota_guard"))
 
 
+def mark_guard() -> list[Json]:
+    rule = on("rbac.authorization.k8s.io", "rolebindings", "CREATE", "UPDATE")
+    return guard(names.MARK_GUARD, [rule | {"resourceNames": [names.COVERAGE_MARK]}], program("mark_guard"))
+
+
+def new_namespace_guards() -> list[Json]:
+    """An error admits. Otherwise every pod in the cluster would be refused while the index's CRD is not served."""
+    index = {
+        "paramKind": {"apiVersion": names.API_VERSION, "kind": "GPUSelectorIndex"},
+        "failurePolicy": "Ignore",
+    }
+    binding = {"paramRef": {"name": names.INDEX_NAME, "parameterNotFoundAction": "Allow"}}
+    return [
+        *guard(names.NEW_NAMESPACE_GUARD, [_pods()], index | program("new_namespace_guard"), binding),
+        *guard(
+            names.NEW_NAMESPACE_CLAIM_GUARD,
+            [_claims()],
+            index | program("new_namespace_claim_guard"),
+            binding,
+        ),
+    ]
+
+
 def guards(home: str = names.SYSTEM_NAMESPACE) -> list[Json]:
     """`home` is the namespace of the operator's Lease."""
     on_requests = (name_guard(), claim_guard(), claim_edit_guard(), model_guard(), model_claim_guard())
@@ -123,6 +146,8 @@ def guards(home: str = names.SYSTEM_NAMESPACE) -> list[Json]:
         *neighbour_guard(),
         *twin_guard(),
         *quota_guard(),
+        *mark_guard(),
+        *new_namespace_guards(),
         *chain(*map(warning_twin, on_requests)),
     ]
 

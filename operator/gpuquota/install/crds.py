@@ -7,9 +7,10 @@ from gpuquota.api.grant import GrantSpec, GrantStatus
 from gpuquota.api.ledger import LedgerSpec
 from gpuquota.api.policy import LONGEST_POLICY_NAME, PolicySpec
 from gpuquota.api.report import ReportStatus
+from gpuquota.api.selector_index import SelectorIndexSpec
 from gpuquota.api.status import PolicyStatus
 from gpuquota.model.meta import Json
-from gpuquota.model.names import API_VERSION, GROUP, REPORT_NAME
+from gpuquota.model.names import API_VERSION, GROUP, INDEX_NAME, REPORT_NAME
 
 
 def structural_schema(model: type[BaseModel]) -> Json:
@@ -96,29 +97,51 @@ def _grant_crd() -> Json:
     return _crd("GPUGrant", "gpugrants", ["gpug"], schema, columns)
 
 
-def _ledger_crds() -> list[Json]:
-    def schema(description: str) -> Json:
-        return {
-            "description": description,
-            "required": ["spec"],
-            "properties": {"spec": structural_schema(LedgerSpec)},
-        }
+def _only_a_spec(model: type[BaseModel], description: str) -> Json:
+    return {
+        "description": description,
+        "required": ["spec"],
+        "properties": {"spec": structural_schema(model)},
+    }
 
-    span = [_column("Since", ".spec.since"), _column("Through", ".spec.through")]
+
+def _span() -> list[Json]:
+    return [_column("Since", ".spec.since"), _column("Through", ".spec.through")]
+
+
+def ledger_crd() -> Json:
+    """No install holds it, so that no removal deletes the ledger. The operator applies it."""
     ledger = _crd(
         "GPULedger",
         "gpuledgers",
         ["gpul"],
-        schema("A page of the record of GPU-hours. The operator writes it, and `gpuquota report` reads it."),
-        [*span, _column("Sealed", ".spec.sealed", "boolean")],
+        _only_a_spec(
+            LedgerSpec,
+            "A page of the record of GPU-hours. The operator writes it, and `gpuquota report` reads it.",
+        ),
+        [*_span(), _column("Sealed", ".spec.sealed", "boolean")],
     )
-    # Git can bring policies back, but not these.
+    # For a sync that holds it, or once did. Git can bring policies back, but not these.
     ledger["metadata"]["annotations"] |= {
         "argocd.argoproj.io/sync-options": "Delete=false,Prune=false",
+        "argocd.argoproj.io/compare-options": "IgnoreExtraneous",
         "kustomize.toolkit.fluxcd.io/prune": "disabled",
     }
-    copy = schema("A copy of one namespace's GPU-hours, for those who may not read the ledger.")
-    return [ledger, _crd("GPUStatement", "gpustatements", ["gpust"], copy, span, "Namespaced")]
+    return ledger
+
+
+def _statement_crd() -> Json:
+    copy = _only_a_spec(
+        LedgerSpec, "A copy of one namespace's GPU-hours, for those who may not read the ledger."
+    )
+    return _crd("GPUStatement", "gpustatements", ["gpust"], copy, _span(), "Namespaced")
+
+
+def _index_crd() -> Json:
+    about = f"What the guards on new namespaces know of the policies. The operator writes one, named {INDEX_NAME}."
+    return _crd(
+        "GPUSelectorIndex", "gpuselectorindexes", ["gpusi"], _only_a_spec(SelectorIndexSpec, about), []
+    )
 
 
 def crds() -> list[Json]:
@@ -172,5 +195,7 @@ def crds() -> list[Json]:
         _crd("GPUClusterReport", "gpuclusterreports", ["gpureport"], report, report_columns),
         _crd("GPUClassification", "gpuclassifications", ["gpuc"], classification, classification_columns),
         _grant_crd(),
-        *_ledger_crds(),
+        ledger_crd(),
+        _statement_crd(),
+        _index_crd(),
     ]

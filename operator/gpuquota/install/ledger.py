@@ -9,6 +9,8 @@ LEDGER_READER, STATEMENT_READER = "gpuquota-ledger-reader", "gpuquota-statement-
 
 def ledger_roles(home: str) -> list[Json]:
     writing = [
+        # By server-side apply, for which the right to create can be held to one name.
+        rule("apiextensions.k8s.io", "customresourcedefinitions", "get create patch", f"gpuledgers.{GROUP}"),
         rule(GROUP, "gpuledgers", "get list create update delete"),
         rule(GROUP, "gpustatements", "get create patch"),
     ]

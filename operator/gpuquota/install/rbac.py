@@ -3,6 +3,7 @@
 from gpuquota.cluster.parse_shortfall import KUBEFLOW, KUBEFLOW_JOBS
 from gpuquota.model.meta import Json
 from gpuquota.model.names import COVERAGE_MARK, GROUP, SYSTEM_NAMESPACE
+from gpuquota.policy.readers import PUBLIC_INFO, PUBLIC_INFO_FOR_TEAMS
 
 ACCOUNT = "gpuquota"
 RBAC_GROUP = "rbac.authorization.k8s.io"
@@ -47,7 +48,7 @@ def rbac(home: str = SYSTEM_NAMESPACE) -> list[Json]:
         rule("", "resourcequotas", f"{_READ} create patch delete"),
         # To keep status.hard and status.used true. The budget guard asks for `update`.
         rule("", "resourcequotas/status", "patch update"),
-        rule(RBAC_GROUP, "rolebindings", "list watch create patch delete", COVERAGE_MARK),
+        rule(RBAC_GROUP, "rolebindings", "create patch delete", COVERAGE_MARK),
         rule(RBAC_GROUP, "clusterroles", "bind", COVERAGE_MARK),
         # For the twins that let a quota count one GPU model.
         rule("scheduling.k8s.io", "priorityclasses", f"{_READ} create patch delete"),
@@ -62,6 +63,11 @@ def rbac(home: str = SYSTEM_NAMESPACE) -> list[Json]:
         rule(GROUP, "gpuquotapolicies/status gpugrants/status", "patch"),
         rule(GROUP, "gpuclusterreports", f"{_READ} create"),
         rule(GROUP, "gpuclusterreports/status", "patch"),
+        rule(GROUP, "gpuselectorindexes", "list watch create update delete"),
+        # To let the teams in its namespaces read the guards and the Lease.
+        rule(RBAC_GROUP, "rolebindings", "list watch"),
+        rule(RBAC_GROUP, "clusterrolebindings", "list watch patch", PUBLIC_INFO_FOR_TEAMS),
+        rule(RBAC_GROUP, "clusterroles", "bind", PUBLIC_INFO),
         rule(
             "admissionregistration.k8s.io",
             "validatingadmissionpolicies validatingadmissionpolicybindings",

@@ -21,6 +21,11 @@ def gives_cover(quota: Quota) -> bool:
     return bool(quota.policy and quota.enforced and not quota.warn_only)
 
 
+def has_a_whole_budget(quota: Quota) -> bool:
+    """Whether it holds every GPU pod and claim of its namespace to a budget."""
+    return names.BUDGETS_ANNOTATION in quota.annotations and not quota.selector and not quota.model
+
+
 @dataclass(frozen=True, slots=True)
 class Coverage:
     """One of the two guards, as it is installed."""

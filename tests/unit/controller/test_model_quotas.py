@@ -22,7 +22,7 @@ def research(models=MODELS, **spec):
 
 def permits(cluster, namespace="dev"):
     mark = cluster.api.stored("rolebindings", "gpuquota-covered", namespace) or {}
-    return [each["name"] for each in mark.get("subjects", ())]
+    return [each["name"] for each in mark.get("subjects", ()) if each["name"] != "gpuquota-budgeted"]
 
 
 def limit(cluster, part, later=0):

@@ -1,4 +1,4 @@
-"""Marks the namespaces that have a quota in force, where the neighbour guard or the coverage guard will ask."""
+"""Marks the namespaces that have a quota in force, for the guards that ask."""
 
 import asyncio
 from contextlib import ExitStack
@@ -11,9 +11,9 @@ from gpuquota.cluster.watch import keep_current
 from gpuquota.controller.state import LeaderState, subscribe
 from gpuquota.controller.tasks import WorkQueue, woken
 from gpuquota.install.coverage import mark
-from gpuquota.model.names import COVERAGE_GUARD, COVERAGE_MARK, NEIGHBOUR_GUARD
+from gpuquota.model.names import BUDGETED_ACCOUNT, COVERAGE_GUARD, COVERAGE_MARK, NEIGHBOUR_GUARD
 from gpuquota.model.records import Mark, Quota
-from gpuquota.policy.coverage import gives_cover
+from gpuquota.policy.coverage import gives_cover, has_a_whole_budget
 from gpuquota.policy.permits import permits
 
 
@@ -69,18 +69,23 @@ class Marker:
             is_asked_for = has_neighbour or leader.store[kinds.GUARD].get(COVERAGE_GUARD)
             old: Mark | None = marks.get(COVERAGE_MARK, namespace)
             covered, permitted = bool(is_asked_for and in_force), self._permits(namespace, old)
+            budgeted = any(map(has_a_whole_budget, in_force))
+            accounts = [COVERAGE_MARK] * covered + [BUDGETED_ACCOUNT] * budgeted + sorted(permitted)
             managed = [each for each in quotas.inside(namespace) if each.policy] if permitted else in_force
-            owners = sorted((each.meta.name, each.meta.uid) for each in managed if covered or permitted)
+            owners = sorted((each.meta.name, each.meta.uid) for each in managed if accounts)
             stored_as = old and (
                 sorted((each.name, each.uid) for each in old.owners),
                 old.covered,
+                old.budgeted,
                 old.permits,
             )
             if old and not (owners and old.intact):
                 await writes.delete(leader.client, marks, old)
-            elif owners and stored_as != (owners, covered, permitted):
+            elif not old and accounts == [BUDGETED_ACCOUNT] and leader.has_backlog():
+                queue.add_after(namespace, 1.0)  # this mark only saves the guards time, so quotas come first
+            elif owners and stored_as != (owners, covered, budgeted, permitted):
                 path = kinds.MARK.path(namespace, COVERAGE_MARK)
-                body = mark(namespace, owners, [COVERAGE_MARK] * covered + sorted(permitted))
+                body = mark(namespace, owners, accounts)
                 stored = await leader.client.write(
                     "PATCH", path, body, APPLY, fieldManager=writes.MANAGER, force="true"
                 )
