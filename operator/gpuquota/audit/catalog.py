@@ -140,6 +140,15 @@ CATALOG = {
         "    - {scopeName: PriorityClass, operator: In, values: [high]}",
         "List the twins beside their original: `values: [high, gpuquota.h100.high]`.",
     ),
+    Code.NAMES_TWIN: Entry(
+        "quotas",
+        "info; warning if the cluster has no policy that lists the model",
+        "A workload names a twin, so it needs gpuquota to create its pods.",
+        "A twin is a PriorityClass that gpuquota makes for a capped model. It goes when the model's cap or gpuquota "
+        "does, and Kubernetes refuses a pod whose class does not exist. Running pods stay, and cannot be replaced.",
+        "kind: Deployment\nspec:\n  template:\n    spec:\n      priorityClassName: gpuquota.h100",
+        "Nothing, while the cap stays. When you remove it or gpuquota, name the original class again, or none.",
+    ),
     Code.OVERSUBSCRIBED: Entry(
         "quotas",
         "warning for guarantees, or info if a pool may scale up; info for budgets",
@@ -204,6 +213,17 @@ CATALOG = {
         "Restart the node's device plugin and GPU Feature Discovery, or its vendor's labeller. If an old entry "
         "stays, restart the kubelet.",
     ),
+    Code.MIG_LAYOUT_INVALID: Entry(
+        "fleet",
+        "warning",
+        "A node does not offer the MIG layout that it was given.",
+        "Under the single strategy, all cards of a node must have instances of one profile. Otherwise GPU Feature "
+        "Discovery labels it `MIG-INVALID`, and it offers no GPU. A layout that MIG manager could not apply is "
+        "reported too.",
+        "kind: Node\nmetadata:\n  labels:\n    nvidia.com/mig.strategy: single\n"
+        "    nvidia.com/mig.config: all-balanced  # several profiles",
+        "Choose a layout of one profile, or the mixed strategy. After a failure, read MIG manager's log.",
+    ),
     Code.UNMETERED_ACCESS: Entry(
         "workloads",
         "warning; info for a DaemonSet",
@@ -223,7 +243,8 @@ CATALOG = {
         "A namespace's ClusterQueues, with what they can borrow, admit more than its budget or quota, so two Jobs can "
         "each get some of their pods and never finish. Or Kueue's configuration weighs a name differently from the "
         "policy. Or pods that Kueue has gated, which hold no device, are charged half the budget or leave no room for "
-        "another like them. Only the command raises it.",
+        "another like them. Or a job asks for a resource that its ClusterQueue does not cover, so it is never "
+        "admitted. Only the command raises it.",
         "resources:\n- {name: nvidia.com/gpu, nominalQuota: 12}   # over a budget of 8",
         "Apply what `gpuquota kueue` prints; see [Kueue](kueue.md). For gated pods, queue Jobs in place of plain pods.",
     ),
@@ -344,6 +365,17 @@ CATALOG = {
         "kind: ResourceSlice\nspec:\n  pool: {name: node-1, generation: 2, resourceSliceCount: 2}  # only one exists",
         "If it lasts, check the driver's pod on that node, and its log.",
     ),
+    Code.OFFERED_TWICE: Entry(
+        "DRA",
+        "warning",
+        "The same cards are offered in two ways, so two pods can get one card.",
+        "Kubernetes does not know that a device plugin and a DRA driver on one node hand out the same cards. Nor "
+        "does it know that a partition is a part of a card, unless both draw on one counter set. `gpuquota pools` "
+        "counts what may be in use the other way as unavailable.",
+        'kind: Node\nstatus:\n  allocatable:\n    nvidia.com/gpu: "2"  # and a ResourceSlice lists the same two',
+        "Run the device plugin or the DRA driver on a node, not both. Have a driver publish a card whole or as its "
+        "partitions, or with shared counters.",
+    ),
     Code.POOL_EXHAUSTED: Entry(
         "DRA",
         "info",
@@ -393,10 +425,11 @@ CATALOG = {
     ),
     Code.OVERCHARGED_CLAIM: Entry(
         "DRA",
-        "info",
+        "info; warning for `allocationMode: All`",
         "A claim selects small devices, and is charged for large ones.",
         "Kubernetes counts a claim by its class, so it costs the largest device of that class, whatever its own "
-        "selectors say. `mig.nvidia.com` has every profile.",
+        "selectors say. `mig.nvidia.com` has every profile. A request with `allocationMode: All` is charged as 32 "
+        "devices, however few a node has.",
         "exactly:\n  deviceClassName: mig.nvidia.com\n  selectors:\n"
         "  - cel: {expression: \"device.attributes['gpu.nvidia.com'].profile == '1g.10gb'\"}",
         "Ask for the class that the finding names. `gpuquota classes` prints one for each profile.",

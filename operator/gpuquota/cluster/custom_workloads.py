@@ -22,7 +22,8 @@ _SERVED_AT = (
 )
 # A schema without any of these has no room for a quota or a request, so its objects need not be listed.
 _ROOM_FOR_GPUS = re.compile(
-    rb'"(hard|limits|requests|clusterQueue|nominalQuota|\w*(gpu|quota)\w*)" *: *\{|preserve-unknown-fields',
+    rb'"(hard|limits|requests|clusterQueue|nominalQuota|capability|minResources|'
+    rb'\w*(gpu|quota)\w*)" *: *\{|preserve-unknown-fields',
     re.IGNORECASE,
 )
 

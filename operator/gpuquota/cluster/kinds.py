@@ -206,7 +206,7 @@ def build_snapshot(records: Iterable[tuple[Kind, Record]], **facts: Any) -> Snap
     for kind, record in records:
         if isinstance(record, CustomObject):
             fields["workloads"] += filter(None, [record.workload])
-            if not (record.quotas or record.unjudged or record.kueue):
+            if not (record.quotas or record.unjudged or record.kueue or record.queues):
                 continue
         fields[kind.field].append(record)
     return Snapshot(**{**{name: tuple(found) for name, found in fields.items()}, **facts})

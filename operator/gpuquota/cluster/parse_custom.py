@@ -8,12 +8,12 @@ from fractions import Fraction
 
 from gpuquota.audit.keys import classify
 from gpuquota.cluster.fields import Raw, amounts
-from gpuquota.cluster.parse_bypasses import parse_bypasses
 from gpuquota.cluster.parse_core import parse_quota
 from gpuquota.cluster.parse_device_fields import device_settings, listed_devices
 from gpuquota.cluster.parse_gangs import gang_sizes
 from gpuquota.cluster.parse_kueue import parse_kueue
-from gpuquota.cluster.parse_pods import asks_for_devices, has_finished, parse_pod_spec, with_queueing
+from gpuquota.cluster.parse_pods import has_finished, is_of_interest, parse_pod_spec, with_queueing
+from gpuquota.cluster.parse_schedulers import parse_scheduler_queues
 from gpuquota.model.custom import CustomObject, EmbeddedQuota
 from gpuquota.model.errors import InputError
 from gpuquota.model.kueue import QueuedWorkload
@@ -63,6 +63,8 @@ def parse_custom(group: str, meta: Meta, raw: Raw) -> CustomObject | None:
         return CustomObject(meta, unjudged=("spec",))
     if kueue and not isinstance(kueue, QueuedWorkload):
         return CustomObject(meta, kueue=kueue)
+    if queues := parse_scheduler_queues(group, meta, raw):
+        return CustomObject(meta, queues=queues)
     search = _ShapeSearch(group, meta, raw)
     if not group.endswith(_PATTERN_GROUPS):
         search.visit(raw, "", {})
@@ -117,7 +119,7 @@ class _ShapeSearch:
         try:
             containers = value.get("containers")
             is_pod_spec = isinstance(containers, list) and all(isinstance(each, dict) for each in containers)
-            if is_pod_spec and (asks_for_devices(value) or parse_bypasses(value, metadata)):
+            if is_pod_spec and is_of_interest(value, metadata):
                 self.templates.append((path, parse_pod_spec(value, metadata)))
                 read += ["containers", "initContainers", "resources", "overhead"]
             read += self._read_devices(value, path)

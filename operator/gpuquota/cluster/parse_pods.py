@@ -9,6 +9,7 @@ from gpuquota.cluster.fields import Raw, amounts, entries, section, status_chang
 from gpuquota.cluster.parse_bypasses import parse_bypasses
 from gpuquota.cluster.parse_gangs import gang_sizes
 from gpuquota.cluster.parse_rollout import must_surge
+from gpuquota.cluster.parse_schedulers import queue_of_pod
 from gpuquota.cluster.parse_scheduling import parse_scheduling
 from gpuquota.cluster.parse_trouble import parse_trouble
 from gpuquota.model.kueue import QUEUE_LABEL
@@ -51,6 +52,7 @@ def parse_pod_spec(spec: Raw, metadata: object = None, stored_qos: str = "") -> 
         parse_scheduling(spec),
         intern(stored_qos),
         spec.get("schedulerName") == "kai-scheduler" and not _has_priority_label(metadata),
+        queue_of_pod(spec, metadata),
     )
 
 
@@ -89,11 +91,13 @@ def _crosses_namespaces(affinity: Raw) -> bool:
     return False
 
 
-def parse_pod(meta: Meta, raw: Raw) -> Pod | None:
-    spec = section(raw, "spec")
-    has_gpus = asks_for_devices(spec) or parse_bypasses(spec, raw.get("metadata"))
+def is_of_interest(spec: Raw, metadata: object) -> bool:
     holds_a_twin = str(spec.get("priorityClassName")).startswith(TWIN_PREFIX)  # which is then not deleted
-    return parse_any_pod(meta, raw) if has_gpus or holds_a_twin else None
+    return asks_for_devices(spec) or bool(parse_bypasses(spec, metadata)) or holds_a_twin
+
+
+def parse_pod(meta: Meta, raw: Raw) -> Pod | None:
+    return parse_any_pod(meta, raw) if is_of_interest(section(raw, "spec"), raw.get("metadata")) else None
 
 
 def parse_any_pod(meta: Meta, raw: Raw, detail: PodDetail | None = None) -> Pod:
@@ -134,7 +138,7 @@ def parse_workload(meta: Meta, raw: Raw) -> Workload | None:
     templates = tuple(
         (path, parse_pod_spec(spec, metadata))
         for path, spec, metadata in _pod_specs(raw.get(root), root, 0, raw.get("metadata"))
-        if asks_for_devices(spec) or parse_bypasses(spec, metadata)
+        if is_of_interest(spec, metadata)
     )
     if not templates:
         return None

@@ -8,6 +8,7 @@ from gpuquota.model.kueue import KueueObject
 from gpuquota.model.meta import Meta
 from gpuquota.model.pods import Workload
 from gpuquota.model.records import Quota
+from gpuquota.model.schedulers import SchedulerQueue
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,3 +28,4 @@ class CustomObject:
     quotas: tuple[EmbeddedQuota, ...] = ()
     unjudged: tuple[str, ...] = ()  # paths that name an amount of GPUs in a form that cannot be checked
     kueue: KueueObject | None = None
+    queues: tuple[SchedulerQueue, ...] = ()

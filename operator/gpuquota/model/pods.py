@@ -6,6 +6,7 @@ from fractions import Fraction
 from typing import Literal
 
 from gpuquota.model.meta import Meta
+from gpuquota.model.schedulers import QueueName
 from gpuquota.model.scheduling import ANYWHERE, PodDetail, Scheduling
 from gpuquota.model.trouble import Trouble
 
@@ -51,6 +52,7 @@ class PodSpec:
     scheduling: Scheduling = ANYWHERE
     stored_qos: str = ""  # a pod's status.qosClass, which is what quotas go by
     ranked_by_kind: bool = False  # KAI schedules it, and no label gives its priority
+    queue: QueueName | None = None  # under a batch scheduler
 
     @property
     def qos(self) -> str:
