@@ -13,6 +13,7 @@ from gpuquota.sandbox.api import path_of
 from gpuquota.sandbox.objects import GPU
 from gpuquota.sandbox.processes import wait_for
 from tests.support.cli import gpuquota
+from tests.support.moments import answers_around, in_time, wait_before
 from tests.support.snapshots import snapshot
 from tests.support.world import GRANTS, LEASE, POLICIES
 
@@ -41,20 +42,6 @@ def dry_run(world, namespace, gpus):
     return world.api.dry_run(manifest)
 
 
-def assert_switches_at(moment, is_after):
-    """Every answer that was sent and received on one side of the moment agrees with that side."""
-    sides = set()
-
-    def has_switched():
-        sent, switched, answered = time.time(), is_after(), time.time()
-        assert switched if sent >= moment else not switched or answered >= moment
-        sides.add(switched)
-        return switched
-
-    wait_for("the limit to switch", has_switched)
-    assert sides == {False, True}
-
-
 def kill(operator):
     operator.send(signal.SIGKILL)
     operator.stop()
@@ -78,21 +65,33 @@ def test_grants_end_and_begin_with_the_operator_dead(world, tmp_path):
     held = world.admit(objects.pod(solo, {GPU: 3}))
     assert not world.api.try_create(objects.grant("backwards", "solo", 2e9, 2e9 + 1, gpus=1)).ok
 
-    ends = int(time.time()) + 6
-    world.api.apply(objects.grant("later", "solo", ends + 3600, ends + 4, gpus=1))
-    for name in ("solo", "team"):
-        patch = {"spec": {"until": format_time(ends)}}
-        world.api.request("PATCH", f"{GRANTS}/{name}", patch, "application/merge-patch+json").expect_ok()
-    warnings = f"/api/v1/namespaces/{solo}/events"
-    wait_for(
-        "a warning", lambda: [each for each in world.api.items(warnings) if each["reason"] == "GrantEnding"]
-    )
-    wait_for("the steps", lambda: starts(world, solo, "solo") == [ends, ends + 4, ends + 3600])
-    wait_for("the team's", lambda: starts(world, dev, "team") == starts(world, prod, "team") == [ends])
-    kill(operator)
+    def watch_the_grants(gap):
+        nonlocal operator
+        if not operator:
+            world.api.delete(LEASE)
+            operator = world.start_operator()
+        ends = int(time.time()) + 3 * gap
+        steps = [ends, ends + gap, ends + 3600]
+        world.api.apply(objects.grant("later", "solo", steps[2], steps[1], gpus=1))
+        for name in ("solo", "team"):
+            world.api.patch(f"{GRANTS}/{name}", {"spec": {"until": format_time(ends)}})
+        events = f"/api/v1/namespaces/{solo}/events"
+        wait_before(
+            ends, "a warning", lambda: "GrantEnding" in [each["reason"] for each in world.api.items(events)]
+        )
+        wait_before(ends, "the steps", lambda: starts(world, solo, "solo") == steps)
+        wait_before(
+            ends, "the team's", lambda: starts(world, dev, "team") == starts(world, prod, "team") == [ends]
+        )
+        kill(operator)
+        operator = None
+        answers = answers_around(steps[:2], lambda: dry_run(world, solo, 1))
+        return answers and (ends, *answers)
 
-    assert_switches_at(ends, lambda: not dry_run(world, solo, 1).ok)
-    assert parse_refusal(dry_run(world, solo, 1).message).limit == 2
+    ends, granted, between, later = in_time(watch_the_grants)
+    assert all(each.ok for each in granted)
+    assert {parse_refusal(each.message).limit for each in between} == {2}
+    assert {parse_refusal(each.message).limit for each in later} == {3}
     answers = world.burst([objects.pod(name, {GPU: 1}) for name in (dev, prod) * 8])
     assert all(each.ok or "exceeded quota" in each.message for each in answers)
     # The budget guard refuses a batch whole, so some of what fits may take a retry.
@@ -106,7 +105,6 @@ def test_grants_end_and_begin_with_the_operator_dead(world, tmp_path):
 
     world.api.delete(path_of(held))
     world.admit(objects.pod(solo, {GPU: 3}))
-    assert time.time() >= ends + 4
     tenant = user(world, solo, "view", "rolebinding", "-n", solo)
     (row,) = json.loads(gpuquota("status", "-n", solo, "-o", "json", "--kubeconfig", tenant).stdout)[
         "namespaces"
@@ -130,37 +128,49 @@ def test_grants_end_and_begin_with_the_operator_dead(world, tmp_path):
     )
 
 
-def test_hours_run_out_and_come_back_with_the_operator_dead(world):
+def watch_hours_run_out(world, gap):
+    """A namespace's and a team's, each under a policy that is named after its first namespace."""
     solo, dev, prod = (world.namespace() for _ in range(3))
-    world.api.apply(objects.whole_node("whole", 32))
+    if world.operators:
+        world.api.delete(LEASE)
     operator, hours = world.start_operator(), {"limit": 10, "period": "Year", "gpusWhenSpent": 1}
-    world.api.apply(objects.policy("team", dev, prod, sharedGPUs=16, gpuHours=hours))
-    world.enforce("solo", solo, gpus=8, gpuHours=hours)
-    world.wait_condition("team", "Enforced", "True")
+    world.api.apply(objects.policy(dev, dev, prod, sharedGPUs=16, gpuHours=hours))
+    world.enforce(solo, solo, gpus=8, gpuHours=hours)
+    world.wait_condition(dev, "Enforced", "True")
 
     for name in (solo, dev):
         world.admit(objects.pod(name, {GPU: 5}, "job"))
     bound = {name: wait_for("a binding", lambda name=name: bound_at(world, name)) for name in (solo, dev)}
     wait_for("the warning", lambda: "HoursRunningOut" in json.dumps(world.report()))
-    shown = wait_for("the pace", lambda: "runsOutAt" in (found := world.status("solo")["gpuHours"]) and found)
-    next_year = shown["periodEnd"]
+    shown = wait_for("the pace", lambda: "runsOutAt" in (found := world.status(solo)["gpuHours"]) and found)
     assert shown["runsOutAt"] == format_time(bound[solo] + 2 * 3600)
 
     # The limits are lowered to what the pods will have spent in a few seconds.
-    closes = int(time.time()) + 5
-    opens = closes + 2
-    world.api.apply(objects.grant("more", "solo", opens + 3600, opens, gpuHours=10))
-    for policy, name in (("solo", solo), ("team", dev)):
-        patch = {"spec": {"gpuHours": {"limit": f"{5 * (closes - bound[name])}/3600"}}}
-        world.api.request("PATCH", f"{POLICIES}/{policy}", patch, "application/merge-patch+json").expect_ok()
-    wait_for("the steps", lambda: starts(world, solo, "solo")[:2] == [closes, opens])
-    wait_for("the team's", lambda: all(closes in starts(world, name, "team") for name in (dev, prod)))
-    wait_for("its report", lambda: f"closed={format_time(closes)}" in json.dumps(world.quota(prod, "team")))
+    closes = int(time.time()) + 3 * gap
+    opens = closes + gap
+    world.api.apply(objects.grant(solo, solo, opens + 3600, opens, gpuHours=10))
+    for name in (solo, dev):
+        limit = f"{5 * (closes - bound[name])}/3600"
+        world.api.patch(f"{POLICIES}/{name}", {"spec": {"gpuHours": {"limit": limit}}})
+    wait_before(closes, "the steps", lambda: starts(world, solo, solo)[:2] == [closes, opens])
+    wait_before(closes, "the team's", lambda: all(closes in starts(world, name, dev) for name in (dev, prod)))
+    wait_before(
+        closes, "its report", lambda: f"closed={format_time(closes)}" in json.dumps(world.quota(prod, dev))
+    )
     kill(operator)
+    answers = answers_around((closes, opens), lambda: dry_run(world, solo, 3))
+    return answers and ((solo, dev, prod), opens, shown["periodEnd"], answers)
 
-    assert_switches_at(closes, lambda: not dry_run(world, solo, 1).ok)
-    assert f"GPU-hours are spent, and come back at {format_time(opens)}" in dry_run(world, solo, 1).message
-    assert_switches_at(opens, lambda: dry_run(world, solo, 3).ok)
+
+def test_hours_run_out_and_come_back_with_the_operator_dead(world):
+    world.api.apply(objects.whole_node("whole", 64))
+    (solo, dev, prod), opens, next_year, answers = in_time(lambda gap: watch_hours_run_out(world, gap))
+    before, spent, granted = answers
+
+    assert all(each.ok for each in before + granted)
+    assert all(
+        f"GPU-hours are spent, and come back at {format_time(opens)}" in each.message for each in spent
+    )
     assert world.api.try_create(objects.pod(solo, {GPU: 3})).ok
 
     for name in (dev, prod):

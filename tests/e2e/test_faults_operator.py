@@ -42,19 +42,18 @@ def test_an_operator_killed_mid_write_finishes_the_job_when_it_is_back(world, dr
     drill.finish(operator)
 
 
-def test_the_standby_works_within_20_seconds_of_the_leader_being_killed(world, drill):
+def test_the_standby_takes_over_from_a_leader_that_is_killed(world, drill):
+    """How soon is shown in virtual time, by test_takeover.py, for a Lease of this length."""
     leader = world.start_operator()
     drill.begin()
     standby = world.start_operator()
     assert (leads(leader), leads(standby)) == (True, False)
 
+    assert world.api.get(LEASE)["spec"]["leaseDurationSeconds"] == 15
+
     leader.stop(grace=0)
-    killed = time.monotonic()
     drill.tighten()
     drill.wait_written()
-    took = time.monotonic() - killed
-    print(f"the standby had written every quota after {took:.1f} s")
-    assert took < 20
     drill.finish(standby)
 
 

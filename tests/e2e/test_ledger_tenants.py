@@ -9,28 +9,18 @@ import pytest
 from gpuquota.model.meta import parse_time
 from gpuquota.model.names import API_VERSION
 from gpuquota.sandbox import devices, objects
-from gpuquota.sandbox.api import Api, path_of
+from gpuquota.sandbox.api import path_of
 from gpuquota.sandbox.binaries import SandboxError
 from gpuquota.sandbox.objects import GPU, pod
 from gpuquota.sandbox.processes import wait_for
 from tests.e2e.test_ledger import bound, report, seconds, viewer, wait_for_the_ledger
 from tests.support.dra import Dra
 from tests.support.extreme_amounts import HELD, Case
+from tests.support.extremes import editor
 from tests.support.metering import scoped
 from tests.support.world import LEDGER
 
 MERGE = "application/merge-patch+json"
-
-
-def editor(world, namespace):
-    """Has the built-in edit role there, and nothing else."""
-    metadata = {"name": "editor", "namespace": namespace}
-    world.api.apply({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})
-    account = f"--serviceaccount={namespace}:editor"
-    world.cluster.kubectl("-n", namespace, "create", "rolebinding", "editor", "--clusterrole=edit", account)
-    api = Api(world.api.server, world.api.ca_file, world.cluster.token_for(namespace, "editor"))
-    wait_for("the editor's rights", lambda: api.request("GET", f"/api/v1/namespaces/{namespace}/pods").ok)
-    return api
 
 
 @pytest.mark.loopback

@@ -5,11 +5,11 @@ from collections import Counter
 import pytest
 
 from gpuquota.guards.mutations import mutations
-from gpuquota.install.rbac import RBAC_GROUP
 from gpuquota.sandbox import devices
-from gpuquota.sandbox.api import Api, path_of
+from gpuquota.sandbox.api import path_of
 from gpuquota.sandbox.objects import GPU, pod
 from gpuquota.sandbox.processes import wait_for
+from tests.support.accounts import tenant
 from tests.support.models import H100, L4, T4, affinity, expression, labelled_dra_node, on, stock_class
 
 ONE = {GPU: 1}
@@ -79,28 +79,15 @@ def test_pods_run_on_dra_nodes_within_their_models_cap_and_are_counted_once(worl
     assert "kept to model l4" in said and "allocated" in said and "No node offers" not in said
 
 
-def tenant(world, namespace):
+def binder(world, namespace):
     """With every right on the namespace's pods and claims, even that of binding its pods."""
-    metadata = {"name": "tenant", "namespace": namespace}
-    head = {"apiVersion": f"{RBAC_GROUP}/v1", "metadata": metadata}
     resources = ["pods", "pods/binding", "resourceclaims", "resourceclaimtemplates"]
     rule = {"apiGroups": ["", "resource.k8s.io"], "resources": resources, "verbs": ["*"]}
-    binding = {
-        "roleRef": {"apiGroup": RBAC_GROUP, "kind": "Role", "name": "tenant"},
-        "subjects": [{"kind": "ServiceAccount", **metadata}],
-    }
-    world.api.apply(
-        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata},
-        head | {"kind": "Role", "rules": [rule]},
-        head | {"kind": "RoleBinding", **binding},
-    )
-    api = Api(world.api.server, world.api.ca_file, world.cluster.token_for(namespace, "tenant"))
-    wait_for("the tenant's rights", lambda: api.request("GET", f"/api/v1/namespaces/{namespace}/pods").ok)
-    return api
+    return tenant(world, namespace, "tenant", [rule])
 
 
 def test_a_tenant_can_neither_forge_the_schedulers_claim_nor_give_it_to_another_pod(world, research):
-    api, closed = tenant(world, research), "could select a GPU model that is capped or not allowed"
+    api, closed = binder(world, research), "could select a GPU model that is capped or not allowed"
     forged = devices.claim(research, "x-extended-resources-bcdfg")
     forged["metadata"]["annotations"] = MARK
     assert "ValidatingAdmissionPolicy 'gpuquota-" in api.try_create(forged).message  # two guards refuse it

@@ -81,7 +81,7 @@ def test_a_change_among_a_stream_of_heartbeats_is_not_missed(world):
         if beat == 50:
             world.api.apply(mig_node("new", {"1g.10gb": 7}))
 
-    world.admit(pod(team, SMALL), timeout=10)
+    world.admit(pod(team, SMALL))
     assert f"requests.{mig('1g.10gb')}" in world.quota(team, "beats")["status"]["used"]
 
 

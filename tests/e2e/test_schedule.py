@@ -12,6 +12,7 @@ from gpuquota.model.names import BUDGET_GUARD, NAME_GUARD
 from gpuquota.model.share import Share
 from gpuquota.sandbox.objects import GPU, pod, policy, whole_node
 from gpuquota.sandbox.processes import wait_for
+from tests.support.moments import answers_around, in_time
 from tests.support.snapshots import rendered
 
 BINDINGS = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings"
@@ -29,10 +30,23 @@ def test_the_budget_guard_alone_switches_at_its_second(world):
 
 
 def assert_follows_its_schedule(world, guard):
-    name, result = world.namespace(), rendered(policy("p", "a", gpus=8), whole_node("n"))
-    closes = int(time.time()) + 4
-    opens, gpus = closes + 2, lambda count: result.budget.weights.in_units(Share.of(count))
-    steps = (Step(closes, gpus(0), Basis.HOURS_SPENT), Step(opens, gpus(8), Basis.POLICY))
+    small, opens, before, closed, reopened = in_time(lambda gap: watch_a_schedule(world, gap))
+
+    assert small.ok
+    refusals = [parse_refusal(each.message) for each in before]
+    assert {(each.limit, each.hours_spent) for each in refusals} == {(4, False)}
+    assert all(f"'{guard}'" in each.message for each in closed)
+    refusals = [parse_refusal(each.message) for each in closed]
+    assert {(each.limit, each.hours_return_at) for each in refusals} == {(0, opens)}
+    assert all(each.ok for each in reopened)
+
+
+def watch_a_schedule(world, gap):
+    """A limit of 4 closes, and opens with room for a large pod that was under way just then, and one more."""
+    name, result = world.namespace(), rendered(policy("p", "a", gpus=16), whole_node("n"))
+    closes = int(time.time()) + 2 * gap
+    opens, gpus = closes + gap, lambda count: result.budget.weights.in_units(Share.of(count))
+    steps = (Step(closes, gpus(0), Basis.HOURS_SPENT), Step(opens, gpus(16), Basis.POLICY))
     budget = replace(result.budget, limit=gpus(4))
     quota = result.manifest(name, replace(result.rules, budget=budget, schedule=steps).as_annotations())
     del quota["metadata"]["ownerReferences"]
@@ -42,19 +56,8 @@ def assert_follows_its_schedule(world, guard):
     def create(count, claimed):
         manifest = pod(name, {GPU: count})
         manifest["metadata"]["creationTimestamp"] = format_time(claimed)
-        return time.time(), world.api.try_create(manifest), time.time()
+        return world.api.try_create(manifest)
 
-    assert create(1, closes)[1].ok
-    tries = []
-    wait_for("the limit to rise", lambda: tries.append(create(5, opens)) or tries[-1][1].ok)
-
-    assert tries[-1][2] >= opens
-    assert f"'{guard}'" in tries[-2][1].message
-    assert all(sent < opens for sent, _, _ in tries[:-1])
-    for sent, answer, answered in tries[:-1]:
-        refusal = parse_refusal(answer.message)
-        if answered < closes:
-            assert (refusal.limit, refusal.hours_spent) == (4, False)
-        elif sent >= closes:
-            assert (refusal.limit, refusal.hours_return_at) == (0, opens)
-    assert {parse_refusal(answer.message).limit for _, answer, _ in tries[:-1]} == {0, 4}
+    small = create(1, closes)
+    answers = answers_around((closes, opens), lambda: create(5, opens))
+    return answers and (small, opens, *answers)

@@ -2,10 +2,9 @@
 
 import json
 
-from gpuquota.install.rbac import RBAC_GROUP
 from gpuquota.sandbox import devices, objects
-from gpuquota.sandbox.api import Api, path_of
-from gpuquota.sandbox.processes import wait_for
+from gpuquota.sandbox.api import path_of
+from tests.support.accounts import tenant
 
 # A pod keeps to one family, because Kubernetes itself misprints some sums of several.
 COUNTS = (
@@ -24,19 +23,7 @@ MOST_INT32, MOST_INT64 = 2**31 - 1, 2**63 - 1
 
 
 def editor(world, namespace):
-    """Someone who has the built-in edit role in the namespace, and nothing else."""
-    metadata = {"name": "editor", "namespace": namespace}
-    binding = {
-        "roleRef": {"apiGroup": RBAC_GROUP, "kind": "ClusterRole", "name": "edit"},
-        "subjects": [{"kind": "ServiceAccount", **metadata}],
-    }
-    world.api.apply(
-        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata},
-        {"apiVersion": f"{RBAC_GROUP}/v1", "kind": "RoleBinding", "metadata": metadata, **binding},
-    )
-    api = Api(world.api.server, world.api.ca_file, world.cluster.token_for(namespace, "editor"))
-    wait_for("the editor's rights", lambda: api.request("GET", f"/api/v1/namespaces/{namespace}/pods").ok)
-    return api
+    return tenant(world, namespace, "editor", "edit")
 
 
 def managed_fields(time, fields=None):
