@@ -1,8 +1,13 @@
 """What all of the API's models have in common."""
 
+import ast
+import inspect
+import textwrap
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, GetJsonSchemaHandler
 from pydantic.alias_generators import to_camel
 
 
@@ -13,12 +18,29 @@ class ApiModel(BaseModel):
         alias_generator=to_camel,
         validate_by_name=True,
         frozen=True,
-        use_attribute_docstrings=True,
         defer_build=True,
     )
 
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        """Only a schema needs the docstrings. Pydantic would parse the source for them in every command."""
+        schema = handler(core_schema)
+        properties = handler.resolve_ref_schema(schema)["properties"]
+        for model in reversed(cls.__mro__[: cls.__mro__.index(ApiModel)]):
+            for name, text in _field_docstrings(model):
+                properties[name if name in properties else cls.model_fields[name].alias]["description"] = text
+        return schema
+
+
+def _field_docstrings(model: type) -> Iterator[tuple[str, str]]:
+    definition = ast.parse(textwrap.dedent(inspect.getsource(model))).body[0]
+    for pair in pairwise(ast.iter_child_nodes(definition)):
+        match pair:
+            case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+                yield name, inspect.cleandoc(text)
 
 
 class Condition(ApiModel):
