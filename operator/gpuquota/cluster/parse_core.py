@@ -18,6 +18,7 @@ from gpuquota.cluster.fields import (
     status_changed,
     texts,
 )
+from gpuquota.cluster.parse_schedulers import queues_of_namespace
 from gpuquota.cluster.parse_scheduling import parse_host_resources, parse_node_labels, shared
 from gpuquota.fleet.twins import limits_priority
 from gpuquota.fleet.vendors import HAMI_ANNOTATION, describes_gpus
@@ -72,7 +73,8 @@ def _extended(resources: Raw) -> tuple[tuple[str, int], ...]:
 
 
 def parse_namespace(meta: Meta, raw: Raw) -> Namespace:
-    return Namespace(meta, {**texts(raw, "metadata", "labels"), "kubernetes.io/metadata.name": meta.name})
+    labels = {**texts(raw, "metadata", "labels"), "kubernetes.io/metadata.name": meta.name}
+    return Namespace(meta, labels, queues_of_namespace(meta, raw))
 
 
 def parse_quota(meta: Meta, raw: Raw) -> Quota:

@@ -2,7 +2,7 @@
 
 import json
 import unicodedata
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import lru_cache
@@ -29,6 +29,15 @@ _API_VERSIONS = {
     "GPUClassification": names.API_VERSION,
     "GPUGrant": names.API_VERSION,
 }
+_NO_NAME = "(no name)"
+# Any other kind in gpuquota's own group is a slip.
+_OWN_KINDS = {
+    each.name for each in vars(kinds).values() if isinstance(each, Kind) and each.group == names.GROUP
+}
+
+
+class NamelessError(InputError):
+    """A quota or a queue has no name."""
 
 
 @dataclass(frozen=True)
@@ -47,11 +56,12 @@ def read_contents(
     keep_others: bool = False,
     exclude: Sequence[str] = (),
     extra: Sequence[Kind] = (),
+    on_object: Callable[[Raw, Origin], None] | None = None,
 ) -> Contents:
     """What cannot be read goes to the snapshot's `problems` or `skipped`. Only a missing path raises.
 
     With a namespace, objects in none are put in it, and objects in others are left out unless kept.
-    `extra` are kinds that are otherwise passed over, or read in less detail.
+    `extra` are kinds that are otherwise passed over, or read in less detail. `on_object` is shown every object.
     """
     paths = list(paths)
     repository = Repository(paths)
@@ -65,6 +75,8 @@ def read_contents(
             continue
         objects += 1
         raw, origin = found
+        if on_object:
+            on_object(raw, origin)
         kind = any_kind(raw["apiVersion"], raw["kind"])
         if repository.is_patch(path, raw if kind in (kinds.POD, *kinds.WORKLOADS) else None):
             if kind is not kinds.QUOTA:
@@ -75,6 +87,8 @@ def read_contents(
         kind = asked_for.get((kind.group, kind.name), kind)
         try:
             record = _parse(kind, raw, origin, namespace, keep_others)
+        except NamelessError as error:
+            problems.append(str(error))
         except InputError as error:
             if not repository.excuses(path, Problem(origin, str(error), _source(raw)), parsed=True):
                 problems.append(str(error))
@@ -144,7 +158,7 @@ def _unpack(found: Found) -> Iterator[tuple[Raw, Origin] | Problem]:
         raw = {**raw, "kind": raw.get("kind") or list_kind.removesuffix("List"), "apiVersion": list_version}
     version, kind = raw.get("apiVersion"), raw.get("kind")
     if not isinstance(kind, str) or not kind:
-        if version and "metadata" in raw and "spec" in raw:
+        if _is_own_group(str(version)[:317]) or (version and "metadata" in raw and "spec" in raw):
             yield Problem(found.origin, "this object has no kind; add one")
     elif kind.endswith("List") and "items" in raw:
         items = raw["items"] or []
@@ -157,6 +171,10 @@ def _unpack(found: Found) -> Iterator[tuple[Raw, Origin] | Problem]:
     elif meant := _slip(str(version)[:317], kind[:64]):
         right = f"`apiVersion: {_API_VERSIONS.get(meant, version)}` and `kind: {meant}`"
         yield Problem(found.origin, f"no cluster serves this kind and apiVersion; write {right}")
+    elif _is_own_group(str(version)[:317]) and kind not in _OWN_KINDS:
+        yield Problem(
+            found.origin, f"gpuquota has no kind {kind:.64}; write one of {', '.join(sorted(_OWN_KINDS))}"
+        )
     elif kind == "Configuration" and str(version).startswith(f"{KUEUE_CONFIG}/"):
         yield {**raw, "metadata": {"name": "kueue"}}, found.origin  # a file of Kueue's, which has no name
     elif isinstance(version, str) and version:
@@ -173,12 +191,22 @@ def _slip(version: str, kind: str) -> str | None:
     for name in (*kinds.kind_names(group), *([] if group else ["List"])):
         if name != kind and name.lower() == plain.strip(" .,;"):
             return name
+    is_own = _is_own_group(version)
     # Another project may have a kind of the same name.
-    if _API_VERSIONS.get(kind) == version or ("." in group and not group.startswith("gpuquota")):
+    if _API_VERSIONS.get(kind) == version or ("." in group and not is_own):
+        return None
+    if kind in _OWN_KINDS - _API_VERSIONS.keys():  # the operator writes these
         return None
     spellings = {name.lower(): name for name in _API_VERSIONS}
-    close = get_close_matches(plain, spellings, 1, 0.9)
+    close = get_close_matches(plain, spellings, 1, 0.6 if is_own else 0.85)
     return spellings[close[0]] if close else None
+
+
+@lru_cache(maxsize=1024)
+def _is_own_group(version: str) -> bool:
+    """Or nearly so."""
+    group = version.lower().partition("/")[0]
+    return group.startswith("gpuquota") or bool(get_close_matches(group, [names.GROUP], 1, 0.85))
 
 
 def _parse(kind: Kind, raw: Raw, origin: Origin, namespace: str | None, keep_others: bool) -> Record | None:
@@ -187,7 +215,7 @@ def _parse(kind: Kind, raw: Raw, origin: Origin, namespace: str | None, keep_oth
     metadata = metadata if isinstance(metadata, dict) else {}
     name = metadata.get("name") or metadata.get("generateName")
     if custom and not name:
-        return None
+        return _nameless(kind, raw, origin)
     home = name if kind is kinds.NAMESPACE else metadata.get("namespace") if kind.namespaced else None
     if not custom and "{{" in f"{name}{home}":
         raise InputError(str(Problem(origin, UNRENDERED)))
@@ -203,6 +231,17 @@ def _parse(kind: Kind, raw: Raw, origin: Origin, namespace: str | None, keep_oth
         raise InputError(str(Problem(origin, UNRENDERED))) from None
 
 
+def _nameless(kind: Kind, raw: Raw, origin: Origin) -> CustomObject | None:
+    """Many tools' own files have a kind and no name. One that holds a limit cannot be applied without it."""
+    found = kind.parse({**raw, "metadata": {"name": _NO_NAME}}, origin)
+    if not isinstance(found, CustomObject):
+        return None
+    if found.kueue or found.quotas:
+        raise NamelessError(f"{origin}: {kind.name}: metadata.name is missing; give the object a name")
+    paths = (*found.unjudged, *(path for path, _ in (found.workload.templates if found.workload else ())))
+    return CustomObject(found.meta, unjudged=paths) if paths else None
+
+
 def _identity(kind: Kind, record: Record, raw: Raw, earlier: dict[Hashable, tuple[Kind, Record]]) -> Hashable:
     """Equal for two sightings of one object, as in dumps that overlap, so that it is not counted twice.
 
@@ -216,7 +255,11 @@ def _identity(kind: Kind, record: Record, raw: Raw, earlier: dict[Hashable, tupl
     if (meta.uid and kind is not kinds.POLICY) or identity not in earlier:
         return identity
     twin = earlier[identity][1]
-    is_placed = raw["metadata"].get("name") and (meta.namespace or not kind.namespaced)
+    is_placed = (
+        record.meta.name != _NO_NAME
+        and raw["metadata"].get("name")
+        and (meta.namespace or not kind.namespaced)
+    )
     return identity if is_placed and _as_if(record, twin.meta) == twin else len(earlier)
 
 

@@ -17,6 +17,13 @@ from gpuquota.model.errors import InputError
 
 _COMMENT = re.compile(r"(?m)(^|\s)#.*")
 _VARIABLE = re.compile(r"\$[{(A-Za-z]")  # as envsubst and Flux fill in
+# A value, as an error quotes it, that a script or the reader is to replace: GPUS, <gpus>, __N__, num_gpus, changeme.
+_PLACEHOLDER = re.compile(
+    r"""['"]([<\[(%@_*?#{]|\.\.\.|[A-Z][A-Z0-9_-]*['"]|[A-Za-z]+[-_ ][A-Za-z]"""
+    r"""|(?i:changeme|placeholder|replace|todo|tbd|xx))[^;]* is not an? |: a (dict|list) is not a quantity"""
+)
+# A placeholder that is no YAML until it is filled in: a line of its own, or a value that starts with % or @.
+_STANDS_FOR_LINES = re.compile(r"(?m)^[ -]*(\$\{?\w+\}?|<[^>\n]+>|\.\.\.+|__\w+__) *$|: +[%@]\(?\w|<%")
 _TYPE_FIELD = re.compile(r"""\b(kind|apiVersion)["']? *:""")
 # The kinds that findings rest on. A kind that is itself what broke may be one of them.
 _NEEDED = re.compile(
@@ -36,6 +43,7 @@ class Skipped(Enum):
     PATCH = "kustomize patch"
     OTHER = "file with no Kubernetes object"
     BROKEN = "template or broken file with no quota or GPU"
+    TEMPLATE = "unrendered template of a GPU workload"
     VARIABLE = "file whose GPU objects have unfilled variables"
 
 
@@ -68,8 +76,14 @@ class Repository:
             why = Skipped.OTHER
         elif text is not None and not _is_needed(text):
             why = Skipped.BROKEN
+        elif parsed and _VARIABLE.search(problem.message):
+            why = Skipped.VARIABLE
+        elif text is None or _NEEDED.search(text):
+            why = None
+        elif UNRENDERED in problem.message:
+            why = Skipped.TEMPLATE
         else:
-            why = Skipped.VARIABLE if parsed and _VARIABLE.search(problem.message) else None
+            why = Skipped.VARIABLE if _is_unfilled(problem, text, parsed) else None
         if why:
             self.skip(path, why)
         return why is not None
@@ -98,11 +112,15 @@ class Repository:
             if why is Skipped.CHART:
                 charts = sorted({str(self._chart_of(Path(each).absolute().parent)) for each in paths})
                 part += f" (of {_some(charts)}; pipe `helm template` to -f -)"
-            elif why in (Skipped.BROKEN, Skipped.VARIABLE):
+            elif why in (Skipped.BROKEN, Skipped.TEMPLATE, Skipped.VARIABLE):
                 part += f" ({_some(paths)})"
             parts.append(part)
         if parts:
             yield f"skipped {', '.join(parts)}"
+
+
+def _is_unfilled(problem: Problem, text: str, parsed: bool) -> bool:
+    return bool(_PLACEHOLDER.search(problem.message) if parsed else _STANDS_FOR_LINES.search(text))
 
 
 def _is_needed(text: str) -> bool:

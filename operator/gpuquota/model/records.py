@@ -15,6 +15,7 @@ from gpuquota.model.names import (
     WEIGHTS_ANNOTATION,
 )
 from gpuquota.model.parts import model_part
+from gpuquota.model.schedulers import SchedulerQueue
 from gpuquota.model.scheduling import Expressions
 
 
@@ -56,6 +57,7 @@ class Volume:
 class Namespace:
     meta: Meta
     labels: Mapping[str, str] = field(default_factory=dict)
+    queues: tuple[SchedulerQueue, ...] = ()  # what its annotations tell a batch scheduler
 
 
 @dataclass(frozen=True, slots=True)
