@@ -66,8 +66,9 @@ def test_all_that_is_skipped_is_counted_in_one_line(audit):
         "\0GITCRYPT\0\0\0",
         SERVER.replace("'1'", "${GPUS}"),
         CLAIM,
+        CLAIM + "spec: {deviceClassName: gpu.nvidia.com}\n",
     ],
-    ids=["jsonc", "comment", "values", "namespace", "no name", "encrypted", "variable", "claim"],
+    ids=["jsonc", "comment", "values", "namespace", "no name", "encrypted", "variable", "claim", "gpus"],
 )
 def test_a_file_that_could_give_no_finding_does_not_fail_a_folder(audit, text):
     status, codes, skipped = audit({"odd.yaml": text, "quota.yaml": LIVE})
@@ -78,7 +79,6 @@ def test_a_file_that_could_give_no_finding_does_not_fail_a_folder(audit, text):
     "text",
     [
         TEMPLATED,
-        CLAIM + "spec: {deviceClassName: gpu.nvidia.com}\n",
         LIVE + "  oops: [\n",
         LIVE.replace("'1'", "one"),
         LIVE.replace("kind: ResourceQuota\n", ""),
@@ -90,7 +90,7 @@ def test_a_file_that_could_give_no_finding_does_not_fail_a_folder(audit, text):
         json.dumps(quota("ml", "gpus", {GPU: 1}))[:-5],
         "apiVersion: gpuquota.dev/v1alpha1\nkind: GPUQoutaPolicy\nspec: {gpus: 1}\n",
     ],
-    ids=range(12),
+    ids=range(11),
 )
 def test_a_broken_quota_policy_or_gpu_workload_is_still_an_error(audit, text):
     assert audit({"broken.yaml": text, "kustomization.yaml": "resources: [broken.yaml]"})[0] == 2

@@ -36,6 +36,10 @@ _OWN_KINDS = {
 }
 
 
+class _OwnSlip(Problem):
+    """In the type of one of gpuquota's objects. It is an error in any folder."""
+
+
 class NamelessError(InputError):
     """A quota or a queue has no name."""
 
@@ -134,6 +138,8 @@ def _objects(
 
 
 def _is_excused(path: str, problem: Problem, document: Found | Problem, repository: Repository) -> bool:
+    if isinstance(problem, _OwnSlip):
+        return False
     if isinstance(document, Problem):
         return repository.excuses(path, problem)
     return repository.excuses(path, replace(problem, source=_source(document.value)), parsed=True)
@@ -170,7 +176,8 @@ def _unpack(found: Found) -> Iterator[tuple[Raw, Origin] | Problem]:
             yield from _unpack(Found(item, found.origin, (version, kind)))
     elif meant := _slip(str(version)[:317], kind[:64]):
         right = f"`apiVersion: {_API_VERSIONS.get(meant, version)}` and `kind: {meant}`"
-        yield Problem(found.origin, f"no cluster serves this kind and apiVersion; write {right}")
+        problem = _OwnSlip if meant in _OWN_KINDS else Problem
+        yield problem(found.origin, f"no cluster serves this kind and apiVersion; write {right}")
     elif _is_own_group(str(version)[:317]) and kind not in _OWN_KINDS:
         yield Problem(
             found.origin, f"gpuquota has no kind {kind:.64}; write one of {', '.join(sorted(_OWN_KINDS))}"
