@@ -45,7 +45,7 @@ def used(world, team, name=NVIDIA):
 def assert_room(dra, team, cards):
     """By filling it: a dry run is never charged, so the budget guard does not see one."""
     assert "exceeded" in dra.offer(claim(team, "", request(NVIDIA, cards + 1))).message
-    dra.world.admit(claim(team, "", request(NVIDIA, cards)), timeout=20)
+    dra.world.admit(claim(team, "", request(NVIDIA, cards)))
 
 
 @pytest.mark.kubernetes("1.32", "1.34")
@@ -139,7 +139,7 @@ def test_a_device_served_under_a_resource_name_is_charged_once(world, dra):
     # Beside that claim, the scheduler can still make its own, and the budget is filled exactly.
     world.api.delete(path_of(pod))
     for count in (2, 1):
-        pod = world.admit(objects.pod(team, {GPU: count}), timeout=30)
+        pod = world.admit(objects.pod(team, {GPU: count}))
         wait_for("DRA to serve the pod", lambda pod=pod: world.api.get(path_of(pod))["spec"].get("nodeName"))
     assert "exceeded" in world.api.try_create(objects.pod(team, {GPU: 1})).message
     wait_for("each device to count once", lambda: world.status("gpus").get("used") == "4")
