@@ -1,10 +1,11 @@
 """How each command that reads objects grows, on a cluster and on files.
 
 A real control plane gets 30 seeded teams, and then 300. The operator writes their quotas and is stopped. The
-files are a dump of that cluster. $SEED draws other teams, and $KEEP_DUMPS names a folder for the dumps.
+files are a dump of that cluster. Then, from files alone, one team that has no quotas yet, of 100 namespaces with a
+grant each and of 1,000. $SEED draws other teams, and $KEEP_DUMPS names a folder for the dumps.
 
 Each run is a process of its own. It first runs the command on a dump of one team, so that start-up is in
-neither figure. Time is CPU time, the least of a few runs. Memory is what the peak grows by. Below 50 ms and
+neither figure. Time is CPU time, the lesser of two runs for 30 teams. Memory is what the peak grows by. Below 50 ms and
 4 MiB the figures are mostly noise, so a smaller baseline counts as that much.
 
 `usage` needs a Prometheus, and has a benchmark of its own. `manifests`, `completion` and `demo` read nothing.
@@ -16,12 +17,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.result import Result
-from benchmarks.seeded_teams import team
+from benchmarks.seeded_teams import team, wide_team
 from benchmarks.stage import operating
 from gpuquota.model.meta import Json
 from gpuquota.model.names import API_VERSION
@@ -32,12 +34,15 @@ from gpuquota.sandbox.control_plane import control_plane
 from gpuquota.sandbox.operator import install
 from gpuquota.sandbox.processes import wait_for
 
-TEAMS, MOST_GROWTH = 30, 12
+Cost = tuple[float, float]  # CPU seconds and mebibytes
+
+TEAMS, WIDE, MOST_GROWTH = 30, 100, 12
 LEAST_SECONDS, LEAST_MEBIBYTES = 0.05, 4.0
+WHY = "why pod/waits -n team-0-0"
 COMMANDS = (
     "audit",
     "status",
-    "why pod/waits -n team-0-0",
+    WHY,
     "inventory",
     "plan",
     "import",
@@ -70,28 +75,40 @@ print(code, ended - started, peak - floor, file=sys.stderr)
 
 def run() -> Iterator[Result]:
     seed, now = int(os.environ.get("SEED", "1")), time.time()
-    with control_plane() as cluster, tempfile.TemporaryDirectory(prefix="gpuquota-bench-") as scratch:
-        folder = Path(os.environ.get("KEEP_DUMPS", scratch))
+    with tempfile.TemporaryDirectory(prefix="gpuquota-bench-") as scratch:
+        folder, figures, filled = Path(os.environ.get("KEEP_DUMPS", scratch)), [], 0
+        with prepared_cluster() as cluster:
+            for size in (1, TEAMS, 10 * TEAMS):
+                fill(cluster, [list(team(seed, number, now)) for number in range(filled, size)])
+                filled = size
+                dump(cluster, folder, size)
+                if size > 1:
+                    figures.append(dict(_measure_all(cluster, folder, size)))
+        yield from _growth(*figures)
+        yield from _growth(*(dict(_measure_one_team(folder, seed, size, now)) for size in (WIDE, 10 * WIDE)))
+
+
+def _growth(usual: Mapping[str, Cost], large: Mapping[str, Cost]) -> Iterator[Result]:
+    for label, (seconds, mebibytes) in large.items():
+        yield Result(f"{label}: CPU", seconds, "s", max(usual[label][0], LEAST_SECONDS), MOST_GROWTH)
+        yield Result(f"{label}: memory", mebibytes, "MiB", max(usual[label][1], LEAST_MEBIBYTES), MOST_GROWTH)
+
+
+@contextmanager
+def prepared_cluster() -> Iterator[Cluster]:
+    with control_plane() as cluster:
         cluster.processes["kube-scheduler"].stop(grace=0)  # the pods name their nodes
         cluster.api.apply(*devices.nvidia_classes())
         install(cluster)
-        figures, filled = {}, 0
-        for size in (1, TEAMS, 10 * TEAMS):
-            _fill(cluster, [list(team(seed, number, now)) for number in range(filled, size)])
-            filled = size
-            (folder / f"{size}.json").write_text(cluster.kubectl("get", _DUMPED, "-A", "-o", "json"))
-            (folder / f"{size}-policies.json").write_text(
-                cluster.kubectl("get", "gpuquotapolicies", "-o", "json")
-            )
-            if size > 1:
-                figures[size] = dict(_measure_all(cluster, folder, size))
-    for label, (seconds, mebibytes) in figures[10 * TEAMS].items():
-        usual = figures[TEAMS][label]
-        yield Result(f"{label}: CPU", seconds, "s", max(usual[0], LEAST_SECONDS), MOST_GROWTH)
-        yield Result(f"{label}: memory", mebibytes, "MiB", max(usual[1], LEAST_MEBIBYTES), MOST_GROWTH)
+        yield cluster
 
 
-def _fill(cluster: Cluster, teams: Sequence[Sequence[Json]]) -> None:
+def dump(cluster: Cluster, folder: Path, size: int) -> None:
+    for name, kinds in ((size, _DUMPED), (f"{size}-policies", "gpuquotapolicies")):
+        (folder / f"{name}.json").write_text(cluster.kubectl("get", kinds, "-A", "-o", "json"))
+
+
+def fill(cluster: Cluster, teams: Sequence[Sequence[Json]]) -> None:
     def create(manifests: Sequence[Json]) -> None:
         for each in manifests:
             # A quota that is not counted yet refuses pods for a moment.
@@ -114,7 +131,7 @@ def _fill(cluster: Cluster, teams: Sequence[Sequence[Json]]) -> None:
         wait_for("the policies to be enforced", is_enforced, 600, every=2)
 
 
-def _measure_all(cluster: Cluster, folder: Path, size: int) -> Iterator[tuple[str, tuple[float, float]]]:
+def _measure_all(cluster: Cluster, folder: Path, size: int) -> Iterator[tuple[str, Cost]]:
     own = f"--kubeconfig={cluster.kubeconfig}"
     for command in map(str.split, COMMANDS):
         files = ["--against=files"] if command == ["plan"] else []
@@ -127,8 +144,17 @@ def _measure_all(cluster: Cluster, folder: Path, size: int) -> Iterator[tuple[st
     yield "grant on a cluster", _measure([*grant, "--dry-run"], grant)
 
 
-def _measure(first: Sequence[str], args: Sequence[str]) -> tuple[float, float]:
-    """CPU seconds and mebibytes."""
+def _measure_one_team(folder: Path, seed: int, namespaces: int, now: float) -> Iterator[tuple[str, Cost]]:
+    path = folder / f"wide-{namespaces}.json"
+    path.write_text(
+        json.dumps({"apiVersion": "v1", "kind": "List", "items": list(wide_team(seed, namespaces, now))})
+    )
+    for command in map(str.split, ("audit", "status", WHY, "plan --against=files", "kueue", "layout")):
+        first, args = ([*command, f"--filename={each}"] for each in (folder / "1.json", path))
+        yield f"{command[0]} on one wide team", _measure(first, args)
+
+
+def _measure(first: Sequence[str], args: Sequence[str]) -> Cost:
     program = [sys.executable, "-c", _MEASURE, json.dumps([first, args])]
     done = subprocess.run(program, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
     if done.returncode or (figures := done.stderr.splitlines()[-1].split())[0] not in ("0", "1"):

@@ -22,8 +22,7 @@ def team(seed: int, number: int, now: float) -> Iterator[Json]:
     yield from (node for node, _ in hosts)
     yield devices.resource_slice(name, devices.whole_gpus(draw.choice((2, 4, 8)), name))
     for namespace in namespaces:
-        metadata = {"name": namespace, "labels": {"team": name}}
-        yield {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
+        yield _namespace(namespace, name)
         yield from _workloads(draw, namespace, hosts)
         if draw.random() < 0.3:
             yield objects.quota(namespace, "old", {draw.choice(("requests.", "limits.")) + GPU: 64})
@@ -32,6 +31,28 @@ def team(seed: int, number: int, now: float) -> Iterator[Json]:
         start = now + draw.choice((-30, -1, -1, 3)) * _DAY
         only = {"namespace": draw.choice(namespaces)} if draw.random() < 0.5 else {}
         yield objects.grant(f"{name}-{index}", name, start + 7 * _DAY, start, gpus=draw.randint(1, 8), **only)
+
+
+def wide_team(seed: int, size: int, now: float) -> Iterator[Json]:
+    """One shared budget over many namespaces, each with a node and a grant that ends at a time of its own."""
+    draw = random.Random(seed)
+    selector = {"matchLabels": {"team": "team-0"}}
+    yield objects.policy("team-0", namespaceSelector=selector, sharedGPUs=4 * size)
+    for namespace in (f"team-0-{each}" for each in range(size)):
+        host = _node(draw, f"{namespace}-node")
+        yield host[0]
+        yield _namespace(namespace, "team-0")
+        yield from _workloads(draw, namespace, [host])
+        until = now + draw.randint(_DAY, 30 * _DAY)
+        yield objects.grant(namespace, "team-0", until, namespace=namespace, gpus=draw.randint(1, 8))
+
+
+def _namespace(name: str, team_name: str) -> Json:
+    return {
+        "apiVersion": "v1",
+        "kind": "Namespace",
+        "metadata": {"name": name, "labels": {"team": team_name}},
+    }
 
 
 def _node(draw: random.Random, name: str) -> tuple[Json, str]:

@@ -15,6 +15,7 @@ from gpuquota.model.findings import Code, Finding
 from gpuquota.model.meta import Meta
 from gpuquota.model.records import Quota
 from gpuquota.model.snapshot import Snapshot
+from gpuquota.model.wording import some
 
 _ABOUT_KEYS = (Code.DEAD_KEY, Code.UNKNOWN_RESOURCE, Code.STALE_KEY)
 _MOST_NAMED = 3
@@ -82,7 +83,7 @@ class EmbeddedQuotas:
     def unchecked(self, offers: Offers) -> Iterator[str]:
         unplaced = [_place(each.quota.meta) for each in self._unplaced if gpu_keys(each.quota, offers)]
         if unplaced:
-            yield f"use against {_some(list(dict.fromkeys(unplaced)))}: no namespace is known to be covered"
+            yield f"use against {some(dict.fromkeys(unplaced), _MOST_NAMED)}: no namespace is known to be covered"
 
 
 def unjudged(snapshot: Snapshot) -> Iterator[str]:
@@ -92,14 +93,9 @@ def unjudged(snapshot: Snapshot) -> Iterator[str]:
         if each.unjudged and not (each.meta.owner and snapshot.complete):
             by_kind[each.meta.kind].append(f"{each.unjudged[0]} of {_place(each.meta)}")
     for _, places in sorted(by_kind.items()):
-        yield f"GPU amounts in a form that cannot be judged: {_some(places)}"
+        yield f"GPU amounts in a form that cannot be judged: {some(places, _MOST_NAMED)}"
 
 
 def _place(meta: Meta) -> str:
     where = meta.origin or meta.namespace
     return f"{meta.ref} ({where})" if where else meta.ref
-
-
-def _some(places: list[str]) -> str:
-    more = len(places) - _MOST_NAMED
-    return ", ".join(places[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

@@ -17,12 +17,12 @@ from gpuquota.audit.offers import offers_of
 from gpuquota.cli.main import EXIT_FAILED
 from gpuquota.cli.options import driver_option
 from gpuquota.cli.output import print_data, printable, warn
-from gpuquota.cli.prose import some
 from gpuquota.cli.source import Input, exclude_option, report_gaps, source_options
 from gpuquota.cluster import kinds
 from gpuquota.fleet.inventory import FleetSettings
 from gpuquota.importer.policies import Imported, import_quotas
 from gpuquota.model.names import API_VERSION
+from gpuquota.model.wording import some
 from gpuquota.policy.recall import inventory_of
 
 _WIDTH = 80

@@ -1,7 +1,6 @@
 """`gpuquota inventory`."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import replace
 
 import click
@@ -17,6 +16,7 @@ from gpuquota.fleet.classifier import ResourceKind, accelerator_meaning
 from gpuquota.fleet.inventory import FleetSettings, Resource, Uncharged
 from gpuquota.fleet.remembered import describe
 from gpuquota.model.names import resource_key
+from gpuquota.model.wording import some
 from gpuquota.policy.recall import inventory_of
 
 _MOST_WARNINGS = 10
@@ -88,18 +88,15 @@ def _row(resource: Resource) -> list[object]:
         resource.offered,
         resource.why,
         resource.key,
-        _some(nodes),
+        some(nodes, 2, ","),
     ]
 
 
 def _uncharged_row(each: Uncharged) -> list[object]:
     share = "?" if each.kind is ResourceKind.UNCLASSIFIED else "-"
-    return [each.name, share, share, each.offered, _why(each), resource_key(each.name), _some(each.nodes)]
+    nodes = some(each.nodes, 2, ",")
+    return [each.name, share, share, each.offered, _why(each), resource_key(each.name), nodes]
 
 
 def _why(each: Uncharged) -> str:
     return f"{accelerator_meaning(each.name) or 'unclassified'}, not charged to gpus"
-
-
-def _some(nodes: Sequence[str]) -> str:
-    return ",".join(nodes[:2]) + (f" and {len(nodes) - 2} more" if len(nodes) > 2 else "")

@@ -7,12 +7,12 @@ from typing import Any
 import click
 
 from gpuquota.cli.output import print_table, warn
-from gpuquota.cli.prose import some
 from gpuquota.fleet.dra.stock import by_pool
 from gpuquota.fleet.inventory import Inventory
 from gpuquota.fleet.models import device_model
 from gpuquota.model.products import product_words
 from gpuquota.model.snapshot import Snapshot
+from gpuquota.model.wording import some
 
 
 @dataclass(frozen=True, slots=True)

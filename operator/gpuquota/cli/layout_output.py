@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from gpuquota.cli.output import printable, styled
-from gpuquota.cli.prose import say, some
+from gpuquota.cli.prose import say
 from gpuquota.fleet.placements import WHOLE_CARD
 from gpuquota.layout import wording
 from gpuquota.layout.mig_config import as_yaml
@@ -16,6 +16,7 @@ from gpuquota.layout.scripts import script, watched
 from gpuquota.layout.steps import CONFIG_FILE
 from gpuquota.model.errors import InputError
 from gpuquota.model.meta import Json
+from gpuquota.model.wording import some
 
 _MOST_NAMES = 6
 _WIDTH = 32  # of a card's picture

@@ -2,12 +2,12 @@
 
 import shutil
 import textwrap
-from collections.abc import Sequence
 
 import click
 
 from gpuquota.cli.output import printable, styled
 from gpuquota.model.share import Share
+from gpuquota.model.wording import some as some
 
 _WIDEST = 100
 
@@ -24,13 +24,6 @@ def say(text: str, first: str = "", rest: str | None = None, colour: str | None 
     )
     for line in lines:
         click.echo(styled(line, colour) if colour else line)
-
-
-def some(names: Sequence[str], most: int | None) -> str:
-    """The first few names, and how many more there are."""
-    if most is None or len(names) <= most:
-        return ", ".join(names)
-    return f"{', '.join(names[:most])} and {len(names) - most} more"
 
 
 def share_json(share: Share | None) -> dict[str, str] | None:

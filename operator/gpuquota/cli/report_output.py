@@ -9,8 +9,9 @@ import click
 from gpuquota.cli.output import print_table
 from gpuquota.hours.report import GROUPINGS, Question
 from gpuquota.model.meta import Json
+from gpuquota.model.wording import UNKNOWN
 from gpuquota.usage.sheet import safe_cell
-from gpuquota.usage.wording import UNKNOWN, money
+from gpuquota.usage.wording import money
 
 _FIGURES = ("gpuHours", "heldGPUHours", "estimatedGPUHours", "repeatedGPUHours", "cost")
 

@@ -5,7 +5,6 @@ from fractions import Fraction
 
 import click
 
-from gpuquota.api.report import FleetReport
 from gpuquota.cli.output import print_table
 from gpuquota.model.names import REPORT_NAME
 from gpuquota.model.quantity import format_gpus
@@ -18,12 +17,16 @@ FleetTotals = dict[str, Fraction]
 def fleet_totals(reports: Iterable[Document]) -> FleetTotals | None:
     """As the operator last reported them. None for a user who may not read the report."""
     stored = next((each.status.get("fleet") for each in reports if each.meta.name == REPORT_NAME), None)
+    if not isinstance(stored, dict):
+        return None
+    # Four amounts are not worth building the report's model for, at every start.
+    amounts = {"guaranteedGPUs": "0", "budgetGPUs": "0"} | stored
     try:
-        fleet = FleetReport.model_validate(stored).as_json()
         return {
-            name: stored_amount(fleet[name]) for name in ("gpus", "mostGPUs", "guaranteedGPUs", "budgetGPUs")
+            name: stored_amount(amounts[name])
+            for name in ("gpus", "mostGPUs", "guaranteedGPUs", "budgetGPUs")
         }
-    except ValueError:
+    except (KeyError, TypeError, ValueError):
         return None
 
 

@@ -9,13 +9,12 @@ import click
 
 from gpuquota.api.trial import TrialRecord
 from gpuquota.cli.output import print_table
-from gpuquota.cli.prose import some
 from gpuquota.model.meta import parse_time
 from gpuquota.model.quantity import format_duration, format_gpus
 from gpuquota.model.records import Document
+from gpuquota.model.wording import UNKNOWN, some
 from gpuquota.policy.standing import Standing
 from gpuquota.policy.trial_records import is_lost, seconds_over, stored_team_trials, stored_trial
-from gpuquota.usage.wording import UNKNOWN
 
 _FEW = 3
 

@@ -10,6 +10,7 @@ from gpuquota.cluster.decode import decode
 from gpuquota.cluster.kinds import NAMESPACE, Kind, Unreadable, build_snapshot
 from gpuquota.model.kueue import KUEUE
 from gpuquota.model.snapshot import Record, Snapshot
+from gpuquota.model.wording import some
 
 Progress = Callable[[str, int], None]  # a kind's plural, and how many more of it have been read
 
@@ -120,8 +121,7 @@ async def read_cluster(
         listings.append(await read(KUEUE_CONFIG_MAP))
     complete -= {kind.name for kind, each in zip(wanted, listings, strict=True) if each.unreadable}
     if forbidden:
-        more = f" and {len(forbidden) - 5} more" * (len(forbidden) > 5)
-        unread["Custom"] = f"no right to list {', '.join(sorted(forbidden)[:5])}{more}"
+        unread["Custom"] = f"no right to list {some(sorted(forbidden), 5)}"
     return build_snapshot(
         (
             (kind, record)

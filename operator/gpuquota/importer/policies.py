@@ -26,6 +26,7 @@ from gpuquota.model.meta import Meta
 from gpuquota.model.records import Quota, Scope
 from gpuquota.model.share import WHOLE
 from gpuquota.model.snapshot import Snapshot
+from gpuquota.model.wording import some
 
 _MOST_NAMESPACES = 5000
 _LARGEST_MAX = 1_000_000_000
@@ -234,8 +235,7 @@ def _left_alone(
         (made, "made from an owner's quota"),
     ):
         if left:
-            more = f" and {len(left) - 3} more" * (len(left) > 3)
-            yield f"not imported ({why}): {', '.join(_name(each.meta) for each in left[:3])}{more}"
+            yield f"not imported ({why}): {some([_name(each.meta) for each in left], 3)}"
     for each in snapshot.custom:
         if isinstance(each.kueue, ClusterQueue) and any(
             classify(name).names_a_gpu for _, name in each.kueue.quotas

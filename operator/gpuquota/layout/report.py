@@ -1,7 +1,8 @@
 """The advice as plain data: what `-o json` prints, and what the terminal and the page are drawn from."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from itertools import groupby
 
 from gpuquota.fleet.placements import MIG_OFF, CardLayout, Geometry
@@ -13,8 +14,9 @@ from gpuquota.layout.moves import PodMove
 from gpuquota.layout.steps import is_relabelled, is_replaced, label_before, others_evicted, steps_of
 from gpuquota.model.meta import Json
 from gpuquota.model.pods import Pod
+from gpuquota.model.wording import some
 
-_MOST_NAMED = 5
+_some = partial(some, most=5)
 
 
 def as_json(
@@ -151,12 +153,6 @@ def _freed(freed: Freed, price: Callable[[str], float | None]) -> Json:
         "emptiedNodes": [each.host.name for each in freed.emptied],
         "alreadyEmptyNodes": [each.name for each in freed.already_empty],
     }
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED} more" * (
-        len(names) > _MOST_NAMED
-    )
 
 
 def _notes(advice: Advice, given: MigConfig | None) -> Iterator[str]:

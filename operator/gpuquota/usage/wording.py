@@ -2,9 +2,9 @@
 
 from gpuquota.model.meta import Json
 from gpuquota.model.quantity import format_duration
+from gpuquota.model.wording import UNKNOWN
 from gpuquota.usage.compare import Figure
 
-UNKNOWN = "unknown"
 SHARED_CARD = "* The figures of a shared card as a whole. The exporter does not say which pod did the work."
 
 
