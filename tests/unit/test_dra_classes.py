@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from gpuquota.fleet.dra import selectors
 from gpuquota.fleet.dra.classes import weigh_classes
-from gpuquota.fleet.dra.mig_classes import mig_classes
+from gpuquota.fleet.dra.offered_classes import mig_classes
 from gpuquota.fleet.dra.selectors import Failure, matches
 from gpuquota.fleet.vendors import GPU_DRIVERS
 from gpuquota.model.errors import InputError

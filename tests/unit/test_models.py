@@ -12,7 +12,7 @@ from gpuquota.api.policy import parse_spec
 from gpuquota.api.report import ReportStatus
 from gpuquota.budget.annotations import stored_rules
 from gpuquota.budget.scopes import Traits
-from gpuquota.fleet.dra.model_classes import model_classes
+from gpuquota.fleet.dra.offered_classes import model_classes
 from gpuquota.fleet.models import matching_rule, node_model
 from gpuquota.fleet.remembered import describe, describe_product
 from gpuquota.model.errors import InputError

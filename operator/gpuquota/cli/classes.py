@@ -12,8 +12,7 @@ from gpuquota.cli.output import print_data, warn
 from gpuquota.cli.source import Input, report_gaps, source_options
 from gpuquota.cluster import kinds
 from gpuquota.fleet.dra.classes import weigh_classes
-from gpuquota.fleet.dra.mig_classes import mig_classes
-from gpuquota.fleet.dra.model_classes import model_classes
+from gpuquota.fleet.dra.offered_classes import mig_classes, model_classes
 from gpuquota.model.devices import DeviceClass
 
 

@@ -1,7 +1,5 @@
 """The report of hours as a table, and as CSV."""
 
-import csv
-import io
 from collections.abc import Callable, Sequence
 
 import click
@@ -10,7 +8,7 @@ from gpuquota.cli.output import print_table
 from gpuquota.hours.report import GROUPINGS, Question
 from gpuquota.model.meta import Json
 from gpuquota.model.wording import UNKNOWN
-from gpuquota.usage.sheet import safe_cell
+from gpuquota.usage.sheet import csv_table
 from gpuquota.usage.wording import money
 
 _FIGURES = ("gpuHours", "heldGPUHours", "estimatedGPUHours", "repeatedGPUHours", "cost")
@@ -55,9 +53,6 @@ def print_rows(data: Json, question: Question, wide: bool) -> None:
 
 def as_csv(data: Json) -> str:
     """Without a total, and with each cost once, so that it can be summed. Each row has the period's unmetered time."""
-    text = io.StringIO()
-    # Quoted throughout, so that a spreadsheet which splits at semicolons cannot start a cell inside a name.
-    writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_ALL)
     context = {
         "since": data["period"]["since"],
         "until": data["period"]["until"],
@@ -65,9 +60,8 @@ def as_csv(data: Json) -> str:
         "unmeteredSeconds": data["unmeteredSeconds"],
     }
     columns = (*GROUPINGS, *_FIGURES, *context, "repeatedCost")
-    writer.writerow(columns)
-    for row in data["rows"]:
-        billed = row["cost"] and round(row["cost"] - row["repeatedCost"], 6)
-        cells = row | context | {"cost": billed}
-        writer.writerow([safe_cell(cells[name]) for name in columns])
-    return text.getvalue()
+    billed = (
+        row | context | {"cost": row["cost"] and round(row["cost"] - row["repeatedCost"], 6)}
+        for row in data["rows"]
+    )
+    return csv_table(columns, ([cells[name] for name in columns] for cells in billed))

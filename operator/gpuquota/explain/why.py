@@ -21,7 +21,6 @@ from gpuquota.fleet.classifier import ResourceKind
 from gpuquota.fleet.dra.cheaper import Overcharges
 from gpuquota.fleet.dra.fit import Outcome
 from gpuquota.fleet.inventory import Inventory
-from gpuquota.layout.mismatch import find_mismatches
 from gpuquota.model.devices import Claim, DeviceRequest
 from gpuquota.model.meta import Meta
 from gpuquota.model.names import CLASS_RESOURCE_PREFIX
@@ -330,6 +329,9 @@ class _Inquiry:
         by_label = (CauseReason.NO_NODE_MATCHES,) if pod.spec.scheduling.label_keys else ()
         if causes and self._knows_pods and all(each.reason in (*_OF_LAYOUT, *by_label) for each in causes):
             stored = replace(self._snapshot, pods=self._devices.pods)
+            # Imported here: the layout code is slow to load, and only a pod that no node can take needs it.
+            from gpuquota.layout.mismatch import find_mismatches
+
             for found in find_mismatches(stored, self._inventory, self._now, [pod]):
                 layout = Cause(CauseReason.LAYOUT_MISMATCH, found.message, found.fix)
                 return [*(replace(each, fix="") for each in causes), layout]

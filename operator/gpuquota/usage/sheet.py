@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from gpuquota.model.meta import Json
 
@@ -43,16 +43,15 @@ def _rows(data: Json) -> Iterator[Json]:
 
 def as_csv(data: Json) -> str:
     """An unknown figure is an empty cell. With a comparison, the table is that instead."""
+    if comparison := data.get("comparison"):
+        rows = ([key, was, comparison["after"][key]] for key, was in comparison["before"].items())
+        return csv_table(["figure", "before", "after"], rows)
+    return csv_table(COLUMNS, (map(row.get, COLUMNS) for row in _rows(data)))
+
+
+def csv_table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
     text = io.StringIO()
     # Quoted throughout, so that a spreadsheet which splits at semicolons cannot start a cell inside a name.
     writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_ALL)
-    if comparison := data.get("comparison"):
-        writer.writerow(["figure", "before", "after"])
-        writer.writerows(
-            [key, safe_cell(was), safe_cell(comparison["after"][key])]
-            for key, was in comparison["before"].items()
-        )
-    else:
-        writer.writerow(COLUMNS)
-        writer.writerows([safe_cell(row.get(name)) for name in COLUMNS] for row in _rows(data))
+    writer.writerows(map(safe_cell, row) for row in (header, *rows))
     return text.getvalue()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 from gpuquota.fleet.dra.classes import ClassWeight, weigher
-from gpuquota.fleet.dra.mig_classes import mig_classes
+from gpuquota.fleet.dra.offered_classes import mig_classes
 from gpuquota.fleet.dra.selectors import matches
 from gpuquota.model.devices import Claim, DeviceClass, Slice
 from gpuquota.model.quantity import format_gpus
