@@ -97,9 +97,10 @@ def test_what_nothing_gives_the_size_of_is_a_whole_gpu_and_says_so(fleet):
 def test_no_card_has_another_cards_profile():
     profiles = {profile for card in CARDS for profile in card.profiles}
     for card in CARDS:
+        older = {"1g.24gb": card.profiles["1g.23gb"]} if card.model == "GB200" else {}
         assert {
             each: share for each in profiles if (share := profile_share(each, card.model))
-        } == card.profiles or (
+        } == card.profiles | older or (
             card.model.endswith("94GB")  # sold as NVL
         )
 

@@ -91,10 +91,13 @@ def command(
     """Print the MIG layout that would serve waiting pods, and the commands that apply it. It changes nothing.
 
     It serves as many pods as it can, higher priority first; then moves the fewest running pods; then
-    changes the fewest nodes. -n narrows the pods to serve, and the whole cluster is still read.
+    changes the fewest nodes; then cuts the cheapest cards, by --price or else by memory and age.
+    -n narrows the pods to serve, and the whole cluster is still read.
     """
     given = read_mig_config(mig_config) if mig_config is not None else None
-    settings = LayoutSettings(max_moves, time_limit, source.namespace)
+    settings = LayoutSettings(
+        max_moves, time_limit, source.namespace, price_of=partial(price_of, prices=prices)
+    )
     everything, usage_settings = replace(source, namespace=None), settings_of(flags)
     inputs = read_inputs(source.files, usage_settings.filters, _IN_DETAIL) if right_size else None
     if inputs:
@@ -116,7 +119,7 @@ def command(
         data = as_json(
             advice,
             given,
-            partial(price_of, prices=prices),
+            settings.price_of,
             lambda pod: estate.owner(PodName(pod.meta.namespace, pod.meta.name)) or pod.meta.ref,
         )
         data["notes"] += notes

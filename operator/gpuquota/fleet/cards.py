@@ -16,6 +16,25 @@ class Card:
     slices: int  # compute slices
     profiles: Mapping[str, Share]
 
+    @property
+    def gigabytes(self) -> int:
+        return max(map(_gigabytes, self.profiles))
+
+    @property
+    def year(self) -> int:
+        """Of its architecture."""
+        return next(year for start, year in _ARCHITECTURES.items() if self.model.startswith(start))
+
+
+_ARCHITECTURES = {("A",): 2020, ("H", "GH"): 2022, ("B", "GB", "RTX PRO"): 2024}
+# Drivers and boards of one model differ in how much memory they keep back, and name a profile by what is left.
+_NAME_TOLERANCE = Fraction(1, 10)
+_ALSO_NAMED = {("GB200", "1g.24gb")}
+
+
+def _gigabytes(profile: str) -> int:
+    return int(profile.partition(".")[2].removesuffix("gb"))
+
 
 _LAYOUTS = {
     7: [("1/7", "1/8"), ("1/7", "2/8"), ("2/7", "2/8"), ("3/7", "4/8"), ("4/7", "4/8"), ("1", "1")],
@@ -55,7 +74,7 @@ CARDS = (
     _card("H20", r"H20", 7, "1g.12gb 1g.24gb 2g.24gb 3g.48gb 4g.48gb 7g.96gb"),
 )
 
-# A vGPU's name says how many of its card's gigabytes it has.
+# A vGPU's name, or its node's labels, say how many of its card's gigabytes it has.
 VGPU_CARD_GIGABYTES = {
     "T4": 16,
     "V100": 16,
@@ -102,6 +121,14 @@ def _possible_cards(product: str) -> tuple[Card, ...]:
     )
 
 
+def _is_other_name(profile: str, known: str, card: Card) -> bool:
+    """A name that another card has is more likely a sign of a wrong label."""
+    if any(profile in each.profiles for each in CARDS) and (card.model, profile) not in _ALSO_NAMED:
+        return False
+    size = _gigabytes(known)
+    return profile[0] == known[0] and abs(_gigabytes(profile) - size) <= size * _NAME_TOLERANCE
+
+
 def profile_share(profile: str, product: str = "", compute_slices: int | None = None) -> Share | None:
     """The most that a MIG profile is worth on any card that the product may be. None if none has it."""
     match = _PROFILE.fullmatch(profile)
@@ -109,6 +136,8 @@ def profile_share(profile: str, product: str = "", compute_slices: int | None = 
         return None
     named_slices, base, instance_slices = match.groups()
     shares = [each.profiles[base] for each in _possible_cards(product) if base in each.profiles]
+    if not shares and (card := find_card(product)):
+        shares = [share for name, share in card.profiles.items() if _is_other_name(base, name, card)]
     if not shares:
         return None
     share = largest(shares)

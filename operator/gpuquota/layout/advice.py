@@ -8,6 +8,7 @@ from gpuquota.fleet.inventory import Inventory
 from gpuquota.fleet.placements import CardLayout
 from gpuquota.layout.cards_after import cards_after
 from gpuquota.layout.contention import contested_nodes
+from gpuquota.layout.costs import PriceOf, node_costs
 from gpuquota.layout.hardware import Partitioning, resource_of
 from gpuquota.layout.hosts import Host, Hosts
 from gpuquota.layout.moves import PodMove, Sizes, find_moves
@@ -29,6 +30,7 @@ class LayoutSettings:
     seconds: float = 10.0
     namespace: str | None = None  # only its waiting pods are served
     sizes: Sizes | None = None  # given when right-sizing, which makes free nodes and cards a goal
+    price_of: PriceOf = lambda _product: None
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,8 @@ def advise(
     pods = (each for each in asking if settings.namespace in (None, each.meta.namespace))
     waiting = find_waiting(pods, hosts, snapshot, inventory, now, map(resource_of, sizes.values()))
     moves, stuck = find_moves(hosts, waiting.budgets, sizes)
-    puzzle = build_puzzle(hosts, waiting.pods, moves, settings.max_moves, release)
+    costs = node_costs(hosts, settings.price_of)
+    puzzle = build_puzzle(hosts, waiting.pods, moves, settings.max_moves, release, costs)
 
     start = clock()
 
@@ -95,7 +98,14 @@ def advise(
     # What is free without right-sizing comes first: it is quick, and the savings cannot be stated without it.
     usual = search(build_puzzle(hosts, waiting.pods, {}, 0, True), seconds_left) if release else None
     result = search(puzzle, seconds_left)
-    solution, took = result.solution, clock() - start
+    solution = result.solution
+    needed = sum(each.moves for each in solution.choices.values())
+    if moves and result.proven and needed != settings.max_moves:
+        # Of equally good answers, which one the solver finds depends on the limit. Moves to spare must not change it.
+        exact = build_puzzle(hosts, waiting.pods, moves, needed, release, costs)
+        if (again := search(exact, seconds_left).solution).score == solution.score:
+            puzzle, solution = exact, again
+    took = clock() - start
     gain, gain_known = None, True
     if could_move_more and served_in(puzzle, solution.score) < len(waiting.pods):
         unlimited = build_puzzle(hosts, waiting.pods, moves, None, False)

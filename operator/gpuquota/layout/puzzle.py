@@ -7,6 +7,7 @@ from functools import cache, cached_property
 
 from gpuquota.fleet.placements import Geometry
 from gpuquota.fleet.vendors import DEFAULT_RESOURCE
+from gpuquota.layout.costs import Cost
 from gpuquota.layout.hardware import depends_on_layout, profile_of, resource_of
 from gpuquota.layout.hosts import Host, Hosts, Needs, NodeRoom, Wishes, devices_in
 from gpuquota.layout.moves import PodMove
@@ -72,6 +73,7 @@ class Choice:
     unowned: int = 0  # those of them that no controller would create again
     changed: bool = False
     released: int = 0  # its cards, if it is to hold no GPU pod
+    cost: Cost = (0, 0)  # of its cards, if they are partitioned anew
     room: NodeRoom | None = field(default=None, compare=False)
     leaving: tuple[PodMove, ...] = field(default=(), compare=False)
 
@@ -93,6 +95,7 @@ def build_puzzle(
     moves: Mapping[int, PodMove],
     max_moves: int | None,
     release: bool,
+    costs: Mapping[str, Cost] | None = None,
 ) -> Puzzle:
     """`moves` has each running pod that may move, by its id. With `release`, free cards and nodes are a goal."""
     groups: dict[Hashable, int] = {}
@@ -143,7 +146,8 @@ def build_puzzle(
             own.append(lifting(measure.choice(host.without(each.pod for each in resized)), resized))
         if everyone is not None and host.partitioning:
             anew = (measure.choice(room) for room in host.partitioned_anew)
-            own += [lifting(each, everyone) for each in anew if each.takes]
+            cost = costs[host.name] if costs else (0, 0)
+            own += [lifting(replace(each, cost=cost), everyone) for each in anew if each.takes]
             if release:
                 cards = len(host.partitioning.cards)
                 own.append(lifting(Choice(frozenset(), (), changed=bool(everyone), released=cards), everyone))

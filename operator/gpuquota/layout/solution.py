@@ -7,18 +7,19 @@ from dataclasses import dataclass
 from gpuquota.layout.puzzle import Choice, PodGroup, PodRole, Puzzle
 
 # Compared from the left; more is better. Pods served at each priority, the highest first. Then free nodes and
-# free cards, when right-sizing. Then, negated: pods moved, nodes changed, and moved pods that have no controller.
+# free cards, when right-sizing. Then, negated: pods moved, nodes changed, moved pods that have no controller,
+# and the price and the size of the cards that are partitioned.
 Score = tuple[int, ...]
 
 
 def choice_score(puzzle: Puzzle, choice: Choice) -> Score:
-    costs = (-len(choice.lifts), -choice.changed, -choice.unowned)
+    costs = (-len(choice.lifts), -choice.changed, -choice.unowned, *(-each for each in choice.cost))
     return (*[0] * len(puzzle.priorities), int(choice.released > 0), choice.released, *costs)
 
 
 def pod_score(puzzle: Puzzle, group: PodGroup) -> Score:
     served = (int(group.role is PodRole.WAITING and group.priority == each) for each in puzzle.priorities)
-    return (*served, 0, int(group.role is PodRole.SPARE), 0, 0, 0)
+    return (*served, 0, int(group.role is PodRole.SPARE), 0, 0, 0, 0, 0)
 
 
 def served_in(puzzle: Puzzle, score: Score) -> int:
