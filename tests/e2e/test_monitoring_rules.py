@@ -124,6 +124,17 @@ def operator_metrics(troubled):
     yield "gpuquota_policy_warn_only", {"policy": "on-trial"}, 1
     for code in pick(("DeadKey", "UncappedResource", "StaleKey"), ()):
         yield "gpuquota_namespace_findings", {"namespace": code.lower(), "code": code, "severity": "error"}, 1
+    for namespace in pick(("over", ""), ()):  # a team's finding is in no namespace
+        yield (
+            "gpuquota_namespace_findings",
+            {"namespace": namespace, "code": "OverBudget", "severity": "warning"},
+            1,
+        )
+    for policy, used in (("spent", pick(2, 0)), ("on-trial", 2)):
+        yield "gpuquota_team_budget_gpus", {"policy": policy}, 0
+        yield "gpuquota_team_used_gpus", {"policy": policy, "dimension": "compute"}, used
+    if troubled:
+        yield "gpuquota_refused_pods", {"namespace": "web", "kind": "Deployment", "workload": "serve"}, 2
     # Only `idle` and `member` are both out of budget and known to do no work.
     held = {
         "idle": pick(8, 7),
@@ -167,6 +178,9 @@ def test_every_alert_fires_for_its_cause_alone_and_clears(tmp_path):
         *(("GPUBudgetNearlyFull", name) for name in ("idle", "busy", "unmeasured", "video")),
         *(("GPUBudgetFullButIdle", name) for name in ("idle", "member")),
         ("GPUTeamBudgetNearlyFull", "team"),
+        ("GPUBudgetExceeded", "over"),
+        ("GPUTeamBudgetExceeded", "spent"),
+        ("GPUServiceRefused", "web"),
         *(("GPUHoursRunningOut", name) for name in ("busy", "team")),
         ("GPUQuotaEnforcementLost", "lost"),
         ("GPULedgerBehind", None),

@@ -200,6 +200,33 @@ def alerts() -> list[dict]:
             "Run `gpuquota status` to see which namespaces hold it.",
         ),
         _alert(
+            "GPUBudgetExceeded",
+            'max by (namespace) (max_over_time(gpuquota_namespace_findings{code="OverBudget",namespace!=""}[5m])) > 0',
+            "1h",
+            "warning",
+            "{{ $labels.namespace }} stays over its GPU budget.",
+            "Nothing is evicted, and a pod that ends is not replaced. Run `gpuquota status -n {{ $labels.namespace }}`.",
+        ),
+        _alert(
+            "GPUTeamBudgetExceeded",
+            # Shares such as 1/7 are rounded in a metric.
+            "max by (policy) (max_over_time(gpuquota_team_used_gpus[5m]))\n"
+            "> max by (policy) (max_over_time(gpuquota_team_budget_gpus[5m])) + 1e-6\n"
+            "unless on (policy) max_over_time(gpuquota_policy_warn_only[5m])",
+            "1h",
+            "warning",
+            "The team of {{ $labels.policy }} stays over its GPU budget.",
+            "Nothing is evicted, and a pod that ends is not replaced. Run `gpuquota status`.",
+        ),
+        _alert(
+            "GPUServiceRefused",
+            "max by (namespace, kind, workload) (max_over_time(gpuquota_refused_pods[5m])) > 0",
+            "15m",
+            "warning",
+            "{{ $labels.kind }} {{ $labels.workload }} in {{ $labels.namespace }} lacks pods that a GPU limit refuses.",
+            "Run `gpuquota why {{ $labels.kind | toLower }}/{{ $labels.workload }} -n {{ $labels.namespace }}`.",
+        ),
+        _alert(
             "GPUBudgetFullButIdle",
             f"{full}\n<= on (namespace) group_left () 2 * gpuquota:namespace_quiet:gpus > 0",
             "4h",

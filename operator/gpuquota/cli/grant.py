@@ -14,7 +14,7 @@ from gpuquota.api.grant import GrantSpec, parse_grant
 from gpuquota.api.policy import parse_spec
 from gpuquota.budget.hours_report import format_hours
 from gpuquota.cli.options import Duration, cluster_options
-from gpuquota.cli.output import print_data, printable
+from gpuquota.cli.output import print_data, printable, warn
 from gpuquota.model.errors import GpuquotaError, InputError
 from gpuquota.model.meta import Json, format_time
 from gpuquota.model.names import API_VERSION
@@ -23,6 +23,11 @@ from gpuquota.model.quantity import format_gpus
 
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?(Z|[+-]\d\d(:?\d\d)?)?", re.ASCII)
 _FLAGS = {"gpuHours": "--gpu-hours", "policy": "POLICY"}
+_NO_OPERATOR = (
+    "the operator is not running, so the grant has no effect yet. It applies once the operator is back, "
+    "and still ends at the same time."
+)
+_UNSEEN = "the grant takes effect only once the operator sees it, and whether that runs could not be read."
 
 
 @click.command()
@@ -79,13 +84,14 @@ def command(
         "metadata": {"name": name or f"{policy}-{secrets.token_hex(3)}"},
         "spec": grant.as_json(),
     }
-    if not dry_run:
-        asyncio.run(_create(manifest, grant, kubeconfig, context))
+    doubt = "" if dry_run else asyncio.run(_create(manifest, grant, kubeconfig, context))
     if dry_run or output:
         print_data(manifest, output or "yaml")
     done = "would be created" if dry_run else "created"
     summary = f"gpugrant/{manifest['metadata']['name']} {done}: {_describe(grant, where)}"  # type: ignore[index]
     click.echo(printable(summary), err=dry_run or output is not None)
+    if doubt:
+        warn(doubt)
 
 
 def parse_local_time(flag: str, text: str, zone: tzinfo | None) -> float:
@@ -138,10 +144,12 @@ def _describe(grant: GrantSpec, zone: tzinfo | None) -> str:
     return f"{' and '.join(gpus + hours)} for {whom}{since} until {_describe_time(grant.until, zone)}"
 
 
-async def _create(manifest: Json, grant: GrantSpec, kubeconfig: str | None, context: str | None) -> None:
+async def _create(manifest: Json, grant: GrantSpec, kubeconfig: str | None, context: str | None) -> str:
+    """Returns why it may have no effect yet, if there is a reason."""
     # Imported here: the Kubernetes client is slow to load, and a dry run doesn't need it.
     from gpuquota.cluster import kinds
     from gpuquota.cluster.client import ApiError, Client
+    from gpuquota.cluster.installation import read_liveness
     from gpuquota.cluster.watch import CRD_MISSING
     from gpuquota.policy.grants import obstacle, policy_missing
 
@@ -168,3 +176,7 @@ async def _create(manifest: Json, grant: GrantSpec, kubeconfig: str | None, cont
                 409: f"{error}. Choose another --name, or edit that grant.",
             }
             raise GpuquotaError(advice.get(error.status, str(error))) from None
+        running = None
+        with suppress(ApiError):  # the grant exists all the same
+            running = (await read_liveness(client, time.time())).running
+    return "" if running else _UNSEEN if running is None else _NO_OPERATOR

@@ -4,11 +4,11 @@ from typing import Any
 
 import click
 
-from gpuquota.cli.jobs import findings, layout, pools, usage
+from gpuquota.cli.jobs import findings, layout, pools, refusals, usage
 from gpuquota.cli.options import Duration, cluster_options, driver_option
 from gpuquota.fleet.inventory import FleetSettings
 
-_JOBS = {"findings": findings, "layout": layout, "pools": pools, "usage": usage}
+_JOBS = {"findings": findings, "layout": layout, "pools": pools, "refusals": refusals, "usage": usage}
 _SHORTEST_LEASE = 2.0
 
 
