@@ -226,10 +226,14 @@ def gpus() -> str:
         "cards. If labels and counts disagree, the larger share is charged and `NodeInconsistent` is raised.",
         "## MIG profiles",
         _table(["Card", "Product name matches", "Profiles"], profiles),
+        "Drivers differ in how they name a profile, so on a known card a size within a tenth of a listed one is "
+        "that profile: a GB200's `3g.95gb` is its `3g.93gb`. Another card's profile is not, but for a GB200's `1g.24gb`.",
         "A suffix such as `+me` does not change a share. On a node that names no card, a profile is charged the "
         "most that it is worth on any of these. A card or a profile of it that is not listed is charged as a whole "
         "GPU, with the finding `UnknownShare`. A new card is a row in `fleet/cards.py`.",
         "## vGPU cards",
+        "A vGPU is worth its memory over its card's. So is the GPU of a fractional instance, such as AWS's `g6f`, "
+        "going by the label `instance-gpu-memory` or `nvidia.com/gpu.memory`: 5722 MiB of an L4 is 1/4.",
         _table(
             ["Card", "Gigabytes"], ([card, str(size)] for card, size in cards.VGPU_CARD_GIGABYTES.items())
         ),

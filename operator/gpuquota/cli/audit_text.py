@@ -25,9 +25,9 @@ def print_findings(findings: Sequence[Finding]) -> None:
     lines = []
     alike: dict[tuple[object, ...], list[Finding]] = defaultdict(list)
     for finding in findings:
-        alike[finding.severity, finding.code, finding.subject].append(finding)
+        alike[_likeness(finding)].append(finding)
     for finding in findings:
-        group = alike[finding.severity, finding.code, finding.subject]
+        group = alike[_likeness(finding)]
         if finding.severity is Severity.INFO:
             hints[finding.code] += 1
             lines += _paragraph(finding, width) if hints[finding.code] <= _HINTS_A_CODE else []
@@ -40,6 +40,11 @@ def print_findings(findings: Sequence[Finding]) -> None:
             lines += [f"{_label(Severity.INFO)} {code}: {count - _HINTS_A_CODE} more; -o wide lists them", ""]
     if lines:
         click.echo("\n".join(lines))
+
+
+def _likeness(finding: Finding) -> tuple[object, ...]:
+    """Only the first of a group is printed, so what it says must be true of them all."""
+    return finding.severity, finding.code, finding.subject, finding.message
 
 
 def _repeats(findings: Sequence[Finding]) -> list[str]:

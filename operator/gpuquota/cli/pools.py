@@ -20,7 +20,8 @@ from gpuquota.fleet.dra.profiles import WHOLE_CARD, counter_families
 from gpuquota.model.devices import PoolKey
 from gpuquota.model.snapshot import Snapshot
 
-_KINDS = (kinds.SLICE, kinds.CLAIM, kinds.TAINT_RULE, kinds.DEVICE_CLASS)
+_KINDS = (kinds.SLICE, kinds.CLAIM, kinds.TAINT_RULE, kinds.DEVICE_CLASS, kinds.NODE)
+_MOST_WARNINGS = 5
 
 
 @dataclass
@@ -48,6 +49,16 @@ def command(source: Input, drivers: tuple[str, ...], output: str, ask: bool, tim
         raise click.UsageError("--request needs a cluster; leave out -f")
     snapshot = replace(source, namespace=None).read(_KINDS, needs=[kinds.SLICE])
     pools = compute_pools(snapshot, drivers)
+    if not source.files and any(each.subject for pool in pools for each in pool.overlaps):
+        # Only a device plugin beside the driver makes it worth listing every pod.
+        more = replace(source, namespace=None).read([kinds.POD])
+        snapshot = replace(
+            snapshot,
+            pods=more.pods,
+            unread={**snapshot.unread, **more.unread},
+            problems=snapshot.problems + more.problems,
+        )
+        pools = compute_pools(snapshot, drivers)
     said = _Said()
     if pools and not source.files:
         said = _hear_cluster(source, {pool.driver for pool in pools}, timeout if ask else None)
@@ -96,7 +107,8 @@ def _hear_cluster(source: Input, drivers: Collection[str], timeout: float | None
 def _as_json(pool: Pool, reported: ReportedCounts | None) -> dict[str, object]:
     """An unknown count is null here, where the cluster report leaves it out."""
     described = describe_pool(pool).model_copy(update={"reported": reported})
-    return {"driver": pool.driver, "pool": pool.name, **pool.counts._asdict(), **described.as_json()}
+    twice = {"offeredTwice": [each.problem for each in pool.overlaps]} if pool.overlaps else {}
+    return {"driver": pool.driver, "pool": pool.name, **pool.counts._asdict(), **described.as_json(), **twice}
 
 
 def _print_tables(pools: Sequence[Pool], said: _Said, wide: bool) -> None:
@@ -159,6 +171,13 @@ def _remark(
         warn(f"no ResourceSlice of a GPU driver was found. {hint}")
     elif files and not snapshot.claims:
         warn("the input holds no ResourceClaims, so nothing counts as allocated.")
+    overlaps = [each for pool in pools for each in pool.overlaps]
+    for each in overlaps[:_MOST_WARNINGS]:
+        warn(f"{each.problem} What may be in use the other way counts as unavailable. {each.fix}")
+    if len(overlaps) > _MOST_WARNINGS:
+        warn(
+            f"and {len(overlaps) - _MOST_WARNINGS} more cases of cards offered twice; `gpuquota audit` lists them."
+        )
     if said.support == "NotServed":
         warn("figures are computed: ResourcePoolStatusRequests are not served here.", label="note")
     elif said.pools:

@@ -22,6 +22,7 @@ HAMI_SLOT = "a HAMi slot, whose size each pod chooses"
 
 _VGPU = re.compile(r"(?:([A-Z]+\d+[A-Z]*)|[A-Za-z0-9]+)(?:-([1-7]))?-([1-9]\d{0,2})[ABCQ]$")
 _PROFILE_IN_A_NAME = re.compile(r"(?<![a-z0-9])([1-7]g)[-_.](\d+gb)")
+_SMALLEST_PART = 512  # MiB; a smaller number is in another unit
 _AMD_PARTS = {"spx": 1, "dpx": 2, "tpx": 3, "qpx": 4, "cpx": 8}
 _AMD_DIES = {"MI300A": 6, "MI308X": 4}  # CPX makes a partition of each; the other cards have 8
 
@@ -116,7 +117,7 @@ def _read_nvidia(name: str, labels: NodeLabels, offered: dict[str, int]) -> Node
         profile = base.partition("/mig-")[2]
     profile = profile or labels.get(vendors.GKE_PARTITION, "")
     slices = label_number(labels.get(f"{base}.slices.ci"))
-    device = _read_profile(profile, model, slices) if profile else read_vgpu(model) or _CARD
+    device = _read_profile(profile, model, slices) if profile else read_vgpu(model) or _read_card(labels)
 
     devices = label_number(labels.get(f"{base}.count"))
     if not profile:
@@ -127,6 +128,20 @@ def _read_nvidia(name: str, labels: NodeLabels, offered: dict[str, int]) -> Node
     return replace(
         reading, labelled=bool(product) or vendors.GKE_PARTITION in labels or reading.share != WHOLE
     )
+
+
+def _read_card(labels: NodeLabels) -> NodeShare:
+    """A cloud may rent a part of a card under the card's own name. Only its memory then tells."""
+    sizes = (*matching(labels, vendors.PROVIDER_MEMORY), labels.get(f"{vendors.DEFAULT_RESOURCE}.memory"))
+    mebibytes = max(label_number(each) or 0 for each in sizes)
+    names = " ".join(labels.get(each, "") for each in vendors.MODEL_LABELS).upper()
+    model = next((each for each in re.findall(r"[A-Z0-9]+", names) if each in VGPU_CARD_GIGABYTES), "")
+    total = VGPU_CARD_GIGABYTES.get(model, 0)
+    # Some memory is always kept back, so this rounds to the larger share.
+    parts = total * 1024 // mebibytes if mebibytes >= _SMALLEST_PART else 0
+    if parts < 2 or "-MIG-" in names:
+        return _CARD
+    return NodeShare(Share.of(Fraction(1, parts)), f"part of a {total} GB {model}, with {mebibytes} MiB")
 
 
 def _read_named_card(name: str, labels: NodeLabels, offered: dict[str, int]) -> NodeShare:

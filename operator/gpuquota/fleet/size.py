@@ -1,6 +1,6 @@
 """How many physical GPUs the cluster has, and has had: a pool that scales to zero leaves no node to count."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
@@ -9,7 +9,7 @@ from typing import Any
 
 from gpuquota.api.report import FleetReport
 from gpuquota.fleet.classifier import Classifier
-from gpuquota.fleet.dra.profiles import read_device
+from gpuquota.fleet.dra.overlaps import cards_in
 from gpuquota.fleet.dra.stock import by_pool
 from gpuquota.fleet.inventory import Inventory
 from gpuquota.fleet.labels import physical_cards
@@ -43,7 +43,7 @@ def measure_fleet(
     for (driver, name), pool in by_pool(slices).items():
         if driver in drivers:
             by_place[next((each.reach.node for part in pool for each in part.devices), "") or name] += (
-                _in_pool(pool)
+                cards_in([each for part in pool for each in part.devices])
             )
     on_demand = False
     for node in nodes:
@@ -73,17 +73,6 @@ def _on_node(hardware: Hardware, classifier: Classifier) -> Fraction:
         (each.reading.share * max(each.count, capacity.get(each.name, 0)) for each in offers), NOTHING
     ).gpus
     return min(total, Fraction(physical_cards(dict(hardware.labels)) or total))
-
-
-def _in_pool(pool: Iterable[Slice]) -> Fraction:
-    """Devices that draw on one counter set are ways to cut one card."""
-    devices = [device for each in pool for device in each.devices]
-    cards = {drawn.name for device in devices for drawn in device.consumes}
-    shapes = Counter(device.shape for device in devices if not device.consumes)
-    return (
-        len(cards)
-        + sum((read_device(shape, ()).share * count for shape, count in shapes.items()), NOTHING).gpus
-    )
 
 
 def remembered_size(report_status: Mapping[str, Any]) -> FleetSize | None:

@@ -10,6 +10,13 @@ from gpuquota.model.share import WHOLE, Share
 DEFAULT_RESOURCE = "nvidia.com/gpu"
 GPU_DRIVERS = ("gpu.nvidia.com", "gpu.amd.com", "gpu.intel.com", "gaudi.intel.com", "gpu.example.com")
 
+# The domains of a driver's cards under a device plugin, where they are not the driver's own less its first word.
+PLUGIN_DOMAINS = {
+    "gpu.nvidia.com": ("nvidia.com", "volcano.sh", "aliyun.com"),
+    "gpu.intel.com": ("gpu.intel.com",),
+    "gaudi.intel.com": ("habana.ai",),
+}
+
 
 @dataclass(frozen=True)
 class NameRule:
@@ -103,6 +110,8 @@ AMD_PRODUCT = re.compile(r"(beta\.)?amd\.com/gpu\.product-name")
 PROVIDER_COUNT = re.compile(
     r".+/(instance|sku)-gpu-count|cloud\.google\.com/gke-accelerator-count|aliyun\.accelerator/nvidia_count"
 )
+# The MiB of one GPU, as the machine sees it.
+PROVIDER_MEMORY = re.compile(r".+/(instance|sku)-gpu-memory")
 INTEL_COUNT = re.compile(r"gpu\.intel\.com/device-id\..+\.count")
 INTEL_CARDS = re.compile(r"gpu\.intel\.com/cards[0-9]*")
 
@@ -125,7 +134,7 @@ MODEL_LABELS = (
 _DESCRIBING = (
     re.compile(r"nvidia\.com/.+\.(product|count|memory|replicas|sharing-strategy|slices\.[gc]i)"),
     re.compile(r"nvidia\.com/mig\.(strategy|config|config\.state)"),
-    *(AMD_PARTITION, AMD_PRODUCT, PROVIDER_COUNT, INTEL_COUNT, INTEL_CARDS),
+    *(AMD_PARTITION, AMD_PRODUCT, PROVIDER_COUNT, PROVIDER_MEMORY, INTEL_COUNT, INTEL_CARDS),
 )
 
 

@@ -9,12 +9,14 @@ from gpuquota.audit.fixes import comment, in_gpus, number, policy_fix, quota_fix
 from gpuquota.audit.keys import Fault
 from gpuquota.audit.limits import Limit, gpu_keys
 from gpuquota.audit.offers import Offers
+from gpuquota.audit.scheduler_caps import SchedulerQueues
 from gpuquota.audit.tenant import Tenant
 from gpuquota.budget.scopes import ANY_OTHER_CLASS, Traits, unmatched
 from gpuquota.kueue.queues import nominal
 from gpuquota.model.findings import Code, Finding, Severity
 from gpuquota.model.kueue import ClusterQueue
 from gpuquota.model.names import CLASS_KEY_SUFFIX, key_subject, resource_key
+from gpuquota.model.schedulers import SchedulerQueue
 from gpuquota.model.share import NOTHING, WHOLE
 
 
@@ -141,7 +143,7 @@ def _describe(pod: Traits, limits: list[Limit]) -> str:
     return f"a pod with {' and '.join(traits)}" if traits else "a pod"
 
 
-def no_quota(tenant: Tenant) -> Iterator[Finding]:
+def no_quota(tenant: Tenant, schedulers: SchedulerQueues | None = None) -> Iterator[Finding]:
     if not tenant.name or not tenant.has_all_limits or tenant.limits or not tenant.held:
         return
     if tenant.meta.deleted_at is not None:  # its quotas go before its pods do
@@ -155,10 +157,13 @@ def no_quota(tenant: Tenant) -> Iterator[Finding]:
     gpus = _gpus(tenant.held, offers)
     what = f"{in_gpus(gpus)} ({_few(keys)})" if weighed else f"GPUs ({_few(keys)})"
     message = f"The namespace holds {what}, and nothing limits how many more it takes."
-    if caps := [cap for queue in tenant.queues if (cap := _kueue_cap(queue, offers))]:
+    caps = {"Kueue": [_kueue_cap(queue, offers) for queue in tenant.queues]}
+    for each in (schedulers or SchedulerQueues()).of(tenant):
+        caps.setdefault(each.scheduler, []).append(_scheduler_cap(each, offers))
+    if capping := {who: " and ".join(filter(None, found)) for who, found in caps.items() if any(found)}:
         message = (
-            f"The namespace holds {what}. Kueue caps {' and '.join(caps)}, but no quota stops a pod that "
-            "Kueue does not manage."
+            f"The namespace holds {what}. {'; '.join(f'{who} caps {cap}' for who, cap in capping.items())}, "
+            f"but no quota stops a pod that {' or '.join(capping)} does not manage."
         )
     fix = policy_fix(tenant.name, ceil(gpus))
     if trial := next((each.policy for each in tenant.trial_limits), None):
@@ -172,11 +177,19 @@ def _kueue_cap(queue: ClusterQueue, offers: Offers) -> str:
     gpus = {key: amount for key, amount in quotas.items() if offers.key(key).names_a_gpu}
     # Kueue's configuration can charge GPUs to resources of its own, which no node offers.
     made = {key: amount for key, amount in quotas.items() if key not in gpus and key not in offers.existing}
-    amounts = " and ".join(f"{number(amount)} {key_subject(key)}" for key, amount in (gpus | made).items())
-    if gpus.keys() <= offers.shares.keys() and not made:
-        amounts = f"{in_gpus(_gpus(gpus, offers))} ({amounts})"
     borrowed = ", plus what it borrows" * bool(queue.cohort)
-    return f"ClusterQueue/{queue.name} at {amounts}{borrowed}" if gpus or made else ""
+    return f"ClusterQueue/{queue.name} at {_cap(gpus | made, offers)}{borrowed}" if gpus or made else ""
+
+
+def _scheduler_cap(queue: SchedulerQueue, offers: Offers) -> str:
+    caps = {resource_key(name): amount for name, amount in queue.caps.items()}
+    gpus = {key: amount for key, amount in caps.items() if offers.key(key).names_a_gpu}
+    return f"{queue.title} at {_cap(gpus, offers)}" if gpus else ""
+
+
+def _cap(caps: Mapping[str, Fraction], offers: Offers) -> str:
+    amounts = " and ".join(f"{number(amount)} {key_subject(key)}" for key, amount in caps.items())
+    return f"{in_gpus(_gpus(caps, offers))} ({amounts})" if caps.keys() <= offers.shares.keys() else amounts
 
 
 def _gpus(amounts: Mapping[str, Fraction], offers: Offers) -> Fraction:

@@ -3,12 +3,14 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import cache, partial
 
+from gpuquota.fleet.dra.all_devices import ASK_FOR_A_COUNT, CHARGED_IN_FULL, most_on_a_node, requests_for_all
 from gpuquota.fleet.dra.cheaper import Overcharges
 from gpuquota.fleet.dra.classes import weigh_classes
 from gpuquota.fleet.dra.pools import Pool, compute_pools
 from gpuquota.fleet.dra.stock import by_pool
-from gpuquota.model.devices import Claim, Device, PoolKey, Value
+from gpuquota.model.devices import MOST_DEVICES_IN_A_CLAIM, Claim, Device, PoolKey, Value
 from gpuquota.model.findings import Code, Finding, Severity
 from gpuquota.model.meta import Meta, format_time
 from gpuquota.model.names import REPORT_NAME
@@ -33,6 +35,7 @@ def dra_findings(
     for pool in compute_pools(snapshot, drivers):
         yield from pool_findings(pool)
     yield from overcharged_claims(snapshot, drivers)
+    yield from claims_for_all(snapshot, drivers)
     if not snapshot.claims:
         return
     weights = weigh_classes(snapshot.classes, snapshot.slices, drivers, named_classes(snapshot))
@@ -67,6 +70,27 @@ def overcharged_claims(snapshot: Snapshot, drivers: Collection[str]) -> Iterator
                 )
 
 
+def claims_for_all(snapshot: Snapshot, drivers: Collection[str]) -> Iterator[Finding]:
+    """A template speaks for the claims made from it. No count can stand in for a monitor's admin access."""
+    written = (*snapshot.claim_templates, *(each for each in snapshot.claims if not each.meta.owner))
+    asking = [
+        (claim, each) for claim in written for each in requests_for_all([claim]) if not each.admin_access
+    ]
+    if not asking:
+        return
+    weights = weigh_classes(snapshot.classes, snapshot.slices, drivers, named_classes(snapshot))
+    gpus = {*drivers, *(each.name for each in weights if each.is_gpu)}
+    most_for = cache(partial(most_on_a_node, snapshot=snapshot))
+    for claim, request in asking:
+        if request.device_class in gpus and (most := most_for(request)) < MOST_DEVICES_IN_A_CLAIM:
+            message = f"In request {request.name}, {CHARGED_IN_FULL}"
+            message += f", and no node has more than {most}." if most else "."
+            fix = ASK_FOR_A_COUNT + f" `count: {most}` takes the largest node." * bool(most)
+            yield Finding(
+                Code.OVERCHARGED_CLAIM, Severity.WARNING, claim.meta, request.device_class, message, fix
+            )
+
+
 def pool_findings(pool: Pool) -> Iterator[Finding]:
     subject = f"{pool.driver}/{pool.name}"
     if pool.flaw:
@@ -77,6 +101,10 @@ def pool_findings(pool: Pool) -> Iterator[Finding]:
             subject,
             f"Pool {subject} {pool.flaw}, so what is free there is unknown, and the scheduler may pass it over.",
             "A driver that is publishing does this for a moment. If it lasts, check the driver's pod and its log.",
+        )
+    for each in pool.overlaps:
+        yield Finding(
+            Code.OFFERED_TWICE, Severity.WARNING, pool.meta, each.subject or subject, each.problem, each.fix
         )
     if pool.exhausted:
         yield Finding(

@@ -7,7 +7,8 @@ from gpuquota.api.policy import PolicySpec, parse_spec
 from gpuquota.audit.fixes import classification_fix, comment, weight_fix
 from gpuquota.audit.offers import Offers
 from gpuquota.fleet.inventory import Inventory, Resource, Source
-from gpuquota.fleet.nodes import contradictions
+from gpuquota.fleet.nodes import contradictions, mig_fault
+from gpuquota.fleet.vendors import MIG_CONFIG
 from gpuquota.model.errors import InputError
 from gpuquota.model.findings import Code, Finding, Severity
 from gpuquota.model.meta import Meta
@@ -52,6 +53,11 @@ def inconsistent_nodes(snapshot: Snapshot, inventory: Inventory) -> Iterator[Fin
         "Restart the node's device plugin and whatever labels it. If an old entry stays, restart the kubelet."
     )
     for node in snapshot.nodes:
+        if fault := mig_fault(node.hardware):
+            message = f"{node.meta.name} {fault.problem}."
+            yield Finding(
+                Code.MIG_LAYOUT_INVALID, Severity.WARNING, node.meta, MIG_CONFIG, message, comment(fault.fix)
+            )
         for name, how in contradictions(node.hardware, inventory.classifier):
             message = f"The node contradicts itself: {how}. What its GPUs are charged may be wrong."
             yield Finding(Code.NODE_INCONSISTENT, Severity.WARNING, node.meta, name, message, fix)

@@ -46,12 +46,21 @@ class PoolsJob:
         context = self._context
         context.registry.register(self._metrics)
         snapshot = context.snapshot()
-        for records in (snapshot.classes, snapshot.taint_rules, snapshot.slices, snapshot.claims):
+        for records in (
+            snapshot.classes,
+            snapshot.taint_rules,
+            snapshot.slices,
+            snapshot.claims,
+            snapshot.nodes,
+            snapshot.pods,
+        ):
             for record in records:
                 self._tracker.note(None, record)
-        del snapshot  # or it would keep every pod of this moment alive
+        del snapshot, records  # or it would keep every pod of this moment alive
         for kind in (kinds.DEVICE_CLASS, kinds.TAINT_RULE, kinds.SLICE, kinds.CLAIM):
             context.listen(kind, self._note)
+        for kind in (kinds.NODE, kinds.POD):
+            context.listen(kind, self._note_plugin_use)
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self._keep_publishing())
@@ -67,9 +76,17 @@ class PoolsJob:
         self._tracker.note(before, after)
         self._changed.set()
 
+    def _note_plugin_use(self, before: Record | None, after: Record | None) -> None:
+        """Few of these bear on a pool."""
+        self._tracker.note(before, after)
+        if self._tracker.has_work:
+            self._changed.set()
+
     async def _current_pools(self) -> Mapping[PoolKey, Pool]:
         unread = self._context.snapshot(()).unread
-        self._tracker.assume(self._context.inventory.free_classes, kinds.CLAIM.name not in unread)
+        self._tracker.assume(
+            self._context.inventory.free_classes, kinds.CLAIM.name not in unread, kinds.POD.name not in unread
+        )
         while not self._tracker.settle(self._context.clock.now()):
             await asyncio.sleep(0)
         return self._tracker.pools

@@ -8,6 +8,7 @@ from typing import TypeVar
 from sortedcontainers import SortedList
 
 from gpuquota.audit.checks.dra import idle_claim, pool_findings, topology_splits, waiting_since
+from gpuquota.fleet.dra.overlaps import DevicePlugins
 from gpuquota.fleet.dra.pools import Counts, Pool, summarise
 from gpuquota.fleet.dra.stock import Stock, TaintRules, newest
 from gpuquota.model.devices import Claim, Device, DeviceClass, PoolKey, Slice, TaintRule
@@ -36,6 +37,9 @@ class PoolTracker:
         self._taint_rules: TaintRules | None = None
         self._free_classes: frozenset[str] = frozenset()
         self._claims_known = True
+        self._plugins = DevicePlugins()
+        self._pools_on: dict[str, set[PoolKey]] = defaultdict(set)  # by node
+        self._nodes_of: dict[PoolKey, set[str]] = {}
         self._stale_pools: set[PoolKey] = set()
         self._stale_claims: set[_ClaimKey] = set()
         self._due: dict[_ClaimKey, float] = {}
@@ -57,13 +61,20 @@ class PoolTracker:
                 _set(self._classes, record.meta.name, record, present)
                 for rule in (each for each in self._rules.values() if each.device_class == record.meta.name):
                     self._retaint(rule)
+            elif node := self._plugins.note(record, present):
+                self._stale_pools.update(self._pools_on.get(node, ()))
 
-    def assume(self, free_classes: frozenset[str], claims_known: bool) -> None:
+    @property
+    def has_work(self) -> bool:
+        return bool(self._stale_pools or self._stale_claims)
+
+    def assume(self, free_classes: frozenset[str], claims_known: bool, pods_known: bool = True) -> None:
         if free_classes != self._free_classes:
             self._stale_claims.update(key for key, claim in self._claims.items() if not claim.allocations)
-        if claims_known != self._claims_known:
+        if (claims_known, pods_known) != (self._claims_known, self._plugins.pods_known):
             self._stale_pools.update(self._slices)
         self._free_classes, self._claims_known = free_classes, claims_known
+        self._plugins.pods_known = pods_known
 
     def settle(self, now: float, most: int = 200) -> bool:
         """Works off up to `most` pools and as many claims. True once nothing is left."""
@@ -76,7 +87,7 @@ class PoolTracker:
         devices_of = cache(self._devices)
         for key in _take(self._stale_claims, most):
             self._recheck(key, now, devices_of)
-        return not (self._stale_pools or self._stale_claims)
+        return not self.has_work
 
     def retract(self) -> None:
         while self._posted:
@@ -107,6 +118,7 @@ class PoolTracker:
         if old := self.pools.pop(key, None):
             self.ranked.remove((_rank(old), key))
             self._add_up(old, -1)
+        self._place(key, {each.reach.node for each in self._devices(key).values()})
         if not self._holders.get(key):
             self._holders.pop(key, None)
         if not self._slices.get(key):
@@ -117,10 +129,19 @@ class PoolTracker:
         claims = (self._claims[each] for each in self._holders.get(key, ()))
         allocations = [each for claim in claims for each in claim.allocations if each.pool_key == key]
         stock = Stock(self._slices[key].values(), allocations, self._taint_rules)
-        pool = self.pools[key] = summarise(stock, self._claims_known)
+        pool = self.pools[key] = summarise(stock, self._plugins, self._claims_known)
         self.ranked.add((_rank(pool), key))
         self._add_up(pool, 1)
         self._say("pool", key, pool_findings(pool))
+
+    def _place(self, key: PoolKey, nodes: set[str]) -> None:
+        for node in self._nodes_of.get(key, set()) - nodes:
+            self._pools_on[node].discard(key)
+            if not self._pools_on[node]:
+                del self._pools_on[node]
+        for node in nodes:
+            self._pools_on[node].add(key)
+        _set(self._nodes_of, key, nodes, bool(nodes))
 
     def _add_up(self, pool: Pool, sign: int) -> None:
         sums = self.sums.setdefault(pool.driver, Counter())
@@ -156,7 +177,7 @@ class PoolTracker:
 
 
 def _rank(pool: Pool) -> int:
-    return 0 if pool.flaw else 1 if pool.tainted else 2
+    return 0 if pool.flaw else 1 if pool.tainted or pool.overlaps else 2
 
 
 def _take(pending: set[K], most: int) -> list[K]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
+from gpuquota.fleet.dra.overlaps import DevicePlugins, Overlap, find_overlaps
 from gpuquota.fleet.dra.profiles import draws, profile_name
 from gpuquota.fleet.dra.stock import Stock, stocks
 from gpuquota.model.devices import Amounts, Device, PoolKey, Taint
@@ -58,6 +59,7 @@ class Pool:
     # For comparing with Kubernetes' own figures, which also count devices that have left the pool.
     results: int = 0  # every allocation, admin access and shares included
     claimed: int = 0  # distinct devices, without admin access
+    overlaps: tuple[Overlap, ...] = ()
 
     @property
     def key(self) -> PoolKey:
@@ -65,23 +67,30 @@ class Pool:
 
     @property
     def exhausted(self) -> bool:
-        return bool(self.counts.total) and self.counts.available == 0 and not self.with_room
+        return (
+            bool(self.counts.total) and self.counts.available == 0 and not (self.with_room or self.overlaps)
+        )
 
 
 def compute_pools(snapshot: Snapshot, drivers: Collection[str]) -> tuple[Pool, ...]:
-    """The snapshot must hold the claims of every namespace."""
+    """The snapshot must hold the claims and the pods of every namespace."""
     claims_known = "ResourceClaim" not in snapshot.unread
-    return tuple(summarise(each, claims_known) for each in stocks(snapshot, drivers))
+    plugins = DevicePlugins(
+        (*snapshot.nodes, *snapshot.pods) if snapshot.slices else (), "Pod" not in snapshot.unread
+    )
+    return tuple(summarise(each, plugins, claims_known) for each in stocks(snapshot, drivers))
 
 
-def summarise(stock: Stock, claims_known: bool = True) -> Pool:
+def summarise(stock: Stock, plugins: DevicePlugins, claims_known: bool) -> Pool:
     first, flaw = stock.slices[0], stock.flaw
     node = first.node if all(each.node == first.node for each in stock.slices) else ""
     head = (first.meta, first.driver, first.pool, first.generation, node, flaw)
     tainted, total = tuple(stock.taints.items()), len(stock.devices)
+    overlaps = find_overlaps(stock, plugins)
     if flaw or not claims_known:
-        return Pool(*head, Counts(None if flaw else total), tainted=tainted)
-    usable = [each for name, each in stock.devices.items() if name not in stock.taints]
+        return Pool(*head, Counts(None if flaw else total), tainted=tainted, overlaps=overlaps)
+    barred = set(stock.taints).union(*(each.withheld for each in overlaps))
+    usable = [each for name, each in stock.devices.items() if name not in barred]
     available = sum(each.name not in stock.holders and not stock.short_counter(each) for each in usable)
     return Pool(
         *head,
@@ -92,10 +101,11 @@ def summarise(stock: Stock, claims_known: bool = True) -> Pool:
             for name, held in stock.counter_sets.items()
         ),
         tuple(_capacity(stock, each) for each in stock.devices.values() if each.shape.shareable),
-        _profiles(stock),
+        _profiles(stock, barred),
         tainted,
         len(stock.allocations),
         len({each.device for each in stock.allocations if not each.admin_access}),
+        overlaps,
     )
 
 
@@ -109,24 +119,21 @@ def _capacity(stock: Stock, device: Device) -> Remainder:
     return _remainder(device.name, tuple((each.name, each.value) for each in capacity), left)
 
 
-def _profiles(stock: Stock) -> tuple[Profile, ...]:
+def _profiles(stock: Stock, barred: Collection[str]) -> tuple[Profile, ...]:
     groups: dict[str, list[Device]] = defaultdict(list)
     for device in stock.devices.values():
         groups[profile_name(device.shape, draws(device.consumes, stock.counter_sets) or ())].append(device)
     return tuple(
-        Profile(name, len(groups[name]), _fit_together(stock, groups[name])) for name in sorted(groups)
+        Profile(name, len(groups[name]), _fit_together(stock, groups[name], barred))
+        for name in sorted(groups)
     )
 
 
-def _fit_together(stock: Stock, devices: list[Device]) -> int:
+def _fit_together(stock: Stock, devices: list[Device], barred: Collection[str]) -> int:
     """First come, first served, as the scheduler hands them out."""
     taken = []
     for device in devices:
-        if (
-            device.name not in stock.holders
-            and device.name not in stock.taints
-            and not stock.short_counter(device)
-        ):
+        if device.name not in stock.holders and device.name not in barred and not stock.short_counter(device):
             stock.take(device)
             taken.append(device)
     for device in taken:
