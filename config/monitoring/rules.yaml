@@ -212,6 +212,46 @@ groups:
         The team of {{ $labels.policy }} holds {{ $value | humanizePercentage }} of its GPU budget.
       description: Run `gpuquota status` to see which namespaces hold it.
       runbook: docs/alerts.md#gputeambudgetnearlyfull
+  - alert: GPUBudgetExceeded
+    expr: >-
+      max by (namespace) (max_over_time(gpuquota_namespace_findings{code="OverBudget",namespace!=""}[5m]))
+      > 0
+    for: 1h
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.namespace }} stays over its GPU budget.'
+      description: >-
+        Nothing is evicted, and a pod that ends is not replaced. Run `gpuquota status -n {{ $labels.namespace
+        }}`.
+      runbook: docs/alerts.md#gpubudgetexceeded
+  - alert: GPUTeamBudgetExceeded
+    expr: |-
+      max by (policy) (max_over_time(gpuquota_team_used_gpus[5m]))
+      > max by (policy) (max_over_time(gpuquota_team_budget_gpus[5m])) + 1e-6
+      unless on (policy) max_over_time(gpuquota_policy_warn_only[5m])
+    for: 1h
+    labels:
+      severity: warning
+    annotations:
+      summary: The team of {{ $labels.policy }} stays over its GPU budget.
+      description: >-
+        Nothing is evicted, and a pod that ends is not replaced. Run `gpuquota status`.
+      runbook: docs/alerts.md#gputeambudgetexceeded
+  - alert: GPUServiceRefused
+    expr: >-
+      max by (namespace, kind, workload) (max_over_time(gpuquota_refused_pods[5m])) > 0
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: >-
+        {{ $labels.kind }} {{ $labels.workload }} in {{ $labels.namespace }} lacks pods that a GPU limit
+        refuses.
+      description: >-
+        Run `gpuquota why {{ $labels.kind | toLower }}/{{ $labels.workload }} -n {{ $labels.namespace
+        }}`.
+      runbook: docs/alerts.md#gpuservicerefused
   - alert: GPUBudgetFullButIdle
     expr: |-
       (max by (policy, namespace) (max_over_time(gpuquota_used_gpus{dimension="compute"}[5m])) and max_over_time(gpuquota:budget_used:ratio[5m]) >= 0.9
