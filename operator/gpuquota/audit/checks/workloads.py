@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from math import ceil
 
@@ -17,6 +17,7 @@ from gpuquota.audit.suggest import instead, is_misspelling
 from gpuquota.audit.tenant import Tenant
 from gpuquota.budget.charges import KeyAmounts, claim_cost, pod_cost, total
 from gpuquota.budget.scopes import matches_scopes, surely_matches
+from gpuquota.fleet.dra.all_devices import ASK_FOR_A_COUNT, CHARGED_IN_FULL, requests_for_all
 from gpuquota.model.findings import Code, Finding, Severity
 from gpuquota.model.meta import Meta
 from gpuquota.model.names import CLASS_KEY_SUFFIX, CLASS_RESOURCE_PREFIX, key_subject, resource_key
@@ -191,9 +192,17 @@ def exceeds_budget(template: Template, tenant: Tenant) -> Iterator[Finding]:
         matches = matches_scopes if template.pod else surely_matches
         cost = (own if limit.scopes else total([own, claims])) if matches(template.spec, limit.scopes) else {}
         variants[limit.about.ref].append(_excess(template, limit.later or limit, cost))
+    for_all = requests_for_all(claim_templates[name] for name in wanted if name in claim_templates)
     for found in variants.values():
-        if all(found) and found[0]:
-            yield found[0]
+        if not (all(found) and (finding := found[0])):
+            continue
+        if any(each.device_class == finding.subject for each in for_all):
+            finding = replace(
+                finding,
+                message=f"{finding.message} Its claim's {CHARGED_IN_FULL}.",
+                fix=comment(ASK_FOR_A_COUNT),
+            )
+        yield finding
 
 
 def _excess(template: Template, limit: Limit, cost: KeyAmounts) -> Finding | None:
