@@ -17,6 +17,7 @@ from gpuquota.cli.usage_options import Parsed, Span, server_of, settings_of, sha
 from gpuquota.cli.usage_tables import LEVELS, print_report
 from gpuquota.cluster import kinds
 from gpuquota.fleet.inventory import FleetSettings
+from gpuquota.fleet.slots import slot_note
 from gpuquota.model.errors import GpuquotaError, InputError
 from gpuquota.model.findings import Severity
 from gpuquota.model.meta import Json
@@ -83,9 +84,10 @@ def command(
         warn(problem, label="error")
     telemetry, *earlier = read_telemetry(server, inputs, settings, [0.0, shift] if shift else [0.0])
     snapshot = _objects(source, inputs, telemetry)
-    estate = estate_of(snapshot, inventory_of(snapshot, time.time(), FleetSettings(drivers)))
-    report = assess(telemetry, estate, settings, prices)
+    inventory = inventory_of(snapshot, time.time(), FleetSettings(drivers))
+    report = assess(telemetry, estate_of(snapshot, inventory), settings, prices)
     data = as_json(report, source.namespace)
+    data["notes"] += filter(None, [slot_note(inventory)])
     if earlier:
         # Today's pods say nothing of the earlier period, so both sides go by telemetry alone.
         sides = [rounded(summarise(roll_up(each, Estate(), prices), each)) for each in (*earlier, telemetry)]
