@@ -94,13 +94,24 @@ class Replica:
         with ExitStack() as cleanup:
             events = Events(self.client, self.clock)
             self.leader = leader = LeaderState(
-                self.client, self.store, FleetSettings(), self.name, events, cleanup, clock=self.clock
+                self.client,
+                self.store,
+                FleetSettings(),
+                self.name,
+                events,
+                cleanup,
+                self.clock,
+                self.server_clock.now,
             )
-            leader.server_now = self.server_clock.now
             planner, self.keeper = Planner(leader), LedgerKeeper(leader, self.heartbeat)
             await planner.start()
+
+            async def write_nothing(namespace):
+                leader.queues.quotas.pop(namespace, None)
+
             async with asyncio.TaskGroup() as group:
                 group.create_task(planner.run())
+                group.create_task(leader.queues.namespaces.serve(write_nothing, 1))
                 group.create_task(self.keeper.run())
 
     def renew(self, is_leading=True):

@@ -8,8 +8,9 @@ from itertools import count
 
 from gpuquota.controller.events import Events
 from gpuquota.controller.leader import Leader
+from gpuquota.controller.reconcilers.namespace import NamespaceReconciler
 from gpuquota.controller.reconcilers.planner import Planner
-from gpuquota.controller.reconcilers.quota_status import QuotaStatusWriter
+from gpuquota.controller.reconcilers.probe import GuardProbe
 from gpuquota.controller.reconcilers.teams import Teams
 from gpuquota.controller.state import LeaderState
 from gpuquota.controller.tasks import cancel
@@ -57,10 +58,17 @@ class _TeamLeader(Leader):
             await self._catch_up(cleanup)
             events = Events(self.client, self.clock)
             state = LeaderState(
-                self.client, self.store, self.settings, self.identity, events, cleanup, clock=self.clock
+                self.client,
+                self.store,
+                self.settings,
+                self.identity,
+                events,
+                cleanup,
+                self.clock,
+                self.clock.now,
             )
-            state.server_now = self.clock.now
-            parts = (Planner(state), QuotaStatusWriter(state, lambda: True), Teams(state))
+            namespaces = NamespaceReconciler(state, GuardProbe(state, None))
+            parts = (Planner(state), namespaces, Teams(state, namespaces))
             await parts[0].start()
             await asyncio.gather(*(each.run() for each in parts))
 

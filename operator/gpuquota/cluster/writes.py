@@ -1,13 +1,13 @@
 """What the operator writes. Each write is conditional on what was read, and its answer goes to the cache."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from fractions import Fraction
 from math import ceil
 from typing import Any
 
 from gpuquota.budget.lifted import lifting
-from gpuquota.budget.status_limits import caps_among, liftable
+from gpuquota.budget.status_limits import caps_among
 from gpuquota.budget.warn_only import stored_annotation_names
 from gpuquota.cluster.client import MERGE, ApiError, Client
 from gpuquota.cluster.kinds import QUOTA
@@ -15,10 +15,11 @@ from gpuquota.cluster.store import Cache
 from gpuquota.model.meta import Json
 from gpuquota.model.names import ENFORCEMENT_LABEL, MODELS_LABEL, RECOUNT_KEY
 from gpuquota.model.quantity import format_quantity
-from gpuquota.model.records import Document, Quota, Scope
+from gpuquota.model.records import Document, Quota
 from gpuquota.model.snapshot import Record
 
 MANAGER = "gpuquota"
+Reports = Mapping[str, str | None]  # annotations; None removes one
 _BYTES = re.compile(r"^(requests\.|limits\.)?(memory|ephemeral-storage|hugepages-[^/]+)$")
 # managedFields are the guards' clock. Once they have been cleared, Kubernetes records no write until there is an entry.
 _ENTRY = {"operation": "Update", "apiVersion": "v1", "fieldsType": "FieldsV1", "fieldsV1": {"f:spec": {}}}
@@ -43,27 +44,30 @@ async def reread(client: Client, cache: Cache, name: str, namespace: str = "") -
 
 
 async def write_quota(
-    client: Client, cache: Cache, manifest: Json, old: Quota | None, scopes: tuple[Scope, ...]
+    client: Client,
+    cache: Cache,
+    manifest: Json,
+    new: Quota,
+    old: Quota | None,
+    lifted: Set[str],
+    reports: Reports,
 ) -> None:
-    """Creates, or edits in place: deleting and recreating would open a gap.
+    """Creates, or edits in place: deleting and recreating would open a gap. `new` is the manifest as read.
 
     Not server-side apply, which would adopt a stranger's quota and leave keys that others added.
     """
-    metadata = manifest["metadata"]
-    namespace, name = metadata["namespace"], metadata["name"]
+    metadata, spec = manifest["metadata"], manifest["spec"]
+    hard, notes = lifting(spec["hard"], lifted, caps_among(new, lifted))
+    annotations = {**metadata["annotations"], **notes, **reports}
     if old is None:
-        annotations = {key: text for key, text in metadata["annotations"].items() if text is not None}
-        manifest = manifest | {"metadata": metadata | {"annotations": annotations}}
-        await _write(client, cache, name, namespace, "POST", QUOTA.path(namespace), manifest)
+        annotations = {key: text for key, text in annotations.items() if text is not None}
+        body = manifest | {"metadata": metadata | {"annotations": annotations}, "spec": spec | {"hard": hard}}
+        await _write(
+            client, cache, new.meta.name, new.meta.namespace, "POST", QUOTA.path(new.meta.namespace), body
+        )
         return
-    # Keys that are lifted stay so, or each edit would open the gap that lifting closes.
-    new = cache.kind.parse(manifest) if old.lifted else None
-    kept = liftable(new, old.lifted) if isinstance(new, Quota) else frozenset()
-    limits, note = lifting(
-        manifest["spec"]["hard"], kept, caps_among(new, kept) if isinstance(new, Quota) else ()
-    )
-    hard = dict.fromkeys(old.hard) | limits
-    if old.selector != scopes and RECOUNT_KEY not in old.hard:
+    hard = dict.fromkeys(old.hard) | hard
+    if old.selector != new.selector and RECOUNT_KEY not in old.hard:
         hard[RECOUNT_KEY] = "0"  # a new scope alone prompts no recount; the next write removes the key
     change = {
         "metadata": {
@@ -71,16 +75,24 @@ async def write_quota(
             **({} if old.has_managed_fields else _RESTARTED),
             "resourceVersion": old.meta.version,
             "labels": {ENFORCEMENT_LABEL: None, MODELS_LABEL: None} | metadata["labels"],
-            "annotations": dict.fromkeys(stored_annotation_names(old)) | metadata["annotations"] | note,
+            "annotations": dict.fromkeys(stored_annotation_names(old)) | annotations,
         },
-        "spec": {"hard": hard, "scopeSelector": manifest["spec"].get("scopeSelector")},
+        "spec": {"hard": hard, "scopeSelector": spec.get("scopeSelector")},
     }
     await _patch_quota(client, cache, old, change)
 
 
-async def write_lifted_keys(client: Client, cache: Cache, old: Quota, keys: frozenset[str]) -> None:
-    hard, note = lifting(old.hard, keys, caps_among(old, keys))
-    change = {"metadata": {"resourceVersion": old.meta.version, "annotations": note}, "spec": {"hard": hard}}
+async def patch_quota(
+    client: Client, cache: Cache, old: Quota, lifted: Set[str], counts: Reports, reports: Reports
+) -> None:
+    """Of one that is as its policy wants it. No guard reads `reports`, so a charge need not make those alone fail."""
+    change: Json = {"metadata": {"uid": old.meta.uid, "annotations": {**counts, **reports}}}
+    if lifted != old.lifted:
+        hard, notes = lifting(old.hard, lifted, caps_among(old, lifted))
+        change["spec"] = {"hard": hard}
+        change["metadata"]["annotations"] |= notes
+    if counts or lifted != old.lifted:
+        change["metadata"]["resourceVersion"] = old.meta.version
     await _patch_quota(client, cache, old, change)
 
 
@@ -112,11 +124,6 @@ def _quantity(key: str, count: Fraction) -> str:
     if _BYTES.search(key) and count and count % 1024 == 0 and count < 2**63:
         return f"{count // 1024}Ki"
     return format_quantity(count) if count.denominator == 1 else f"{ceil(count * 10**9)}n"
-
-
-async def write_reports(client: Client, cache: Cache, old: Quota, reports: Mapping[str, str | None]) -> None:
-    """None is worked out from status.used, so a charge in between need not make the write fail."""
-    await _patch_quota(client, cache, old, {"metadata": {"uid": old.meta.uid, "annotations": reports}})
 
 
 async def write_status(client: Client, cache: Cache, old: Document, status: Mapping[str, Any]) -> None:

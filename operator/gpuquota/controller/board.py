@@ -31,7 +31,7 @@ class Board:
         self._worst_first: SortedKeyList[Finding, Order] = SortedKeyList(key=lambda finding: finding.order)
         self._unhealthy: dict[str, list[Finding]] = {}
         # Told of the findings that are new, and of the namespaces whose health may have changed.
-        self.on_findings: Callable[[list[Finding], set[str]], None] = lambda _new, _namespaces: None
+        self.on_findings: list[Callable[[list[Finding], set[str]], None]] = []
 
     def post(self, source: str, findings: Iterable[Finding]) -> None:
         old = self._sources.pop(source, frozenset())
@@ -46,7 +46,8 @@ class Board:
         if old != new:
             known = {each.order for each in old}
             touched = {name for each in old ^ new if (name := _unhealthy_namespace(each))}
-            self.on_findings([each for each in new - old if each.order not in known], touched)
+            for listener in self.on_findings:
+                listener([each for each in new - old if each.order not in known], touched)
 
     def _count(self, finding: Finding, sign: int) -> None:
         (self._worst_first.add if sign > 0 else self._worst_first.remove)(finding)

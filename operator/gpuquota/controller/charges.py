@@ -1,19 +1,16 @@
 """Follows the charges to managed quotas, and the pods and claims that they are for."""
 
 import math
-from collections.abc import Callable
 
 from gpuquota.budget.unseen import SETTLE_SECONDS, UnseenCharges
 from gpuquota.cluster import kinds
 from gpuquota.cluster.kinds import Kind
 from gpuquota.cluster.live import list_kind
+from gpuquota.controller.gate import PAUSE
 from gpuquota.controller.state import HOLDERS, LeaderState, subscribe
-from gpuquota.controller.traffic import PAUSE
 from gpuquota.model.devices import Claim
 from gpuquota.model.pods import Pod
 from gpuquota.model.records import Quota
-
-_DOUBT_LASTS = 15.0  # longer than any backoff
 
 
 async def list_holders(
@@ -31,11 +28,9 @@ async def list_holders(
 
 
 class ChargeWatch:
-    def __init__(self, leader: LeaderState, on_change: Callable[[str, float], None]) -> None:
-        """`on_change` is told of each namespace whose use may have changed, and how long that can wait."""
-        self._leader, self._now, self._on_change = leader, leader.clock.monotonic, on_change
+    def __init__(self, leader: LeaderState) -> None:
+        self._leader, self._now = leader, leader.clock.monotonic
         self._unseen: dict[str, dict[str, UnseenCharges]] = {}  # by namespace and quota
-        self._doubted_until = -math.inf
         # The cache skips versions when a write or a read gets ahead of the watch, so this takes the watch itself.
         subscribe(leader.store[kinds.QUOTA].watchers, self._quota_watched, leader.cleanup)
         subscribe(leader.store.on_unreadable, self._unreadable_changed, leader.cleanup)
@@ -43,16 +38,8 @@ class ChargeWatch:
             leader.listen(kind, self._holder_changed)
         leader.on_health(self._health_changed)
 
-    def is_counting(self) -> bool:
-        """Whether the operator can return freed GPUs. The Lease says so, and the recount guard goes by that."""
-        return not (self._has_a_gap() or self._leader.unreadable) and self._now() >= self._doubted_until
-
-    def doubt(self) -> None:
-        """Something has kept it from counting that the caches' health does not show."""
-        self._doubted_until = self._now() + _DOUBT_LASTS
-
     def can_see(self, namespace: str) -> bool:
-        return not self._has_a_gap() and not self._leader.store.unreadable_in(namespace)
+        return not self.has_a_gap() and not self._leader.store.unreadable_in(namespace)
 
     def unseen(self, quota: Quota) -> UnseenCharges | None:
         """Starts to follow the quota. None until the watch has come to this version of it."""
@@ -68,16 +55,16 @@ class ChargeWatch:
         unseen = inside[quota.meta.name]
         return unseen if unseen.quota.meta.version == quota.meta.version else None
 
-    def _has_a_gap(self) -> bool:
+    def has_a_gap(self) -> bool:
         return any(self._leader.store.problems((kinds.QUOTA, *HOLDERS)))
 
     def _health_changed(self) -> None:
-        if self._has_a_gap():
+        if self.has_a_gap():
             self._unseen.clear()
 
     def _unreadable_changed(self, namespace: str) -> None:
         self._unseen.pop(namespace, None)
-        self._on_change(namespace, PAUSE)
+        self._leader.look_at(namespace, PAUSE)
 
     def _quota_watched(self, namespace: str, name: str, quota: Quota | None) -> None:
         if (unseen := (inside := self._unseen.get(namespace, {})).get(name)) is None:
@@ -88,7 +75,7 @@ class ChargeWatch:
             unseen.quota_changed(quota, self._now())
         elif inside.pop(name) and not inside:
             del self._unseen[namespace]
-        self._on_change(namespace, PAUSE)
+        self._leader.look_at(namespace, PAUSE)
 
     def _holder_changed(self, old: Pod | Claim | None, new: Pod | Claim | None) -> None:
         namespace = (new or old).meta.namespace  # type: ignore[union-attr]
@@ -99,7 +86,7 @@ class ChargeWatch:
             return
         # Kubernetes is about to free what this pod still holds.
         is_urgent = isinstance(new, Pod) and new.grace_overflowed
-        self._on_change(namespace, 0 if is_urgent else PAUSE)
+        self._leader.look_at(namespace, 0 if is_urgent else PAUSE)
 
 
 def _bearing_on_use(holder: Pod | Claim) -> object:

@@ -30,7 +30,7 @@ def hours_metrics(leader: LeaderState) -> Iterator[Metric]:
     now = leader.server_now()
     for policy, state in leader.policies.items():
         for namespace in state.hours:
-            if (report := leader.hours_now(policy, namespace)) is None:
+            if (report := state.latest_hours.get(namespace)) is None:
                 continue
             labels = [policy, namespace or ""]
             allowed.add_metric(labels, max(float(report.allowed), 0))

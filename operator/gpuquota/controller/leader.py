@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry
 from prometheus_client.core import Metric
@@ -14,6 +15,7 @@ from gpuquota.cluster.client import ApiError, Client
 from gpuquota.cluster.live import list_kind
 from gpuquota.cluster.store import Store
 from gpuquota.controller.clock import SYSTEM_CLOCK, Clock, ServerClock
+from gpuquota.controller.counting import UseCounter
 from gpuquota.controller.events import Events
 from gpuquota.controller.heartbeat import Heartbeat
 from gpuquota.controller.jobs.context import Context, Job
@@ -24,19 +26,16 @@ from gpuquota.controller.reconcilers.hours import HoursKeeper
 from gpuquota.controller.reconcilers.ledger import LedgerKeeper
 from gpuquota.controller.reconcilers.ledger_crd import LedgerCrdWriter
 from gpuquota.controller.reconcilers.marks import Marker
-from gpuquota.controller.reconcilers.model_split import ModelSplitter
 from gpuquota.controller.reconcilers.model_use import ModelCounter
+from gpuquota.controller.reconcilers.namespace import NamespaceReconciler
 from gpuquota.controller.reconcilers.planner import Planner
 from gpuquota.controller.reconcilers.probe import GuardProbe
-from gpuquota.controller.reconcilers.quota_reports import QuotaReports
-from gpuquota.controller.reconcilers.quota_status import QuotaStatusWriter
-from gpuquota.controller.reconcilers.quotas import QuotaWriter
 from gpuquota.controller.reconcilers.readers import ReaderBinder
 from gpuquota.controller.reconcilers.report import ReportWriter
 from gpuquota.controller.reconcilers.selector_index import SelectorIndexWriter
-from gpuquota.controller.reconcilers.served import ServedWriter
 from gpuquota.controller.reconcilers.status import StatusWriter
 from gpuquota.controller.reconcilers.subscription import SubscriptionWatch
+from gpuquota.controller.reconcilers.team_reports import TeamReports
 from gpuquota.controller.reconcilers.teams import Teams
 from gpuquota.controller.reconcilers.timelines import Timelines
 from gpuquota.controller.reconcilers.trials import Trials
@@ -46,6 +45,13 @@ from gpuquota.controller.tasks import supervised, woken
 from gpuquota.fleet.inventory import FleetSettings
 from gpuquota.model.findings import Finding, Severity
 from gpuquota.model.names import GROUP
+
+
+class _Running(NamedTuple):
+    state: LeaderState
+    status: StatusWriter
+    promises: SubscriptionWatch
+    counter: UseCounter
 
 
 @dataclass
@@ -59,67 +65,79 @@ class Leader:
     heartbeat: Heartbeat = field(default_factory=Heartbeat)
 
     def __post_init__(self) -> None:
-        self._running: tuple[LeaderState, StatusWriter, QuotaStatusWriter] | None = None
+        self._running: _Running | None = None
         self._registries: list[CollectorRegistry | LedgerKeeper] = []
         self.server_clock = ServerClock(self.clock)
         self.client.after_answer = self.server_clock.hear
 
     def metrics(self) -> Iterator[Metric]:
-        if self._running:
-            yield from leader_metrics(self._running[0], self._running[1].latest)
+        if running := self._running:
+            yield from leader_metrics(running.state, running.status.latest, running.promises.current())
             for registry in self._registries:
                 yield from registry.collect()
 
     def counting_at(self) -> float | None:
         """The API server's time, if this replica now returns freed GPUs."""
-        return self.server_clock.now() if self._running and self._running[2].is_counting() else None
+        return self.server_clock.now() if self._running and self._running.counter.is_counting() else None
 
     async def lead(self) -> None:
         with ExitStack() as cleanup:
             await self._catch_up(cleanup)
             events = Events(self.client, self.clock)
             leader = LeaderState(
-                self.client, self.store, self.settings, self.identity, events, cleanup, clock=self.clock
+                self.client,
+                self.store,
+                self.settings,
+                self.identity,
+                events,
+                cleanup,
+                self.clock,
+                self.server_clock.now,
             )
-            leader.server_now = self.server_clock.now
-            ledger = LedgerKeeper(leader, self.heartbeat)
+            leader.board.on_findings.append(partial(_findings_changed, leader))
+            ledger, ledger_crd = LedgerKeeper(leader, self.heartbeat), LedgerCrdWriter(self.client)
             subscribe(self._registries, ledger, cleanup)
-            leader.board.on_findings = partial(_findings_changed, leader)
-            probe = GuardProbe(leader, self.heartbeat.namespace)
-            status, planner = StatusWriter(leader, probe), Planner(leader)
-            hours = HoursKeeper(leader)
-            counter = QuotaStatusWriter(leader, probe.budget_guard_is_intact)
-            ledger_crd = LedgerCrdWriter(self.client)
-            writers = (
-                ledger_crd,
+            probe, planner, hours = (
+                GuardProbe(leader, self.heartbeat.namespace),
+                Planner(leader),
+                HoursKeeper(leader),
+            )
+            timelines = Timelines(leader, hours)
+            trials, promises = Trials(leader), SubscriptionWatch(leader)
+            status = StatusWriter(leader, probe, trials, promises)
+            namespaces = NamespaceReconciler(leader, probe)
+            tasks = (
+                *(
+                    events,
+                    probe,
+                    planner,
+                    ledger,
+                    ledger_crd,
+                    hours,
+                    timelines,
+                    trials,
+                    promises,
+                    status,
+                    namespaces,
+                ),
+                Teams(leader, namespaces),
+                TeamReports(leader),
+                FalseCharges(leader),
+                Marker(leader),
                 SelectorIndexWriter(leader),
                 ReaderBinder(leader),
-                status,
-                ReportWriter(leader),
-                QuotaReports(leader),
-                Trials(leader),
-                SubscriptionWatch(leader),
-                hours,
-                Timelines(leader, hours),
-                GrantStatusWriter(leader),
-                QuotaWriter(leader, probe.budget_guard_is_intact),
-                counter,
-                FalseCharges(leader),
-                Teams(leader),
-                Marker(leader),
                 TwinWriter(leader),
-                ModelSplitter(leader),
                 ModelCounter(leader),
-                ledger,
-                ServedWriter(leader),
+                GrantStatusWriter(leader),
+                ReportWriter(leader, promises),
             )
             await ledger_crd.start()
             await planner.start()  # nothing may be written until every policy is known
-            self._running = (leader, status, counter)
+            self._running = _Running(leader, status, promises, namespaces.counter)
             self.heartbeat.has_news.set()  # it counts from now on
             cleanup.callback(setattr, self, "_running", None)
             async with asyncio.TaskGroup() as group:
-                for part in (events, probe, planner, *writers):
+                for part in tasks:
                     group.create_task(supervised(type(part).__name__, part.run))
                 for name, job in self.jobs.items():
                     group.create_task(supervised(name, partial(self._run_job, leader, job)))

@@ -13,6 +13,7 @@ from gpuquota.controller.state import LeaderState
 from gpuquota.controller.trial_metrics import trial_metrics
 from gpuquota.model.findings import Code
 from gpuquota.model.share import DIMENSIONS, Share, gpus_of
+from gpuquota.policy.promises import Subscription
 
 WRITES = Counter(
     "gpuquota_writes", "Writes to the API server, dry runs aside.", ["kind", "result"], registry=None
@@ -38,14 +39,16 @@ def replica_metrics(ready: bool, leading: bool) -> Iterator[Metric]:
     yield from RECONCILE_SECONDS.collect()
 
 
-def leader_metrics(leader: LeaderState, statuses: Mapping[str, PolicyStatus]) -> Iterator[Metric]:
+def leader_metrics(
+    leader: LeaderState, statuses: Mapping[str, PolicyStatus], promised: Subscription | None
+) -> Iterator[Metric]:
     yield from _conditions(statuses)
     yield from _budgets(leader)
     yield from model_metrics(leader)
     yield from hours_metrics(leader)
     yield from grant_metrics(leader)
     yield from trial_metrics(leader, statuses)
-    yield from _inventory(leader)
+    yield from _inventory(leader, promised)
     yield from _findings(leader)
 
 
@@ -88,7 +91,7 @@ def _budgets(leader: LeaderState) -> Iterator[Metric]:
     yield from (budget, used, allowance, team_budget, team_used)
 
 
-def _inventory(leader: LeaderState) -> Iterator[Metric]:
+def _inventory(leader: LeaderState, promised: Subscription | None) -> Iterator[Metric]:
     share = _gauge(
         "resource_share", "The share of a GPU that a name is charged.", "resource", "kind", "dimension"
     )
@@ -98,7 +101,7 @@ def _inventory(leader: LeaderState) -> Iterator[Metric]:
         _add_share(share, labels, each.share)
         offered.add_metric(labels, each.offered)
     yield from (share, offered)
-    if promised := leader.subscription():
+    if promised:
         yield GaugeMetricFamily("gpuquota_fleet_gpus", "Physical GPUs on offer.", float(promised.fleet.gpus))
         totals = _gauge("promised_gpus", "The guarantees, and the budgets, of all policies together.", "kind")
         totals.add_metric(["guarantees"], float(promised.guaranteed))

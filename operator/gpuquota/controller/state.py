@@ -5,29 +5,27 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from gpuquota.api.trial import TrialStatus
 from gpuquota.budget.charges import Charge, ChargeRules
 from gpuquota.budget.hours_report import HoursReport
 from gpuquota.budget.recount import charges_at
-from gpuquota.budget.uncounted import never_stopping, uncounted_text
 from gpuquota.cluster import kinds
 from gpuquota.cluster.client import Client
 from gpuquota.cluster.kinds import Kind
 from gpuquota.cluster.store import Store
 from gpuquota.controller.board import Board
-from gpuquota.controller.clock import SYSTEM_CLOCK, Clock
+from gpuquota.controller.clock import Clock
 from gpuquota.controller.events import Events
+from gpuquota.controller.tasks import KeyQueue
 from gpuquota.fleet.inventory import FleetSettings, Inventory
 from gpuquota.hours.spending import Spending
 from gpuquota.model.devices import Claim
-from gpuquota.model.names import UNCOUNTED_REPORT, quota_name
+from gpuquota.model.names import REPORT_NAME, quota_name
 from gpuquota.model.parts import ModelPart, model_part
 from gpuquota.model.pods import Pod
 from gpuquota.model.records import Document, Quota
 from gpuquota.policy.hours_status import with_spent_hours
-from gpuquota.policy.model_use import UseByModel, older_than_the_cap
+from gpuquota.policy.model_use import UseByModel
 from gpuquota.policy.namespaces import NamespaceTable
-from gpuquota.policy.promises import Subscription
 from gpuquota.policy.render import Rendered
 
 T = TypeVar("T")
@@ -36,17 +34,19 @@ T = TypeVar("T")
 ESSENTIAL = (*(kind for kind in kinds.FLEET if kind is not kinds.REPORT), kinds.NAMESPACE, kinds.GRANT)
 HOLDERS = (kinds.POD, kinds.CLAIM)
 WRITES_AT_ONCE = 16
+DEBOUNCE, _BUSY_DEBOUNCE = 0.1, 1.0
 
 
-@dataclass(slots=True)
-class WriteAttempts:
-    """The latest run of attempts to write the same thing to one quota."""
+@dataclass
+class Queues:
+    """Work that waits. Anyone adds to it, and one reconciler serves each."""
 
-    content: int  # a hash
-    began: float
-    latest: float
-    writes: int = 0
-    conflicts: int = 0  # since the last write
+    namespaces: KeyQueue[str] = field(default_factory=KeyQueue)
+    quotas: dict[str, set[str]] = field(default_factory=dict)  # by namespace: the parts that may differ
+    teams: KeyQueue[str] = field(default_factory=KeyQueue)
+    statuses: KeyQueue[str] = field(default_factory=KeyQueue)  # of policies
+    report: KeyQueue[str] = field(default_factory=KeyQueue)
+    team_writes: int = 0
 
 
 @dataclass
@@ -63,7 +63,7 @@ class PolicyState:
     unguaranteed: int = 0
     last_good_spec: Mapping[str, Any] | None = None
     model_use: dict[str, UseByModel] = field(default_factory=dict)  # by namespace
-    attempts: dict[str, WriteAttempts] = field(default_factory=dict)  # by namespace
+    latest_hours: dict[str | None, HoursReport] = field(default_factory=dict)  # for the metrics
     hours: dict[str | None, HoursReport] = field(
         default_factory=dict
     )  # as its status shows them; None: the team
@@ -77,8 +77,9 @@ class PolicyState:
         return self.rendered.part if self.rendered else self.document.meta.name
 
     @property
-    def split(self) -> bool:
-        return self.rendered is not None and self.rendered.split
+    def split_part(self) -> ModelPart | None:
+        """If it is one side of a cap that is split."""
+        return self.rendered.model_part if self.rendered and self.rendered.split else None
 
     @property
     def shared(self) -> bool:
@@ -93,34 +94,23 @@ class LeaderState:
     identity: str
     events: Events
     cleanup: ExitStack
+    clock: Clock
+    server_now: Callable[[], float]
     inventory: Inventory = field(default_factory=Inventory)
     board: Board = field(default_factory=Board)
+    queues: Queues = field(default_factory=Queues)
     policies: dict[str, PolicyState] = field(default_factory=dict)
-    team_writes_waiting: int = 0
-    # Set by the tasks that serve them.
-    enqueue_quota: Callable[[str, str], None] = lambda _policy, _namespace: None
-    enqueue_team: Callable[[str], None] = lambda _policy: None
-    enqueue_status: Callable[[str], None] = lambda _policy: None
-    quotas_waiting: Callable[[], int] = lambda: 0
-    enqueue_report: Callable[[], None] = lambda: None
-    enqueue_split: Callable[[ModelPart, str], None] = lambda _part, _namespace: None
-    clock: Clock = SYSTEM_CLOCK
     parts: dict[str, PolicyState] = field(default_factory=dict)  # of capped models: see model/parts.py
     permits: dict[str, frozenset[str]] = field(default_factory=dict)  # by namespace, as its mark has them
     twin_problems: Mapping[str, str] = field(default_factory=dict)  # by model
-    on_twins: list[Callable[[], None]] = field(default_factory=list)  # called when the inventory's change
-    subscription: Callable[[], Subscription | None] = lambda: None
-    trial_status: Callable[[str], TrialStatus | None] = lambda _policy: None
-    # Sets or, with None, removes one of a quota's reports.
-    publish: Callable[[Quota, str, str | None], None] = lambda _quota, _name, _text: None
-    is_calm: Callable[[str], bool] = lambda _namespace: True  # see controller/traffic.py
     hours: Spending = field(default_factory=Spending)
-    server_now: Callable[[], float] = SYSTEM_CLOCK.now
+    on_twins: list[Callable[[], None]] = field(default_factory=list)  # called when the inventory's change
     # Told of namespaces whose policies may have changed.
     on_coverage: list[Callable[[Collection[str]], None]] = field(default_factory=list)
-    # `rendered` with grants and GPU-hours, for a namespace or for the whole policy. Quotas are written from this.
+    _reports: dict[str, dict[str, str | None]] = field(
+        default_factory=dict
+    )  # by a quota's uid, until written
     timed: Callable[[PolicyState, str | None], Rendered | None] = lambda state, _namespace: state.rendered
-    hours_now: Callable[[str, str | None], HoursReport | None] = lambda _policy, _namespace: None
 
     @property
     def unreadable(self) -> str:
@@ -128,7 +118,42 @@ class LeaderState:
 
     def has_backlog(self) -> bool:
         """Whether quotas wait their turn to be written. Reports can then wait too."""
-        return self.quotas_waiting() + self.team_writes_waiting > WRITES_AT_ONCE
+        return len(self.queues.quotas) + self.queues.team_writes > WRITES_AT_ONCE
+
+    def enqueue_quota(self, part: str, namespace: str) -> None:
+        self.queues.quotas.setdefault(namespace, set()).add(part)
+        self.queues.namespaces.add(namespace)
+
+    def look_at(self, namespace: str, delay: float) -> None:
+        """Something other than a policy has changed there."""
+        if any(each.policy for each in self.store[kinds.QUOTA].inside(namespace)):
+            self.queues.namespaces.add_after(namespace, delay)
+
+    def enqueue_team(self, part: str) -> None:
+        self.queues.teams.add(part)
+
+    def enqueue_status(self, part: str) -> None:
+        self.queues.statuses.add_after(
+            self.policy_of(part), _BUSY_DEBOUNCE if self.has_backlog() else DEBOUNCE
+        )
+
+    def enqueue_report(self) -> None:
+        self.queues.report.add_after(REPORT_NAME, DEBOUNCE)
+
+    def publish(self, quota: Quota, name: str, text: str | None) -> None:
+        """Asks for an annotation that a namespace's users read, and no guard. None removes it."""
+        if quota.meta.uid in self._reports or quota.reports.get(name) != text:
+            self._reports.setdefault(quota.meta.uid, {})[name] = text
+            self.look_at(quota.meta.namespace, DEBOUNCE)
+
+    def reports_due(self, quota: Quota) -> dict[str, str | None]:
+        wanted = self._reports.get(quota.meta.uid, {})
+        if not (due := {name: text for name, text in wanted.items() if quota.reports.get(name) != text}):
+            self.drop_reports(quota)
+        return due
+
+    def drop_reports(self, quota: Quota) -> None:
+        self._reports.pop(quota.meta.uid, None)
 
     def state_of(self, part: str) -> PolicyState | None:
         return self.policies.get(part) or self.parts.get(part)
@@ -154,18 +179,6 @@ class LeaderState:
 
     def charges_in(self, namespace: str) -> list[Charge]:
         return charges_at(self.server_now(), self.charge_rules(), self.holders_in(namespace))
-
-    def uncounted(self, quota: Quota) -> str | None:
-        """What a managed quota's record of GPUs that Kubernetes leaves out should be."""
-        holders, policy = self.holders_in(quota.meta.namespace), self.policies.get(quota.policy or "")
-        amounts = list(never_stopping(quota, holders))
-        if quota.model:
-            if not (policy and policy.rendered):
-                return quota.reports.get(UNCOUNTED_REPORT)  # nothing says which model a pod has
-            amounts += older_than_the_cap(
-                policy.rendered, quota.part or "", holders, self.store[kinds.NODE].get, self.server_now()
-            )
-        return uncounted_text(quota, amounts)
 
     def coverage_changed(self, namespaces: Collection[str]) -> None:
         for listener in self.on_coverage:

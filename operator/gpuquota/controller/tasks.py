@@ -13,6 +13,7 @@ log = logging.getLogger(__name__)
 K = TypeVar("K", bound=Hashable)
 
 _LONGEST_BACKOFF = 8.0
+_ORDINARY_FAILURES = 5  # a few are only conflicts
 
 
 class NotYet(GpuquotaError):
@@ -54,21 +55,43 @@ async def supervised(name: str, run: Callable[[], Awaitable[None]]) -> None:
         await asyncio.sleep(2)
 
 
-class WorkQueue(Generic[K]):
+class Retries(Generic[K]):
+    """Backs off from work that fails, for each key by itself."""
+
+    def __init__(self) -> None:
+        self._failures: dict[K, int] = {}
+        self._resting_until: dict[K, float] = {}
+
+    def rest(self, key: K) -> float:
+        """How long it must still be left alone. A change to the key does not cut that short."""
+        return max(self._resting_until.get(key, 0) - asyncio.get_running_loop().time(), 0)
+
+    def succeeded(self, key: K) -> None:
+        self._failures.pop(key, None)
+        self._resting_until.pop(key, None)
+
+    def failed(self, key: K, error: Exception) -> float:
+        """When to try again."""
+        failures = self._failures[key] = self._failures.get(key, 0) + 1
+        if not isinstance(error, GpuquotaError):
+            log.error("working on %s failed, which is a bug", key, exc_info=error)
+        elif failures == _ORDINARY_FAILURES:
+            log.warning("working on %s: %s; still trying", key, error)
+        delay: float = max(backoff(failures - 1), getattr(error, "retry_after", 0.0))
+        if not isinstance(error, NotYet) and getattr(error, "status", None) != 409:
+            self._resting_until[key] = asyncio.get_running_loop().time() + delay
+        return delay
+
+
+class KeyQueue(Generic[K]):
     """Keys to bring up to date. A key is queued once, worked on by one worker at a time, and retried."""
 
-    def __init__(self, work: Callable[[K], Awaitable[None]]) -> None:
-        self._work = work
+    def __init__(self) -> None:
         self._ready: asyncio.Queue[K] = asyncio.Queue()
         self._queued: set[K] = set()
         self._active: set[K] = set()
-        self._failures: dict[K, int] = {}
-        self._resting_until: dict[K, float] = {}
+        self._retries: Retries[K] = Retries()
         self._timers: dict[K, asyncio.TimerHandle] = {}
-
-    @property
-    def waiting(self) -> int:
-        return len(self._queued)
 
     def add(self, key: K) -> None:
         if key not in self._queued:
@@ -89,39 +112,38 @@ class WorkQueue(Generic[K]):
         del self._timers[key]
         self.add(key)
 
-    async def run(self, workers: int) -> None:
+    async def serve(self, work: Callable[[K], Awaitable[None]], workers: int) -> None:
         try:
-            await asyncio.gather(*(self._serve() for _ in range(workers)))
+            await asyncio.gather(*(self._serve(work) for _ in range(workers)))
         finally:
             for timer in self._timers.values():
                 timer.cancel()
             self._timers.clear()
 
-    async def _serve(self) -> None:
-        loop = asyncio.get_running_loop()
+    async def _serve(self, work: Callable[[K], Awaitable[None]]) -> None:
         while True:
             key = await self._ready.get()
             self._queued.discard(key)
-            if (rest := self._resting_until.get(key, 0) - loop.time()) > 0:
-                self.add_after(key, rest)  # a change to the key does not cut its backoff short
+            if rest := self._retries.rest(key):
+                self.add_after(key, rest)
                 continue
-            self._resting_until.pop(key, None)
             self._active.add(key)
             try:
-                await self._work(key)
-                self._failures.pop(key, None)
+                await work(key)
+                self._retries.succeeded(key)
             except Exception as error:
-                failures = self._failures[key] = self._failures.get(key, 0) + 1
-                if not isinstance(error, GpuquotaError):
-                    log.exception("working on %s failed, which is a bug", key)
-                elif failures == 5:  # a few are ordinary conflicts
-                    log.warning("working on %s: %s; still trying", key, error)
-                delay = max(backoff(failures - 1), getattr(error, "retry_after", 0.0))
-                if not isinstance(error, NotYet) and getattr(error, "status", None) != 409:
-                    self._resting_until[key] = loop.time() + delay
-                self.add_after(key, delay)
+                self.add_after(key, self._retries.failed(key, error))
             finally:
                 self._active.discard(key)
                 if key in self._queued:
                     self._ready.put_nowait(key)
             await asyncio.sleep(0)  # work that needs no write never yields by itself
+
+
+class WorkQueue(KeyQueue[K]):
+    def __init__(self, work: Callable[[K], Awaitable[None]]) -> None:
+        super().__init__()
+        self._work = work
+
+    async def run(self, workers: int) -> None:
+        await self.serve(self._work, workers)

@@ -21,7 +21,7 @@ from gpuquota.budget.amounts import how_many
 from gpuquota.budget.annotations import stored_budget, stored_rules, stored_use
 from gpuquota.budget.charges import KeyAmounts, pod_cost
 from gpuquota.budget.scopes import matches_scopes
-from gpuquota.budget.status_limits import liftable
+from gpuquota.budget.status_limits import caps_among
 from gpuquota.budget.weights import Weights
 from gpuquota.model.pods import PodSpec
 from gpuquota.model.records import Event, Quota
@@ -123,7 +123,7 @@ class Wait:
         cost = (pod_cost(self.template) if self.template else {}) or self.asked_keys
         for key in (key for key in cost if key in quota.hard and cost[key] > 0):
             room = max((quota.hard[key] - quota.used.get(key, 0)) // cost[key], 0)
-            if room < self.pods and not liftable(quota, [key]):
+            if room < self.pods and caps_among(quota, [key]):
                 self.pods = room
 
     def keep_within_policy(self, other: Quota, team_used: Share | None) -> None:

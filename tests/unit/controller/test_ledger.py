@@ -372,14 +372,14 @@ def test_limits_and_grants_are_remembered_and_a_restored_grant_counts_once(meter
 def test_metering_gives_way_to_a_new_policys_quotas_and_loses_no_second(metered):
     ends, stays = (metered.run_pod("prod", {GPU: count}) for count in (1, 2))
     metered.advance(10)
-    metered.leader.leader.quotas_waiting = lambda: 1000
+    metered.leader.leader.queues.team_writes = 1000
     metered.create(policy("new", "prod", gpus=99))
     began = metered.now
     metered.advance(30)
     metered.delete(ends)
     assert settled(metered).through <= began
 
-    metered.leader.leader.quotas_waiting = lambda: 0
+    metered.leader.leader.queues.team_writes = 0
     metered.advance(50)
     metered.delete(stays)
     ledger = settled(metered)

@@ -188,7 +188,7 @@ def test_pods_older_than_a_cap_count_from_the_write_that_brings_it_into_force(cl
     first = next(
         each
         for each in cluster.quota_writes(10)
-        if "gpuquota.h100" in str(each.body) and each.namespace == "dev"
+        if "gpuquota-research.model.h100" in str(each.body) and each.namespace == "dev"
     )
     assert first.body["metadata"]["annotations"][UNCOUNTED_REPORT] == f"{GPU_KEY}=9"
     h100 = cluster.status("research")["models"][0]

@@ -40,7 +40,6 @@ class _Balance:
     terms: GpuHours | None = None  # that were last followed
     grants: list[HoursGrant] | None = None
     opened: Opening | None = None
-    latest: HoursReport | None = None
 
 
 class HoursKeeper:
@@ -49,9 +48,6 @@ class HoursKeeper:
         self._balances: dict[_BalanceKey, _Balance] = {}
         self._grants: dict[str, list[HoursGrant]] = {}  # by policy, as far as they have been asked for
         self._queue: WorkQueue[_BalanceKey] = WorkQueue(self._look_again)
-        leader.hours_now = lambda policy, namespace: getattr(
-            self._balances.get((policy, namespace)), "latest", None
-        )
         subscribe(leader.hours.listeners, self._spending_changed, leader.cleanup)
         leader.listen(kinds.GRANT, self._grant_changed)
         leader.listen(kinds.QUOTA, lambda _old, new: self._publish(new))
@@ -111,6 +107,8 @@ class HoursKeeper:
             self._follow(state, key, terms)
             return
         self._balances.pop(key, None)
+        if state:
+            state.latest_hours.pop(key[1], None)
         if state and state.hours.pop(key[1], None):
             self._leader.enqueue_status(state.name)
             for quota in self._quotas(state, key[1]):
@@ -131,7 +129,7 @@ class HoursKeeper:
         was_edited = held.terms is not None and (held.terms, held.grants) != (terms, grants)
         held.terms, held.grants, now = terms, grants, int(exact_now)
         report, closures = self._work_out(state, key[1], held, now)
-        held.latest = report
+        state.latest_hours[key[1]] = report
         patience = max(_LEAST_PATIENCE, len(state.members) / _QUOTAS_A_SECOND)
         wait = 0.0 if was_edited else _wait(held, report, closures, patience, leader.clock.monotonic())
         if wait == 0:

@@ -42,7 +42,7 @@ class ModelCounter:
             self._queue.add_after(namespace, _DELAY)
 
     async def _count(self, namespace: str) -> None:
-        leader, store, now = self._leader, self._leader.store, self._leader.clock.now()
+        leader, store, now = self._leader, self._leader.store, self._leader.server_now()
         if leader.has_backlog():
             self._queue.add_after(namespace, 1.0)
             return

@@ -132,9 +132,7 @@ class Planner:
     def _quota_changed(self, old: Quota | None, new: Quota | None) -> None:
         meta = (new or old).meta  # type: ignore[union-attr]
         if meta.name.startswith(QUOTA_PREFIX):
-            policy = meta.name.removeprefix(QUOTA_PREFIX)
-            self._leader.enqueue_quota(policy, meta.namespace)
-            self._leader.enqueue_team(policy)
+            self._leader.enqueue_team(meta.name.removeprefix(QUOTA_PREFIX))
 
     def _namespace_changed(self, old: Namespace | None, new: Namespace | None) -> None:
         name = (new or old).meta.name  # type: ignore[union-attr]
@@ -159,7 +157,9 @@ class Planner:
 
     def _enqueue_every_quota(self) -> None:
         for quota in self._leader.store[kinds.QUOTA].all():
-            self._quota_changed(None, quota)
+            if part := quota.part:
+                self._leader.enqueue_quota(part, quota.meta.namespace)
+                self._leader.enqueue_team(part)
         for state in (*self._leader.policies.values(), *self._leader.parts.values()):
             self._enqueue(state)
 

@@ -5,8 +5,8 @@ from itertools import islice
 
 from gpuquota.api.report import FindingReport, FindingTotals, ReportStatus
 from gpuquota.cluster import kinds, writes
+from gpuquota.controller.reconcilers.subscription import SubscriptionWatch
 from gpuquota.controller.state import LeaderState
-from gpuquota.controller.tasks import WorkQueue
 from gpuquota.fleet.remembered import describe, describe_product
 from gpuquota.model.findings import Severity
 from gpuquota.model.names import API_VERSION, REPORT_NAME
@@ -14,21 +14,18 @@ from gpuquota.model.names import API_VERSION, REPORT_NAME
 MOST_FINDINGS = 100
 _MOST_FINDING_TEXT = 60_000
 _LONGEST_TEXT = 1500
-_DEBOUNCE = 0.1
 _PAUSE = 1.0
 
 
 class ReportWriter:
-    def __init__(self, leader: LeaderState) -> None:
-        self._leader = leader
-        self._queue: WorkQueue[str] = WorkQueue(self._publish)
-        leader.enqueue_report = lambda: self._queue.add_after(REPORT_NAME, _DEBOUNCE)
+    def __init__(self, leader: LeaderState, promises: SubscriptionWatch) -> None:
+        self._leader, self._promises, self._queue = leader, promises, leader.queues.report
         leader.listen(kinds.REPORT, lambda _old, _new: leader.enqueue_report())
         leader.on_health(lambda: self._queue.add_after(REPORT_NAME, 3.0))
         leader.enqueue_report()
 
     async def run(self) -> None:
-        await self._queue.run(1)
+        await self._queue.serve(self._publish, 1)
 
     async def _publish(self, name: str) -> None:
         leader, cache = self._leader, self._leader.store[kinds.REPORT]
@@ -60,7 +57,7 @@ class ReportWriter:
         return ReportStatus(
             resources=[describe(each) for each in leader.inventory.resources.values()],
             resource_count=len(leader.inventory.resources),
-            fleet=promised.report() if (promised := leader.subscription()) else None,
+            fleet=promised.report() if (promised := self._promises.current()) else None,
             models=[describe_product(each) for each in leader.inventory.products] or None,
             free_classes=sorted(leader.inventory.free_classes) or None,
             dra=board.dra,

@@ -5,16 +5,15 @@ import logging
 from gpuquota.api.status import PolicyStatus, Reason
 from gpuquota.cluster import kinds, writes
 from gpuquota.controller.reconcilers.probe import GuardProbe
-from gpuquota.controller.state import ESSENTIAL, LeaderState, PolicyState
-from gpuquota.controller.tasks import WorkQueue
+from gpuquota.controller.reconcilers.subscription import SubscriptionWatch
+from gpuquota.controller.reconcilers.trials import Trials
+from gpuquota.controller.state import DEBOUNCE, ESSENTIAL, LeaderState, PolicyState
 from gpuquota.model.records import Document
 from gpuquota.policy.namespaces import State
 from gpuquota.policy.status import SYNC_PATIENCE, Facts, policy_status, stored_conditions
 
 log = logging.getLogger(__name__)
 
-_DEBOUNCE = 0.1
-_BUSY_DEBOUNCE = 1.0  # while many quotas wait to be written
 _FIGURES_INTERVAL = 2.0  # how often use alone may rewrite a status
 # A watch that is opened again within this long is not worth a change of status.
 _UNREADABLE_PATIENCE = 3.0
@@ -28,22 +27,21 @@ def _is_pending(state: PolicyState) -> bool:
 
 
 class StatusWriter:
-    def __init__(self, leader: LeaderState, probe: GuardProbe) -> None:
+    def __init__(
+        self, leader: LeaderState, probe: GuardProbe, trials: Trials, promises: SubscriptionWatch
+    ) -> None:
         self._leader, self._probe, self._clock = leader, probe, leader.clock
-        self._queue: WorkQueue[str] = WorkQueue(self._publish)
+        self._trials, self._promises, self._queue = trials, promises, leader.queues.statuses
         self._written_at: dict[str, float] = {}
         self._passing_since: dict[str, float] = {}
         self._unreadable_since: float | None = None
         self._announced: dict[str, dict[str, str]] = {}
         self.latest: dict[str, PolicyStatus] = {}
-        leader.enqueue_status = lambda policy: self._queue.add_after(
-            leader.policy_of(policy), _BUSY_DEBOUNCE if leader.has_backlog() else _DEBOUNCE
-        )
         leader.listen(kinds.POLICY, lambda old, new: leader.enqueue_status((new or old).meta.name))
         leader.on_health(self._health_changed)
 
     async def run(self) -> None:
-        await self._queue.run(4)
+        await self._queue.serve(self._publish, 4)
 
     def _health_changed(self) -> None:
         failing = any(self._leader.store.problems((*ESSENTIAL, kinds.GUARD, kinds.GUARD_BINDING)))
@@ -74,8 +72,8 @@ class StatusWriter:
         if wanted == stored.status:
             self._passing_since.pop(policy, None)
             return
-        if self._is_a_blip(stored, status):
-            self._queue.add_after(policy, _DEBOUNCE)
+        if self._is_transient(stored, status):
+            self._queue.add_after(policy, DEBOUNCE)
             return
         wait = self._written_at.get(policy, -_FIGURES_INTERVAL) + _FIGURES_INTERVAL - self._clock.monotonic()
         if wait > 0 and wanted["conditions"] == stored.status.get("conditions"):
@@ -85,7 +83,7 @@ class StatusWriter:
         self._written_at[policy] = self._clock.monotonic()
         self._announce(stored, status)
 
-    def _is_a_blip(self, stored: Document, status: PolicyStatus) -> bool:
+    def _is_transient(self, stored: Document, status: PolicyStatus) -> bool:
         """A new leader, key or namespace takes a moment to check. That alone should not show as a change."""
         before, name = stored_conditions(stored.status), stored.meta.name
         passing = stored.status.get("observedGeneration") == stored.generation and any(
@@ -135,8 +133,8 @@ class StatusWriter:
             last_good_spec=state.last_good_spec,
             hours=state.hours if has_hours else {},
             hours_unknown=has_hours and bool(state.members) and not state.hours,
-            fleet=promised.verdict if state.shared and (promised := leader.subscription()) else None,
-            trial=leader.trial_status(state.name)
+            fleet=promised.verdict if state.shared and (promised := self._promises.current()) else None,
+            trial=self._trials.status(state.name)
             if state.rendered and state.rendered.spec.warn_only
             else None,
         )

@@ -26,7 +26,6 @@ class SubscriptionWatch:
         self._promises: list[Promise] = []
         self._totals: Subscription | None = None
         self._posted: Subscription | None = None
-        leader.subscription = self._current
         leader.listen(kinds.NODE, self._node_changed)
         for kind in (kinds.SLICE, kinds.CLASSIFICATION):
             leader.listen(kind, self._devices_changed)
@@ -38,7 +37,7 @@ class SubscriptionWatch:
         while True:
             began = leader.clock.monotonic()
             self._policies = None
-            if (totals := self._current(afresh=True)) and not leader.unreadable:
+            if (totals := self.current(afresh=True)) and not leader.unreadable:
                 leader.board.post("subscription", subscription_findings(self._promises, totals))
                 if totals != self._posted:
                     leader.enqueue_report()
@@ -61,7 +60,7 @@ class SubscriptionWatch:
         if (old and (old.meta, old.generation)) != (new and (new.meta, new.generation)):
             self._wake.set()
 
-    def _current(self, afresh: bool = False) -> Subscription | None:
+    def current(self, afresh: bool = False) -> Subscription | None:
         """A new policy counts at once, so that its first status is right. Changes of the fleet wait for `run`."""
         leader, store = self._leader, self._leader.store
         if leader.unreadable:

@@ -15,9 +15,9 @@ from gpuquota.cluster import kinds, writes
 from gpuquota.cluster.client import ApiError
 from gpuquota.cluster.live import list_kind
 from gpuquota.controller.reconcilers.demand import Demands
-from gpuquota.controller.reconcilers.quotas import write_quota
+from gpuquota.controller.reconcilers.namespace import NamespaceReconciler
 from gpuquota.controller.state import HOLDERS, WRITES_AT_ONCE, LeaderState, PolicyState
-from gpuquota.controller.tasks import NotYet, WorkQueue, rest_after
+from gpuquota.controller.tasks import NotYet, rest_after
 from gpuquota.model.names import POLICY_LABEL, SCHEDULE_ANNOTATION, quota_name
 from gpuquota.model.records import Quota
 from gpuquota.policy.namespaces import is_current, stored_allowance
@@ -75,15 +75,13 @@ def _offers(rendered: Rendered, team: _Team, failing: Set[str], now: float) -> T
 
 
 class Teams:
-    def __init__(self, leader: LeaderState) -> None:
-        self._leader = leader
+    def __init__(self, leader: LeaderState, writer: NamespaceReconciler) -> None:
+        self._leader, self._writer, self._queue = leader, writer, leader.queues.teams
         self._teams: dict[str, _Team] = {}
-        self._queue: WorkQueue[str] = WorkQueue(self._step)
         self._demands = Demands(leader)
-        leader.enqueue_team = self._queue.add
 
     async def run(self) -> None:
-        await asyncio.gather(self._queue.run(4), self._demands.run())
+        await asyncio.gather(self._queue.serve(self._step, 4), self._demands.run())
 
     async def _step(self, policy: str) -> None:
         leader, state = self._leader, self._leader.state_of(policy)
@@ -153,11 +151,11 @@ class Teams:
         async def work() -> bool:
             return all([await self._write(state, rendered, team, move) == 409 for move in waiting])
 
-        self._leader.team_writes_waiting += len(moves)
+        self._leader.queues.team_writes += len(moves)
         try:
             only_conflicts = await asyncio.gather(*(work() for _ in moves[:WRITES_AT_ONCE]))
         finally:
-            self._leader.team_writes_waiting -= len(moves)
+            self._leader.queues.team_writes -= len(moves)
         if all(only_conflicts):
             raise NotYet("the quotas changed while they were being written")
 
@@ -252,7 +250,7 @@ class Teams:
             move.allowance, planner.notices[name], planner.mover.epoch, schedule
         )
         try:
-            await write_quota(leader, state, rendered, name, old, annotations)
+            await self._writer.write(rendered, annotations, name, old)
         except ApiError as error:
             if error.status != 409:
                 planner.failed(move, error.may_have_landed, leader.clock.monotonic())

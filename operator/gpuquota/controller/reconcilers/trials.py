@@ -69,7 +69,6 @@ class Trials:
         self._endings: WorkQueue[tuple[str, str]] = WorkQueue(self._end)
         self._told: set[WarnedKey] = set()  # in this hour, which is how long Kubernetes keeps an Event
         self._hour, self._started = 0, False
-        leader.trial_status = self._status
 
     async def run(self) -> None:
         leader, healthy = self._leader, asyncio.Event()
@@ -104,7 +103,7 @@ class Trials:
         if quota is None or not quota.warn_only or not quota.policy:
             return None
         leader, state = self._leader, self._leader.parts.get(quota.part or "")
-        part = state.rendered.model_part if state and state.rendered and state.split else None
+        part = state.rendered.model_part if state and state.rendered and state.split_part else None
         if state is None or part is None:
             return without_twins(quota)
         other, namespace = leader.parts.get(str(part.other)), quota.meta.namespace
@@ -278,7 +277,7 @@ class Trials:
         if trial.team.over or any(each and each.over for each in running.published.values()):
             self._records.add_after(name, running.checkpoint - now)
 
-    def _status(self, policy: str) -> TrialStatus:
+    def status(self, policy: str) -> TrialStatus:
         """From the quotas, so that it shows nothing that a restart would lose."""
         quotas = self._leader.store[kinds.QUOTA]
         if not self._started:

@@ -1,0 +1,183 @@
+"""Counts a namespace's use as Kubernetes does, and keeps each managed quota's status true by it.
+
+The recount guard holds Kubernetes' own count back while charges arrive, so this returns freed GPUs in its place.
+"""
+
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from fractions import Fraction
+
+from gpuquota.budget.aliases import served_report
+from gpuquota.budget.annotations import quota_at, stored_rules
+from gpuquota.budget.charges import KeyAmounts
+from gpuquota.budget.recount import charges_at, freed, sum_in_scope, uncharged
+from gpuquota.budget.status_limits import status_limits
+from gpuquota.budget.uncounted import never_stopping, uncounted_text
+from gpuquota.budget.unseen import SETTLE_SECONDS
+from gpuquota.cluster import kinds, writes
+from gpuquota.cluster.client import ApiError
+from gpuquota.controller.charges import ChargeWatch, list_holders
+from gpuquota.controller.gate import PAUSE, Gate, Urgency
+from gpuquota.controller.state import HOLDERS, LeaderState
+from gpuquota.controller.tasks import NotYet, Retries
+from gpuquota.model.devices import Claim
+from gpuquota.model.errors import GpuquotaError
+from gpuquota.model.names import CLASS_KEY_SUFFIX, RECOUNT_KEY, SERVED_REPORT, UNCOUNTED_REPORT
+from gpuquota.model.pods import Pod
+from gpuquota.model.records import Quota
+from gpuquota.policy.model_use import older_than_the_cap
+
+log = logging.getLogger(__name__)
+
+# Kubernetes puts spec.hard back within five minutes. Until then, a scheduled rise needs its room.
+_FORESIGHT = 600.0
+# After this long without a charge, the guards let a recount pass. Their clock has whole seconds.
+_RECOUNTS_PASS = SETTLE_SECONDS + 2
+_DOUBT_LASTS = 15.0  # longer than any backoff
+
+HasItsTurn = Callable[[Quota, Urgency], bool]
+
+
+class UseCounter:
+    def __init__(self, leader: LeaderState, gate: Gate) -> None:
+        self._leader, self._gate, self._now = leader, gate, leader.clock.monotonic
+        self._queue, self._charges = leader.queues.namespaces, ChargeWatch(leader)
+        self._retries: Retries[tuple[str, str]] = Retries()
+        self._doubted_until, self._spent = -math.inf, 0.0
+        self.can_see = self._charges.can_see
+
+    def is_counting(self) -> bool:
+        """Whether the operator can return freed GPUs. The Lease says so, and the recount guard goes by that."""
+        has_a_gap = self._charges.has_a_gap() or self._leader.unreadable
+        return not has_a_gap and self._now() >= self._doubted_until
+
+    def time_spent(self) -> float:
+        """On counting, since this was last asked."""
+        spent, self._spent = self._spent, 0.0
+        return spent
+
+    def needs_a_recount(self, namespace: str) -> bool:
+        """Each recount that was held back has doubled Kubernetes' wait before the next, up to minutes.
+
+        So where the operator cannot count, it prompts one after each run of charges.
+        """
+        if (quiet := self._gate.quiet_for(namespace)) < _RECOUNTS_PASS:
+            self._queue.add_after(namespace, _RECOUNTS_PASS - quiet + PAUSE)
+            return False
+        self._gate.forget(namespace)
+        return quiet < math.inf and not (self.is_counting() and self.can_see(namespace))
+
+    def reports(self, quota: Quota) -> dict[str, str | None]:
+        """The annotations that the guards add to its use, where they are out of date."""
+        if not self.can_see(quota.meta.namespace):
+            return {}
+        pods, claims = (self._leader.store[kind].inside(quota.meta.namespace) for kind in HOLDERS)
+        aliases = stored_rules(quota).aliases
+        texts = {
+            SERVED_REPORT: served_report(aliases, pods, claims) if aliases else None,
+            UNCOUNTED_REPORT: self.uncounted(quota),
+        }
+        return {name: text for name, text in texts.items() if quota.reports.get(name) != text}
+
+    def uncounted(self, quota: Quota) -> str | None:
+        """A trial counts every pod by itself."""
+        leader, began = self._leader, self._now()
+        holders, policy = leader.holders_in(quota.meta.namespace), leader.policies.get(quota.policy or "")
+        if quota.warn_only:
+            return None
+        amounts = list(never_stopping(quota, holders))
+        if quota.model:
+            if not (policy and policy.rendered):
+                return quota.reports.get(UNCOUNTED_REPORT)  # nothing says which model a pod has
+            nodes, now = leader.store[kinds.NODE], leader.server_now()
+            amounts += older_than_the_cap(policy.rendered, quota.part or "", holders, nodes.get, now)
+        self._spent += self._now() - began
+        return uncounted_text(quota, amounts)
+
+    async def write_status(self, quota: Quota, may_count: bool, has_its_turn: HasItsTurn) -> None:
+        """If what is in use, or what still fits, is not as it says."""
+        namespace, home = quota.meta.namespace, self._leader.store[kinds.NAMESPACE].get(quota.meta.namespace)
+        if quota.warn_only or not quota.enforced or home is None or home.meta.deleted_at:
+            return None
+        if not (delay := self._retries.rest(key := (namespace, quota.meta.name))):
+            try:
+                await self._write_status(quota, may_count, has_its_turn)
+                return self._retries.succeeded(key)
+            except GpuquotaError as error:
+                if isinstance(error, ApiError) and writes.is_stale(error):
+                    return self._queue.add_after(namespace, PAUSE)
+                self._doubted_until = self._now() + _DOUBT_LASTS
+                delay = self._retries.failed(key, error)
+        return self._queue.add_after(namespace, delay)
+
+    async def _write_status(self, quota: Quota, may_count: bool, has_its_turn: HasItsTurn) -> None:
+        leader, namespace = self._leader, quota.meta.namespace
+        used: dict[str, Fraction] = {}
+        keys: dict[str, Fraction | None] = {}
+        if may_count and self.can_see(namespace):
+            held = self._held(quota)
+            used = await self._corrected_use(quota, held, has_its_turn)
+            # Kubernetes copies new keys into the status with a recount, which may be held back.
+            keys = self._keys_to_sync(quota, held) if self._gate.quiet_for(namespace) < _RECOUNTS_PASS else {}
+        enforced, now = quota.enforced or {}, leader.server_now()
+        then = replace(quota_at(quota, now, now + _FORESIGHT), used={**quota.used, **used})
+        limits = {
+            key: limit for key, limit in status_limits(then).items() if enforced.get(key, limit) != limit
+        }
+        is_urgent = used or keys or any(limit > enforced[key] for key, limit in limits.items())
+        if is_urgent or (limits and has_its_turn(quota, Urgency.SOON)):
+            hard = {**limits, **{key: quota.hard.get(key) for key in keys}}
+            await writes.write_quota_status(
+                leader.client, leader.store[kinds.QUOTA], quota, hard, {**used, **keys}
+            )
+        if raised := sorted(key for key, count in used.items() if count > quota.used[key]):
+            facts = {"policy": quota.policy, "namespace": namespace, "keys": raised}
+            log.warning("recorded GPUs that Kubernetes had admitted without a charge", extra=facts)
+
+    def _held(self, quota: Quota) -> KeyAmounts:
+        began = self._now()
+        held = sum_in_scope(self._leader.charges_in(quota.meta.namespace), quota.all_scopes)
+        self._spent += self._now() - began
+        return held
+
+    def _keys_to_sync(self, quota: Quota, held: KeyAmounts) -> dict[str, Fraction | None]:
+        """The use of each key that the status lacks, and None for each that the spec has lost."""
+        wanted, present = quota.hard.keys() - {RECOUNT_KEY}, (quota.enforced or {}).keys() - {RECOUNT_KEY}
+        has_claims = self._leader.store[kinds.CLAIM].served_version
+        added = (key for key in wanted - present if has_claims or not key.endswith(CLASS_KEY_SUFFIX))
+        return {**dict.fromkeys(present - wanted), **{key: held.get(key, Fraction(0)) for key in added}}
+
+    async def _corrected_use(
+        self, quota: Quota, held: KeyAmounts, has_its_turn: HasItsTurn
+    ) -> dict[str, Fraction]:
+        """The keys whose use is wrong. It holds only for this version of the quota, which the write names."""
+        leader, namespace, now = self._leader, quota.meta.namespace, self._now()
+        if (unseen := self._charges.unseen(quota)) is None:
+            return {}
+        is_short, overdue = uncharged(quota, held) and has_its_turn(quota, Urgency.SOON), unseen.overdue(now)
+        if is_short or overdue is not None:
+            # The caches may be behind, so the API server has the last word.
+            if (listed := await list_holders(leader, namespace)) is None:
+                return {}
+            charges = charges_at(leader.server_now(), leader.charge_rules(), listed)
+            if is_short and (short := uncharged(quota, sum_in_scope(charges, quota.all_scopes))):
+                return short
+            due = (each for each in listed if overdue is not None and (each.meta.created or 0) <= overdue)
+            if not all(map(self._is_cached, due)):
+                raise NotYet("the watch on pods or claims is behind")
+            held = self._held(quota)
+        unseen.forget_expired(now)
+        if unseen.next_expiry is not None:
+            self._queue.add_after(namespace, max(unseen.next_expiry - self._now(), PAUSE))
+        # No event marks the moment when Kubernetes gives up on a pod that does not stop.
+        ends = (each.charged_until for each in leader.store[kinds.POD].inside(namespace))
+        if waits := [each - leader.server_now() for each in ends if each and each >= leader.server_now()]:
+            self._queue.add_after(namespace, min(waits) + PAUSE)
+        if self._charges.unseen(quota) is not unseen:  # the quota or a watch changed meanwhile
+            return {}
+        return freed(unseen, held)
+
+    def _is_cached(self, holder: Pod | Claim) -> bool:
+        return self._leader.store[kinds.POD if isinstance(holder, Pod) else kinds.CLAIM].has_seen(holder)
