@@ -5,7 +5,7 @@ import jinja2
 
 def render_page(package: str, **values: object) -> str:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(package, ""),
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(each, "") for each in (package, "gpuquota.model")]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -12,6 +12,7 @@ from gpuquota.audit.tenant import Tenant
 from gpuquota.model.findings import Code, Finding, Severity
 from gpuquota.model.names import key_subject
 from gpuquota.model.records import Quota
+from gpuquota.model.wording import some
 
 _WHY_DEAD = {
     Fault.BARE: "is never counted without `requests.` before it",
@@ -144,5 +145,4 @@ def _noun(key: Key) -> str:
 
 def _on_offer(offers: Offers) -> str:
     names = sorted(offers.key(each).subject for each in offers.on_offer)
-    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-    return f" On offer: {', '.join(names[:3])}{more}." if names else ""
+    return f" On offer: {some(names, 3)}." if names else ""
