@@ -74,7 +74,8 @@ def run(command, items, *flags):
 
 
 def layout(items, *flags):
-    done = run("layout", items, "-o", "json", *flags)
+    # With the default limit, a slow machine would stop at a worse layout.
+    done = run("layout", items, "-o", "json", "--time-limit", "10m", *flags)
     assert done.exit_code == 0, done.stderr
     return json.loads(done.stdout)
 
