@@ -8,7 +8,8 @@ Each run is a process of its own. It first runs the command on a dump of one tea
 neither figure. Time is CPU time, the lesser of two runs for 30 teams. Memory is what the peak grows by. Below 50 ms and
 4 MiB the figures are mostly noise, so a smaller baseline counts as that much.
 
-`usage` needs a Prometheus, and has a benchmark of its own. `manifests`, `completion` and `demo` read nothing.
+`usage` gets one scrape, with a card for each running pod; its own benchmark has a Prometheus. `manifests`,
+`completion` and `demo` read nothing, and `scale` measures the operator.
 """
 
 import json
@@ -31,6 +32,7 @@ from gpuquota.sandbox import devices
 from gpuquota.sandbox.api import path_of
 from gpuquota.sandbox.cluster import Cluster
 from gpuquota.sandbox.control_plane import control_plane
+from gpuquota.sandbox.exporter import SimulatedDevice, exposition, samples_of
 from gpuquota.sandbox.operator import install
 from gpuquota.sandbox.processes import wait_for
 
@@ -140,8 +142,26 @@ def _measure_all(cluster: Cluster, folder: Path, size: int) -> Iterator[tuple[st
         for where, flags in (("files", [*files, f"--filename={folder}/{size}.json"]), ("a cluster", live)):
             runs = [_measure(first, [*command, own, *flags]) for _ in range(2 if size == TEAMS else 1)]
             yield f"{command[0]} on {where}", min(runs)
+    first, live = (["usage", own, f"--filename={_scrape(folder, each)}"] for each in (1, size))
+    first.append(f"--filename={folder}/1.json")
+    yield "usage on files", _measure(first, [*live, f"--filename={folder}/{size}.json"])
+    yield "usage on a cluster", _measure(first, live)
     grant = ["grant", "team-0", "--gpus=1", "--for=1h", own]
     yield "grant on a cluster", _measure([*grant, "--dry-run"], grant)
+
+
+def _scrape(folder: Path, size: int) -> Path:
+    items = json.loads((folder / f"{size}.json").read_text())["items"]
+    running = (each for each in items if each["kind"] == "Pod" and "nodeName" in each["spec"])
+    cards = [
+        SimulatedDevice(
+            pod["spec"]["nodeName"], card, card % 9 / 10, "{namespace}/{name}".format(**pod["metadata"])
+        )
+        for card, pod in enumerate(running)
+    ]
+    path = folder / f"{size}.prom"
+    path.write_text(exposition(samples_of(cards, 0)))
+    return path
 
 
 def _measure_one_team(folder: Path, seed: int, namespaces: int, now: float) -> Iterator[tuple[str, Cost]]:
