@@ -9,7 +9,7 @@ from gpuquota.sandbox.devices import claim, device_class, request, selects
 from gpuquota.sandbox.objects import GPU, mig, pod, policy, whole_node
 from gpuquota.sandbox.processes import wait_for
 from tests.support import collector
-from tests.support.tenants import owner_of, role_binding
+from tests.support.accounts import tenant
 from tests.support.world import POLICIES
 
 pytestmark = pytest.mark.kubernetes("1.30", "1.34")
@@ -71,9 +71,12 @@ def test_gpus_are_refused_until_the_quota_is_in_force_and_nothing_else_is(world)
         assert world.api.dry_run(claim(unselected, "gpu")).ok
 
     # Every right in the namespace is no way past: not by a mark, and not by a pod of many containers.
-    owner, forged = owner_of(world, new), mark(new, [], [COVERAGE_MARK, BUDGETED_ACCOUNT])
+    owner, forged = (
+        tenant(world, new, "owner", "cluster-admin"),
+        mark(new, [], [COVERAGE_MARK, BUDGETED_ACCOUNT]),
+    )
     assert "belongs to gpuquota" in owner.try_create(forged).message
-    owner.create(role_binding(new, "lookalike", COVERAGE_MARK, *forged["subjects"]))
+    owner.create(forged | {"metadata": {"name": "lookalike", "namespace": new}})
     wait_for("the lookalike to grant the right", lambda: may_use_gpus(world, new))
     assert waits(world, pod(new, {GPU: 1}))
     large = pod(new, {GPU: 1})
@@ -86,6 +89,20 @@ def test_gpus_are_refused_until_the_quota_is_in_force_and_nothing_else_is(world)
     for name in (new, listed, later, reborn):
         world.admit(pod(name, {GPU: 2}))
         assert "exceeded" in world.api.try_create(pod(name, {GPU: 1})).message
+
+
+def test_a_namespace_with_its_budget_passes_by_its_mark_before_any_selector_is_read(world):
+    marked, unmarked = world.namespace({"team": "ml"}), world.namespace({"team": "ml"})
+    world.api.apply(whole_node("whole"))
+    operator = world.start_operator()
+    world.enforce("ml", gpus=2, **selecting("ml"))
+    wait_for("the index", lambda: settled(world) == {"ml": {marked, unmarked}})
+    wait_for("the marks", lambda: may_use_gpus(world, marked) and may_use_gpus(world, unmarked))
+    world.kill(operator)
+    world.api.delete(path_of(mark(unmarked, [])))
+    world.api.patch(INDEX, {"spec": {"policies": {"ml": {"settled": {marked: None, unmarked: None}}}}})
+    wait_until_refused(world, unmarked)
+    assert world.api.dry_run(pod(marked, {GPU: 1})).ok
 
 
 def may_use_gpus(world, namespace):
