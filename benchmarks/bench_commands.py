@@ -142,10 +142,8 @@ def _measure_all(cluster: Cluster, folder: Path, size: int) -> Iterator[tuple[st
         for where, flags in (("files", [*files, f"--filename={folder}/{size}.json"]), ("a cluster", live)):
             runs = [_measure(first, [*command, own, *flags]) for _ in range(2 if size == TEAMS else 1)]
             yield f"{command[0]} on {where}", min(runs)
-    first, live = (["usage", own, f"--filename={_scrape(folder, each)}"] for each in (1, size))
-    first.append(f"--filename={folder}/1.json")
-    yield "usage on files", _measure(first, [*live, f"--filename={folder}/{size}.json"])
-    yield "usage on a cluster", _measure(first, live)
+    first, args = (["usage", f"-f{_scrape(folder, each)}", f"-f{folder}/{each}.json"] for each in (1, size))
+    yield "usage on files", _measure(first, args)
     grant = ["grant", "team-0", "--gpus=1", "--for=1h", own]
     yield "grant on a cluster", _measure([*grant, "--dry-run"], grant)
 
