@@ -1,6 +1,7 @@
 """Objects as a cluster would return them, and what the audit says about them."""
 
 from gpuquota.audit.run import audit
+from gpuquota.budget.amounts import Units
 from gpuquota.model.meta import format_time
 from gpuquota.sandbox import objects
 from tests.support.snapshots import NOW, rendered, snapshot
@@ -63,7 +64,9 @@ def running(limits, name="worker", namespace=TEAM, age=None, **spec):
 def managed(policy, *fleet, namespace=TEAM, used=None, allowance=None, team=None):
     """The quota that the operator writes for a policy."""
     result = rendered(policy, *fleet)
-    annotations = result.annotations_for(allowance) | ({"gpuquota.dev/team": team} if team else {})
+    annotations = result.annotations_for(allowance and Units(allowance)) | (
+        {"gpuquota.dev/team": team} if team else {}
+    )
     return synced(result.manifest(namespace, annotations), used)
 
 

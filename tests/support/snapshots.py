@@ -10,7 +10,7 @@ NOW = 1_800_000_000.0
 
 
 def snapshot(*objects, **facts):
-    return replace(snapshot_of((each, None) for each in objects), **facts)
+    return replace(snapshot_of((each, None) for each in objects), **{"now": NOW} | facts)
 
 
 def inventory(*objects):

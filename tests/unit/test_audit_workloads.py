@@ -103,7 +103,7 @@ def test_a_budget_without_nodes_rests_on_a_guess_and_a_cap_does_not():
 def test_a_teams_pod_is_compared_with_the_ceiling_and_not_the_allowance(cards, exceeds):
     written = managed(policy("p", TEAM, sharedGPUs=8, gpus=3), *FLEET, allowance=(0, 0), team="8 3 spent")
     found = faults(in_cluster(*FLEET, written, deployment(TEAM, "train", {GPU: cards}, 1)))
-    assert found == [("ExceedsBudget", "error", GPU)] * exceeds
+    assert found == [("ExceedsBudget", "error", GPU) if exceeds else ("RolloutBlocked", "warning", GPU)]
 
 
 def test_claims_made_from_templates_count_towards_a_pods_size():

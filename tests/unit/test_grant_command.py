@@ -15,7 +15,7 @@ from gpuquota.budget.timeline import Closure
 from gpuquota.cli.main import cli
 from gpuquota.model.meta import format_time
 from gpuquota.model.names import HOURS_REPORT
-from gpuquota.policy.timed import timed
+from gpuquota.policy.desired import desired
 from gpuquota.sandbox.objects import GPU, deployment, grant, policy, whole_node
 from tests.support.simulation import namespace
 from tests.support.snapshots import rendered
@@ -69,7 +69,8 @@ def test_a_time_beyond_the_calendar_is_a_grant_without_an_end():
         {"policy": "p", "gpus": 1, "from": "0001-01-01T00:00:00Z", "until": "9999-12-31T23:59:59Z"}
     )
     assert [
-        each.limits.ceiling for each in timed(rendered(POLICY, whole_node("n")), [spec], (), "dev", 1).stages
+        each.limits.ceiling
+        for each in desired(rendered(POLICY, whole_node("n")), [spec], (), "dev", 1).stages
     ] == [9]
 
 
@@ -115,7 +116,7 @@ def dump(folder, closes, *more, grants=()):
     now = int(time.time())
     closure, node = Closure(max(now + closes, 0), now + 2 * DAY), whole_node("whole")
     specs = [parse_grant(each["spec"]) for each in grants]
-    quota = timed(rendered(POLICY, node), specs, [closure], "dev", now - 60).manifest("dev")
+    quota = desired(rendered(POLICY, node), specs, [closure], "dev", now - 60).manifest("dev")
     report = HoursReport(now - HOUR, closure.end, *map(Fraction, (100, 0, 0, 96 - closes // 1800 + 2, 2)))
     quota["metadata"]["annotations"][HOURS_REPORT] = replace(report, closure=closure).text
     hard = quota["spec"]["hard"]

@@ -1,7 +1,6 @@
 """GPUGrant's spec and status."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Self
@@ -11,7 +10,7 @@ from pydantic import ConfigDict, Field, PlainSerializer, PlainValidator, WithJso
 from gpuquota.api.base import ApiModel, Condition
 from gpuquota.api.policy import LONGEST_POLICY_NAME, Gpus, Hours, NamespaceName, SpecModel, parse_model
 from gpuquota.model.errors import InputError
-from gpuquota.model.meta import Meta, format_time
+from gpuquota.model.meta import format_time
 from gpuquota.model.periods import FOREVER
 from gpuquota.model.records import Document
 
@@ -88,14 +87,6 @@ def invalid_grants(documents: Iterable[Document]) -> Iterator[str]:
             parse_grant(grant.spec)
         except InputError as error:
             yield f"{grant.meta.origin}: {grant.meta.ref}: {error}"
-
-
-def valid_grants(documents: Iterable[Document], policy: str) -> Iterator[tuple[Meta, GrantSpec]]:
-    """A policy's grants, ended ones too. One that is invalid adds nothing, and its own status says so."""
-    for each in documents:
-        if each.spec.get("policy") == policy and each.meta.deleted_at is None:
-            with suppress(InputError):
-                yield each.meta, parse_grant(each.spec)
 
 
 class Phase(StrEnum):

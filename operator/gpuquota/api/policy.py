@@ -1,8 +1,9 @@
 """GPUQuotaPolicy's spec."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from fractions import Fraction
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
@@ -21,7 +22,7 @@ from gpuquota.model.errors import InputError
 from gpuquota.model.periods import CalendarPeriod, PeriodKind, period_at, time_zone
 from gpuquota.model.priority import LONGEST_SCOPE_VALUE
 from gpuquota.model.products import product_words
-from gpuquota.model.quantity import GPU_AMOUNT_PATTERN, parse_gpus
+from gpuquota.model.quantity import GPU_AMOUNT_PATTERN, parse_gpus, parse_hours
 
 MOST_GPUS = 1_000_000
 MOST_HOURS = 100_000_000_000
@@ -34,8 +35,8 @@ _LABEL_NAME = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 RESOURCE_NAME_PATTERN = f"^{_DNS_NAME}/{_LABEL_NAME}$"
 
 
-def _bounded(value: object, most: int, excess: str) -> Fraction:
-    amount = parse_gpus(value)
+def _bounded(value: object, most: int, excess: str, parse: Callable[[object], Fraction]) -> Fraction:
+    amount = parse(value)
     if amount > most:
         raise InputError(f"{value} is {excess}; write at most {most}")
     # The CRD refuses a smaller number, but an object that it took before must go on working.
@@ -43,11 +44,11 @@ def _bounded(value: object, most: int, excess: str) -> Fraction:
 
 
 def _bounded_gpus(value: object) -> Fraction:
-    return _bounded(value, MOST_GPUS, "more than the guard can count")
+    return _bounded(value, MOST_GPUS, "more than the guard can count", parse_gpus)
 
 
 def _bounded_hours(value: object) -> Fraction:
-    return _bounded(value, MOST_HOURS, "more hours than can be counted")
+    return _bounded(value, MOST_HOURS, "more hours than can be counted", parse_hours)
 
 
 def _amount_schema(most: int) -> WithJsonSchema:
@@ -369,9 +370,13 @@ class PolicySpec(SpecModel):
     def warn_only(self) -> bool:
         return self.enforcement == "Warn"
 
+    @cached_property
+    def listed(self) -> frozenset[str]:
+        return frozenset(self.namespaces or ())
+
     def selects(self, namespace: str, labels: Mapping[str, str]) -> bool:
         selector = self.namespace_selector
-        return namespace in (self.namespaces or ()) or (selector is not None and selector.matches(labels))
+        return namespace in self.listed or (selector is not None and selector.matches(labels))
 
     @property
     def ceiling(self) -> Fraction | None:

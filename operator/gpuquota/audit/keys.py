@@ -8,7 +8,6 @@ from functools import lru_cache
 from gpuquota.audit.names import (
     HAMI_RESOURCES,
     NOTHING_KNOWN,
-    USUAL_CLASSES,
     USUAL_RESOURCES,
     Known,
     Meaning,
@@ -24,6 +23,7 @@ from gpuquota.model.names import (
     class_key,
     resource_key,
 )
+from gpuquota.policy.applying import USUAL_CLASSES
 
 IMPLICIT_KEY_PREFIX = RESOURCE_KEY_PREFIX + CLASS_RESOURCE_PREFIX
 IMPLICIT_KEYS_SINCE = (1, 35)

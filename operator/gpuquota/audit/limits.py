@@ -14,7 +14,6 @@ from gpuquota.model import names
 from gpuquota.model.meta import Meta
 from gpuquota.model.records import Quota, Scope
 from gpuquota.model.share import gpus_of
-from gpuquota.policy.render import Rendered
 
 _CLAIM_COUNT = "count/resourceclaims.resource.k8s.io"
 _POD_COUNTS = ("pods", "count/pods")
@@ -114,28 +113,6 @@ def limit_of_quota(quota: Quota, offers: Offers) -> Limit | None:
         if is_live(key, quota):
             hard[key.counts] = min(quota.hard[key.text], hard.get(key.counts, quota.hard[key.text]))
     return Limit(quota.meta, hard, quota.all_scopes, used=quota.used) if hard else None
-
-
-def limit_of_policy(about: Meta, rendered: Rendered, offers: Offers) -> Limit:
-    spec = rendered.spec
-    pinned = {rule.name or rule.device_class for rule in spec.resources or () if rule.weight is not None}
-    return Limit(
-        about,
-        {key: Fraction(most) for key, most in rendered.hard.items()},
-        rendered.selector,
-        rendered.name,
-        bool(rendered.rules.governs),
-        rendered.budget.weights,
-        rendered.limits.highest_ceiling,
-        rendered.limits.team,
-        guessed=frozenset(
-            key
-            for key in rendered.hard
-            if rendered.limits.ceiling and key not in offers.shares and names.key_subject(key) not in pinned
-        ),
-        warn_only=spec.warn_only,
-        models=rendered.rules.models,
-    )
 
 
 def forbids(quota: Quota, key: str) -> bool:

@@ -7,7 +7,8 @@ from functools import lru_cache
 from gpuquota.audit.spelling import distance, nearest, squash
 from gpuquota.fleet.cards import profile_share
 from gpuquota.fleet.classifier import accelerator_meaning
-from gpuquota.fleet.vendors import DEFAULT_RESOURCE, GPU_DRIVERS, MODIFIERS, USUAL_ACCELERATORS, is_gpu_name
+from gpuquota.fleet.vendors import DEFAULT_RESOURCE, MODIFIERS, USUAL_ACCELERATORS, is_gpu_name
+from gpuquota.policy.applying import USUAL_CLASSES
 
 USUAL_RESOURCES = frozenset(
     (
@@ -19,7 +20,6 @@ USUAL_RESOURCES = frozenset(
         "habana.ai/gaudi",
     )
 )
-USUAL_CLASSES = frozenset((*GPU_DRIVERS, "mig.nvidia.com", "vfio.gpu.nvidia.com"))
 # HAMi's scheduler enforces `limits.` keys for these two, and for no other name.
 HAMI_RESOURCES = frozenset(("nvidia.com/gpumem", "nvidia.com/gpucores"))
 

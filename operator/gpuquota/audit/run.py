@@ -18,6 +18,7 @@ from gpuquota.audit.checks.coverage import abandoned_keys, no_quota, scope_gaps,
 from gpuquota.audit.checks.dra import dra_findings
 from gpuquota.audit.checks.fleet import fleet_findings
 from gpuquota.audit.checks.gangs import oversized_gangs
+from gpuquota.audit.checks.holders import stuck_holders
 from gpuquota.audit.checks.hours import hours_running_out
 from gpuquota.audit.checks.kai import lowered_priorities
 from gpuquota.audit.checks.keys import check_keys
@@ -25,8 +26,11 @@ from gpuquota.audit.checks.kueue import KueueCheck, gated_pods
 from gpuquota.audit.checks.layout import layout_mismatches
 from gpuquota.audit.checks.models import model_mismatches, rival_names, uncounted_twins
 from gpuquota.audit.checks.modifiers import modifier_keys
+from gpuquota.audit.checks.queued import never_admitted
+from gpuquota.audit.checks.rollouts import blocked_rollouts
 from gpuquota.audit.checks.shadows import shadowed_budgets
 from gpuquota.audit.checks.subscription import oversubscription
+from gpuquota.audit.checks.twins import named_twins
 from gpuquota.audit.checks.unclassified import unclassified_keys
 from gpuquota.audit.checks.unmetered import unmetered_access
 from gpuquota.audit.checks.workloads import check_workloads
@@ -34,17 +38,22 @@ from gpuquota.audit.embedded import EmbeddedQuotas, unjudged
 from gpuquota.audit.keys import Fault
 from gpuquota.audit.listed_kinds import listed_kinds, unchecked
 from gpuquota.audit.offers import offers_of
-from gpuquota.audit.policies import StandIns
+from gpuquota.audit.policies import unwritten_limits
+from gpuquota.audit.scheduler_caps import SchedulerQueues
+from gpuquota.audit.slots import with_slots_explained
 from gpuquota.audit.tenant import Tenant, tenants
+from gpuquota.budget.present import snapshot_at
 from gpuquota.fleet.inventory import FleetSettings
 from gpuquota.kueue.queues import Queues
 from gpuquota.model.findings import Finding
 from gpuquota.model.meta import Meta
 from gpuquota.model.share import NOTHING
 from gpuquota.model.snapshot import Snapshot
+from gpuquota.policy.applying import QuotaIndex
 from gpuquota.policy.model_inventory import has_mutation
 from gpuquota.policy.promises import promises_of
 from gpuquota.policy.recall import inventory_of
+from gpuquota.policy.selection import valid_policies
 
 FLAT_AFTER = 600.0
 
@@ -67,7 +76,7 @@ def audit(
 
     `one_namespace`: it lacks the other namespaces' pods, so what is free on a node is unknown.
     """
-    settings = settings or FleetSettings()
+    snapshot, settings = snapshot_at(snapshot, now), settings or FleetSettings()
     inventory = inventory_of(snapshot, now, settings)
     embedded, queues = EmbeddedQuotas(snapshot), Queues(snapshot)
     snapshot = replace(snapshot, quotas=(*snapshot.quotas, *embedded.stand_ins))
@@ -80,20 +89,24 @@ def audit(
         findings += oversubscription(snapshot, inventory, settings.drivers, now)
     gaps = dict.fromkeys(unchecked(snapshot, listed, partial))
     gaps |= dict.fromkeys((*embedded.unchecked(offers), *unjudged(snapshot), *snapshot.skipped))
-    stand_ins = StandIns(snapshot, inventory, offers) if snapshot.policies and not listed.live else None
+    index = QuotaIndex(snapshot, inventory) if snapshot.policies and not listed.live else None
+    unwritten = unwritten_limits(index, offers) if index else {}
+    in_doubt = index.namespaces.in_doubt(spec for _, spec in valid_policies(snapshot)) if index else set()
 
     teams: dict[str, list[TeamPart]] = defaultdict(list)
     kueue, promises = KueueCheck(queues, offers), list(promises_of(snapshot))
-    queued = [*queues.local_queues, *(stand_ins.listed if stand_ins else ())] if queues.cluster_queues else []
+    queued = [*queues.local_queues, *unwritten] if queues.cluster_queues else []
+    schedulers = SchedulerQueues(snapshot.custom)
     for tenant in tenants(snapshot, offers, now, queued):
-        if stand_ins:
-            stand_ins.place(tenant)
+        tenant.policy_limits = unwritten.get(tenant.name, [])
         tenant.queues = queues.of(tenant.name, tenant.namespace.labels if tenant.namespace else None)
-        tenant.in_doubt |= embedded.may_select(tenant)
-        findings += quota_findings(tenant, Arrivals(), FLAT_AFTER)
+        tenant.in_doubt = tenant.name in in_doubt or embedded.may_select(tenant)
+        findings += quota_findings(tenant, Arrivals(), FLAT_AFTER, schedulers)
+        findings += named_twins(tenant, snapshot)
         findings += [*check_workloads(tenant), *oversized_gangs(tenant, promises), *gated_pods(tenant)]
         findings += model_mismatches(tenant, has_mutation(snapshot))
         findings += lowered_priorities(tenant, (*tenant.limits, *tenant.trial_limits))
+        findings += [*blocked_rollouts(tenant, snapshot.nodes), *never_admitted(tenant, queues)]
         kueue.add(tenant)
         for name, part in team_parts(tenant).items():
             teams[name].append(part)
@@ -102,11 +115,13 @@ def audit(
     findings += _team_findings(snapshot, teams)
     findings += kueue.findings()
     gaps |= dict.fromkeys(kueue.unchecked())
-    problems = [*snapshot.problems, *(stand_ins.problems if stand_ins else ())]
+    problems = [*snapshot.problems, *(index.problems() if index else ())]
     return Audit(sorted(embedded.reported_once(findings), key=_position), list(gaps), problems)
 
 
-def quota_findings(tenant: Tenant, arrivals: Arrivals, flat_after: float) -> Iterator[Finding]:
+def quota_findings(
+    tenant: Tenant, arrivals: Arrivals, flat_after: float, schedulers: SchedulerQueues | None = None
+) -> Iterator[Finding]:
     yield from check_keys(tenant)
     yield from modifier_keys(tenant)
     yield from unclassified_keys(tenant)
@@ -115,14 +130,15 @@ def quota_findings(tenant: Tenant, arrivals: Arrivals, flat_after: float) -> Ite
     yield from unmetered_access(tenant)
     yield from abandoned_keys(tenant, arrivals, flat_after)
     yield from scope_gaps(tenant)
-    yield from no_quota(tenant)
+    yield from with_slots_explained(no_quota(tenant, schedulers), tenant)
     yield from unsynced_quotas(tenant)
     yield from usage_drift(tenant)
-    yield from over_budget(tenant)
+    yield from with_slots_explained(over_budget(tenant), tenant)
     yield from hours_running_out(tenant)
     yield from shadowed_budgets(tenant)
     yield from uncounted_twins(tenant)
     yield from rival_names(tenant)
+    yield from stuck_holders(tenant)
 
 
 def _team_findings(snapshot: Snapshot, teams: Mapping[str, list[TeamPart]]) -> Iterator[Finding]:

@@ -42,31 +42,26 @@ class Tenant:
         return replace(meta, namespace=self.name)
 
     @cached_property
+    def _enforced(self) -> list[Limit]:
+        stored = filter(None, (limit_of_quota(quota, self.offers) for quota in self.quotas))
+        return [*stored, *(each for each in self.policy_limits if not each.warn_only)]
+
+    @cached_property
     def limits(self) -> list[Limit]:
-        own = [
-            limit
-            for quota in self.quotas
-            if not quota.model and (limit := limit_of_quota(quota, self.offers))
-        ]
-        written = {limit.policy for limit in own}
-        found = own + [
-            limit for limit in self.policy_limits if limit.policy not in written and not limit.warn_only
-        ]
+        found = (each for each in self._enforced if not each.model)
         return sorted(found, key=lambda limit: (bool(limit.scopes), limit.about.name))
 
     @cached_property
     def model_limits(self) -> list[Limit]:
         """The caps on models. Each is inside one of `limits`."""
-        return [
-            limit for quota in self.quotas if quota.model and (limit := limit_of_quota(quota, self.offers))
-        ]
+        return [each for each in self._enforced if each.model]
 
     @property
     def trial_limits(self) -> list[Limit]:
         """What the policies that only warn would hold it to."""
         on_trial = (if_enforced(each) for each in self.quotas if each.warn_only and not each.model)
         own = (limit for quota in on_trial if (limit := limit_of_quota(quota, self.offers)))
-        return [*own, *(each for each in self.policy_limits if each.warn_only)]
+        return [*own, *(each for each in self.policy_limits if each.warn_only and not each.model)]
 
     @property
     def has_all_limits(self) -> bool:

@@ -1,14 +1,13 @@
 """A policy's limits from now on: where grants begin and end, and where GPU-hours run out and come back."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from fractions import Fraction
-from functools import reduce
 from typing import NamedTuple
 
 from gpuquota.api.grant import GrantSpec
 from gpuquota.api.policy import PolicySpec
-from gpuquota.budget.limits import PolicyLimits, limits_at
+from gpuquota.budget.limits import PolicyLimits, limits_of
 from gpuquota.budget.schedule import ALREADY, Basis, Schedule
 from gpuquota.model.periods import FOREVER
 
@@ -35,32 +34,33 @@ BudgetStages = tuple[BudgetStage, ...]  # the first has begun already
 
 
 def timeline(
-    spec: PolicySpec,
-    now: float,
-    model: str | None = None,
-    grants: Sequence[GrantSpec] = (),
-    closures: Sequence[Closure] = (),
+    spec: PolicySpec, now: float, model: str | None, grants: Sequence[GrantSpec], closures: Sequence[Closure]
 ) -> BudgetStages:
-    edges = {moment for each in grants for moment in (each.start or 0, each.until)}.union(*closures)
-    own, stages = limits_at(spec, now, model), list[BudgetStage]()
+    """`grants` are those that add GPUs to this quota."""
+    changes: dict[int, dict[str | None, Fraction]] = defaultdict(lambda: defaultdict(Fraction))
+    for grant in grants:
+        for moment, sign in ((grant.start or 0, 1), (grant.until, -1)):
+            changes[moment if moment > now else ALREADY][grant.namespace] += sign * (grant.gpus or 0)
+    edges = {moment for moment, each in changes.items() if any(each.values())}.union(*closures)
+    own, stages = limits_of(spec, model), list[BudgetStage]()
+    granted: dict[str | None, Fraction] = defaultdict(Fraction)
+    when_spent = (spec.gpu_hours and spec.gpu_hours.gpus_when_spent) or Fraction(0)
     for start in (ALREADY, *sorted(each for each in edges if now < each < FOREVER)):
-        moment = max(start, now)
-        limits = limits_at(spec, moment, model, grants)
+        for namespace, gpus in changes[start].items():
+            granted[namespace] += gpus
+        limits = limits_of(spec, model, granted)
         basis = Basis.POLICY if limits == own else Basis.GRANT
-        if spec.gpu_hours and any(each.start <= moment < each.end for each in closures):
-            limits, basis = limits.at_most(spec.gpu_hours.gpus_when_spent or Fraction(0)), Basis.HOURS_SPENT
-        if not stages or (stages[-1].limits, stages[-1].basis) != (limits, basis):
-            stages.append(BudgetStage(start, replace(limits, changes_at=None), basis))
-    if len(stages) > MOST_STAGES:
-        # What is left out must not allow more than it would have, so it counts as if it had no grants.
-        rest = stages[MOST_STAGES - 1 :]
-        least = reduce(_no_higher, (each.limits for each in rest), own)
-        stages[MOST_STAGES - 1 :] = [BudgetStage(rest[0].start, least, Basis.POLICY)]
+        if any(each.start <= max(start, now) < each.end for each in closures):
+            limits, basis = limits.at_most(when_spent), Basis.HOURS_SPENT
+        if stages and (stages[-1].limits, stages[-1].basis) == (limits, basis):
+            continue
+        if len(stages) == MOST_STAGES:
+            # What is left out must not allow more than it would have, so it counts as if it had no grants.
+            last = stages[-1].start
+            least = own.at_most(when_spent) if any(each.end > last for each in closures) else own
+            return (*stages[:-1], BudgetStage(last, least, Basis.POLICY))
+        stages.append(BudgetStage(start, limits, basis))
     return tuple(stages)
-
-
-def _no_higher(limits: PolicyLimits, other: PolicyLimits) -> PolicyLimits:
-    return limits.at_most(max(other.team or Fraction(0), other.highest_ceiling or Fraction(0)))
 
 
 def stage_at(stages: BudgetStages, moment: float) -> BudgetStage:

@@ -85,7 +85,7 @@ def command(
     settings = FleetSettings(drivers)
     snapshot = source.read(_KINDS, custom=True)
     if source.files:
-        result = audit(snapshot, time.time(), settings, partial, bool(source.namespace))
+        result = audit(snapshot, snapshot.now, settings, partial, bool(source.namespace))
     else:
         result = _audit_cluster(source, source.with_model_kinds(snapshot), settings, settle)
 
@@ -116,7 +116,7 @@ def _audit_cluster(source: Input, snapshot: Snapshot, settings: FleetSettings, s
         )
     if source.namespace and kinds.NAMESPACE.name in snapshot.complete and not snapshot.namespaces:
         raise GpuquotaError(f"there is no namespace {source.namespace!r}; check -n")
-    first = audit(snapshot, time.time(), settings, one_namespace=bool(source.namespace))
+    first = audit(snapshot, snapshot.now, settings, one_namespace=bool(source.namespace))
     doubted = {each.about.namespace for each in first.findings if may_pass(each) and not each.silenced}
     if not doubted or not settle:
         return first
@@ -132,7 +132,7 @@ def _audit_cluster(source: Input, snapshot: Snapshot, settings: FleetSettings, s
         workloads=(),
         complete=snapshot.complete.difference(again.unread),
     )
-    findings = seen_twice(first.findings, audit(later, time.time(), settings).findings)
+    findings = seen_twice(first.findings, audit(later, later.now, settings).findings)
     missed = [
         f"whether counts keep disagreeing: {why}"
         for kind, why in again.unread.items()
@@ -150,7 +150,7 @@ def _with_layout_mismatches(
         return replace(
             result, unchecked=[*result.unchecked, "MIG layouts: other namespaces' pods were not read"]
         )
-    snapshot, now = replace(snapshot, pods=wide.pods, claims=wide.claims), time.time()
+    snapshot, now = replace(snapshot, pods=wide.pods, claims=wide.claims), wide.now
     found = layout_mismatches(snapshot, inventory_of(snapshot, now, settings), now)
     return replace(result, findings=sorted([*result.findings, *found], key=lambda each: each.order))
 

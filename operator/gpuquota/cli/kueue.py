@@ -1,7 +1,6 @@
 """`gpuquota kueue`."""
 
 import re
-import time
 from dataclasses import replace
 
 import click
@@ -77,7 +76,7 @@ def command(
         raise InputError("there is no GPUQuotaPolicy to mirror; apply one, or pass it with -f")
     if not snapshot.nodes and not snapshot.slices:
         warn("no Node was read, so the names on offer and their weights are missing")
-    inventory, policies = inventory_of(snapshot, time.time(), FleetSettings(drivers)), []
+    inventory, policies = inventory_of(snapshot, snapshot.now, FleetSettings(drivers)), []
     for document in documents.values():
         try:
             policies.append(render(document, inventory, snapshot.kubernetes))

@@ -1,29 +1,22 @@
 """`gpuquota plan`."""
 
-import time
 from dataclasses import replace
 
 import click
 
 from gpuquota.api.grant import invalid_grants
-from gpuquota.budget.charges import Holders
+from gpuquota.audit.plan_review import review_plan
 from gpuquota.cli.main import EXIT_FAILED, EXIT_FOUND
 from gpuquota.cli.options import driver_option, output_option
 from gpuquota.cli.output import print_data, warn
-from gpuquota.cli.plan_context import plan_context
-from gpuquota.cli.plan_output import Planned, plan_json, print_plans
+from gpuquota.cli.plan_output import plan_json, print_plans
 from gpuquota.cli.source import Input, report_gaps, source_options, version_option
 from gpuquota.cluster import kinds
 from gpuquota.fleet.inventory import FleetSettings
-from gpuquota.model.errors import GpuquotaError, InputError
-from gpuquota.model.records import Classification, Document
+from gpuquota.model.errors import InputError
+from gpuquota.model.records import Classification
 from gpuquota.model.snapshot import Snapshot
-from gpuquota.policy.impact import impacts
-from gpuquota.policy.model_plan import model_impacts
-from gpuquota.policy.model_use import Occupants
-from gpuquota.policy.plan import plan_policy, split_policies, with_policies
-from gpuquota.policy.recall import inventory_of, named_classes
-from gpuquota.policy.render import render
+from gpuquota.policy.plan import split_policies
 
 _NEEDED = (kinds.NODE, kinds.NAMESPACE, kinds.QUOTA)
 _KINDS = (*kinds.FLEET, kinds.NAMESPACE, kinds.POD, kinds.CLAIM, kinds.GRANT)
@@ -81,7 +74,7 @@ def command(
         snapshot = replace(everywhere, files=()).read(_KINDS, needs=[*_NEEDED, *[kinds.POLICY] * prune])
         from gpuquota.cli.evidence import with_guards  # the client is slow to load
 
-        snapshot = everywhere.with_model_kinds(with_guards(everywhere, snapshot, time.time()), proposed)
+        snapshot = everywhere.with_model_kinds(with_guards(everywhere, snapshot, snapshot.now), proposed)
         failed |= report_gaps(snapshot)
 
     if files.classifications:
@@ -89,10 +82,14 @@ def command(
         snapshot = replace(snapshot, classifications=tuple(declared.values()))
         # A classification bears on every policy.
         proposed = proposed if prune else proposed or list(snapshot.policies)
-    planned, refused = _plan(proposed, snapshot, FleetSettings(drivers))
-    refused += invalid_grants(files.grants)
-    plans = [each.plan for each in planned]
-    context = plan_context(plans, proposed, snapshot, FleetSettings(drivers), prune, time.time())
+    review = review_plan(proposed, snapshot, FleetSettings(drivers), prune)
+    planned, context, refused = (
+        review.planned,
+        review.context,
+        [*review.refused, *invalid_grants(files.grants)],
+    )
+    for warning in review.warnings:
+        warn(warning)
     if source.namespace:
         planned, context = (
             [each.within(source.namespace) for each in planned],
@@ -118,26 +115,3 @@ def _newest_last(files: Snapshot) -> list[Classification]:
 def _holds_a_cluster(files: Snapshot) -> bool:
     core = (files.nodes, files.namespaces, files.quotas, files.pods, files.reports)
     return any((*core, files.classes, files.slices, files.claims))
-
-
-def _plan(
-    proposed: list[Document], snapshot: Snapshot, settings: FleetSettings
-) -> tuple[list[Planned], list[str]]:
-    now = time.time()
-    inventory = inventory_of(with_policies(snapshot, proposed), now, settings)
-    holders = Holders(snapshot, now)
-    named = named_classes(with_policies(snapshot, proposed)) - named_classes(snapshot)
-    for name in sorted(named & inventory_of(snapshot, now, settings).free_classes if named else ()):
-        warn(f"naming the class {name} makes it a GPU class, which every other policy then limits too")
-    planned, refused = [], []
-    for policy in proposed:
-        try:
-            plan = plan_policy(render(policy, inventory, snapshot.kubernetes), snapshot, now)
-        except GpuquotaError as error:
-            refused.append(f"{policy.meta.origin or 'the cluster'}: {policy.meta.ref}: {error}")
-        else:
-            by_model = (
-                tuple(model_impacts(plan, Occupants(snapshot), now)) if plan.rendered.spec.models else ()
-            )
-            planned.append(replace(Planned.of(plan, impacts(plan, holders)), models=by_model))
-    return planned, refused

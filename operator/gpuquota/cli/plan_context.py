@@ -1,101 +1,19 @@
-"""The parts of a plan that depend on more than one policy: removals, lockouts, and findings about the result."""
+"""Shows the parts of a plan that depend on more than one policy: removals, lockouts, and findings about the result."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
 from typing import Any
 
 import click
 
-from gpuquota.audit.checks.kai import lowered_priorities
-from gpuquota.audit.checks.shadows import shadows
-from gpuquota.audit.checks.subscription import oversubscription
-from gpuquota.audit.limits import Limit, limit_of_policy, limit_of_quota
-from gpuquota.audit.listed_kinds import listed_kinds
-from gpuquota.audit.offers import Offers, offers_of
-from gpuquota.audit.tenant import tenants
+from gpuquota.audit.plan_review import PlanContext
 from gpuquota.budget.annotations import stored_use
 from gpuquota.cli.output import print_table, printable, styled
 from gpuquota.cli.prose import say, share_json, some
-from gpuquota.fleet.inventory import FleetSettings
-from gpuquota.model.findings import Finding
-from gpuquota.model.meta import Meta
 from gpuquota.model.quantity import format_gpus
-from gpuquota.model.records import Document
-from gpuquota.model.snapshot import Snapshot
-from gpuquota.policy.plan import PolicyPlan, with_policies
-from gpuquota.policy.recall import inventory_of
-from gpuquota.policy.removal import Removal, removals, uncovered
+from gpuquota.policy.removal import Removal
 
 _MOST = 20
-
-
-@dataclass(frozen=True)
-class PlanContext:
-    removed: Sequence[Removal] = ()
-    locked_out: Collection[str] = ()
-    findings: Sequence[Finding] = ()
-    limits: Mapping[str, Sequence[Limit]] | None = None  # by namespace, once all is applied
-
-    def within(self, namespace: str) -> "PlanContext":
-        removed = (
-            replace(each, quotas=tuple(quota for quota in each.quotas if quota.meta.namespace == namespace))
-            for each in self.removed
-        )
-        return replace(
-            self,
-            removed=[each for each in removed if each.quotas],
-            locked_out=[each for each in self.locked_out if each == namespace],
-            findings=[each for each in self.findings if each.about.namespace in ("", namespace)],
-        )
-
-    def limited_by(self, namespace: str) -> list[str]:
-        found = (self.limits or {}).get(namespace, ())
-        return sorted({f"GPUQuotaPolicy/{each.policy}" if each.policy else each.about.ref for each in found})
-
-
-def plan_context(
-    plans: Sequence[PolicyPlan],
-    proposed: Sequence[Document],
-    snapshot: Snapshot,
-    settings: FleetSettings,
-    prune: bool,
-    now: float,
-) -> PlanContext:
-    removed = list(removals(snapshot, proposed)) if prune else []
-    after = with_policies(replace(snapshot, policies=()) if prune else snapshot, proposed)
-    inventory, listed = inventory_of(after, now, settings), listed_kinds(snapshot)
-    offers = offers_of(snapshot, inventory, listed)
-    planned = _planned_limits(plans, offers)
-    changing = {*(each.rendered.name for each in plans), *(each.policy for each in removed)}
-    limits: dict[str, list[Limit]] = defaultdict(list)
-    for quota in snapshot.quotas:
-        if quota.policy not in changing and not quota.model and (limit := limit_of_quota(quota, offers)):
-            limits[quota.meta.namespace].append(limit)
-    trials = {each.rendered.name for each in plans if each.rendered.spec.warn_only}
-    findings: list[Finding] = []
-    for namespace, own in sorted(planned.items()):
-        staying, enforced = list(limits[namespace]), [each for each in own if each.policy not in trials]
-        limits[namespace] += enforced
-        findings += [*shadows(own, limits[namespace]), *shadows(staying, enforced)]
-    for tenant in tenants(snapshot, offers, now):
-        findings += lowered_priorities(tenant, planned.get(tenant.name, ()))
-    if listed.nodes:
-        findings += oversubscription(after, inventory, settings.drivers, now)
-    audible = [each for each in findings if not each.silenced]
-    return PlanContext(removed, sorted(uncovered(snapshot, plans, removed)), audible, limits)
-
-
-def _planned_limits(plans: Sequence[PolicyPlan], offers: Offers) -> dict[str, list[Limit]]:
-    planned = defaultdict(list)
-    for plan in plans:
-        limit = limit_of_policy(Meta("GPUQuotaPolicy", plan.rendered.name), plan.rendered, offers)
-        for name in dict.fromkeys(
-            each.namespace for each in plan.quotas if each.action not in ("delete", "conflict")
-        ):
-            ceiling = plan.rendered.limits.of(name).ceiling
-            planned[name].append(replace(limit, about=replace(limit.about, namespace=name), ceiling=ceiling))
-    return planned
 
 
 def print_context(context: PlanContext, wide: bool) -> None:

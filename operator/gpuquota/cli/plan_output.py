@@ -2,58 +2,26 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from fractions import Fraction
 from typing import Any
 
 import click
 
+from gpuquota.audit.plan_review import PlanContext, Planned
 from gpuquota.cli.output import print_table, printable, styled
-from gpuquota.cli.plan_context import PlanContext, context_json, print_context, removal_json
+from gpuquota.cli.plan_context import context_json, print_context, removal_json
 from gpuquota.cli.plan_models import model_impact_json, print_model_impacts
 from gpuquota.cli.prose import say, share_json, some
 from gpuquota.model.names import key_subject, quota_name
 from gpuquota.model.quantity import format_gpus
-from gpuquota.policy.impact import Impact, Use, team_use
-from gpuquota.policy.model_plan import ModelImpact
+from gpuquota.policy.impact import Impact, Use
 from gpuquota.policy.plan import Change, PolicyPlan
 
 _MOST_NAMESPACES = 20
-_ALONE = PlanContext()
 _SIGNS = {"create": ("+", "green"), "update": ("~", "yellow"), "delete": ("-", "red")}
 _STATES = {"create": " (new)", "update": " (changed)", "none": " (unchanged)", None: ""}
 
 
-@dataclass(frozen=True)
-class Planned:
-    plan: PolicyPlan
-    impacts: Sequence[Impact]
-    team: Use | None
-    members: int
-    guaranteed: Fraction = Fraction(0)  # to all the members together
-    models: Sequence[ModelImpact] = ()
-
-    @classmethod
-    def of(cls, plan: PolicyPlan, impacts: Sequence[Impact]) -> "Planned":
-        team = None if plan.rendered.spec.shared_gpus is None else team_use(impacts)
-        guaranteed = plan.rendered.limits.promised(each.namespace for each in impacts)
-        return cls(plan, impacts, team, len(impacts), guaranteed)
-
-    def within(self, namespace: str) -> "Planned":
-        """The team's total still counts every namespace."""
-        quotas = tuple(each for each in self.plan.quotas if each.namespace == namespace)
-        impacts = [each for each in self.impacts if each.namespace == namespace]
-        of_models = tuple(each for each in self.plan.model_quotas if each.namespace == namespace)
-        plan = replace(self.plan, quotas=quotas, model_quotas=of_models)
-        return replace(
-            self,
-            plan=plan,
-            impacts=impacts,
-            models=[each for each in self.models if each.namespace == namespace],
-        )
-
-
-def print_plans(planned: Sequence[Planned], wide: bool, context: PlanContext = _ALONE) -> None:
+def print_plans(planned: Sequence[Planned], wide: bool, context: PlanContext) -> None:
     most = None if wide else _MOST_NAMESPACES
     for each in planned:
         click.echo(
@@ -198,7 +166,7 @@ def _amount(use: Use) -> str:
     return f"at least {format_gpus(use.at_least.gpus)}" if use.at_least.gpus else "unknown"
 
 
-def plan_json(planned: Sequence[Planned], context: PlanContext = _ALONE) -> dict[str, Any]:
+def plan_json(planned: Sequence[Planned], context: PlanContext) -> dict[str, Any]:
     return {
         "differs": bool(context.removed) or any(each.plan.differs for each in planned),
         "policies": [*map(_policy_json, planned), *(removal_json(each, context) for each in context.removed)],

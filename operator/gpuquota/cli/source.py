@@ -11,12 +11,13 @@ from typing import Any
 
 import click
 
-from gpuquota.budget.annotations import quota_at
+from gpuquota.budget.present import snapshot_at
 from gpuquota.cli.options import cluster_options
 from gpuquota.cli.output import warn
+from gpuquota.cluster.fields import Raw
 from gpuquota.cluster.kinds import GUARD, MUTATION, PRIORITY_CLASS, Kind
-from gpuquota.files.read import read_contents
 from gpuquota.model.errors import GpuquotaError
+from gpuquota.model.meta import Origin
 from gpuquota.model.names import MODELS_LABEL
 from gpuquota.model.records import Document
 from gpuquota.model.snapshot import Snapshot
@@ -62,12 +63,19 @@ class Input:
             complete=snapshot.complete | more.complete,
         )
 
-    def read_files(self, keep_others: bool = False, extra: Sequence[Kind] = ()) -> Snapshot:
-        contents = read_contents(self.files, self.namespace, keep_others, self.exclude, extra)
+    def read_files(
+        self,
+        keep_others: bool = False,
+        extra: Sequence[Kind] = (),
+        on_object: Callable[[Raw, Origin], None] | None = None,
+    ) -> Snapshot:
+        from gpuquota.files.read import read_contents  # a cluster does not need the file readers
+
+        contents = read_contents(self.files, self.namespace, keep_others, self.exclude, extra, on_object)
         # Otherwise a failed `helm template |` would look like a clean bill of health.
         if not contents.objects and not contents.snapshot.problems:
             warn("the input holds no Kubernetes objects; check what -f points at")
-        return _as_of_now(replace(contents.snapshot, kubernetes=self.kubernetes))
+        return snapshot_at(replace(contents.snapshot, kubernetes=self.kubernetes), time.time())
 
     def context_namespace(self) -> str:
         """Where kubectl would look for an object."""
@@ -83,8 +91,9 @@ class Input:
 
         from gpuquota.cluster.client import Client
         from gpuquota.cluster.live import read_cluster
+        from gpuquota.controller.clock import SYSTEM_CLOCK, ServerClock
 
-        counts: Counter[str] = Counter()
+        counts, clock = Counter[str](), ServerClock(SYSTEM_CLOCK)
 
         def show(plural: str, more: int) -> None:
             counts[plural] += more
@@ -92,21 +101,16 @@ class Input:
 
         async def read() -> Snapshot:
             async with Client(self.kubeconfig, self.context) as client:
+                client.after_answer = clock.hear
                 return await read_cluster(
                     client, kinds, self.namespace, show if sys.stderr.isatty() else None, custom
                 )
 
         try:
-            return _as_of_now(asyncio.run(read()))
+            return snapshot_at(asyncio.run(read()), clock.now())
         finally:
             if counts:
                 click.echo("\r\x1b[K", err=True, nl=False)
-
-
-def _as_of_now(snapshot: Snapshot) -> Snapshot:
-    """A step of a quota's schedule is in force from its time, whether or not an operator runs."""
-    now = time.time()
-    return replace(snapshot, quotas=tuple(quota_at(each, now) for each in snapshot.quotas))
 
 
 def report_gaps(snapshot: Snapshot) -> bool:

@@ -1,6 +1,5 @@
 """`gpuquota status`."""
 
-import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -17,17 +16,19 @@ from gpuquota.cli.status_fleet import fleet_totals
 from gpuquota.cli.status_models import print_models, read_models, with_models_json
 from gpuquota.cli.status_output import Overview, overview_json, print_overview
 from gpuquota.cluster import kinds
+from gpuquota.fleet.slots import slot_note
 from gpuquota.model.errors import GpuquotaError
 from gpuquota.model.quantity import format_duration
 from gpuquota.model.snapshot import Snapshot
-from gpuquota.policy.absent import lacking_quotas
+from gpuquota.policy.applying import QuotaIndex
 from gpuquota.policy.enforcement import QUOTA_MISSING, Evidence
+from gpuquota.policy.recall import inventory_of
 from gpuquota.policy.standing import Standing, policy_problems, standings
 from gpuquota.teams.totals import TeamTotal, team_totals
 from gpuquota.teams.view import reported_totals
 
 _KINDS = (kinds.QUOTA, kinds.POLICY, kinds.NAMESPACE, kinds.REPORT)
-_WITHOUT_A_QUOTA = (*kinds.FLEET, kinds.NAMESPACE, kinds.POD, kinds.CLAIM)
+_WITHOUT_A_QUOTA = (*kinds.FLEET, kinds.NAMESPACE, kinds.POD, kinds.CLAIM, kinds.GRANT)
 # What the operator's own status would say, if it were running.
 _ALARMS = (QUOTA_MISSING, Reason.GUARD_MISSING, Reason.GUARD_MODIFIED)
 
@@ -42,14 +43,13 @@ def command(source: Input, output: str, kubernetes: tuple[int, int] | None) -> N
     It shows every namespace, or the context's if you may not list the others' quotas. The built-in view role
     is enough.
     """
-    now = time.time()
     source, snapshot = _read(source.of_version(kubernetes))
-    evidence = Evidence()
+    evidence, now = Evidence(), snapshot.now
     if not source.files:
         from gpuquota.cli.evidence import gather_evidence  # the client is slow to load
 
         evidence = gather_evidence(source, snapshot.namespaces, now)
-    every = standings(snapshot, now, evidence)
+    every = standings(snapshot, evidence)
     rows = [each for each in every if source.namespace in (None, each.namespace)]
     fleet = None if evidence.operator_runs is False else fleet_totals(snapshot.reports)
     overview = Overview(rows, _teams(source, every, rows, evidence), snapshot.policies, evidence, now, fleet)
@@ -62,6 +62,8 @@ def command(source: Input, output: str, kubernetes: tuple[int, int] | None) -> N
     else:
         where = f" in {source.namespace}" if source.namespace else ""
         warn(f"gpuquota manages no quota{where}. `gpuquota audit` shows what else limits GPUs.")
+    if rows and snapshot.pods and (note := slot_note(inventory_of(snapshot, now), snapshot.pods)):
+        warn(note, label="note")
     for problem in _problems(snapshot, source.namespace, overview):
         warn(problem)
     # A namespace's own users may list none of the cluster's kinds, and need none.
@@ -79,7 +81,7 @@ def _read(source: Input) -> tuple[Input, Snapshot]:
     if why := snapshot.unread.get(kinds.QUOTA.name):
         where = f"in {source.namespace}" if source.namespace else "in all namespaces"
         raise GpuquotaError(f"{why} {where}. Ask for it, or pass -n with a namespace of yours.")
-    if not source.files and any(lacking_quotas(snapshot)):
+    if not source.files and QuotaIndex(snapshot).lacking:
         snapshot = source.read(_WITHOUT_A_QUOTA)
     return source, snapshot
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from gpuquota.audit.checks.gangs import never_whole
 from gpuquota.audit.offers import Offers
-from gpuquota.audit.policies import StandIns
 from gpuquota.audit.tenant import Tenant
 from gpuquota.budget.charges import Charge, ChargeRules
 from gpuquota.explain.causes import Blockage, Cause, CauseReason
@@ -12,6 +11,7 @@ from gpuquota.fleet.inventory import Inventory
 from gpuquota.model.devices import Claim
 from gpuquota.model.pods import Pod, Workload
 from gpuquota.model.snapshot import Snapshot
+from gpuquota.policy.applying import with_applying_quotas
 from gpuquota.policy.coverage import coverage_guard, gives_cover
 from gpuquota.policy.promises import promises_of
 from gpuquota.policy.trial_records import in_words, refusals_if_enforced, stored_trial, telling_refusal
@@ -82,12 +82,10 @@ def _requests(subject: Pod | Workload | Claim, snapshot: Snapshot) -> list[Charg
 def gang_blockages(
     workload: Workload, snapshot: Snapshot, inventory: Inventory, offers: Offers, now: float
 ) -> Iterator[Blockage]:
-    namespace = workload.meta.namespace
+    namespace, snapshot = workload.meta.namespace, with_applying_quotas(snapshot, inventory, now)
     found_as = next((each for each in snapshot.namespaces if each.meta.name == namespace), None)
     quotas = [each for each in snapshot.quotas if each.meta.namespace == namespace]
     tenant = Tenant(namespace, offers, now, found_as, quotas)
-    if not offers.listed.live:
-        StandIns(snapshot, inventory, offers).place(tenant)
     templates = (each for each in snapshot.claim_templates if each.meta.namespace == namespace)
     fix = "Use fewer or smaller workers, or ask for a larger budget."
     found = never_whole(

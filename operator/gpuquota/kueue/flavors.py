@@ -3,9 +3,10 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import cache
 from math import floor
 
 from gpuquota.api.policy import ModelRule, PolicySpec
@@ -31,19 +32,35 @@ class Flavor:
         return f"{QUOTA_PREFIX}{words[:40].strip('-')}-{hashlib.sha256('='.join(self.label).encode()).hexdigest()[:4]}"
 
 
-def model_flavors(spec: PolicySpec, nodes: Iterable[Node], classifier: Classifier) -> list[Flavor]:
-    """In the policy's order of preference, which is the order in which Kueue tries them."""
-    rules, found = spec.models or [], dict[tuple[str, str], Flavor]()
-    for node in nodes if rules else ():
-        rule = matching_rule(rules, node_model(node, spec.model_label))
-        offers = node_offers(node.hardware, classifier)
-        key = spec.model_label or next(filter(node.labels.get, MODEL_LABELS), None)
-        if rule and key and offers:
-            flavor = found.setdefault((key, node.labels[key]), Flavor((key, node.labels[key]), rule))
-            for offer in offers:
-                flavor.gpus += offer.reading.share.gpus * offer.count
-                flavor.offered[offer.name] += offer.count
-    return sorted(found.values(), key=lambda each: (rules.index(each.rule), each.label))
+class Flavors:
+    """The nodes are read once for each modelLabel, however many policies there are."""
+
+    def __init__(self, nodes: Sequence[Node], classifier: Classifier) -> None:
+        self._nodes, self._classifier = nodes, classifier
+        self._alike = cache(self._count_alike)
+
+    def of(self, spec: PolicySpec) -> list[Flavor]:
+        """In the policy's order of preference, which is the order in which Kueue tries them."""
+        rules, found = spec.models or [], dict[tuple[str, str], Flavor]()
+        for (label, model, name, gpus), count in self._alike(spec.model_label).items() if rules else ():
+            if rule := matching_rule(rules, model):
+                flavor = found.setdefault(label, Flavor(label, rule))
+                flavor.gpus += gpus * count
+                flavor.offered[name] += count
+        return sorted(found.values(), key=lambda each: (rules.index(each.rule), each.label))
+
+    def _count_alike(
+        self, model_label: str | None
+    ) -> Counter[tuple[tuple[str, str], str | None, str, Fraction]]:
+        """Devices, by their node's label and model, and their name and share."""
+        counts = Counter[tuple[tuple[str, str], str | None, str, Fraction]]()
+        for node in self._nodes:
+            key = model_label or next(filter(node.labels.get, MODEL_LABELS), None)
+            if key and key in node.labels:
+                label, model = (key, node.labels[key]), node_model(node, model_label)
+                for offer in node_offers(node.hardware, self._classifier):
+                    counts[label, model, offer.name, offer.reading.share.gpus] += offer.count
+        return counts
 
 
 def divide(total: Fraction, sizes: Mapping[str, Fraction | int]) -> dict[str, Fraction]:

@@ -9,7 +9,7 @@ from gpuquota.budget.admission import needs_key
 from gpuquota.fleet.inventory import Inventory
 from gpuquota.fleet.nodes import advertised
 from gpuquota.fleet.vendors import MODIFIERS
-from gpuquota.kueue.flavors import Flavor, divide, model_flavors
+from gpuquota.kueue.flavors import Flavor, Flavors, divide
 from gpuquota.kueue.manifests import FlavorGroup, Manifests, Quotas
 from gpuquota.kueue.notes import other_queue_notes, overlap_notes, policy_notes, why_left_out
 from gpuquota.kueue.queues import Queues
@@ -19,6 +19,7 @@ from gpuquota.model.kueue import FlavorQuota
 from gpuquota.model.meta import Json
 from gpuquota.model.snapshot import Snapshot
 from gpuquota.policy.render import Rendered
+from gpuquota.policy.selection import Namespaces
 
 _NONE = Fraction(0)
 _NO_LIMIT = Fraction(10**9)
@@ -64,20 +65,18 @@ class _Builder:
         self.weights, self.notes = KueueWeights(policies, inventory), list[str]()
         self._alone = self.weights.counted_alone()
         self._unlimited = [each for each in _other_resources(snapshot) if each not in self._alone]
-        self._flavors = {
-            each.name: model_flavors(each.spec, snapshot.nodes, inventory.classifier) for each in policies
-        }
+        flavors = Flavors(snapshot.nodes, inventory.classifier)
+        self._flavors = {each.name: flavors.of(each.spec) for each in policies}
         self.covered: dict[str, list[Rendered]] = defaultdict(list)  # by namespace
         self._members: dict[str, list[str]] = defaultdict(list)  # by team; a queue has only one cohort
-        existing = {each.meta.name for each in snapshot.namespaces if each.meta.deleted_at is None}
+        namespaces = Namespaces(snapshot)
         for policy in policies:
-            missing = policy.listed - existing if "Namespace" in snapshot.complete else frozenset()
-            selected = {each.meta.name for each in snapshot.namespaces if policy.selects(each)} & existing
-            for namespace in sorted((selected | policy.listed) - missing):
+            selection = namespaces.select(policy.spec)
+            for namespace in sorted(selection.names):
                 if policy.limits.team is not None and self._team_of(namespace) is None:
                     self._members[policy.name].append(namespace)
                 self.covered[namespace].append(policy)
-            self.notes += policy_notes(policy, self._flavors[policy.name], missing, snapshot)
+            self.notes += policy_notes(policy, self._flavors[policy.name], selection.missing, snapshot)
         self._teams = [each for each in policies if each.name in self._members]
         self._guarantees = {
             name: gpus for team in self._teams for name, gpus in self._guaranteed(team).items()

@@ -6,9 +6,8 @@ from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
 
-from gpuquota.api.grant import valid_grants
 from gpuquota.budget.admission import admit
-from gpuquota.budget.annotations import Notice, quota_at, stored_rules
+from gpuquota.budget.annotations import stored_rules
 from gpuquota.budget.charges import Charge, Holders, total
 from gpuquota.budget.model_admission import possible_models, priority_class_for
 from gpuquota.budget.refusals import BudgetRefusal, NameRefusal, TeamState
@@ -17,14 +16,13 @@ from gpuquota.fleet.inventory import Inventory, Resource
 from gpuquota.model import names
 from gpuquota.model.devices import Claim
 from gpuquota.model.errors import InputError
-from gpuquota.model.meta import Meta
 from gpuquota.model.pods import Pod, PodSpec
 from gpuquota.model.priority import twin_of
-from gpuquota.model.records import Namespace, Quota
+from gpuquota.model.records import Quota
 from gpuquota.model.share import NOTHING, Share
 from gpuquota.model.snapshot import Snapshot
+from gpuquota.policy.applying import with_applying_quotas
 from gpuquota.policy.render import Rendered, render
-from gpuquota.policy.timed import bearing_on, timed
 
 
 def is_created(pod: Pod) -> bool:
@@ -44,16 +42,13 @@ class Budgets:
         asked: Iterable[str],
     ) -> None:
         """`asked` are the GPU names that pods may want after the change."""
-        self._now, self._is_live = now, bool(snapshot.complete)
-        self._grants = snapshot.grants
+        self._now = now
         self._charging = Snapshot(classes=snapshot.classes, kubernetes=snapshot.kubernetes)
         self._waiting = set(map(id, waiting))
-        self._namespaces = {each.meta.name: each for each in snapshot.namespaces}
         self._stored: dict[str, list[Quota]] = defaultdict(list)
+        self._homes: dict[str, set[str]] = defaultdict(set)  # the namespaces, by a quota's name
         self._pods: dict[str, list[Pod]] = defaultdict(list)
         self._claims: dict[str, list[Claim]] = defaultdict(list)
-        for quota in snapshot.quotas:
-            self._stored[quota.meta.namespace].append(quota)
         for pod in filter(is_created, snapshot.pods):
             self._pods[pod.meta.namespace].append(pod)
         for claim in snapshot.claims:
@@ -63,10 +58,13 @@ class Budgets:
         resources = {names.resource_key(name): Resource(name) for name in asked}
         self._keys = resources.keys()
         future = replace(inventory, resources={**resources, **inventory.resources})
+        for quota in with_applying_quotas(snapshot, future, now).quotas:
+            self._stored[quota.meta.namespace].append(quota)
+            self._homes[quota.meta.name].add(quota.meta.namespace)
         self._rendered: dict[str, Rendered] = {}  # by the name of its quotas
         for policy in snapshot.policies:
             with suppress(InputError):  # its last good quotas still bind
-                rendered = render(policy, future, snapshot.kubernetes, now)
+                rendered = render(policy, future, snapshot.kubernetes)
                 self._rendered |= {names.quota_name(each.part): each for each in (rendered, *rendered.parts)}
 
     def take(self, pod: Pod) -> bool:
@@ -98,9 +96,7 @@ class Budgets:
 
     def _use_of_team(self, name: str) -> Share:
         if name not in self._team_use:
-            quotas = (
-                each for namespace in {*self._stored, *self._pods} for each in self._quotas_of(namespace)
-            )
+            quotas = (each for namespace in self._homes[name] for each in self._quotas_of(namespace))
             budgets = ((stored_rules(each).budget, each.used) for each in quotas if each.meta.name == name)
             self._team_use[name] = sum(
                 (budget.weights.cost(used) for budget, used in budgets if budget), NOTHING
@@ -109,11 +105,7 @@ class Budgets:
 
     def _quotas_of(self, namespace: str) -> list[Quota]:
         if namespace not in self._quotas:
-            stored = self._stored.get(namespace, [])
-            quotas = [
-                *(self._with_new_keys(quota_at(each, self._now)) for each in stored),
-                *self._stand_ins(namespace, stored),
-            ]
+            quotas = map(self._with_new_keys, self._stored.get(namespace, ()))
             binding = [each for each in quotas if not each.warn_only]
             self._quotas[namespace] = list(self._without_waiting_pods(namespace, binding)) if binding else []
         return self._quotas[namespace]
@@ -129,31 +121,6 @@ class Budgets:
         )
         hard = {key: Fraction(each) for key, each in rendered.hard.items()} | dict(quota.hard)
         return replace(quota, hard=hard, annotations=rules.as_annotations())
-
-    def _stand_ins(self, namespace: str, stored: list[Quota]) -> Iterator[Quota]:
-        """Files may hold a policy without its quotas."""
-        known = self._namespaces.get(namespace) or Namespace(Meta("Namespace", namespace))
-        for name, rendered in () if self._is_live else self._rendered.items():
-            if rendered.selects(known) and not any(each.meta.name == name for each in stored):
-                yield self._stand_in(name, rendered, namespace)
-
-    def _stand_in(self, name: str, rendered: Rendered, namespace: str) -> Quota:
-        grants = [grant for _, grant in valid_grants(self._grants, rendered.name)]
-        rendered = timed(
-            rendered, bearing_on(rendered, grants, [namespace], self._now), (), namespace, self._now
-        )
-        team, ceiling = rendered.limits.team, rendered.limits.of(namespace).ceiling
-        limit = None if ceiling is None else rendered.budget.weights.in_units(Share.of(ceiling))
-        notice = None if team is None or ceiling is None else Notice(team, ceiling, False)
-        return Quota(
-            Meta("ResourceQuota", name, namespace),
-            {key: Fraction(each) for key, each in rendered.hard.items()},
-            selector=rendered.selector,
-            labels=rendered.labels,
-            annotations=rendered.annotations_for(limit, notice),
-            owners=(rendered.owner,),
-            warn_only=rendered.spec.warn_only,
-        )
 
     def _without_waiting_pods(self, namespace: str, quotas: list[Quota]) -> Iterator[Quota]:
         pods = self._pods.get(namespace, [])

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from gpuquota.model.custom import CustomObject
 from gpuquota.model.devices import Claim, DeviceClass, Slice, TaintRule
+from gpuquota.model.periods import FOREVER
 from gpuquota.model.pods import Pod, Workload
 from gpuquota.model.priority import PriorityClass
 from gpuquota.model.records import Classification, Document, Event, Mark, Namespace, Node, Quota, Volume
@@ -68,3 +69,10 @@ class Snapshot:
     leases: tuple[Document, ...] = ()  # the operator's
     priority_classes: tuple[PriorityClass, ...] = ()
     mutations: tuple[Document, ...] = ()  # mutating admission policies
+    # When it was read, in seconds since 1970; for a cluster, by the API server's clock. Unset, no grant counts.
+    now: float = field(default=FOREVER, compare=False)
+
+    @property
+    def is_live(self) -> bool:
+        """Read from a cluster, not from files."""
+        return bool(self.complete or self.unread)

@@ -1,18 +1,70 @@
-"""Whether a grant can be applied, what its status says, and who will be over budget when it ends."""
+"""Which quotas a grant adds to, what its status says, and who will be over budget when it ends."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from fractions import Fraction
 from typing import NamedTuple
 
-from gpuquota.api.grant import GrantReason, GrantSpec, GrantStatus, Phase
+from gpuquota.api.grant import GrantReason, GrantSpec, GrantStatus, Phase, parse_grant
 from gpuquota.api.policy import PolicySpec
 from gpuquota.budget.limits import PolicyLimits
-from gpuquota.model.meta import format_time
+from gpuquota.model.errors import InputError
+from gpuquota.model.meta import Meta, format_time
 from gpuquota.model.records import Document, Namespace
 from gpuquota.model.share import NOTHING, Share
+from gpuquota.policy.render import Rendered
 from gpuquota.policy.status import Verdict, conditions_of
 
 SYNCING = Verdict("False", GrantReason.SYNCING, "Waiting for the quotas to be written.")
+
+
+class Grants:
+    """The valid grants, ended ones too. One that is invalid adds nothing, and its own status says so."""
+
+    def __init__(self, documents: Iterable[Document] = ()) -> None:
+        # By policy, by namespace (None: all) and by the grant's name.
+        self._grants: dict[str, dict[str | None, dict[str, tuple[Meta, GrantSpec]]]] = defaultdict(dict)
+        self._places: dict[str, GrantSpec] = {}
+        # A manifest replaces the grant of the same name in a dump. One with a generateName is always new.
+        for index, each in enumerate(sorted(documents, key=lambda each: not each.meta.uid)):
+            self.put(each.meta.name + str(index) * each.meta.name.endswith("-"), each)
+
+    def put(self, name: str, document: Document | None) -> list[GrantSpec]:
+        """Returns what the grant was and what it is now, as far as they are valid."""
+        changed = []
+        if old := self._places.pop(name, None):
+            changed.append(old)
+            by_namespace = self._grants[old.policy]
+            del by_namespace[old.namespace][name]
+            if not by_namespace[old.namespace]:
+                del by_namespace[old.namespace]
+        if document and document.meta.deleted_at is None:
+            with suppress(InputError):
+                new = self._places[name] = parse_grant(document.spec)
+                self._grants[new.policy].setdefault(new.namespace, {})[name] = document.meta, new
+                changed.append(new)
+        return changed
+
+    def has_any(self, policy: str, namespace: str | None = None) -> bool:
+        """With a namespace, whether a grant names it."""
+        found = self._grants.get(policy, {})
+        return bool(found) if namespace is None else namespace in found
+
+    def of(self, policy: str, namespaces: Iterable[str] | None = None) -> Iterator[tuple[Meta, GrantSpec]]:
+        """With `namespaces`, only those that are for one of them, or for all."""
+        by_namespace = self._grants.get(policy, {})
+        for name in by_namespace if namespaces is None else (None, *namespaces):
+            yield from by_namespace.get(name, {}).values()
+
+    def for_quota(self, rendered: Rendered, namespaces: Collection[str], now: float) -> tuple[GrantSpec, ...]:
+        """Those that add GPUs, now or later. A grant for a model adds to its cap and to the budget."""
+        return tuple(
+            each
+            for _, each in self.of(rendered.name, namespaces)
+            if each.gpus and each.until > now and applicable(each, rendered.spec)
+            if rendered.model in (None, each.model)
+        )
 
 
 def policy_missing(grant: GrantSpec) -> Verdict:

@@ -46,8 +46,7 @@ class Impact:
 
 
 def impacts(plan: PolicyPlan, holders: Holders) -> list[Impact]:
-    covered = (each for each in plan.quotas if each.action not in ("delete", "conflict"))
-    return [_impact(plan.rendered, each, holders) for each in covered]
+    return [_impact(each.desired, each, holders) for each in plan.quotas if each.desired]
 
 
 def team_use(members: Iterable[Impact]) -> Use:

@@ -11,20 +11,19 @@ from gpuquota.budget.admission import needs_key
 from gpuquota.budget.annotations import (
     NO_EPOCH,
     QuotaRules,
-    lasting_annotations,
-    stored_budget,
     stored_notice,
     stored_rules,
 )
 from gpuquota.budget.schedule import Basis
 from gpuquota.model import names
 from gpuquota.model.errors import InputError
-from gpuquota.model.meta import Meta, format_time
-from gpuquota.model.records import Document, Namespace, Quota, Scope
+from gpuquota.model.meta import format_time
+from gpuquota.model.records import Document, Quota, Scope
 from gpuquota.model.share import Share
 from gpuquota.model.snapshot import Snapshot
+from gpuquota.policy.applying import DesiredQuotas, QuotaIndex
+from gpuquota.policy.namespaces import is_current
 from gpuquota.policy.render import Rendered
-from gpuquota.policy.timed import timed_as_stored
 
 Action = Literal["create", "update", "delete", "conflict", "none"]
 _Facts = dict[tuple[str, str], str]  # by field and key
@@ -48,6 +47,7 @@ class QuotaPlan:
     changes: tuple[Change, ...] = ()
     stored: Quota | None = None
     part: str = ""  # for a capped model's quota
+    desired: Rendered | None = None  # None for a delete or a conflict
 
 
 @dataclass(frozen=True)
@@ -87,24 +87,21 @@ def with_policies(snapshot: Snapshot, proposed: Sequence[Document]) -> Snapshot:
     return replace(snapshot, policies=tuple(policies.values()))
 
 
-def plan_policy(rendered: Rendered, snapshot: Snapshot, now: float = 0.0) -> PolicyPlan:
-    """Raises InputError for a name that the API server would refuse."""
+def plan_policy(rendered: Rendered, snapshot: Snapshot, index: QuotaIndex | None = None) -> PolicyPlan:
+    """`index` is the snapshot's, to save making one for each policy.
+
+    Raises InputError for a name that the API server would refuse.
+    """
     if not _OBJECT_NAME.fullmatch(rendered.name):
         raise InputError("metadata.name: use lowercase letters and digits, with - or . between them")
-    stored = next((each for each in snapshot.policies if each.meta.name == rendered.name), None)
-    quota_name = names.quota_name(rendered.name)
-    quotas = {each.meta.namespace: each for each in snapshot.quotas if each.meta.name == quota_name}
-    selected, undecided, notes = _selection(rendered, snapshot, quotas)
-    plans, timed = [], timed_as_stored(rendered, snapshot, quotas, selected, now)
-    rendered = timed(None)
-    if any(each.basis == Basis.GRANT for each in rendered.stages):
-        notes.append("The budgets include grants: see `kubectl get gpugrants`.")
-    for namespace in sorted((selected | quotas.keys()) - undecided):
-        quota = quotas.get(namespace)
-        if namespace in selected:
-            plans.append(_plan_quota(timed(namespace), namespace, quota))
-        elif quota and quota.policy == rendered.name:
-            plans.append(QuotaPlan(namespace, "delete", _diff(_stored_facts(quota), {}), quota))
+    index = index or QuotaIndex(snapshot)
+    wanted, quotas = DesiredQuotas(rendered, index), index.stored[names.quota_name(rendered.name)]
+    rendered, stored = wanted.whole, index.policies.get(rendered.name)
+    every = sorted(
+        _plan_quotas(wanted, index),
+        key=lambda each: (bool(each.part) and each.action == "delete", each.part, each.namespace),
+    )
+    plans, notes = [each for each in every if not each.part], list(_notes(wanted, snapshot))
 
     action: Action | None = "create" if "GPUQuotaPolicy" in snapshot.complete else None
     changes: tuple[Change, ...] = ()
@@ -117,30 +114,36 @@ def plan_policy(rendered: Rendered, snapshot: Snapshot, now: float = 0.0) -> Pol
     elif notice := next(filter(None, map(stored_notice, quotas.values())), None):
         shared = rendered.limits.team
         if shared is not None and abs(shared - notice.budget) > _NOTICE_ROUNDING:
-            was, wanted = (describe_share(Share.of(each)) for each in (notice.budget, shared))
-            action, changes = "update", (Change("team budget", "", was, wanted),)
+            was, will_be = (describe_share(Share.of(each)) for each in (notice.budget, shared))
+            action, changes = "update", (Change("team budget", "", was, will_be),)
     notes += _newly_counted(rendered, plans)
-    return PolicyPlan(
-        rendered,
-        action,
-        changes,
-        tuple(plans),
-        (*rendered.notes, *notes),
-        tuple(_plan_model_quotas(rendered, snapshot, selected, undecided)),
-    )
+    of_models = tuple(sorted((each for each in every if each.part), key=lambda each: each.action == "delete"))
+    return PolicyPlan(rendered, action, changes, tuple(plans), (*rendered.notes, *notes), of_models)
 
 
-def _plan_model_quotas(
-    rendered: Rendered, snapshot: Snapshot, selected: set[str], undecided: set[str]
-) -> Iterator[QuotaPlan]:
-    stored = {(each.meta.name, each.meta.namespace): each for each in snapshot.quotas}
-    for part in rendered.parts:
-        for namespace in sorted(selected):
-            quota = stored.pop((names.quota_name(part.part), namespace), None)
-            yield replace(_plan_quota(part, namespace, quota), part=part.part)
-    for (_, namespace), quota in sorted(stored.items()):
-        if quota.model and quota.policy == rendered.name and namespace not in undecided:
-            yield QuotaPlan(namespace, "delete", _diff(_stored_facts(quota), {}), quota, quota.part or "")
+def _plan_quotas(wanted: DesiredQuotas, index: QuotaIndex) -> Iterator[QuotaPlan]:
+    policy = wanted.whole
+    own = (*index.stored[names.quota_name(policy.name)].values(), *index.of_models[policy.name])
+    left = {(each.part, each.meta.namespace): each for each in own if each.policy == policy.name}
+    for namespace in wanted.selection.names:
+        for each in wanted.of(namespace):
+            left.pop((each.part, namespace), None)
+            plan = _plan_quota(each, namespace, index.stored[names.quota_name(each.part)].get(namespace))
+            yield replace(plan, part=each.part) if each.model else plan
+    for (part, namespace), quota in left.items():
+        if not index.namespaces.is_undecided(policy.spec, namespace):
+            changes = _diff(_stored_facts(quota), {})
+            yield QuotaPlan(namespace, "delete", changes, quota, part if part and quota.model else "")
+
+
+def _notes(wanted: DesiredQuotas, snapshot: Snapshot) -> Iterator[str]:
+    policy = wanted.whole
+    if missing := sorted(wanted.selection.missing):
+        yield f"These namespaces were not found, and get a quota once they exist: {', '.join(missing)}."
+    if "Namespace" not in snapshot.complete and policy.spec.namespace_selector is not None:
+        yield f"The selector was tried only on the Namespaces in the files ({len(snapshot.namespaces)})."
+    if any(each.basis == Basis.GRANT for part in (policy, *policy.parts) for each in part.stages):
+        yield "The budgets include grants: see `kubectl get gpugrants`."
 
 
 def _newly_counted(rendered: Rendered, plans: Sequence[QuotaPlan]) -> list[str]:
@@ -161,42 +164,19 @@ def _newly_counted(rendered: Rendered, plans: Sequence[QuotaPlan]) -> list[str]:
     ]
 
 
-def _selection(
-    rendered: Rendered, snapshot: Snapshot, quotas: Mapping[str, Quota]
-) -> tuple[set[str], set[str], list[str]]:
-    """The namespaces that get a quota, those of which nothing can be said, and what to tell the user."""
-    seen = {each.meta.name: each for each in snapshot.namespaces}
-    unseen, notes = sorted(rendered.listed - seen.keys()), []
-    undecided = {name for name, each in seen.items() if each.meta.deleted_at is not None}
-    complete = "Namespace" in snapshot.complete
-    # Manifests say nothing of which namespaces exist. A dump does, and so does a quota in one.
-    listing = complete or any(each.meta.uid for each in snapshot.namespaces)
-    seen |= {name: Namespace(Meta("Namespace", name)) for name in unseen if not listing or name in quotas}
-    if missing := [name for name in unseen if name not in seen]:
-        notes.append(
-            f"These namespaces were not found, and get a quota once they exist: {', '.join(missing)}."
-        )
-    if not complete and rendered.spec.namespace_selector is not None:
-        undecided |= quotas.keys() - seen.keys()
-        notes.append(
-            f"The selector was tried only on the Namespaces in the files ({len(snapshot.namespaces)})."
-        )
-    selected = {name for name, each in seen.items() if rendered.selects(each)} - undecided
-    return selected, undecided, notes
-
-
 def _plan_quota(rendered: Rendered, namespace: str, quota: Quota | None) -> QuotaPlan:
     if quota and quota.part != rendered.part:
         return QuotaPlan(namespace, "conflict")
+    if quota and is_current(rendered, _as_stored(quota, rendered)):
+        return QuotaPlan(namespace, "none", (), quota, desired=rendered)
     budget = rendered.budget.gpus if rendered.limits.team is None and not rendered.split else None
     wanted = _facts(rendered.hard, replace(rendered.rules, budget=rendered.budget), budget, rendered.selector)
     wanted |= _enforcement(rendered.spec.warn_only, quota is not None and quota.warn_only)
     if quota is None:
-        return QuotaPlan(namespace, "create", _diff({}, wanted))
+        return QuotaPlan(namespace, "create", _diff({}, wanted), desired=rendered)
     changes = _diff(_stored_facts(quota) | _enforcement(quota.warn_only, rendered.spec.warn_only), wanted)
-    if not changes and not _is_as_written(rendered, quota):
-        changes = (Change("metadata", "", "as it is", "as the operator writes it"),)
-    return QuotaPlan(namespace, "update" if changes else "none", changes, quota)
+    metadata = Change("metadata", "", "as it is", "as the operator writes it")
+    return QuotaPlan(namespace, "update", changes or (metadata,), quota, desired=rendered)
 
 
 def _enforcement(warn_only: bool, other_side: bool) -> _Facts:
@@ -204,17 +184,14 @@ def _enforcement(warn_only: bool, other_side: bool) -> _Facts:
     return {("enforcement", ""): "Warn" if warn_only else "Deny"} if warn_only or other_side else {}
 
 
-def _is_as_written(rendered: Rendered, quota: Quota) -> bool:
-    """The operator's own test, less its moving state and the uid, which a manifest does not have."""
-    stored = stored_budget(quota)
-    allowance = stored.limit if stored and (rendered.limits.team is not None or rendered.split) else None
-    still = replace(
+def _as_stored(quota: Quota, rendered: Rendered) -> Quota:
+    """Without a passing prompt to recount, and with what a manifest or a dump leaves out."""
+    return replace(
         quota,
         hard={key: limit for key, limit in quota.hard.items() if key != names.RECOUNT_KEY},
-        annotations=lasting_annotations(quota),
         owners=tuple(replace(each, uid=rendered.owner.uid) for each in quota.owners),
+        has_managed_fields=True,
     )
-    return rendered.matches(still, rendered.annotations_for(allowance))
 
 
 def _stored_facts(quota: Quota) -> _Facts:

@@ -2,20 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
 
-from gpuquota.api.policy import PolicySpec, parse_spec
+from gpuquota.api.policy import PolicySpec
 from gpuquota.api.report import FleetReport
 from gpuquota.api.status import Reason
-from gpuquota.budget.limits import PolicyLimits, limits_at
+from gpuquota.budget.limits import PolicyLimits, limits_of
 from gpuquota.fleet.size import FleetSize
-from gpuquota.model.errors import InputError
 from gpuquota.model.meta import Meta, format_time
 from gpuquota.model.quantity import format_gpus
 from gpuquota.model.share import stored_text
 from gpuquota.model.snapshot import Snapshot
+from gpuquota.policy.selection import Namespaces, valid_policies
 from gpuquota.policy.status import Verdict
 
 _ZERO = Fraction(0)
@@ -32,7 +31,7 @@ class Promise:
 
     @classmethod
     def of(cls, policy: Meta, spec: PolicySpec, namespaces: Collection[str]) -> "Promise":
-        return cls(policy, limits_at(spec, 0), namespaces, repr(spec.scope_selector or ""))
+        return cls(policy, limits_of(spec), namespaces, repr(spec.scope_selector or ""))
 
     @property
     def guarantees(self) -> bool:
@@ -106,15 +105,6 @@ def _total(promises: Sequence[Promise], guarantees: bool) -> Fraction:
 
 
 def promises_of(snapshot: Snapshot) -> Iterator[Promise]:
-    """Where the namespaces were not all listed, a policy is taken at its word that they exist."""
-    existing = {each.meta.name for each in snapshot.namespaces}
-    for policy in snapshot.policies:
-        with suppress(InputError):  # its status says so
-            spec = parse_spec(policy.spec)
-            selector, covered = spec.namespace_selector, set(spec.namespaces or ())
-            if "Namespace" in snapshot.complete:
-                covered &= existing
-            covered |= {
-                each.meta.name for each in snapshot.namespaces if selector and selector.matches(each.labels)
-            }
-            yield Promise.of(policy.meta, spec, covered)
+    namespaces = Namespaces(snapshot)
+    for policy, spec in valid_policies(snapshot):
+        yield Promise.of(policy.meta, spec, namespaces.select(spec).names)

@@ -12,7 +12,7 @@ from gpuquota.budget.aliases import Alias
 from gpuquota.budget.amounts import Units
 from gpuquota.budget.annotations import NO_EPOCH, Epoch, Notice, QuotaRules
 from gpuquota.budget.charges import NAMES_COUNT_CLAIMS_SINCE
-from gpuquota.budget.limits import PolicyLimits, limits_at
+from gpuquota.budget.limits import PolicyLimits, limits_of
 from gpuquota.budget.schedule import Schedule, side_schedule
 from gpuquota.budget.timeline import BudgetStages
 from gpuquota.budget.warn_only import limiting_nothing
@@ -26,7 +26,7 @@ from gpuquota.model.parts import ModelPart
 from gpuquota.model.records import Document, Namespace, Quota, Scope
 from gpuquota.model.share import Share, largest
 from gpuquota.policy.models import Models
-from gpuquota.policy.notes import is_charged, low_weights, uncounted_names
+from gpuquota.policy.notes import is_charged, low_weights, uncounted_names, whole_slots
 
 _LONGEST_ANNOTATION = 200_000  # Kubernetes allows an object 256 KiB of them
 _FINEST_UNITS = 2**6 * 3**2 * 5**2 * 7 * 11 * 13  # every usual share is a whole number of these
@@ -44,7 +44,6 @@ class Rendered:
     budget: Budget  # for a team: the ceiling
     rules: QuotaRules  # all but the budget's and the team's
     selector: tuple[Scope, ...]
-    listed: frozenset[str]
     notes: tuple[str, ...]
     limits: PolicyLimits
     caps: Mapping[str, int] = field(default_factory=dict)  # by key
@@ -74,11 +73,12 @@ class Rendered:
     def annotations(self) -> Mapping[str, str]:
         return self.rules.as_annotations()
 
+    @property
+    def listed(self) -> frozenset[str]:
+        return self.spec.listed
+
     def selects(self, namespace: Namespace) -> bool:
-        selector = self.spec.namespace_selector
-        return namespace.meta.name in self.listed or (
-            selector is not None and selector.matches(namespace.labels)
-        )
+        return self.spec.selects(namespace.meta.name, namespace.labels)
 
     def annotations_for(
         self,
@@ -134,21 +134,19 @@ def _requirement(scope: Scope) -> dict[str, Any]:
     return {"operator": scope.operator, **values, "scopeName": scope.name}
 
 
-def render(
-    policy: Document, inventory: Inventory, kubernetes: tuple[int, int] | None, now: float = 0.0
-) -> Rendered:
-    """Raises InputError if the policy is invalid."""
+def render(policy: Document, inventory: Inventory, kubernetes: tuple[int, int] | None) -> Rendered:
+    """Without grants or GPU-hours: see desired.py. Raises InputError if the policy is invalid."""
     if len(policy.meta.name) > LONGEST_POLICY_NAME:
         raise InputError(
             f"metadata.name: it becomes a label value; use at most {LONGEST_POLICY_NAME} characters"
         )
     spec = parse_spec(policy.spec)
     if not spec.models:
-        return _render(policy, spec, inventory, kubernetes, limits_at(spec, now))
+        return _render(policy, spec, inventory, kubernetes, limits_of(spec))
     models = Models(spec, inventory)
-    main = _render(policy, spec, models.allowed_inventory(), kubernetes, limits_at(spec, now))
+    main = _render(policy, spec, models.allowed_inventory(), kubernetes, limits_of(spec))
     table = models.table(main.shares)
-    parts = (part for rule in spec.models for part in _model_parts(policy, main, models, rule, now))
+    parts = (part for rule in spec.models for part in _model_parts(policy, main, models, rule))
     suggestions = [each.name for each in sorted(table.models, key=lambda each: each.capped) if each.is_usable]
     return replace(
         main,
@@ -163,9 +161,7 @@ def render(
     )
 
 
-def _model_parts(
-    policy: Document, main: Rendered, models: Models, rule: ModelRule, now: float
-) -> Iterator[Rendered]:
+def _model_parts(policy: Document, main: Rendered, models: Models, rule: ModelRule) -> Iterator[Rendered]:
     spec, inventories = main.spec, models.inventories(rule, main.shares)
     for counts, inventory in inventories.items():
         # A cap on a name is the main quota's business, and a weight holds here too.
@@ -179,7 +175,7 @@ def _model_parts(
             spec.model_copy(update={"resources": pins}),
             inventory,
             None,
-            limits_at(spec, now, rule.name),
+            limits_of(spec, rule.name),
         )
         twins = Scope("PriorityClass", "In", inventory.twins.names_of(rule.name))
         yield replace(
@@ -209,7 +205,11 @@ def _render(
     rounded = _round_up(shares, pinned)
     shares |= rounded
     views, notes = _views(resources, shares, aliases, kubernetes)
-    notes += [*low_weights(resources, pinned, aliases), *uncounted_names(spec, inventory, covers_all)]
+    notes += [
+        *low_weights(resources, pinned, aliases),
+        *whole_slots(resources, pinned),
+        *uncounted_names(spec, inventory, covers_all),
+    ]
     if rounded:
         notes.append(
             f"Nodes give shares too fine to add up exactly, so {len(rounded)} are rounded up slightly."
@@ -265,7 +265,6 @@ def _render(
         Budget(weights, limit),
         rules,
         selector,
-        frozenset(spec.namespaces or ()),
         tuple(notes),
         limits,
         caps,

@@ -7,19 +7,24 @@ from fractions import Fraction
 
 from gpuquota.api.status import Reason
 from gpuquota.budget.annotations import stored_rules, stored_use
+from gpuquota.budget.charges import Holders
 from gpuquota.budget.namespace_room import namespace_room
 from gpuquota.model.names import key_subject
 from gpuquota.model.records import Quota
 from gpuquota.model.share import Share, gpus_of
 from gpuquota.model.snapshot import Snapshot
-from gpuquota.policy.absent import absent_quotas
+from gpuquota.policy.applying import QuotaIndex
 from gpuquota.policy.enforcement import QUOTA_MISSING, Evidence, judge, operators_word
 from gpuquota.policy.status import Verdict
 
 _NO_EVIDENCE = Evidence()
 _MISSING = Verdict(
-    "False", QUOTA_MISSING, "Its quota is missing, so it limits nothing there. The operator creates it."
+    "False",
+    QUOTA_MISSING,
+    "Its quota is missing, so GPUs there are unlimited, or refused if the namespace is new. "
+    "The operator creates it.",
 )
+_NOT_IN_FILES = Verdict("Unknown", Reason.NOT_CHECKED, "The files hold the policy, and not its quota.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,8 +46,9 @@ class Standing:
     bound_by: Quota | None = None  # the quota that leaves the least room
 
 
-def standings(snapshot: Snapshot, now: float = 0.0, evidence: Evidence = _NO_EVIDENCE) -> list[Standing]:
-    policies = {each.meta.name: each for each in snapshot.policies}
+def standings(snapshot: Snapshot, evidence: Evidence = _NO_EVIDENCE) -> list[Standing]:
+    index = QuotaIndex(snapshot)
+    snapshot, policies = index.snapshot, index.policies
     neighbours: dict[str, list[Quota]] = defaultdict(list)
     for quota in snapshot.quotas:
         neighbours[quota.meta.namespace].append(quota)
@@ -51,11 +57,18 @@ def standings(snapshot: Snapshot, now: float = 0.0, evidence: Evidence = _NO_EVI
         for quota in snapshot.quotas
         if quota.policy and not quota.model
     ]
-    found += [
-        replace(_standing(quota, _MISSING, ()), room=None, allowance=None, resources=(), bound_by=None)
-        for quota in absent_quotas(snapshot, now)
-    ]
-    return sorted(found, key=lambda each: (each.namespace, each.policy))
+    return sorted((*found, *_without_a_quota(index)), key=lambda each: (each.namespace, each.policy))
+
+
+def _without_a_quota(index: QuotaIndex) -> Iterator[Standing]:
+    snapshot = index.snapshot
+    holders, verdict = Holders(snapshot, snapshot.now), _MISSING if snapshot.is_live else _NOT_IN_FILES
+    knows_weights = snapshot.nodes or "Node" in snapshot.complete
+    for _, _, quota in index.unwritten():
+        if quota.meta.namespace and not quota.model:
+            used = holders.use(quota.meta.namespace, quota.selector, quota.hard) if knows_weights else {}
+            found = _standing(replace(quota, used=used), verdict, ())
+            yield replace(found, room=None, allowance=None, resources=(), bound_by=None)
 
 
 def policy_problems(snapshot: Snapshot, namespace: str | None) -> Iterator[str]:

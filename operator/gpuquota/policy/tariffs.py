@@ -2,13 +2,12 @@
 
 from collections.abc import Collection, Iterable, Iterator
 
-from gpuquota.api.grant import valid_grants
 from gpuquota.fleet.inventory import Inventory
 from gpuquota.hours.meter import Tariff
 from gpuquota.hours.page import GrantRecord, HoursTerms
 from gpuquota.hours.stored import LATEST
 from gpuquota.model.records import Document
-from gpuquota.policy.grants import applicable
+from gpuquota.policy.grants import Grants, applicable
 from gpuquota.policy.notes import is_charged
 from gpuquota.policy.render import Rendered
 
@@ -39,9 +38,8 @@ def grant_records(
     grants: Iterable[Document], rendered: Rendered, namespaces: Collection[str]
 ) -> Iterator[tuple[str, GrantRecord]]:
     """The policy's grants of hours, with their uids. One for a model or namespace that it lacks adds nothing."""
-    for meta, spec in valid_grants(grants, rendered.name):
-        is_covered = spec.namespace is None or spec.namespace in namespaces
-        if spec.gpu_hours and is_covered and applicable(spec, rendered.spec):
+    for meta, spec in Grants(grants).of(rendered.name, namespaces):
+        if spec.gpu_hours and applicable(spec, rendered.spec):
             start = max(spec.start or 0, int(meta.created or 0))
             span = (min(moment, LATEST) for moment in (start, spec.until))
             yield meta.uid, GrantRecord(spec.policy, meta.name, spec.namespace, spec.gpu_hours, *span)

@@ -2,25 +2,22 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
-from gpuquota.api.policy import PolicySpec, parse_spec
-from gpuquota.budget.annotations import stored_budget, stored_rules
-from gpuquota.budget.limits import limits_at
+from gpuquota.budget.annotations import QuotaRules, stored_rules
 from gpuquota.fleet.dra import stock
 from gpuquota.fleet.dra.profiles import draws, mig_profile, read_device
 from gpuquota.fleet.inventory import Inventory, Resource
 from gpuquota.fleet.nodes import Offer, node_offers
 from gpuquota.fleet.vendors import AMD_PRODUCT, DEFAULT_RESOURCE, GKE_ACCELERATOR
 from gpuquota.model.devices import Allocation
-from gpuquota.model.errors import InputError
 from gpuquota.model.findings import Code
 from gpuquota.model.meta import Meta, Owner
 from gpuquota.model.pods import Pod
 from gpuquota.model.records import Hardware
 from gpuquota.model.snapshot import Snapshot
+from gpuquota.policy.applying import QuotaIndex
 from gpuquota.usage.telemetry import DraDevice, Period, PodName
 
 _LONGEST_OWNER_CHAIN = 5
@@ -215,45 +212,32 @@ def _pods_by_claim(snapshot: Snapshot) -> dict[tuple[str, str], set[str]]:
     return pods
 
 
-def _specs(snapshot: Snapshot) -> Iterator[tuple[str, PolicySpec]]:
-    for policy in snapshot.policies:
-        with suppress(InputError):  # its quotas then tell its last good budget
-            yield policy.meta.name, parse_spec(policy.spec)
-
-
-def _limits(snapshot: Snapshot) -> tuple[dict[str, PolicyFacts], dict[str, float], dict[str, float]]:
+def _budgets(index: QuotaIndex) -> tuple[dict[str, PolicyFacts], dict[str, float], dict[str, float]]:
     """Policies, and each namespace's budget and allowance. A scoped policy bounds only some pods."""
-    policies, teams = {}, set()
-    budgets: dict[str, list[float]] = defaultdict(list)
-    allowances: dict[str, list[float]] = defaultdict(list)
-    timed = {  # where grants or GPU-hours bear on the budget, only the quota knows it
-        (each.part, each.meta.namespace): rules.ceiling.gpus
-        for each in snapshot.quotas
-        if (rules := stored_rules(each)).schedule and rules.ceiling
+    members: dict[str, dict[str, QuotaRules]] = {name: {} for name in index.policies}
+    budgets: dict[str, float] = {}
+    allowances: dict[str, float] = {}
+    for quota in (*index.snapshot.quotas, *(each.quota for each in index.unwritten())):
+        if not quota.policy or quota.model or not (name := quota.meta.namespace):
+            continue
+        rules = members.get(quota.policy, {})[name] = stored_rules(quota)
+        allowance = rules.allowance if name in index.stored[quota.meta.name] else None
+        for least, amount in () if quota.all_scopes else ((budgets, rules.ceiling), (allowances, allowance)):
+            if amount:
+                least[name] = min(float(amount.gpus), least.get(name, math.inf))
+    policies = {
+        name: PolicyFacts(frozenset(each), _together(each.values())) for name, each in members.items()
     }
-    for name, spec in _specs(snapshot):
-        covered = set(spec.namespaces or ())
-        if selector := spec.namespace_selector:
-            covered |= {each.meta.name for each in snapshot.namespaces if selector.matches(each.labels)}
-        limits = limits_at(spec, 0)
-        ceilings = {each: most for each in covered if (most := limits.of(each).ceiling) is not None}
-        together = None if spec.gpus is None and not spec.members else sum(ceilings.values())
-        totals = [each for each in (spec.shared_gpus, together) if each is not None]
-        policies[name] = PolicyFacts(frozenset(covered), float(min(totals)) if totals else None)
-        if spec.shared_gpus is not None:
-            teams.add(name)
-        if not (spec.scope_selector and spec.scope_selector.match_expressions):
-            for namespace, ceiling in ceilings.items():
-                budgets[namespace].append(float(timed.get((name, namespace), ceiling)))
-    for quota in snapshot.quotas:
-        stored = stored_budget(quota) if quota.policy and not quota.all_scopes and not quota.model else None
-        # A tenant who may not read policies can still read its own quota.
-        if stored and stored.gpus and (quota.policy in teams or quota.policy not in policies):
-            (allowances if quota.policy in teams else budgets)[quota.meta.namespace].append(
-                float(stored.gpus.gpus)
-            )
-    least = [{name: min(each) for name, each in found.items()} for found in (budgets, allowances)]
-    return policies, least[0], least[1]
+    return policies, budgets, allowances
+
+
+def _together(members: Collection[QuotaRules]) -> float | None:
+    ceilings = [each.ceiling.gpus for each in members if each.ceiling]
+    return (
+        float(min([sum(ceilings), *(each.team.budget for each in members if each.team)]))
+        if ceilings
+        else None
+    )
 
 
 def estate_of(snapshot: Snapshot, inventory: Inventory) -> Estate:
@@ -265,7 +249,7 @@ def estate_of(snapshot: Snapshot, inventory: Inventory) -> Estate:
         {holder: facts for holder, pod in placed.items() if (facts := survey.pod(pod, holder))},
         {each.meta.name: replace(each.meta, origin=None) for each in snapshot.nodes},
         {each.meta.name: each.meta.silenced for each in snapshot.namespaces if each.meta.silenced},
-        *_limits(snapshot),
+        *_budgets(QuotaIndex(snapshot, inventory)),
         frozenset(survey.profiles),
         dict(survey.by_card),
         f"resource.k8s.io/{version}",

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from gpuquota.api.grant import GrantReason, GrantSpec, parse_grant, valid_grants
-from gpuquota.budget.limits import limits_at
+from gpuquota.api.grant import GrantReason, GrantSpec, parse_grant
+from gpuquota.budget.limits import granted_at, limits_of
 from gpuquota.cluster import kinds, writes
 from gpuquota.controller.state import LeaderState, PolicyState
 from gpuquota.controller.tasks import NotYet, WorkQueue
@@ -14,21 +14,21 @@ from gpuquota.model.records import Document, Namespace, Quota
 from gpuquota.policy import grants
 from gpuquota.policy.namespaces import State, observe
 from gpuquota.policy.status import Verdict, stored_conditions
-from gpuquota.policy.timed import bearing_on
 
 WARNING_TIME = 86400.0
 _DEBOUNCE = 0.1
-_USE_DEBOUNCE = 1.0
+_USE_DEBOUNCE, _USE_DEBOUNCE_PER_GRANT = 1.0, 0.05
 _LONGEST_SLEEP = 60.0
 
 
 class GrantStatusWriter:
     def __init__(self, leader: LeaderState) -> None:
         self._leader = leader
+        self._grants = grants.Grants(leader.store[kinds.GRANT].all())
         self._queue: WorkQueue[str] = WorkQueue(self._reconcile)
         self._ending: dict[str, set[str]] = defaultdict(set)  # by policy: the grants that end soon
         self._warned: dict[str, set[object]] = defaultdict(set)  # by grant
-        leader.listen(kinds.GRANT, lambda old, new: self._queue.add((new or old).meta.name))
+        leader.listen(kinds.GRANT, self._grant_changed)
         leader.listen(kinds.POLICY, self._policy_changed)
         leader.listen(kinds.NAMESPACE, self._namespace_changed)
         leader.listen(kinds.QUOTA, self._quota_changed)
@@ -43,6 +43,11 @@ class GrantStatusWriter:
             if grant.spec.get(field) == name:
                 self._queue.add_after(grant.meta.name, _DEBOUNCE)
 
+    def _grant_changed(self, old: Document | None, new: Document | None) -> None:
+        name = (new or old).meta.name  # type: ignore[union-attr]
+        self._grants.put(name, new)
+        self._queue.add(name)
+
     def _policy_changed(self, old: Document | None, new: Document | None) -> None:
         if (old and old.revision) != (new and new.revision):
             self._enqueue("policy", (new or old).meta.name)  # type: ignore[union-attr]
@@ -52,8 +57,9 @@ class GrantStatusWriter:
 
     def _quota_changed(self, old: Quota | None, new: Quota | None) -> None:
         if self._ending and new and (old is None or old.used != new.used):
-            for name in self._ending.get(new.policy or "", ()):
-                self._queue.add_after(name, _USE_DEBOUNCE)
+            ending = self._ending.get(new.policy or "", ())
+            for name in ending:
+                self._queue.add_after(name, max(_USE_DEBOUNCE, len(ending) * _USE_DEBOUNCE_PER_GRANT))
 
     async def _reconcile(self, name: str) -> None:
         leader, now = self._leader, self._leader.server_now()
@@ -118,15 +124,18 @@ class GrantStatusWriter:
 
     def _warn(self, document: Document, grant: GrantSpec) -> None:
         leader, warned = self._leader, self._warned[document.meta.name]
-        others = [spec for _, spec in valid_grants(leader.store[kinds.GRANT].all(), grant.policy)]
         for state in (each for each in leader.states_of(grant.policy) if each.rendered):
             assert state.rendered
             model = state.rendered.model
             if model not in (None, grant.model):
                 continue
-            left = bearing_on(state.rendered, others, state.members, grant.until)
-            limits = limits_at(state.rendered.spec, grant.until, model, left)
-            uses = {name: row.used for name, row in state.ledger.rows.items() if row.used}
+            names = state.members if state.shared else _affected(state, grant)
+            left = self._grants.for_quota(state.rendered, names, grant.until)
+            limits, rows = (
+                limits_of(state.rendered.spec, model, granted_at(left, grant.until)),
+                state.ledger.rows,
+            )
+            uses = {name: share for name in names if name in rows and (share := rows[name].used)}
             for namespace, used, budget in grants.overruns(limits, uses, _affected(state, grant)):
                 once = f"{document.meta.uid} {grant.until} {state.name} {namespace}"
                 if once in warned:

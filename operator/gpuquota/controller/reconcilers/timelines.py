@@ -1,87 +1,90 @@
-"""Applies grants and GPU-hours to what the planner has rendered, and has it written when it changes."""
+"""Remembers each quota's desired state, and has the quota written when that changes."""
 
 from dataclasses import dataclass
+from math import inf
 
-from gpuquota.api.grant import GrantSpec, valid_grants
+from gpuquota.api.grant import GrantSpec
 from gpuquota.budget.timeline import Closure
 from gpuquota.cluster import kinds
 from gpuquota.controller.reconcilers.hours import HoursKeeper
 from gpuquota.controller.state import LeaderState, PolicyState
 from gpuquota.controller.tasks import WorkQueue
 from gpuquota.model.records import Document
+from gpuquota.policy.desired import desired
+from gpuquota.policy.grants import Grants
 from gpuquota.policy.render import Rendered
-from gpuquota.policy.timed import bearing_on, timed
 
 _LONGEST_SLEEP = 60.0  # the clock may be set meanwhile
 
-_TimedKey = tuple[str, str | None]  # a policy, and a namespace unless the limits are the whole policy's
+_QuotaKey = tuple[
+    str, str | None
+]  # a policy or its model's part, and a namespace unless it is for all of them
 
 
 @dataclass(slots=True)
-class _Timed:
+class _Known:
     inputs: tuple[Rendered, tuple[GrantSpec, ...], tuple[Closure, ...]]
     result: Rendered
+    namespaces: set[str] | None  # for which the grants were looked up; None once a grant has changed
+
+    @property
+    def changes_at(self) -> float:
+        return self.result.stages[1].start if len(self.result.stages) > 1 else inf
 
 
 class Timelines:
     def __init__(self, leader: LeaderState, hours: HoursKeeper) -> None:
         self._leader, self._hours = leader, hours
-        self._grants: dict[str, list[GrantSpec]] = {}  # by policy
-        self._known: dict[_TimedKey, _Timed] = {}
-        self._queue: WorkQueue[_TimedKey] = WorkQueue(self._look_again)
-        leader.timed = self._timed
+        self._grants = Grants(leader.store[kinds.GRANT].all())
+        self._known: dict[_QuotaKey, _Known] = {}
+        self._queue: WorkQueue[_QuotaKey] = WorkQueue(self._look_again)
+        leader.timed = self.of
         leader.listen(kinds.GRANT, self._grant_changed)
-        for grant in leader.store[kinds.GRANT].all():
-            if (policy := str(grant.spec.get("policy"))) not in self._grants:
-                self._read_grants(policy)
 
     async def run(self) -> None:
         await self._queue.run(1)
 
-    def _timed(self, state: PolicyState, namespace: str | None) -> Rendered | None:
+    def of(self, state: PolicyState, namespace: str | None) -> Rendered | None:
         """It is worked out when it is asked for, so nothing is ever written from a limit that has passed."""
         rendered = state.rendered
-        if rendered is None or not (rendered.spec.gpu_hours or rendered.owner.name in self._grants):
+        if rendered is None or not (rendered.spec.gpu_hours or self._grants.has_any(rendered.name)):
             return rendered
         key, now = (state.name, None if state.shared else namespace), self._leader.server_now()
-        covered = [key[1]] if key[1] else state.members
-        grants = bearing_on(rendered, self._grants.get(rendered.owner.name, ()), covered, now)
+        known, covered = self._known.get(key), {key[1]} if key[1] else state.members
+        if known and known.namespaces == covered and known.inputs[0] is rendered:
+            grants, namespaces = known.inputs[1], known.namespaces
+        else:
+            grants, namespaces = self._grants.for_quota(rendered, sorted(covered), now), set(covered)
         inputs = (rendered, grants, self._hours.closures(state, key[1]))
-        known = self._known.get(key)
-        if known is None or known.inputs != inputs or now >= (known.result.limits.changes_at or now + 1):
+        if known is None or known.inputs != inputs or now >= known.changes_at:
             if known:  # whoever asks first, those who wrote the former must hear of it
                 self._leader.enqueue_limits(state, key[1])
-            known = self._known[key] = _Timed(inputs, timed(*inputs, key[1], now))
-            self._sleep(key, known.result, now)
-        known.inputs = inputs  # equal inputs compare fastest when they are the same objects
+            inputs = (rendered, tuple(each for each in grants if each.until > now), inputs[2])
+            known = self._known[key] = _Known(inputs, desired(*inputs, key[1], now), namespaces)
+            self._sleep(key)
+        known.inputs, known.namespaces = inputs, namespaces  # the same objects compare fastest
         return known.result
 
-    def _sleep(self, key: _TimedKey, result: Rendered, now: float) -> None:
-        self._queue.add_after(key, min((result.limits.changes_at or float("inf")) - now, _LONGEST_SLEEP))
+    def _sleep(self, key: _QuotaKey) -> None:
+        left = self._known[key].changes_at - self._leader.server_now()
+        self._queue.add_after(key, min(left, _LONGEST_SLEEP))
 
-    async def _look_again(self, key: _TimedKey) -> None:
-        state, known = self._leader.state_of(key[0]), self._known.get(key)
+    async def _look_again(self, key: _QuotaKey) -> None:
+        state = self._leader.state_of(key[0])
         is_wanted = state and (key[1] is None or (key[1] in state.members and not state.shared))
-        result = self._timed(state, key[1]) if state and is_wanted else None
-        if state and result and result is not state.rendered:
-            self._sleep(key, result, self._leader.server_now())
-        elif known:
-            del self._known[key]
-
-    def _read_grants(self, policy: str) -> None:
-        self._grants[policy] = [
-            spec for _, spec in valid_grants(self._leader.store[kinds.GRANT].all(), policy)
-        ]
-        if not self._grants[policy]:
-            del self._grants[policy]
+        if state and is_wanted and self.of(state, key[1]) is not state.rendered:
+            self._sleep(key)
+        else:
+            self._known.pop(key, None)
 
     def _grant_changed(self, old: Document | None, new: Document | None) -> None:
         if old and new and (old.revision, old.meta.deleted_at) == (new.revision, new.meta.deleted_at):
             return
-        for spec in (each.spec for each in (old, new) if each):
-            policy, namespace = str(spec.get("policy")), spec.get("namespace")
-            self._read_grants(policy)
-            for state in self._leader.states_of(policy):
-                for name in (None,) if state.shared else (None, *state.members):
-                    if name is None or namespace in (None, name):
+        for grant in self._grants.put((new or old).meta.name, new):  # type: ignore[union-attr]
+            for state in self._leader.states_of(grant.policy):
+                own = () if state.shared else [grant.namespace] if grant.namespace else state.members
+                for name in (None, *own):
+                    if known := self._known.get((state.name, name)):
+                        known.namespaces = None
+                    if name is None or name in state.members:
                         self._leader.enqueue_limits(state, name)
