@@ -173,7 +173,7 @@ def test_an_old_refusal_of_a_workload_that_has_its_pods_is_not_a_wait():
 def test_an_event_of_an_earlier_object_of_the_same_name_is_ignored():
     deployment, replica_set, said = refused()
     said["involvedObject"]["uid"] = "earlier"
-    assert reasons("deploy/serve", deployment, replica_set, said) == []
+    assert reasons("deploy/serve", deployment, replica_set, said) == ["Unknown"]
 
 
 def test_a_rolling_update_that_its_own_pods_block_is_told_so():

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from gpuquota.cli.output import printable
 from gpuquota.cli.prose import say, share_json, some
 from gpuquota.explain.causes import Blockage, Cause, Explanation, Holder, Team
 from gpuquota.model.meta import format_time
@@ -39,6 +40,7 @@ def print_explanation(explanation: Explanation, now: float, wide: bool) -> None:
 def _headline(first: str, blockage: Blockage, now: float) -> str:
     others = len(blockage.objects) - 1
     who = f"{first} and {others} more like it" if others else first
+    who = f"{first} and {blockage.objects[1].ref}" if others == 1 else who
     lasting = "" if blockage.since is None else f" for {format_duration(max(now - blockage.since, 0))}"
     if blockage.state.startswith("cannot"):
         return f"{who}: {blockage.state}{f', and has been refused{lasting}' if lasting else ''}"
@@ -65,6 +67,8 @@ def _print_cause(cause: Cause, most: int | None) -> None:
             say(f"{label}:{choice} {listed or 'nothing'}", _INDENT, _INDENT + "  ")
     if cause.fix:
         say(f"Fix: {cause.fix}", _INDENT, _INDENT + "  ")
+    if cause.command:  # on one line, however long, so that it can be copied
+        click.echo(f"{_INDENT}  {printable(cause.command)}")
 
 
 def _print_rows(title: str, rows: Sequence[tuple[str, str]], most: int | None) -> None:
@@ -88,9 +92,9 @@ def _holding(holder: Holder) -> str:
     amounts = ", ".join(
         "1 device" if each == ("devices", Fraction(1)) else f"{each[1]} {each[0]}" for each in holder.amounts
     )
-    if holder.gpus is None or holder.gpus.gpus == sum(amount for _, amount in holder.amounts):
-        return amounts
-    return f"{amounts} ({_gpus(holder.gpus)} GPUs)"
+    if holder.gpus is not None and holder.gpus.gpus != sum(amount for _, amount in holder.amounts):
+        amounts += f" ({_gpus(holder.gpus)} GPUs)"
+    return f"{amounts}; {holder.trouble}" if holder.trouble else amounts
 
 
 def _gpus(share: Share | None) -> str:
@@ -128,11 +132,13 @@ def _cause_json(cause: Cause) -> dict[str, Any]:
                 "amounts": {name: str(amount) for name, amount in each.amounts},
                 "gpus": share_json(each.gpus),
             }
+            | ({"trouble": each.trouble} if each.trouble else {})
             for each in cause.holders
         ],
         "wouldFit": None if cause.would_fit is None else dict(cause.would_fit),
         "free": None if cause.free is None else dict(cause.free),
         "team": cause.team and _team_json(cause.team),
+        **({"command": cause.command} if cause.command else {}),
     } | ({"models": list(map(_model_json, cause.models))} if cause.models else {})
 
 

@@ -9,6 +9,8 @@ from gpuquota.model.meta import Meta
 from gpuquota.model.share import Share
 from gpuquota.policy.model_use import ModelUse
 
+_IN_DOUBT = "could not be judged"
+
 
 class CauseReason(StrEnum):
     OVER_BUDGET = "OverBudget"
@@ -22,6 +24,11 @@ class CauseReason(StrEnum):
     NOT_COVERED = "NotCovered"
     AWAITING_RETRY = "AwaitingRetry"
     OTHER_REFUSAL = "OtherRefusal"
+    LIMIT_RANGE = "LimitRange"
+    ROLLOUT_BLOCKED = "RolloutBlocked"
+    OTHER_LIMIT = "OtherLimit"
+    REPORTED = "Reported"
+    NOT_RUNNING = "NotRunning"
     SCHEDULING_GATED = "SchedulingGated"
     SUSPENDED = "Suspended"
     QUEUED = "WaitingInKueue"
@@ -43,6 +50,7 @@ class Holder:
     name: str  # a pod or claim; or a namespace, where the whole cluster's devices are meant
     amounts: tuple[tuple[str, Fraction], ...]  # by resource or class
     gpus: Share | None = None
+    trouble: str = ""  # why it does no work with them
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +80,7 @@ class Cause:
     free: tuple[tuple[str, int], ...] | None = None
     team: Team | None = None
     models: tuple[ModelUse, ...] = ()
+    command: str = ""  # to paste into a shell
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +92,15 @@ class Blockage:
     since: float | None
     causes: tuple[Cause, ...]
     reported: str = ""  # Kubernetes' own latest words
+
+    @property
+    def is_a_doubt(self) -> bool:
+        return self.state == _IN_DOUBT
+
+
+def in_doubt(meta: Meta, cause: Cause) -> Blockage:
+    """No fault was found, and too little was seen to say that there is none."""
+    return Blockage((meta,), _IN_DOUBT, None, (cause,))
 
 
 @dataclass(frozen=True, slots=True)

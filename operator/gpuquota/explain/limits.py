@@ -7,11 +7,9 @@ from gpuquota.audit.offers import Offers
 from gpuquota.audit.tenant import Tenant
 from gpuquota.budget.charges import Charge, ChargeRules
 from gpuquota.explain.causes import Blockage, Cause, CauseReason
-from gpuquota.fleet.inventory import Inventory
 from gpuquota.model.devices import Claim
 from gpuquota.model.pods import Pod, Workload
 from gpuquota.model.snapshot import Snapshot
-from gpuquota.policy.applying import with_applying_quotas
 from gpuquota.policy.coverage import coverage_guard, gives_cover
 from gpuquota.policy.promises import promises_of
 from gpuquota.policy.trial_records import in_words, refusals_if_enforced, stored_trial, telling_refusal
@@ -79,10 +77,8 @@ def _requests(subject: Pod | Workload | Claim, snapshot: Snapshot) -> list[Charg
     return [ChargeRules.of(snapshot.kubernetes, snapshot.classes).of_claim(subject)]
 
 
-def gang_blockages(
-    workload: Workload, snapshot: Snapshot, inventory: Inventory, offers: Offers, now: float
-) -> Iterator[Blockage]:
-    namespace, snapshot = workload.meta.namespace, with_applying_quotas(snapshot, inventory, now)
+def gang_blockages(workload: Workload, snapshot: Snapshot, offers: Offers, now: float) -> Iterator[Blockage]:
+    namespace = workload.meta.namespace
     found_as = next((each for each in snapshot.namespaces if each.meta.name == namespace), None)
     quotas = [each for each in snapshot.quotas if each.meta.namespace == namespace]
     tenant = Tenant(namespace, offers, now, found_as, quotas)

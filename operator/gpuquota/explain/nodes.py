@@ -3,12 +3,14 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from fractions import Fraction
 from math import ceil
 
 from gpuquota.audit.spelling import nearest
 from gpuquota.explain.causes import Cause, CauseReason, Holder
 from gpuquota.fleet.classifier import BY_NAME, Classifier, ResourceKind
+from gpuquota.fleet.nodes import mig_fault
 from gpuquota.fleet.vendors import MODIFIERS
 from gpuquota.model.records import Node
 from gpuquota.model.snapshot import Snapshot
@@ -57,11 +59,25 @@ class Nodes:
         return tuple(each for each in totals if each[1]) if self._knows_pods else None
 
     def shortages(self, wanted: Mapping[str, int]) -> list[Cause]:
-        causes = [cause for name, count in wanted.items() for cause in self._shortage(name, count)]
+        causes = [
+            self._with_faults(cause)
+            for name, count in wanted.items()
+            for cause in self._shortage(name, count)
+        ]
         if not causes and wanted and not self._with_room(wanted):
             message = f"No single node has room for {' and '.join(wanted)} together."
             return [Cause(CauseReason.FRAGMENTED, message, "Split the pod, or wait.", free=self._all_free())]
         return causes
+
+    def _with_faults(self, cause: Cause) -> Cause:
+        """A node whose MIG layout is invalid may have the cards that are short."""
+        faults = [(node.meta.name, fault) for node in self._nodes if (fault := mig_fault(node.hardware))]
+        if not faults:
+            return cause
+        name, fault = faults[0]
+        more = f" The layout is wrong on {len(faults) - 1} more nodes." if faults[1:] else ""
+        message = f"{cause.message} Node {name} {fault.problem}.{more}"
+        return replace(cause, message=message, fix=fault.fix)
 
     def _shortage(self, name: str, count: int) -> Iterator[Cause]:
         most = self.most(name)

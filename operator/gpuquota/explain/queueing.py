@@ -1,7 +1,8 @@
 """What holds a pod or job back before the scheduler sees it: a scheduling gate, suspension, or Kueue."""
 
 from gpuquota.explain.causes import Cause, CauseReason
-from gpuquota.explain.family import Kin
+from gpuquota.explain.family import is_owner
+from gpuquota.kueue.coverage import UNCOVERED_FIX, uncovered
 from gpuquota.kueue.queues import Queues
 from gpuquota.model.kueue import KUEUE, QueuedWorkload
 from gpuquota.model.meta import Meta
@@ -11,12 +12,14 @@ from gpuquota.model.snapshot import Snapshot
 
 def queued_workload(meta: Meta, snapshot: Snapshot) -> tuple[Meta, QueuedWorkload] | None:
     """The Kueue Workload that this is, or the latest that was made for it."""
-    itself = Kin([Workload(meta, ())], None)
     found = [
         (each.meta, each.kueue)
         for each in snapshot.custom
         if isinstance(each.kueue, QueuedWorkload)
-        and (each.meta == meta or any(itself.has(each.meta.namespace, owner) for owner in each.kueue.owners))
+        and (
+            each.meta == meta
+            or any(is_owner(meta, each.meta.namespace, owner) for owner in each.kueue.owners)
+        )
     ]
     return max(found, key=lambda each: (not each[1].finished, each[0].created or 0), default=None)
 
@@ -43,6 +46,17 @@ def suspension_causes(job: Workload, snapshot: Snapshot) -> list[Cause]:
     if not job.suspended or job.finished:
         return waiting if job.meta.kind == "Workload" else []
     message = "It is suspended, so it has no pods and is charged nothing."
+    queued = queued_workload(job.meta, snapshot)
+    if queued and not waiting and not queued[1].finished:
+        message += f" Kueue has admitted {queued[0].ref} already, and the {job.meta.kind} was not resumed."
+        fix = (
+            "Look in Kueue's log for why it could not update it, and check that nothing, such as a GitOps tool, "
+            "sets suspend back to true."
+        )
+        return [Cause(CauseReason.SUSPENDED, message, fix)]
+    names, lack = uncovered(Queues(snapshot), job, job.queue or (queued[1].local_queue if queued else ""))
+    if names and not (queued and queued[1].message):  # Kueue's own words go first
+        return [Cause(CauseReason.SUSPENDED, message), Cause(CauseReason.QUEUED, lack, UNCOVERED_FIX)]
     if waiting:
         return [Cause(CauseReason.SUSPENDED, f"{message} Kueue resumes it when it admits it."), *waiting]
     if not job.queue:

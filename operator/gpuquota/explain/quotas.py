@@ -50,7 +50,7 @@ class Admission:
         holders: Holders,
         on_offer: Collection[str] | None,
         whole: bool,
-        now: float = 0.0,
+        now: float,
     ) -> None:
         """`on_offer` are keys, or None if unknown. `whole`: every namespace's quotas are in the snapshot."""
         self._snapshot = snapshot
