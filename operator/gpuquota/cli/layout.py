@@ -110,7 +110,7 @@ def command(
         raise InputError("no Node was read; add the output of `kubectl get nodes,pods -A -o json` to -f")
 
     given = given and for_every_node(given, snapshot.nodes)
-    now = time.time()
+    now = snapshot.now
     inventory = inventory_of(snapshot, now, FleetSettings(drivers))
     if inputs:
         estate = estate_of(snapshot, inventory)

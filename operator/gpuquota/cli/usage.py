@@ -84,7 +84,7 @@ def command(
         warn(problem, label="error")
     telemetry, *earlier = read_telemetry(server, inputs, settings, [0.0, shift] if shift else [0.0])
     snapshot = _objects(source, inputs, telemetry)
-    inventory = inventory_of(snapshot, time.time(), FleetSettings(drivers))
+    inventory = inventory_of(snapshot, snapshot.now, FleetSettings(drivers))
     report = assess(telemetry, estate_of(snapshot, inventory), settings, prices)
     data = as_json(report, source.namespace)
     data["notes"] += filter(None, [slot_note(inventory)])

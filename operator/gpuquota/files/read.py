@@ -1,6 +1,7 @@
 """A snapshot from manifests and `kubectl get` output."""
 
 import json
+import time
 import unicodedata
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -102,7 +103,9 @@ def read_contents(
             if record is not None:
                 records[_identity(kind, record, raw, records)] = kind, record
     skipped = tuple(repository.summary())
-    return Contents(build_snapshot(records.values(), problems=tuple(problems), skipped=skipped), objects)
+    return Contents(
+        build_snapshot(records.values(), problems=tuple(problems), skipped=skipped, now=time.time()), objects
+    )
 
 
 def snapshot_of(objects: Iterable[tuple[Raw, Origin | None]]) -> Snapshot:

@@ -14,6 +14,7 @@ from gpuquota.files.json_objects import documents
 from gpuquota.files.text import Found, Problem, read_text
 from gpuquota.files.yaml_objects import UNRENDERED
 from gpuquota.model.errors import InputError
+from gpuquota.model.wording import some
 
 _COMMENT = re.compile(r"(?m)(^|\s)#.*")
 _VARIABLE = re.compile(r"\$[{(A-Za-z]")  # as envsubst and Flux fill in
@@ -111,9 +112,9 @@ class Repository:
             paths = [path for path, each in self._skipped.items() if each is why]
             if why is Skipped.CHART:
                 charts = sorted({str(self._chart_of(Path(each).absolute().parent)) for each in paths})
-                part += f" (of {_some(charts)}; pipe `helm template` to -f -)"
+                part += f" (of {some(charts, 3)}; pipe `helm template` to -f -)"
             elif why in (Skipped.BROKEN, Skipped.TEMPLATE, Skipped.VARIABLE):
-                part += f" ({_some(paths)})"
+                part += f" ({some(paths, 3)})"
             parts.append(part)
         if parts:
             yield f"skipped {', '.join(parts)}"
@@ -151,7 +152,3 @@ def _patch_files(kustomization: Path) -> Iterator[str]:
 
 def _plural(words: str) -> str:
     return re.sub(r"\b(template|file)\b", r"\1s", words).replace("patch", "patches")
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

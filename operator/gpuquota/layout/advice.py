@@ -8,7 +8,7 @@ from gpuquota.fleet.inventory import Inventory
 from gpuquota.fleet.placements import CardLayout
 from gpuquota.layout.cards_after import cards_after
 from gpuquota.layout.contention import contested_nodes
-from gpuquota.layout.costs import PriceOf, node_costs
+from gpuquota.layout.costs import ProductPrice, node_costs
 from gpuquota.layout.hardware import Partitioning, resource_of
 from gpuquota.layout.hosts import Host, Hosts
 from gpuquota.layout.moves import PodMove, Sizes, find_moves
@@ -30,7 +30,7 @@ class LayoutSettings:
     seconds: float = 10.0
     namespace: str | None = None  # only its waiting pods are served
     sizes: Sizes | None = None  # given when right-sizing, which makes free nodes and cards a goal
-    price_of: PriceOf = lambda _product: None
+    price_of: ProductPrice = lambda _product: None
 
 
 @dataclass(frozen=True)

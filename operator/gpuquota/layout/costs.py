@@ -5,12 +5,12 @@ from collections.abc import Callable
 from gpuquota.layout.hosts import Hosts
 
 Cost = tuple[int, int]  # by price; then by memory and age
-PriceOf = Callable[[str], float | None]  # of a product
+ProductPrice = Callable[[str], float | None]
 
 _PRICE_STEPS = 10_000  # as fine as the solver's tolerances allow
 
 
-def node_costs(hosts: Hosts, price_of: PriceOf) -> dict[str, Cost]:
+def node_costs(hosts: Hosts, price_of: ProductPrice) -> dict[str, Cost]:
     """Of a node's card, above the cheapest. In a fleet of one model all are 0, and the solver has no more to do."""
     nodes = {name: host.partitioning for name, host in hosts.by_name.items() if host.partitioning}
     cards = {each.product: each.geometry.card for each in nodes.values()}

@@ -18,6 +18,7 @@ from gpuquota.model.kueue import ClusterQueue
 from gpuquota.model.names import CLASS_KEY_SUFFIX, key_subject, resource_key
 from gpuquota.model.schedulers import SchedulerQueue
 from gpuquota.model.share import NOTHING, WHOLE
+from gpuquota.model.wording import some
 
 
 def uncapped_resources(tenant: Tenant) -> Iterator[Finding]:
@@ -204,4 +205,4 @@ def _amount(key: str, count: Fraction, offers: Offers) -> str:
 
 
 def _few(keys: list[str]) -> str:
-    return ", ".join(map(key_subject, keys[:2])) + (f" and {len(keys) - 2} more" if len(keys) > 2 else "")
+    return some([key_subject(each) for each in keys], 2)

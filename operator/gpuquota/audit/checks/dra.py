@@ -15,6 +15,7 @@ from gpuquota.model.findings import Code, Finding, Severity
 from gpuquota.model.meta import Meta, format_time
 from gpuquota.model.names import REPORT_NAME
 from gpuquota.model.snapshot import Snapshot
+from gpuquota.model.wording import some
 from gpuquota.policy.recall import named_classes
 
 CLAIM_PATIENCE = 600.0
@@ -210,5 +211,4 @@ def _largest_group(pools: Mapping[PoolKey, Mapping[str, Device]], attribute: str
 
 
 def _sample(names: Collection[str]) -> str:
-    more = len(names) - _SAMPLE
-    return ", ".join(sorted(names)[:_SAMPLE]) + (f" and {more} more" if more > 0 else "")
+    return some(sorted(names), _SAMPLE)

@@ -124,7 +124,7 @@ def _whole_and_cut(stock: Stock) -> Overlap | None:
 
 
 def _by_card(devices: Iterable[Device]) -> Mapping[object, list[str]]:
-    cards = defaultdict(list)
+    cards: dict[object, list[str]] = defaultdict(list)
     for each in devices:
         counters = each.consumes[0].name if each.consumes else None
         cards[counters or each.attribute("parentUUID") or each.attribute("uuid") or each.name].append(
