@@ -22,7 +22,7 @@ from gpuquota.model.quantity import format_duration
 from gpuquota.model.snapshot import Snapshot
 from gpuquota.policy.applying import QuotaIndex
 from gpuquota.policy.enforcement import QUOTA_MISSING, Evidence
-from gpuquota.policy.recall import inventory_of
+from gpuquota.policy.recall import inventory_of, recall
 from gpuquota.policy.standing import Standing, policy_problems, standings
 from gpuquota.teams.totals import TeamTotal, team_totals
 from gpuquota.teams.view import reported_totals
@@ -62,7 +62,8 @@ def command(source: Input, output: str, kubernetes: tuple[int, int] | None) -> N
     else:
         where = f" in {source.namespace}" if source.namespace else ""
         warn(f"gpuquota manages no quota{where}. `gpuquota audit` shows what else limits GPUs.")
-    if rows and snapshot.pods and (note := slot_note(inventory_of(snapshot, now), snapshot.pods)):
+    inventory = inventory_of(snapshot, now) if snapshot.nodes else recall(snapshot)
+    if rows and (note := slot_note(inventory, snapshot.pods)):
         warn(note, label="note")
     for problem in _problems(snapshot, source.namespace, overview):
         warn(problem)
