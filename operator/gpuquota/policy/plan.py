@@ -109,13 +109,16 @@ def plan_policy(rendered: Rendered, snapshot: Snapshot, index: QuotaIndex | None
         before = _valid_spec(stored)
         action = "none" if before == rendered.spec else "update"
         changes = _diff(_policy_facts(before), _policy_facts(rendered.spec))
-    elif action:
+    elif action or not any(each.stored for each in plans):
         changes = _diff({}, _policy_facts(rendered.spec))
     elif notice := next(filter(None, map(stored_notice, quotas.values())), None):
         shared = rendered.limits.team
         if shared is not None and abs(shared - notice.budget) > _NOTICE_ROUNDING:
             was, will_be = (describe_share(Share.of(each)) for each in (notice.budget, shared))
             action, changes = "update", (Change("team budget", "", was, will_be),)
+    if not stored and not changes and (facts := _hours_facts(rendered.spec)):
+        shown = "; ".join(f"{name}: {text}" for (name, _), text in facts.items())
+        notes.append(f"{shown}. The stored policy was not read, so whether this is a change is unknown.")
     notes += _newly_counted(rendered, plans)
     of_models = tuple(sorted((each for each in every if each.part), key=lambda each: each.action == "delete"))
     return PolicyPlan(rendered, action, changes, tuple(plans), (*rendered.notes, *notes), of_models)
@@ -234,11 +237,17 @@ def _facts(
 
 
 def _policy_facts(spec: PolicySpec | None) -> _Facts:
-    facts = _team_facts(spec) | _model_facts(spec)
-    if spec and (hours := spec.gpu_hours):
-        facts["GPU-hours", ""] = f"{hours.limit} ({hours.period}, {hours.time_zone or 'UTC'})"
-        facts["budget once they are spent", ""] = describe_share(Share.of(hours.gpus_when_spent or 0))
-    return facts
+    """What a policy's quotas do not show."""
+    return _team_facts(spec) | _model_facts(spec) | _hours_facts(spec)
+
+
+def _hours_facts(spec: PolicySpec | None) -> _Facts:
+    if not spec or not (hours := spec.gpu_hours):
+        return {}
+    return {
+        ("GPU-hours", ""): f"{hours.limit} ({hours.period}, {hours.time_zone or 'UTC'})",
+        ("budget once they are spent", ""): describe_share(Share.of(hours.gpus_when_spent or 0)),
+    }
 
 
 def _model_facts(spec: PolicySpec | None) -> _Facts:
