@@ -1,6 +1,8 @@
 """What `plan` says beyond the difference in the quotas."""
 
-from gpuquota.sandbox.objects import policy
+import pytest
+
+from gpuquota.sandbox.objects import policy, sliced_node
 from tests.support.dumps import managed, namespace, run, stored
 from tests.support.models import fleet
 
@@ -21,3 +23,20 @@ def test_hours_are_not_called_unchanged_when_the_stored_policy_was_not_read():
     edited = policy("p", "ml", gpus=4, gpuHours={"limit": 5000, "period": "Month"})
     said = plan(edited, managed(edited, "ml", CLUSTER))
     assert "GPU-hours: 5000 (Month, UTC)" in said and "whether this is a change is unknown" in said
+
+
+@pytest.mark.parametrize(
+    ("spec", "what"),
+    [
+        ({"gpus": "2.5"}, "The budget of 2.5"),
+        ({"sharedGPUs": "2.5", "gpus": 1}, "The budget of 2.5"),
+        ({"gpus": 8, "models": [{"name": "h100", "gpus": "2.5"}]}, "The cap of 2.5 on h100"),
+    ],
+)
+def test_a_part_of_a_budget_that_nothing_can_use_is_pointed_out(spec, what):
+    assert f"{what} comes to 2," in plan(policy("p", "ml", **spec))
+
+
+def test_a_budget_that_slices_can_use_up_needs_no_note():
+    halves = run("plan", objects=(sliced_node("n", 2, 2), namespace("ml"), policy("p", "ml", gpus="2.5")))
+    assert "5/2" in halves.output and "comes to" not in halves.output

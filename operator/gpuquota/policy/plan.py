@@ -18,6 +18,7 @@ from gpuquota.budget.schedule import Basis
 from gpuquota.model import names
 from gpuquota.model.errors import InputError
 from gpuquota.model.meta import format_time
+from gpuquota.model.quantity import format_gpus
 from gpuquota.model.records import Document, Quota, Scope
 from gpuquota.model.share import Share
 from gpuquota.model.snapshot import Snapshot
@@ -147,6 +148,22 @@ def _notes(wanted: DesiredQuotas, snapshot: Snapshot) -> Iterator[str]:
         yield f"The selector was tried only on the Namespaces in the files ({len(snapshot.namespaces)})."
     if any(each.basis == Basis.GRANT for part in (policy, *policy.parts) for each in part.stages):
         yield "The budgets include grants: see `kubectl get gpugrants`."
+    yield from dict.fromkeys(note for part in (policy, *policy.parts) for note in _rounded_down(part))
+
+
+def _rounded_down(rendered: Rendered) -> Iterator[str]:
+    """A quota holds a budget in whole units of the GPUs on offer."""
+    limits, weights = rendered.limits, rendered.budget.weights
+    amounts = {limits.team, limits.ceiling, *(each.ceiling for each in limits.members.values())}
+    for gpus in sorted(filter(None, amounts)):
+        held = weights.in_gpus(weights.in_units(Share.of(gpus)))
+        if (usable := min(held.compute, held.memory)) < gpus:
+            what = (
+                f"The cap of {format_gpus(gpus)} on {rendered.model}"
+                if rendered.model
+                else f"The budget of {format_gpus(gpus)}"
+            )
+            yield f"{what} comes to {format_gpus(usable)}, because no GPU on offer is small enough to use the rest."
 
 
 def _newly_counted(rendered: Rendered, plans: Sequence[QuotaPlan]) -> list[str]:
