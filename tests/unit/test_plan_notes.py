@@ -2,9 +2,10 @@
 
 import pytest
 
-from gpuquota.sandbox.objects import policy, sliced_node
+from gpuquota.sandbox.objects import grant, policy, sliced_node
 from tests.support.dumps import managed, namespace, run, stored
 from tests.support.models import fleet
+from tests.support.snapshots import NOW
 
 CLUSTER = (*fleet(), stored(namespace("ml")), stored(namespace("other")))
 
@@ -40,3 +41,27 @@ def test_a_part_of_a_budget_that_nothing_can_use_is_pointed_out(spec, what):
 def test_a_budget_that_slices_can_use_up_needs_no_note():
     halves = run("plan", objects=(sliced_node("n", 2, 2), namespace("ml"), policy("p", "ml", gpus="2.5")))
     assert "5/2" in halves.output and "comes to" not in halves.output
+
+
+def test_a_grant_for_a_model_raises_its_cap_and_the_budget():
+    capped = policy("p", "ml", gpus=8, models=[{"name": "h100", "gpus": 2}])
+    said = plan(capped, grant("extra", "p", NOW + 60, gpus=3, model="h100"))
+    assert "gpuquota-p in ml + budget: 11 GPUs" in said and "h100 in ml + budget: 5 GPUs" in said
+    assert "adds nothing" not in said
+
+
+@pytest.mark.parametrize(
+    ("slip", "why"),
+    [
+        ({"policy": "q"}, "There is no GPUQuotaPolicy q."),
+        ({"namespace": "lm"}, "There is no namespace lm."),
+        ({"namespace": "other"}, "Policy p does not cover the namespace other."),
+        ({"model": "h100"}, "Policy p has no model h100."),
+    ],
+)
+def test_a_grant_that_adds_nothing_is_named_until_it_ends(slip, why):
+    def said(until):
+        return plan(policy("p", "ml", gpus=4), grant("extra", **{"policy": "p"} | slip, until=until, gpus=3))
+
+    assert f"GPUGrant/extra adds nothing among these files. {why}" in said(NOW + 60)
+    assert "adds nothing" not in said(NOW - 60)

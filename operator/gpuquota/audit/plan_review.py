@@ -1,7 +1,7 @@
 """What applying some policies would do: each one's plan, who it affects, and findings about the result."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
@@ -21,6 +21,7 @@ from gpuquota.model.meta import Meta
 from gpuquota.model.records import Document
 from gpuquota.model.snapshot import Snapshot
 from gpuquota.policy.applying import QuotaIndex, as_quota
+from gpuquota.policy.grants import obstacle, policy_missing
 from gpuquota.policy.impact import Impact, Use, impacts, team_use
 from gpuquota.policy.model_plan import ModelImpact, model_impacts
 from gpuquota.policy.model_use import Occupants
@@ -28,6 +29,7 @@ from gpuquota.policy.plan import PolicyPlan, plan_policy, with_policies
 from gpuquota.policy.recall import inventory_of, named_classes
 from gpuquota.policy.removal import Removal, removals, uncovered
 from gpuquota.policy.render import render
+from gpuquota.policy.selection import valid_policies
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,7 @@ def review_plan(
         f"naming the class {name} makes it a GPU class, which every other policy then limits too"
         for name in sorted(named & inventory_of(snapshot, now, settings).free_classes if named else ())
     ]
+    warnings += _idle_grants(index, after, {each.meta.name for each in proposed})
     planned, refused = [], []
     for policy in proposed:
         try:
@@ -115,6 +118,23 @@ def review_plan(
     removed = list(removals(snapshot, proposed)) if prune else []
     context = _context([each.plan for each in planned], removed, snapshot, after, inventory, settings)
     return PlanReview(planned, context, warnings, refused)
+
+
+def _idle_grants(index: QuotaIndex, after: Snapshot, proposed: Collection[str]) -> Iterator[str]:
+    """Among the grants in the files and those of the proposed policies, each that would add nothing."""
+    specs = {policy.meta.name: spec for policy, spec in valid_policies(after)}
+    policies = {each.meta.name for each in after.policies}
+    for meta, grant in index.grants:
+        if grant.until <= after.now or not (meta.origin or grant.policy in proposed):
+            continue
+        spec, name, found = specs.get(grant.policy), grant.namespace, None
+        if grant.policy not in policies and "GPUQuotaPolicy" not in after.unread:
+            found = policy_missing(grant)
+        elif spec and not (name and index.namespaces.is_undecided(spec, name)):
+            found = obstacle(grant, spec, index.namespaces.find(name) if name else None)
+        if found:
+            where = "" if after.is_live else " among these files"
+            yield f"{meta.ref} adds nothing{where}. {found.message}"
 
 
 def _context(

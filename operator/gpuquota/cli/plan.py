@@ -76,6 +76,9 @@ def command(
 
         snapshot = everywhere.with_model_kinds(with_guards(everywhere, snapshot, snapshot.now), proposed)
         failed |= report_gaps(snapshot)
+        snapshot = replace(
+            snapshot, grants=(*snapshot.grants, *(each for each in files.grants if not each.meta.uid))
+        )
 
     if files.classifications:
         declared = {each.meta.name: each for each in (*snapshot.classifications, *_newest_last(files))}

@@ -46,6 +46,9 @@ class Grants:
                 changed.append(new)
         return changed
 
+    def __iter__(self) -> Iterator[tuple[Meta, GrantSpec]]:
+        return (each for policy in self._grants for each in self.of(policy))
+
     def has_any(self, policy: str, namespace: str | None = None) -> bool:
         """With a namespace, whether a grant names it."""
         found = self._grants.get(policy, {})

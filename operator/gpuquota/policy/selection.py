@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from gpuquota.api.policy import LabelSelector, PolicySpec, parse_spec
 from gpuquota.model.errors import InputError
-from gpuquota.model.records import Document
+from gpuquota.model.meta import Meta
+from gpuquota.model.records import Document, Namespace
 from gpuquota.model.snapshot import Snapshot
 
 _NAME_LABEL = "kubernetes.io/metadata.name"
@@ -60,13 +61,20 @@ class Namespaces:
 
     def is_undecided(self, spec: PolicySpec, name: str) -> bool:
         """Whether nothing can be said of a namespace: it is being deleted, or the labels that matter are unknown."""
-        if name not in self._unseen or name in spec.listed:
+        is_seen = name not in self._unseen and (name in self._labels or self._is_listing)
+        if is_seen or name in spec.listed:
             return name in self._ending
         selector = spec.namespace_selector
         if selector is None:
             return name == UNNAMED
         asked = {*(selector.match_labels or ()), *(each.key for each in selector.match_expressions or ())}
-        return not asked <= self._labels[name].keys()
+        return not asked <= ({_NAME_LABEL} if name else set())
+
+    def find(self, name: str) -> Namespace | None:
+        """None if it is known not to exist."""
+        if self._is_listing and name not in self._labels:
+            return None
+        return Namespace(Meta("Namespace", name), self._labels.get(name, {_NAME_LABEL: name}))
 
     def in_doubt(self, specs: Iterable[PolicySpec]) -> set[str]:
         """The namespaces that may or may not be selected, for want of their names or labels."""
