@@ -2,9 +2,9 @@
 
 import pytest
 
-from gpuquota.sandbox.objects import grant, policy, sliced_node
-from tests.support.dumps import managed, namespace, run, stored
-from tests.support.models import fleet
+from gpuquota.sandbox.objects import GPU, deployment, grant, policy, sliced_node
+from tests.support.dumps import managed, namespace, run, running, stored
+from tests.support.models import H100, fleet, on
 from tests.support.snapshots import NOW
 
 CLUSTER = (*fleet(), stored(namespace("ml")), stored(namespace("other")))
@@ -65,3 +65,22 @@ def test_a_grant_that_adds_nothing_is_named_until_it_ends(slip, why):
 
     assert f"GPUGrant/extra adds nothing among these files. {why}" in said(NOW + 60)
     assert "adds nothing" not in said(NOW - 60)
+
+
+@pytest.mark.parametrize(
+    ("spec", "version", "warning"),
+    [
+        ({}, "1.30", "could not replace a pod:"),
+        ({}, "1.34", "could not replace a pod, unless the cluster has gpuquota's mutation"),
+        (on(H100), "1.34", "could not replace a pod:"),
+    ],
+)
+def test_models_that_would_refuse_a_deployments_next_pod_are_pointed_out(spec, version, warning):
+    def said(**fields):
+        owner = deployment("ml", "serve-5d", {GPU: 1}, 1) | {"kind": "ReplicaSet"}
+        pod = running("ml", "serve-5d-x", {GPU: 1}, "h100", owner, **spec)
+        return plan(policy("p", "ml", gpus=4, **fields), pod, options=("--kubernetes-version", version))
+
+    assert f"ReplicaSet/serve-5d in ml {warning}" in said(models=[{"name": "l4"}])
+    assert "could not replace" not in said() + said(models=[{"name": "l4"}], enforcement="Warn")
+    assert ("could not replace" in said(models=[{"name": "h100"}])) == (not spec)

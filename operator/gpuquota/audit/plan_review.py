@@ -23,7 +23,8 @@ from gpuquota.model.snapshot import Snapshot
 from gpuquota.policy.applying import QuotaIndex, as_quota
 from gpuquota.policy.grants import obstacle, policy_missing
 from gpuquota.policy.impact import Impact, Use, impacts, team_use
-from gpuquota.policy.model_plan import ModelImpact, model_impacts
+from gpuquota.policy.model_inventory import has_mutation
+from gpuquota.policy.model_plan import ModelImpact, model_impacts, refused_replacements
 from gpuquota.policy.model_use import Occupants
 from gpuquota.policy.plan import PolicyPlan, plan_policy, with_policies
 from gpuquota.policy.recall import inventory_of, named_classes
@@ -99,7 +100,7 @@ def review_plan(
     """`prune`: the policies that are not proposed are removed."""
     now, after = snapshot.now, with_policies(replace(snapshot, policies=()) if prune else snapshot, proposed)
     inventory, index = inventory_of(after, now, settings), QuotaIndex(snapshot)
-    holders, occupants = Holders(snapshot, now), Occupants(snapshot)
+    holders, occupants, mutates = Holders(snapshot, now), Occupants(snapshot), has_mutation(snapshot)
     named = named_classes(after) - named_classes(snapshot)
     warnings = [
         f"naming the class {name} makes it a GPU class, which every other policy then limits too"
@@ -113,6 +114,7 @@ def review_plan(
         except GpuquotaError as error:
             refused.append(f"{policy.meta.origin or 'the cluster'}: {policy.meta.ref}: {error}")
         else:
+            plan = replace(plan, notes=(*plan.notes, *refused_replacements(plan, occupants, mutates, now)))
             by_model = tuple(model_impacts(plan, occupants, now))
             planned.append(replace(Planned.of(plan, impacts(plan, holders)), models=by_model))
     removed = list(removals(snapshot, proposed)) if prune else []

@@ -2,13 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
+from gpuquota.budget.model_admission import mutation_candidates, pod_fault
 from gpuquota.budget.model_table import UNSURE
+from gpuquota.budget.scopes import matches_scopes
+from gpuquota.model.pods import Pod
 from gpuquota.model.share import NOTHING, Share
 from gpuquota.policy.model_use import Occupants, holdings
 from gpuquota.policy.plan import PolicyPlan
+
+_MOST_NAMED = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +28,35 @@ class ModelImpact:
     @property
     def is_over(self) -> bool:
         return self.used is not None and self.budget is not None and self.used.gpus > self.budget
+
+
+def refused_replacements(
+    plan: PolicyPlan, occupants: Occupants, mutates: bool | None, now: float
+) -> Iterator[str]:
+    """A note on the workloads whose pods run today, and whose next pods the policy's models would refuse."""
+    table, stuck, mendable = plan.rendered.rules.models, set(), set()
+    for each in plan.quotas if table and not plan.rendered.spec.warn_only else ():
+        if not table or not each.desired or each.action == "none":
+            continue
+        for pod in occupants.holders(each.namespace) or ():
+            if not (isinstance(pod, Pod) and pod.meta.owner and pod.is_charged(now)):
+                continue
+            # The scheduler gave it its node, and the next pod will come without one.
+            spec = replace(pod.spec, scheduling=replace(pod.spec.scheduling, has_node_name=False))
+            if matches_scopes(spec, plan.rendered.selector) and pod_fault(table, spec):
+                name = f"{pod.meta.owner.kind}/{pod.meta.owner.name} in {each.namespace}"
+                (mendable if mutates is not False and mutation_candidates(table, spec) else stuck).add(name)
+    for found, unless in (
+        (stuck, ""),
+        (() if mutates else mendable, ", unless the cluster has gpuquota's mutation"),
+    ):
+        if found:
+            more = f" and {len(found) - _MOST_NAMED} more" * (len(found) > _MOST_NAMED)
+            yield (
+                f"Under these models, {', '.join(sorted(found)[:_MOST_NAMED])}{more} could not replace a pod{unless}: "
+                "running pods stay, and new ones like them are refused. Make each workload's template select an "
+                "allowed model first. With enforcement: Warn, `gpuquota audit` shows how."
+            )
 
 
 def model_impacts(plan: PolicyPlan, occupants: Occupants, now: float) -> Iterator[ModelImpact]:
