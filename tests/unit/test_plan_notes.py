@@ -84,3 +84,9 @@ def test_models_that_would_refuse_a_deployments_next_pod_are_pointed_out(spec, v
     assert f"ReplicaSet/serve-5d in ml {warning}" in said(models=[{"name": "l4"}])
     assert "could not replace" not in said() + said(models=[{"name": "l4"}], enforcement="Warn")
     assert ("could not replace" in said(models=[{"name": "h100"}])) == (not spec)
+
+
+@pytest.mark.parametrize(("until", "is_named"), [(NOW + 60, True), (NOW - 60, False)])
+def test_kueue_warns_only_of_grants_that_have_not_ended(until, is_named):
+    result = run("kueue", objects=(*CLUSTER, policy("p", "ml", gpus=4), grant("extra", "p", until, gpus=3)))
+    assert ("GPUGrant (extra)" in " ".join(result.output.split())) == is_named

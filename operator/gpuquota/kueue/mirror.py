@@ -18,6 +18,7 @@ from gpuquota.model import names
 from gpuquota.model.kueue import FlavorQuota
 from gpuquota.model.meta import Json
 from gpuquota.model.snapshot import Snapshot
+from gpuquota.policy.grants import Grants
 from gpuquota.policy.render import Rendered
 from gpuquota.policy.selection import Namespaces
 
@@ -69,14 +70,16 @@ class _Builder:
         self._flavors = {each.name: flavors.of(each.spec) for each in policies}
         self.covered: dict[str, list[Rendered]] = defaultdict(list)  # by namespace
         self._members: dict[str, list[str]] = defaultdict(list)  # by team; a queue has only one cohort
-        namespaces = Namespaces(snapshot)
+        namespaces, grants = Namespaces(snapshot), Grants(snapshot.grants)
         for policy in policies:
             selection = namespaces.select(policy.spec)
             for namespace in sorted(selection.names):
                 if policy.limits.team is not None and self._team_of(namespace) is None:
                     self._members[policy.name].append(namespace)
                 self.covered[namespace].append(policy)
-            self.notes += policy_notes(policy, self._flavors[policy.name], selection.missing, snapshot)
+            self.notes += policy_notes(
+                policy, self._flavors[policy.name], selection.missing, grants, snapshot
+            )
         self._teams = [each for each in policies if each.name in self._members]
         self._guarantees = {
             name: gpus for team in self._teams for name, gpus in self._guaranteed(team).items()

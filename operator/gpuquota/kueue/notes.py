@@ -8,6 +8,7 @@ from gpuquota.kueue.flavors import Flavor
 from gpuquota.kueue.queues import Queues, nominal
 from gpuquota.kueue.weights import KueueWeights
 from gpuquota.model.snapshot import Snapshot
+from gpuquota.policy.grants import Grants
 from gpuquota.policy.render import Rendered
 
 
@@ -20,13 +21,15 @@ def why_left_out(policy: Rendered) -> str | None:
 
 
 def policy_notes(
-    policy: Rendered, flavors: Sequence[Flavor], missing: Collection[str], snapshot: Snapshot
+    policy: Rendered, flavors: Sequence[Flavor], missing: Collection[str], grants: Grants, snapshot: Snapshot
 ) -> list[str]:
-    return [f"Policy {policy.name}: {each}" for each in _policy_notes(policy, flavors, missing, snapshot)]
+    return [
+        f"Policy {policy.name}: {each}" for each in _policy_notes(policy, flavors, missing, grants, snapshot)
+    ]
 
 
 def _policy_notes(
-    policy: Rendered, flavors: Sequence[Flavor], missing: Collection[str], snapshot: Snapshot
+    policy: Rendered, flavors: Sequence[Flavor], missing: Collection[str], grants: Grants, snapshot: Snapshot
 ) -> Iterator[str]:
     spec = policy.spec
     if missing:
@@ -36,9 +39,9 @@ def _policy_notes(
         yield f"its namespaceSelector cannot be mirrored. Queues are printed for {found}; run this again for new ones."
     if spec.gpu_hours:
         yield "gpuHours cannot be mirrored. Once the hours are spent, Kueue admits Jobs whose pods are refused."
-    if grants := sorted(each.meta.name for each in snapshot.grants if each.spec.get("policy") == policy.name):
+    if lasting := sorted(meta.name for meta, each in grants.of(policy.name) if each.until > snapshot.now):
         yield (
-            f"a GPUGrant ({', '.join(grants[:5])}) cannot be mirrored, because a queue's quota never expires. "
+            f"a GPUGrant ({', '.join(lasting[:5])}) cannot be mirrored, because a queue's quota never expires. "
             "Jobs wait within the standing budget."
         )
     if spec.shared_gpus is not None and not spec.optimistic:
