@@ -50,14 +50,15 @@ def test_audit_counts_a_grant_in_the_files(budget, given):
     assert planned_budget(POLICY, JOB, ACTIVE) == "10 GPUs"
 
 
-def test_a_script_plans_no_grant_that_has_ended(tmp_path):
-    ended = grant("g", "p", 1_700_000_000, gpus=8)
-    (tmp_path / "all.json").write_text("\n".join(map(json.dumps, (*CLUSTER, POLICY, ended))))
+@pytest.mark.parametrize(("until", "budget"), [(1_700_000_000, "2 GPUs"), (4_000_000_000, "10 GPUs")])
+def test_a_script_plans_a_grant_until_it_ends_as_the_command_does(tmp_path, until, budget):
+    given = grant("g", "p", until, gpus=8)
+    (tmp_path / "all.json").write_text("\n".join(map(json.dumps, (*CLUSTER, POLICY, given))))
     found = read_files([str(tmp_path)])
     plan = plan_policy(render(found.policies[0], inventory_of(found, NOW), (1, 34)), found)
 
-    assert [each.after for each in plan.quotas[0].changes if each.field == "budget"] == ["2 GPUs"]
-    assert planned_budget(POLICY, ended) == "2 GPUs"
+    assert [each.after for each in plan.quotas[0].changes if each.field == "budget"] == [budget]
+    assert planned_budget(POLICY, given) == budget
 
 
 def test_a_grant_for_a_model_is_no_drift():
@@ -89,6 +90,15 @@ def test_a_step_that_has_passed_counts_for_a_script_too():
 def test_a_namespace_without_its_quota_stands_at_its_granted_budget(complete, enforced):
     (standing,) = standings(snapshot(*CLUSTER, POLICY, ACTIVE, complete=frozenset(complete), now=NOW))
     assert (standing.budget, standing.enforced, standing.room) == (10, enforced, None)
+
+
+def test_why_and_audit_both_go_by_a_policy_whose_quota_is_not_in_the_files():
+    def why(*more):
+        return run("why", "job/train", objects=(*CLUSTER, POLICY, JOB, *more))
+
+    assert can_never_run(POLICY, JOB)
+    assert why().exit_code == 1 and "can never fit" in " ".join(why().stdout.split())
+    assert "never fit" not in " ".join(why(ACTIVE).stdout.split())
 
 
 def test_a_grant_in_a_dump_and_in_a_manifest_counts_once():
