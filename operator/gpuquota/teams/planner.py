@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from fractions import Fraction
-from functools import reduce
+from functools import cache, reduce
 
 from gpuquota.budget.amounts import Units, fits, higher, plus, times
 from gpuquota.budget.annotations import Notice
@@ -21,6 +21,7 @@ _COUNT_DELAY = 2.0
 
 
 def terms_in_units(limits: PolicyLimits, weights: Weights) -> Terms:
+    @cache  # hundreds of members have a few amounts between them
     def units(gpus: Fraction | int | None) -> Units:
         return weights.in_units(Share.of(gpus or 0))
 
