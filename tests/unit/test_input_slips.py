@@ -115,9 +115,9 @@ def test_an_amount_written_for_people_is_told_its_spelling(text, advice):
 
 def test_an_error_in_hours_speaks_of_hours():
     limited = policy("team", "ml", gpus=1, gpuHours={"limit": "5,000", "period": "Month"})
-    hours = yaml.safe_dump_all([whole_node("n"), limited])
+    hours = yaml.safe_dump_all([whole_node("node"), limited])
     for done in (
-        invoke("plan", "--against=files", "-f", "-", stdin=hours),
+        invoke("plan", "-f", "-", stdin=hours),
         invoke("grant", "a", "--gpu-hours=5,000", "--for=1d"),
     ):
         assert (done.exit_code, "GPU-hours; write 5000" in " ".join(done.stderr.split())) == (2, True)
