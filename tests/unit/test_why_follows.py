@@ -226,3 +226,35 @@ def test_gpus_in_a_list_of_devices_or_in_flat_settings_are_judged(spec):
     manifests = [NODE, quota(2, 0), custom("example.io/v1", "Machine", "big", "ml", spec=spec)]
     assert f"It asks for 3 {GPU}" in causes("machine/big", *manifests)[0]["message"]
     assert "ExceedsBudget" in run("audit", objects=manifests).stdout
+
+
+@pytest.mark.parametrize(
+    "status",
+    [
+        {"phase": "Failed", "conditions": condition("Completed", "True")},
+        {"conditions": condition("Succeeded", "False")},
+        {"lastSyncState": "Succeeded", "conditions": condition("Ready", "False")},
+    ],
+)
+def test_a_word_of_success_beside_a_failure_is_not_taken_for_all_being_well(status):
+    assert reasons("flow/top", NODE, FULL, thing("Flow", "top", spec=TEMPLATE, **status)) == ["Reported"]
+
+
+@pytest.mark.parametrize(("replicas", "found"), [(2, []), (3, ["OverLimit"])])
+def test_a_custom_kind_that_lacks_replicas_is_judged_for_the_next(replicas, found):
+    top = thing("Farm", "top", spec={"roles": [{"replicas": replicas, **TEMPLATE}]})
+    pods = [running("ml", name, {GPU: 1}, owner=top) for name in ("one", "two")]
+    assert reasons("farm/top", NODE, quota(2, 2), top, *pods) == found
+
+
+def test_a_manifest_with_gpus_in_an_unknown_form_is_not_called_well():
+    manifest = custom("example.io/v1", "Farm", "top", "ml", spec={"helper": {"gpus": 9}, **TEMPLATE})
+    (cause,) = causes("farm/top", NODE, quota(2, 0), manifest)
+    assert (cause["reason"], "spec.helper" in cause["message"]) == ("Unknown", True)
+
+
+def test_a_quota_inside_another_object_is_judged_too():
+    owner = custom(
+        "kubeflow.org/v1", "Profile", "ml", spec={"resourceQuotaSpec": {"hard": {f"requests.{GPU}": 1}}}
+    )
+    assert reasons("pod/new", NODE, owner, objects.pod("ml", {GPU: 2}, "new")) == ["OverLimit"]

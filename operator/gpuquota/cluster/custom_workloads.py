@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 
 import msgspec
 
-from gpuquota.cluster.kinds import WORKLOADS, Kind, kind_of, workload_kind
+from gpuquota.cluster.kinds import WORKLOADS, Kind, kind_of
 from gpuquota.cluster.parse_custom import parse_custom
 from gpuquota.model import names
 from gpuquota.model.kueue import KUEUE
@@ -41,16 +41,8 @@ def _served(group: str, versions: tuple[str, ...], name: str, namespaced: bool =
     return replace(any_kind(f"{group}/", name), versions=versions, namespaced=namespaced, optional=True)
 
 
-CUSTOM_WORKLOADS = tuple(
-    replace(workload_kind(name, group), versions=versions, optional=True)
-    for group, versions, kinds in _SERVED_AT
-    for name in kinds
-)
-KUEUE_WORKLOAD, KUEUE_LOCAL_QUEUE = (
-    _served(KUEUE, ("v1beta2", "v1beta1"), name) for name in ("Workload", "LocalQueue")
-)
 KUEUE_QUEUES = (
-    KUEUE_LOCAL_QUEUE,
+    _served(KUEUE, ("v1beta2", "v1beta1"), "LocalQueue"),
     *(_served(KUEUE, ("v1beta2", "v1beta1"), name, False) for name in ("ClusterQueue", "Cohort")),
 )
 # In whichever namespace Kueue is installed.

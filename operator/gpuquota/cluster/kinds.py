@@ -152,7 +152,6 @@ CLAIM_TEMPLATE = _dra(
     namespaced=True,
 )
 TAINT_RULE = _dra("DeviceTaintRule", "devicetaintrules", "taint_rules", parse_devices.parse_taint_rule)
-CREATE_FAILURES = (event_kind("FailedCreate"), event_kind("FailedResourceClaimCreation"))
 REFUSALS = replace(event_kind(""), parser=parse_refusals.parse_refusal_event, field_selector="type!=Normal")
 SCHEDULING_FAILURES = event_kind("FailedScheduling")
 WORKLOADS = (

@@ -29,10 +29,19 @@ def parse_progress(raw: Raw) -> Progress:
     conditions = [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
     true = [str(each.get("type")) for each in conditions if each.get("status") == "True"]
     phases = list(_phases(status))
-    if any(map(_SUCCEEDED.fullmatch, (*phases, *true))):
-        return Progress(ended=True, content=True)
-    failed = "Failed" in true or any(map(_FAILED.fullmatch, phases))
+    unsuccessful = any(_is(each, "Succeeded", "False") for each in conditions)
+    failed = unsuccessful or "Failed" in true or any(map(_FAILED.fullmatch, phases))
     running = any(map(_RUNNING.fullmatch, phases))
+    # A workflow that has failed is Completed too, and a service may tell of its last operation's success.
+    goes_on = (
+        running
+        or any(map(_HELD_UP.search, phases))
+        or any(_is(each, "Ready", "False") for each in conditions)
+    )
+    if not failed and (
+        any(map(_SUCCEEDED.fullmatch, true)) or (any(map(_SUCCEEDED.fullmatch, phases)) and not goes_on)
+    ):
+        return Progress(ended=True, content=True)
     # Some controllers only ever add conditions, so a later phase outweighs an old complaint.
     bad = [each for each in conditions if _is_bad(each) and not (running and each.get("status") == "True")]
     parts = [*bad, *_parts({name: each for name, each in status.items() if name != "conditions"}, failed)]
@@ -62,10 +71,16 @@ def _phases(status: Raw) -> Iterator[str]:
                 yield inner
 
 
+def _is(condition: Raw, kind: str, status: str) -> bool:
+    return (condition.get("type"), condition.get("status")) == (kind, status)
+
+
 def _is_bad(condition: Raw) -> bool:
     kind, status = str(condition.get("type")), condition.get("status")
     if _HELD_UP.search(kind):
         return status == "True"
+    if _is(condition, "Succeeded", "False"):
+        return True
     refused = is_a_refusal(str(condition.get("message"))[:_LONGEST])
     timed_out = "DeadlineExceeded" in str(condition.get("reason"))
     return status in ("False", "Unknown") and bool(_WANTED.search(kind) or refused or timed_out)

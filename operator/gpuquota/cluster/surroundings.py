@@ -7,6 +7,7 @@ from dataclasses import replace
 from gpuquota.cluster.fields import Raw, amounts, entries, parse_meta, parse_owner, parse_owners, section
 from gpuquota.cluster.kinds import Kind
 from gpuquota.cluster.parse_core import parse_event
+from gpuquota.cluster.parse_pods import asks_for_devices
 from gpuquota.cluster.parse_progress import parse_progress
 from gpuquota.cluster.parse_trouble import parse_trouble
 from gpuquota.model.errors import InputError
@@ -25,6 +26,7 @@ AUTOSCALER = replace(
     versions=("v2",),
 )
 
+_DEEPEST_ROLE = 3
 _POD_GROUP = re.compile(r"(^|/)(pod-?group|group-name)")
 _NEVER_RELATED = frozenset(("Node", "Namespace", "ResourceSlice", "ResourceQuota", "ResourceClaim", "Secret"))
 _MALFORMED = (InputError, ArithmeticError, AttributeError, RecursionError, TypeError, ValueError)
@@ -89,7 +91,7 @@ def _related(group: str, meta: Meta, raw: Raw) -> Related:
             group,
             owners,
             Progress(complaints=(f"it {trouble}",) if trouble and not trouble.until else (), ended=ended),
-            next((str(value) for key, value in marks.items() if _POD_GROUP.search(key)), ""),
+            pod_group=next((str(value) for key, value in marks.items() if _POD_GROUP.search(key)), ""),
             chosen_model=str(marks.get(f"{GROUP}/chosen-model") or ""),
         )
     spec = raw["spec"] if isinstance(raw.get("spec"), dict) else {}
@@ -99,11 +101,23 @@ def _related(group: str, meta: Meta, raw: Raw) -> Related:
         group,
         (*owners, parse_owner(target)) if isinstance(target, dict) else owners,
         parse_progress(raw),
+        _replicas(spec),
         queue=queue if isinstance(queue, str) else "",
         needs=_first_amounts(raw, "spec.minResources"),
         caps=_first_amounts(raw, "spec.capability", "spec.limits.resources", "spec.limits"),
         used=_first_amounts(raw, "status.allocated", "status.resources"),
     )
+
+
+def _replicas(value: object, depth: int = 0) -> int:
+    """A count that stands beside a pod template is the number of its pods."""
+    if not isinstance(value, dict | list) or depth > _DEEPEST_ROLE:
+        return 0
+    if isinstance(value, dict) and isinstance(count := value.get("replicas"), int):
+        with suppress(InputError):
+            if asks_for_devices(section(value, "template", "spec")):
+                return max(count, 0)
+    return sum(_replicas(each, depth + 1) for each in (value.values() if isinstance(value, dict) else value))
 
 
 def _first_amounts(raw: Raw, *paths: str) -> Amounts:

@@ -81,11 +81,13 @@ class Relations:
     def children(self, meta: Meta) -> list[Member]:
         return [each for uid, each in self._children[_name(meta)] if _same_uid(uid, meta.uid)]
 
-    def family(self, meta: Meta) -> list[Member]:
+    def family(self, meta: Meta, past_workloads: bool = True) -> list[Member]:
         """An object and all that it owns, however indirectly, and the PodGroups of its pods. Owners come first."""
         family = [self.member(meta)]
         seen = {id(family[0])}
         for member in family:
+            if member.workload and not past_workloads and member is not family[0]:
+                continue
             name = member.related.pod_group if member.related else ""
             group = self.named(meta.namespace, Owner("PodGroup", name)) if name else None
             for each in self.children(member.meta):

@@ -19,7 +19,7 @@ def preview(inquiry: Inquiry, meta: Meta, specs: Sequence[PodSpec]) -> Explanati
         ):
             state = "would be refused" if refusals else "would stay pending"
             blockages.append(Blockage((meta,), state, None, tuple(causes)))
-    if not blockages and (gap := _gap(inquiry, specs)):
+    if not blockages and (gap := _gap(inquiry, meta, specs)):
         blockages.append(in_doubt(meta, Cause(CauseReason.UNKNOWN, gap)))
     summary = would_pass(inquiry)
     if any(each.role == "bare" for spec in specs for each in spec.containers):
@@ -27,8 +27,10 @@ def preview(inquiry: Inquiry, meta: Meta, specs: Sequence[PodSpec]) -> Explanati
     return Explanation(meta, tuple(dict.fromkeys(blockages)), summary)
 
 
-def _gap(inquiry: Inquiry, specs: Sequence[PodSpec]) -> str:
+def _gap(inquiry: Inquiry, meta: Meta, specs: Sequence[PodSpec]) -> str:
     sight = inquiry.sight
+    if paths := next((each.unjudged for each in inquiry.snapshot.custom if each.meta == meta), ()):
+        return f"It names an amount of GPUs in a form that cannot be judged, at {paths[0]}."
     if not specs:
         return "It has no pod yet, and asks for GPUs, if at all, in a form that cannot be judged."
     if unread := [each for each in ("ResourceQuota", "LimitRange") if each in inquiry.snapshot.unread]:

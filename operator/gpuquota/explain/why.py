@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+from gpuquota.audit.embedded import EmbeddedQuotas, made_by
 from gpuquota.audit.offers import offers_of
 from gpuquota.explain.causes import Blockage, Cause, CauseReason, Explanation
 from gpuquota.explain.holders import StuckHolders
@@ -34,6 +35,7 @@ def explain(
 ) -> Explanation:
     """`everywhere` are the shared kinds that were read in all namespaces, and not only in the subject's."""
     namespace, snapshot = subject.meta.namespace, with_applying_quotas(snapshot, inventory, now)
+    snapshot = _with_embedded_quotas(snapshot, namespace)
     inquiry = Inquiry(namespace, snapshot, around or Surroundings(), inventory, now, everywhere)
     if isinstance(subject, Workload):
         found = _workload(inquiry, subject)
@@ -46,6 +48,14 @@ def explain(
     blockages = (with_rollout(each, inquiry.relations) for each in found.blockages)
     named = (replace(each, causes=tuple(map(stuck.named_in, each.causes))) for each in blockages)
     return replace(found, blockages=tuple(named))
+
+
+def _with_embedded_quotas(snapshot: Snapshot, namespace: str) -> Snapshot:
+    """One that its controller has made a ResourceQuota of is there already."""
+    made = [each for each in snapshot.quotas if each.meta.namespace == namespace]
+    embedded = (each for each in EmbeddedQuotas(snapshot).stand_ins if each.meta.namespace == namespace)
+    unmade = (each for each in embedded if not any(made_by(quota, each.meta) for quota in made))
+    return replace(snapshot, quotas=(*snapshot.quotas, *unmade))
 
 
 def _workload(inquiry: Inquiry, workload: Workload) -> Explanation:

@@ -109,12 +109,15 @@ def _lacking(inquiry: Inquiry, member: Member) -> int | None:
     maker = member.workload
     if maker is None or maker.missing_pods is not None:
         return maker.missing_pods if maker else None
-    below = inquiry.relations.family(maker.meta)[1:]
+    if maker.suspended:
+        return 0
+    below = inquiry.relations.family(maker.meta, past_workloads=False)[1:]
     delegates = any(each.workload and each.meta.kind != "Workload" for each in below)
     if delegates or maker.meta.kind == "CronJob" or not inquiry.sight.pods:
         return None
     pods = [each.pod for each in below if each.pod]
-    wanted = sum(maker.at_once) if maker.replicas is None else maker.replicas
+    stated = max(sum(maker.at_once), member.related.replicas if member.related else 0)
+    wanted = stated if maker.replicas is None else maker.replicas
     if maker.replicas is not None:
         pods = [each for each in pods if not each.has_finished]
     if wanted or maker.replicas == 0:

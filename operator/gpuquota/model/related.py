@@ -26,6 +26,7 @@ class Related:
     group: str
     owners: tuple[Owner, ...] = ()  # and what it scales
     progress: Progress = Progress()
+    replicas: int = 0  # of its templates that ask for GPUs
     pod_group: str = ""
     queue: str = ""
     needs: Amounts = field(default_factory=dict)  # all at once
