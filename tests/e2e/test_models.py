@@ -199,7 +199,10 @@ def test_with_mutation_tenants_change_nothing(world, mutating):
         and "annotations" not in plain["metadata"]
     )
 
-    world.burst([pod(unnamed, ONE)] * 200, 32)
+    world.burst(
+        [pod(unnamed, ONE)] * 48, clients=1
+    )  # a burst could stop short, with no operator to undo that
+    world.burst([pod(unnamed, ONE)] * 64, 32)
     assert bound(world, unnamed) == {"h100": 8, "a100": 2, "l4": 22}
 
 
@@ -221,9 +224,7 @@ def test_twins_follow_their_originals_and_get_past_no_other_limit(world):
 
     # With a default class, priority 0 would be a promotion.
     assert twins() == {"gpuquota.h100.high": 1000, "gpuquota.h100.low": -10}
-    wait_for(
-        "the early pod to be reported", lambda: world.status("research")["models"][0].get("uncounted") == 1
-    )
+    wait_for("the early pod to count", lambda: world.status("research")["models"][0].get("used") == "2")
     api.delete(path_of(early))
 
     running = world.admit(pod(research, ONE, **on(H100, "h100.high")))

@@ -6,8 +6,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import count
 
+from gpuquota.controller.desired_quotas import DesiredQuotas
 from gpuquota.controller.events import Events
 from gpuquota.controller.leader import Leader
+from gpuquota.controller.reconcilers.hours import HoursKeeper
 from gpuquota.controller.reconcilers.namespace import NamespaceReconciler
 from gpuquota.controller.reconcilers.planner import Planner
 from gpuquota.controller.reconcilers.probe import GuardProbe
@@ -67,8 +69,9 @@ class _TeamLeader(Leader):
                 self.clock,
                 self.clock.now,
             )
-            namespaces = NamespaceReconciler(state, GuardProbe(state, None))
-            parts = (Planner(state), namespaces, Teams(state, namespaces))
+            desired = DesiredQuotas(state, HoursKeeper(state))
+            namespaces = NamespaceReconciler(state, desired, GuardProbe(state, None))
+            parts = (Planner(state), namespaces, Teams(state, desired, namespaces))
             await parts[0].start()
             await asyncio.gather(*(each.run() for each in parts))
 

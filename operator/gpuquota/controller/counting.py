@@ -120,7 +120,7 @@ class UseCounter:
             held = self._held(quota)
             used = await self._corrected_use(quota, held, has_its_turn)
             # Kubernetes copies new keys into the status with a recount, which may be held back.
-            keys = self._keys_to_sync(quota, held) if self._gate.quiet_for(namespace) < _RECOUNTS_PASS else {}
+            keys = self._keys_to_sync(quota, held) if self._is_busy(namespace) else {}
         enforced, now = quota.enforced or {}, leader.server_now()
         then = replace(quota_at(quota, now, now + _FORESIGHT), used={**quota.used, **used})
         limits = {
@@ -135,6 +135,9 @@ class UseCounter:
         if raised := sorted(key for key, count in used.items() if count > quota.used[key]):
             facts = {"policy": quota.policy, "namespace": namespace, "keys": raised}
             log.warning("recorded GPUs that Kubernetes had admitted without a charge", extra=facts)
+
+    def _is_busy(self, namespace: str) -> bool:
+        return self._gate.quiet_for(namespace) < _RECOUNTS_PASS
 
     def _held(self, quota: Quota) -> KeyAmounts:
         began = self._now()

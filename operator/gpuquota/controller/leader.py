@@ -16,6 +16,7 @@ from gpuquota.cluster.live import list_kind
 from gpuquota.cluster.store import Store
 from gpuquota.controller.clock import SYSTEM_CLOCK, Clock, ServerClock
 from gpuquota.controller.counting import UseCounter
+from gpuquota.controller.desired_quotas import DesiredQuotas
 from gpuquota.controller.events import Events
 from gpuquota.controller.heartbeat import Heartbeat
 from gpuquota.controller.jobs.context import Context, Job
@@ -37,7 +38,6 @@ from gpuquota.controller.reconcilers.status import StatusWriter
 from gpuquota.controller.reconcilers.subscription import SubscriptionWatch
 from gpuquota.controller.reconcilers.team_reports import TeamReports
 from gpuquota.controller.reconcilers.teams import Teams
-from gpuquota.controller.reconcilers.timelines import Timelines
 from gpuquota.controller.reconcilers.trials import Trials
 from gpuquota.controller.reconcilers.twins import TwinWriter
 from gpuquota.controller.state import ESSENTIAL, LeaderState, subscribe
@@ -49,6 +49,7 @@ from gpuquota.model.names import GROUP
 
 class _Running(NamedTuple):
     state: LeaderState
+    desired: DesiredQuotas
     status: StatusWriter
     promises: SubscriptionWatch
     counter: UseCounter
@@ -72,7 +73,9 @@ class Leader:
 
     def metrics(self) -> Iterator[Metric]:
         if running := self._running:
-            yield from leader_metrics(running.state, running.status.latest, running.promises.current())
+            yield from leader_metrics(
+                running.state, running.desired, running.status.latest, running.promises.current()
+            )
             for registry in self._registries:
                 yield from registry.collect()
 
@@ -102,10 +105,10 @@ class Leader:
                 Planner(leader),
                 HoursKeeper(leader),
             )
-            timelines = Timelines(leader, hours)
-            trials, promises = Trials(leader), SubscriptionWatch(leader)
-            status = StatusWriter(leader, probe, trials, promises)
-            namespaces = NamespaceReconciler(leader, probe)
+            desired = DesiredQuotas(leader, hours)
+            trials, promises = Trials(leader, desired), SubscriptionWatch(leader)
+            status = StatusWriter(leader, desired, probe, trials, promises)
+            namespaces = NamespaceReconciler(leader, desired, probe)
             tasks = (
                 *(
                     events,
@@ -114,13 +117,13 @@ class Leader:
                     ledger,
                     ledger_crd,
                     hours,
-                    timelines,
+                    desired,
                     trials,
                     promises,
                     status,
                     namespaces,
                 ),
-                Teams(leader, namespaces),
+                Teams(leader, desired, namespaces),
                 TeamReports(leader),
                 FalseCharges(leader),
                 Marker(leader),
@@ -128,12 +131,12 @@ class Leader:
                 ReaderBinder(leader),
                 TwinWriter(leader),
                 ModelCounter(leader),
-                GrantStatusWriter(leader),
+                GrantStatusWriter(leader, desired),
                 ReportWriter(leader, promises),
             )
             await ledger_crd.start()
             await planner.start()  # nothing may be written until every policy is known
-            self._running = _Running(leader, status, promises, namespaces.counter)
+            self._running = _Running(leader, desired, status, promises, namespaces.counter)
             self.heartbeat.has_news.set()  # it counts from now on
             cleanup.callback(setattr, self, "_running", None)
             async with asyncio.TaskGroup() as group:

@@ -7,6 +7,7 @@ from prometheus_client import Counter, Histogram
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from gpuquota.api.status import PolicyStatus
+from gpuquota.controller.desired_quotas import DesiredQuotas
 from gpuquota.controller.hours_metrics import grant_metrics, hours_metrics
 from gpuquota.controller.model_metrics import model_metrics
 from gpuquota.controller.state import LeaderState
@@ -40,11 +41,14 @@ def replica_metrics(ready: bool, leading: bool) -> Iterator[Metric]:
 
 
 def leader_metrics(
-    leader: LeaderState, statuses: Mapping[str, PolicyStatus], promised: Subscription | None
+    leader: LeaderState,
+    desired: DesiredQuotas,
+    statuses: Mapping[str, PolicyStatus],
+    promised: Subscription | None,
 ) -> Iterator[Metric]:
     yield from _conditions(statuses)
-    yield from _budgets(leader)
-    yield from model_metrics(leader)
+    yield from _budgets(leader, desired)
+    yield from model_metrics(leader, desired)
     yield from hours_metrics(leader)
     yield from grant_metrics(leader)
     yield from trial_metrics(leader, statuses)
@@ -67,7 +71,7 @@ def _conditions(statuses: Mapping[str, PolicyStatus]) -> Iterator[Metric]:
     yield from (enforced, conditions)
 
 
-def _budgets(leader: LeaderState) -> Iterator[Metric]:
+def _budgets(leader: LeaderState, desired: DesiredQuotas) -> Iterator[Metric]:
     place = ("policy", "namespace")
     budget = _gauge("budget_gpus", "The most GPUs that a namespace may hold.", *place)
     used = _gauge("used_gpus", "GPUs that a namespace holds; absent if unknown.", *place, "dimension")
@@ -77,7 +81,7 @@ def _budgets(leader: LeaderState) -> Iterator[Metric]:
     team_budget = _gauge("team_budget_gpus", "A team's budget.", "policy")
     team_used = _gauge("team_used_gpus", "GPUs that a team holds; absent if unknown.", "policy", "dimension")
     for name, state in leader.policies.items():
-        limits = present.limits if (present := leader.present(state)) else None
+        limits = present.limits if (present := desired.shown(state)) else None
         for row in state.ledger.rows.values():
             # An invalid policy's last good limit still stands.
             ceiling = limits.of(row.namespace).ceiling if limits else gpus_of(row.limit)

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
+from gpuquota.controller.desired_quotas import DesiredQuotas
 from gpuquota.controller.state import LeaderState
 from gpuquota.model.share import gpus_of
 
 
-def model_metrics(leader: LeaderState) -> Iterator[Metric]:
+def model_metrics(leader: LeaderState, desired: DesiredQuotas) -> Iterator[Metric]:
     def gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
         return GaugeMetricFamily(f"gpuquota_model_{name}", meaning, labels=("policy", *labels, "model"))
 

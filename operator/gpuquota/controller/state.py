@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from gpuquota.budget.charges import Charge, ChargeRules
@@ -23,7 +23,6 @@ from gpuquota.model.names import REPORT_NAME, quota_name
 from gpuquota.model.parts import ModelPart, model_part
 from gpuquota.model.pods import Pod
 from gpuquota.model.records import Document, Quota
-from gpuquota.policy.hours_status import with_spent_hours
 from gpuquota.policy.model_use import UseByModel
 from gpuquota.policy.namespaces import NamespaceTable
 from gpuquota.policy.render import Rendered
@@ -110,7 +109,6 @@ class LeaderState:
     _reports: dict[str, dict[str, str | None]] = field(
         default_factory=dict
     )  # by a quota's uid, until written
-    timed: Callable[[PolicyState, str | None], Rendered | None] = lambda state, _namespace: state.rendered
 
     @property
     def unreadable(self) -> str:
@@ -188,15 +186,6 @@ class LeaderState:
         """The policy's own, and those of its capped models."""
         state = self.policies.get(policy)
         return [state, *self.parts_of(state)] if state else []
-
-    def present(self, state: PolicyState) -> Rendered | None:
-        """With the limits that each of the policy's namespaces has now. It is for showing, not for writing."""
-        rendered = self.timed(state, None)
-        if rendered is None or not state.hours:
-            return rendered
-        return replace(
-            rendered, limits=with_spent_hours(rendered.limits, rendered.spec.gpu_hours, state.hours)
-        )
 
     def enqueue_limits(self, state: PolicyState, namespace: str | None) -> None:
         """The limits of a namespace have changed, or those of the whole policy."""

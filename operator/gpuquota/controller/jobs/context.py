@@ -8,6 +8,7 @@ from prometheus_client import CollectorRegistry
 
 from gpuquota.api.pools import DraReport, PoolReport
 from gpuquota.api.usage import PolicyUsage
+from gpuquota.budget.present import snapshot_at
 from gpuquota.cluster.kinds import Kind
 from gpuquota.cluster.store import Listener
 from gpuquota.controller.state import LeaderState, subscribe
@@ -34,7 +35,7 @@ class Context:
 
     def snapshot(self, namespaces: Collection[str] | None = None) -> Snapshot:
         """With `namespaces`, the cost does not grow with the cluster. Unchanged kinds keep their tuple."""
-        return self._leader.store.snapshot(namespaces)
+        return snapshot_at(self._leader.store.snapshot(namespaces), self._leader.server_now())
 
     async def give_way(self) -> None:
         """Call it between pieces of work. It waits a little longer while many quotas are to be written."""

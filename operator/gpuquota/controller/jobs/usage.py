@@ -88,7 +88,7 @@ class UsageJob:
 
     async def measure(self) -> UsageSummary:
         snapshot, inventory = self.context.snapshot(), self.context.inventory
-        snapshot = replace(snapshot, workloads=await self.read_owners(snapshot), now=self.context.clock.now())
+        snapshot = replace(snapshot, workloads=await self.read_owners(snapshot))
         task = await asyncio.to_thread(
             lambda: pickle.dumps(Task(self.server, self.settings, estate_of(snapshot, inventory)))
         )

@@ -5,6 +5,7 @@ from collections import defaultdict
 from gpuquota.api.grant import GrantReason, GrantSpec, parse_grant
 from gpuquota.budget.limits import granted_at, limits_of
 from gpuquota.cluster import kinds, writes
+from gpuquota.controller.desired_quotas import DesiredQuotas
 from gpuquota.controller.state import LeaderState, PolicyState
 from gpuquota.controller.tasks import NotYet, WorkQueue
 from gpuquota.model.errors import InputError
@@ -22,7 +23,8 @@ _LONGEST_SLEEP = 60.0
 
 
 class GrantStatusWriter:
-    def __init__(self, leader: LeaderState) -> None:
+    def __init__(self, leader: LeaderState, desired: DesiredQuotas) -> None:
+        self._desired = desired
         self._leader = leader
         self._grants = grants.Grants(leader.store[kinds.GRANT].all())
         self._queue: WorkQueue[str] = WorkQueue(self._reconcile)
@@ -113,11 +115,11 @@ class GrantStatusWriter:
     def _is_written(self, state: PolicyState, grant: GrantSpec) -> bool:
         """A quota that cannot be written is the policy's to report."""
         leader = self._leader
-        if state.shared and not state.failures and state.settled_for is not leader.timed(state, None):
+        if state.shared and not state.failures and state.settled_for is not self._desired.of(state, None):
             return False
         for name in _affected(state, grant):
             namespace, quota = leader.store[kinds.NAMESPACE].get(name), leader.quota(state.name, name)
-            wanted, failure = leader.timed(state, name), state.failures.get(name, "")
+            wanted, failure = self._desired.of(state, name), state.failures.get(name, "")
             if namespace and observe(state.name, wanted, namespace, quota, failure).state == State.SYNCING:
                 return False
         return True

@@ -13,6 +13,7 @@ from gpuquota.budget.status_limits import keys_to_lift, liftable
 from gpuquota.cluster import kinds, writes
 from gpuquota.cluster.client import ApiError
 from gpuquota.controller.counting import UseCounter
+from gpuquota.controller.desired_quotas import DesiredQuotas
 from gpuquota.controller.gate import PAUSE, Gate, Urgency
 from gpuquota.controller.metrics import RECONCILE_SECONDS
 from gpuquota.controller.reconcilers.probe import GuardProbe
@@ -35,13 +36,15 @@ _Wanted = tuple[Rendered, Mapping[str, str] | None]  # with the annotations of a
 
 
 class NamespaceReconciler:
-    def __init__(self, leader: LeaderState, probe: GuardProbe) -> None:
+    def __init__(self, leader: LeaderState, desired: DesiredQuotas, probe: GuardProbe) -> None:
+        self._desired = desired
         self._leader, self._probe, self._queue = leader, probe, leader.queues.namespaces
         self._quotas, self._gate = leader.store[kinds.QUOTA], Gate(leader.clock)
         self.counter, self._splits = UseCounter(leader, self._gate), SplitDemand(leader)
         self._attempts = WriteAttempts(leader.clock)
         self._retries: Retries[tuple[str, str]] = Retries()  # by namespace and part
         self._unfinished: dict[str, set[str]] = {}  # parts, by namespace
+        self._to_recount: set[str] = set()  # quotas, by uid
         leader.listen(kinds.QUOTA, self._quota_changed)
         leader.on_health(self._enqueue_all)
         for kind in (kinds.GUARD, kinds.GUARD_BINDING, kinds.DEVICE_CLASS):
@@ -58,6 +61,7 @@ class NamespaceReconciler:
         quota = new or old
         if old and new is None:
             self._leader.drop_reports(old)
+            self._to_recount.discard(old.meta.uid)
         elif old and new:
             self._gate.quota_changed(old, new)
         if old and new and replace(old, used=new.used) == new:
@@ -73,21 +77,18 @@ class NamespaceReconciler:
         parts = leader.queues.quotas.pop(namespace, set()) | self._unfinished.pop(namespace, set())
         parts |= {each.part for each in self._quotas.inside(namespace) if each.part}
         if self.counter.needs_a_recount(namespace):
-            self._unfinished[namespace] = parts
-            managed = [each for each in self._quotas.inside(namespace) if each.policy and not each.warn_only]
-            await asyncio.gather(
-                *(writes.prompt_recount(leader.client, self._quotas, each) for each in managed)
-            )
-            return
-        if leader.unreadable:
-            return  # the planner queues every quota again afterwards
-        wanted, blocked = dict(self._differences(namespace, parts)), set[str]()
+            self._to_recount |= {
+                each.meta.uid for each in self._quotas.inside(namespace) if each.policy and not each.warn_only
+            }
+        # While the caches are behind, nothing else is written. The planner queues every quota again afterwards.
+        wanted = {} if leader.unreadable else dict(self._differences(namespace, parts))
+        blocked: set[str] = set()
         for part in dict.fromkeys((*wanted, *sorted(parts))):
             state = leader.state_of(part)
             if part not in blocked and not await self._settle(part, namespace, wanted.get(part)):
                 # The other side of a split cap may be raised only after this write.
                 blocked |= {str(each.other) for each in [state and state.split_part] if each}
-        for part in parts | wanted.keys():
+        for part in () if leader.unreadable else parts | wanted.keys():
             self._record(part, namespace)
         RECONCILE_SECONDS.observe(leader.clock.monotonic() - began)
         await asyncio.sleep(rest_after(self.counter.time_spent(), 1.0))
@@ -100,7 +101,7 @@ class NamespaceReconciler:
                 continue
             quota = leader.quota(state.name, namespace)
             if (part := state.split_part) is None:
-                if (rendered := leader.timed(state, namespace)) and not (
+                if (rendered := self._desired.of(state, namespace)) and not (
                     quota and is_current(rendered, quota)
                 ):
                     yield state.name, (rendered, None)
@@ -116,7 +117,7 @@ class NamespaceReconciler:
         sides = {
             own.counts: CapSide(rendered, leader.quota(each.name, namespace))
             for each in (state, other)
-            if (own := each.split_part) and (rendered := leader.timed(each, namespace))
+            if (own := each.split_part) and (rendered := self._desired.of(each, namespace))
         }
         if len(sides) < 2:
             return
@@ -158,7 +159,7 @@ class NamespaceReconciler:
                 # To wait for its turn is no success.
                 if was_written or not (stored and self._leader.reports_due(stored)):
                     self._retries.succeeded(key)
-                if state and not (state.shared and namespace in state.members):
+                if state and not (self._leader.unreadable or (state.shared and namespace in state.members)):
                     state.failures.pop(namespace, None)
             except GpuquotaError as error:
                 delay = self._retries.failed(key, error)
@@ -187,6 +188,12 @@ class NamespaceReconciler:
             )
             return True
         if quota is None or quota.part != part or home is None or home.meta.deleted_at:
+            return False
+        if quota.meta.uid in self._to_recount:
+            await writes.prompt_recount(leader.client, self._quotas, quota)
+            self._to_recount.discard(quota.meta.uid)
+            return True
+        if leader.unreadable:
             return False
         # Without an owner, its policy was deleted with --cascade=orphan, to keep it.
         is_kept = leader.policy_of(part) not in leader.policies and not quota.owners
@@ -265,7 +272,7 @@ class NamespaceReconciler:
         if (state := leader.state_of(part)) is None:
             return
         namespace = leader.store[kinds.NAMESPACE].get(name) if name in state.members else None
-        rendered, quota = leader.timed(state, name), leader.quota(part, name)
+        rendered, quota = self._desired.of(state, name), leader.quota(part, name)
         failure = state.failures.get(name) or leader.twin_problems.get(
             (rendered and rendered.model) or "", ""
         )

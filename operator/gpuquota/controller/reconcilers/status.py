@@ -4,6 +4,7 @@ import logging
 
 from gpuquota.api.status import PolicyStatus, Reason
 from gpuquota.cluster import kinds, writes
+from gpuquota.controller.desired_quotas import DesiredQuotas
 from gpuquota.controller.reconcilers.probe import GuardProbe
 from gpuquota.controller.reconcilers.subscription import SubscriptionWatch
 from gpuquota.controller.reconcilers.trials import Trials
@@ -28,8 +29,14 @@ def _is_pending(state: PolicyState) -> bool:
 
 class StatusWriter:
     def __init__(
-        self, leader: LeaderState, probe: GuardProbe, trials: Trials, promises: SubscriptionWatch
+        self,
+        leader: LeaderState,
+        desired: DesiredQuotas,
+        probe: GuardProbe,
+        trials: Trials,
+        promises: SubscriptionWatch,
     ) -> None:
+        self._desired = desired
         self._leader, self._probe, self._clock = leader, probe, leader.clock
         self._trials, self._promises, self._queue = trials, promises, leader.queues.statuses
         self._written_at: dict[str, float] = {}
@@ -102,7 +109,7 @@ class StatusWriter:
         leader, has_hours = self._leader, bool(state.rendered and state.rendered.spec.gpu_hours)
         return Facts(
             stored,
-            leader.present(state),
+            self._desired.shown(state),
             state.ledger,
             invalid=state.invalid,
             unreadable=leader.unreadable,
@@ -118,7 +125,7 @@ class StatusWriter:
             parts=tuple(
                 Facts(
                     stored,
-                    leader.present(each),
+                    self._desired.shown(each),
                     each.ledger,
                     pending=_is_pending(each),
                     name_is_taken=each.name in leader.policies,

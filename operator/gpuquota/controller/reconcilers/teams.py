@@ -14,6 +14,7 @@ from gpuquota.budget.timeline import BudgetStage
 from gpuquota.cluster import kinds, writes
 from gpuquota.cluster.client import ApiError
 from gpuquota.cluster.live import list_kind
+from gpuquota.controller.desired_quotas import DesiredQuotas
 from gpuquota.controller.reconcilers.demand import Demands
 from gpuquota.controller.reconcilers.namespace import NamespaceReconciler
 from gpuquota.controller.state import HOLDERS, WRITES_AT_ONCE, LeaderState, PolicyState
@@ -75,7 +76,8 @@ def _offers(rendered: Rendered, team: _Team, failing: Set[str], now: float) -> T
 
 
 class Teams:
-    def __init__(self, leader: LeaderState, writer: NamespaceReconciler) -> None:
+    def __init__(self, leader: LeaderState, desired: DesiredQuotas, writer: NamespaceReconciler) -> None:
+        self._desired = desired
         self._leader, self._writer, self._queue = leader, writer, leader.queues.teams
         self._teams: dict[str, _Team] = {}
         self._demands = Demands(leader)
@@ -92,7 +94,7 @@ class Teams:
             return
         # In this order, so that no step of a quota is taken to have begun before its stage has.
         server_now, now = leader.server_now(), leader.clock.monotonic()
-        rendered = leader.timed(state, None) or state.rendered
+        rendered = self._desired.of(state, None) or state.rendered
         team = self._teams.setdefault(policy, _Team(TeamPlanner(leader.identity)))
         planner, missing = team.planner, self._read_holdings(state, rendered, team, server_now)
         holdings, waits = [holding for _, holding in team.holdings.values()], self._demands.queue_of(policy)

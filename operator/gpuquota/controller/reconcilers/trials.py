@@ -11,6 +11,7 @@ from gpuquota.budget.annotations import stored_rules
 from gpuquota.budget.charges import Charge
 from gpuquota.budget.recount import charge_of
 from gpuquota.cluster import kinds
+from gpuquota.controller.desired_quotas import DesiredQuotas
 from gpuquota.controller.owners import workload_of
 from gpuquota.controller.state import HOLDERS, LeaderState
 from gpuquota.controller.tasks import WorkQueue, woken
@@ -60,7 +61,8 @@ def _limits(quota: Quota) -> object:
 
 
 class Trials:
-    def __init__(self, leader: LeaderState) -> None:
+    def __init__(self, leader: LeaderState, desired: DesiredQuotas) -> None:
+        self._desired = desired
         self._leader, self._now = leader, leader.clock.now
         self._running: dict[str, _Running] = {}  # by the quotas' name
         self._records: WorkQueue[str] = WorkQueue(self._publish)
@@ -107,7 +109,10 @@ class Trials:
         if state is None or part is None:
             return without_twins(quota)
         other, namespace = leader.parts.get(str(part.other)), quota.meta.namespace
-        pods, claims = leader.timed(state, namespace), leader.timed(other, namespace) if other else None
+        pods, claims = (
+            self._desired.of(state, namespace),
+            self._desired.of(other, namespace) if other else None,
+        )
         return (
             with_claims(without_twins(quota), pods, claims)
             if part.counts == "model" and pods and claims
@@ -134,7 +139,7 @@ class Trials:
 
     def _terms(self, name: str, namespace: str) -> TrialTerms:
         state = self._leader.state_of(name.removeprefix(QUOTA_PREFIX))
-        timed = self._leader.timed(state, namespace) if state else None
+        timed = self._desired.of(state, namespace) if state else None
         if state is None or state.rendered is None or timed is None:
             return TrialTerms()
         written, present, none = state.rendered.limits, timed.limits, Fraction(0)

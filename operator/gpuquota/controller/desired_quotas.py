@@ -1,6 +1,6 @@
 """Remembers each quota's desired state, and has the quota written when that changes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 
 from gpuquota.api.grant import GrantSpec
@@ -12,13 +12,13 @@ from gpuquota.controller.tasks import WorkQueue
 from gpuquota.model.records import Document
 from gpuquota.policy.desired import desired
 from gpuquota.policy.grants import Grants
+from gpuquota.policy.hours_status import with_spent_hours
 from gpuquota.policy.render import Rendered
 
 _LONGEST_SLEEP = 60.0  # the clock may be set meanwhile
 
-_QuotaKey = tuple[
-    str, str | None
-]  # a policy or its model's part, and a namespace unless it is for all of them
+# A policy or its model's part, and a namespace unless it is for all of them.
+_QuotaKey = tuple[str, str | None]
 
 
 @dataclass(slots=True)
@@ -32,13 +32,12 @@ class _Known:
         return self.result.stages[1].start if len(self.result.stages) > 1 else inf
 
 
-class Timelines:
+class DesiredQuotas:
     def __init__(self, leader: LeaderState, hours: HoursKeeper) -> None:
         self._leader, self._hours = leader, hours
         self._grants = Grants(leader.store[kinds.GRANT].all())
         self._known: dict[_QuotaKey, _Known] = {}
         self._queue: WorkQueue[_QuotaKey] = WorkQueue(self._look_again)
-        leader.timed = self.of
         leader.listen(kinds.GRANT, self._grant_changed)
 
     async def run(self) -> None:
@@ -64,6 +63,15 @@ class Timelines:
             self._sleep(key)
         known.inputs, known.namespaces = inputs, namespaces  # the same objects compare fastest
         return known.result
+
+    def shown(self, state: PolicyState) -> Rendered | None:
+        """With the limits that each of the policy's namespaces has now. It is for showing, not for writing."""
+        rendered = self.of(state, None)
+        if rendered is None or not state.hours:
+            return rendered
+        return replace(
+            rendered, limits=with_spent_hours(rendered.limits, rendered.spec.gpu_hours, state.hours)
+        )
 
     def _sleep(self, key: _QuotaKey) -> None:
         left = self._known[key].changes_at - self._leader.server_now()
