@@ -34,10 +34,10 @@ def refused_replacements(
     plan: PolicyPlan, occupants: Occupants, mutates: bool | None, now: float
 ) -> Iterator[str]:
     """A note on the workloads whose pods run today, and whose next pods the policy's models would refuse."""
-    table, stuck, mendable = plan.rendered.rules.models, set(), set()
-    for each in plan.quotas if table and not plan.rendered.spec.warn_only else ():
-        if not table or not each.desired or each.action == "none":
-            continue
+    table, stuck, mendable = plan.rendered.rules.models, set[str](), set[str]()
+    if not table or plan.rendered.spec.warn_only:
+        return
+    for each in (each for each in plan.quotas if each.action in ("create", "update")):
         for pod in occupants.holders(each.namespace) or ():
             if not (isinstance(pod, Pod) and pod.meta.owner and pod.is_charged(now)):
                 continue
