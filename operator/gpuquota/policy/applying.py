@@ -30,7 +30,7 @@ from gpuquota.policy.selection import UNNAMED, Namespaces, valid_policies
 USUAL_CLASSES = frozenset((*GPU_DRIVERS, "mig.nvidia.com", "vfio.gpu.nvidia.com"))
 
 
-class DesiredQuotas:
+class PolicyQuotas:
     """One policy's desired state in a snapshot. Only the ledger knows the hours, so they stay as the quotas have them."""
 
     def __init__(self, rendered: Rendered, state: "QuotaIndex") -> None:
@@ -127,7 +127,7 @@ class QuotaIndex:
     def unwritten(self) -> Iterator[Unwritten]:
         for policy, namespaces in self.lacking:
             if isinstance(rendered := self._render(policy), Rendered):
-                wanted = DesiredQuotas(rendered, self)
+                wanted = PolicyQuotas(rendered, self)
                 for name in namespaces:
                     for each in wanted.of(name):
                         if not each.model or name not in self.stored[quota_name(each.part)]:

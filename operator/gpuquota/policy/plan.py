@@ -22,7 +22,7 @@ from gpuquota.model.quantity import format_gpus
 from gpuquota.model.records import Document, Quota, Scope
 from gpuquota.model.share import Share
 from gpuquota.model.snapshot import Snapshot
-from gpuquota.policy.applying import DesiredQuotas, QuotaIndex
+from gpuquota.policy.applying import PolicyQuotas, QuotaIndex
 from gpuquota.policy.namespaces import is_current
 from gpuquota.policy.render import Rendered
 
@@ -96,7 +96,7 @@ def plan_policy(rendered: Rendered, snapshot: Snapshot, index: QuotaIndex | None
     if not _OBJECT_NAME.fullmatch(rendered.name):
         raise InputError("metadata.name: use lowercase letters and digits, with - or . between them")
     index = index or QuotaIndex(snapshot)
-    wanted, quotas = DesiredQuotas(rendered, index), index.stored[names.quota_name(rendered.name)]
+    wanted, quotas = PolicyQuotas(rendered, index), index.stored[names.quota_name(rendered.name)]
     rendered, stored = wanted.whole, index.policies.get(rendered.name)
     every = sorted(
         _plan_quotas(wanted, index),
@@ -125,7 +125,7 @@ def plan_policy(rendered: Rendered, snapshot: Snapshot, index: QuotaIndex | None
     return PolicyPlan(rendered, action, changes, tuple(plans), (*rendered.notes, *notes), of_models)
 
 
-def _plan_quotas(wanted: DesiredQuotas, index: QuotaIndex) -> Iterator[QuotaPlan]:
+def _plan_quotas(wanted: PolicyQuotas, index: QuotaIndex) -> Iterator[QuotaPlan]:
     policy = wanted.whole
     own = (*index.stored[names.quota_name(policy.name)].values(), *index.of_models[policy.name])
     left = {(each.part, each.meta.namespace): each for each in own if each.policy == policy.name}
@@ -140,7 +140,7 @@ def _plan_quotas(wanted: DesiredQuotas, index: QuotaIndex) -> Iterator[QuotaPlan
             yield QuotaPlan(namespace, "delete", changes, quota, part if part and quota.model else "")
 
 
-def _notes(wanted: DesiredQuotas, snapshot: Snapshot) -> Iterator[str]:
+def _notes(wanted: PolicyQuotas, snapshot: Snapshot) -> Iterator[str]:
     policy = wanted.whole
     if missing := sorted(wanted.selection.missing):
         yield f"These namespaces were not found, and get a quota once they exist: {', '.join(missing)}."
