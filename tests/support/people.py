@@ -7,10 +7,7 @@ import shlex
 import subprocess
 import sys
 
-from gpuquota.install.rbac import RBAC_GROUP
-from gpuquota.model.names import BUDGET_GUARD
-from gpuquota.sandbox.api import Api
-from gpuquota.sandbox.processes import wait_for
+from tests.support.accounts import tenant
 from tests.support.cli import gpuquota
 from tests.support.installers import ROOT
 
@@ -48,22 +45,7 @@ def shell(world, script, folder, stdin=None):
 
 def viewer(world, namespace):
     """Runs gpuquota as someone who has the built-in view role in the context's namespace, and nothing else."""
-    metadata = {"name": "viewer", "namespace": namespace}
-    binding = {
-        "roleRef": {"apiGroup": RBAC_GROUP, "kind": "ClusterRole", "name": "view"},
-        "subjects": [{"kind": "ServiceAccount", **metadata}],
-    }
-    world.api.apply(
-        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata},
-        {"apiVersion": f"{RBAC_GROUP}/v1", "kind": "RoleBinding", "metadata": metadata, **binding},
-    )
-    api = Api(world.api.server, world.api.ca_file, world.cluster.token_for(namespace, "viewer"))
-    wait_for("the viewer's rights", lambda: api.request("GET", f"/api/v1/namespaces/{namespace}/pods").ok)
-    if any(each.running for each in world.operators):
-        guard = f"/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies/{BUDGET_GUARD}"
-        wait_for(
-            "the operator to let the viewer read the guards", lambda: api.request("GET", guard).status != 403
-        )
+    api = tenant(world, namespace, "viewer", "view")
     path = world.cluster.write_kubeconfig(f"viewer-{namespace}", api.token)
     config = json.loads(path.read_text())
     config["contexts"][0]["context"]["namespace"] = namespace
