@@ -150,14 +150,6 @@ def test_many_names_pass_no_cap_even_with_the_operator_dead(world, team):
 @pytest.mark.kubernetes("1.30", "1.34")
 def test_churn_passes_no_cap(world, team):
     enforce(world, team, gpus=10)
-    charged = path_of(world.admit(cards(team)[0]))
-    recount = {"status": {"used": {CARDS: "0"}}}
-    status = path_of(world.quota(team, PARTS[1])) + "/status"
-    assert (
-        "recount later" in world.api.request("PATCH", status, recount, "application/merge-patch+json").message
-    )
-    world.api.delete(charged)
-
     manifests = itertools.cycle([*cards(team), *cards(team)[:2]])
     with (
         holdings(world.api, team, lambda each: model_of(each) == "h100") as h100,

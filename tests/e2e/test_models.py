@@ -134,13 +134,9 @@ def test_without_mutation_or_an_operator_there_is_no_way_round_a_cap(world):
     stored = api.create(urgent)["spec"]
     assert (stored["priority"], stored["preemptionPolicy"]) == (1000, "Never")
     message = api.try_create(pod(research, ONE)).message
-    world.burst(
-        [
-            pod(research, ONE, **lines_for("small" if number % 2 else "h100", message))
-            for number in range(200)
-        ],
-        32,
-    )
+    asking = [pod(research, ONE, **lines_for(each, message)) for each in ("small", "h100")]
+    world.burst(asking * 30, clients=1)  # a burst could stop short, with no operator to undo that
+    world.burst(asking * 50, 32)
 
     assert bound(world, research) == {"h100": 8, "l4": 24}
     assert api.try_create(pod(research)).ok
@@ -199,9 +195,7 @@ def test_with_mutation_tenants_change_nothing(world, mutating):
         and "annotations" not in plain["metadata"]
     )
 
-    world.burst(
-        [pod(unnamed, ONE)] * 48, clients=1
-    )  # a burst could stop short, with no operator to undo that
+    world.burst([pod(unnamed, ONE)] * 48, clients=1)
     world.burst([pod(unnamed, ONE)] * 64, 32)
     assert bound(world, unnamed) == {"h100": 8, "a100": 2, "l4": 22}
 

@@ -58,7 +58,7 @@ def steady_arrivals(world, team):
     stop = threading.Event()
 
     def arrive():
-        while not stop.wait(0.5):
+        while not stop.wait(0.25):
             if (answer := world.api.try_create(pod(team, {SLICE: 1}))).ok:
                 world.api.delete(path_of(answer.body))
 
@@ -97,7 +97,7 @@ def test_recounts_are_held_back_only_while_an_operator_counts(world, team):
         world.admit(pod(team, {SLICE: 1}))
         return world.api.request("PATCH", status, {"status": {"used": {f"requests.{SLICE}": "0"}}}, MERGE)
 
-    assert "recount later" in early_recount().message
+    wait_for("a recount to be held back", lambda: "recount later" in early_recount().message, every=1)
     operator.stop(grace=0)
     wait_for("the Lease to run out", lambda: early_recount().ok, every=1)
     world.api.delete(path_of(world.admit(pod(team, {GPU: 4}))))

@@ -84,20 +84,20 @@ def lease(until):
 
 
 @pytest.mark.parametrize(
-    ("guard", "held_back"), [(BUDGET, {"strict": True}), (RECOUNT, {"params": lease(2000)})]
+    ("guard", "quiet", "held_back"), [(BUDGET, 5, {"strict": True}), (RECOUNT, 1, {"params": lease(2000)})]
 )
-def test_only_the_operator_lowers_use_soon_after_a_charge(guard, held_back):
+def test_only_the_operator_lowers_use_soon_after_a_charge(guard, quiet, held_back):
     refusal = partial(recount, guard, **held_back)
-    assert "recount later" in refusal(5, used=1)
-    assert refusal(6, used=1) == refusal(0, used=3) == ""
+    assert "recount later" in refusal(quiet, used=1)
+    assert refusal(quiet + 1, used=1) == refusal(0, used=3) == ""
     assert refusal(0, used=1, manager="gpuquota", allowed=["update", "patch"]) == ""
     assert refusal(0, used=1, manager="gpuquota")  # the name alone is no proof
 
 
 def test_recounts_pass_once_no_operator_counts_unless_the_quota_is_strict():
-    assert recount(RECOUNT, 3, used=1, params=lease(1003))
+    assert recount(RECOUNT, 0, used=1, params=lease(1000))
     assert (
-        recount(RECOUNT, 4, used=1, params=lease(1003))
+        recount(RECOUNT, 1, used=1, params=lease(1000))
         == recount(RECOUNT, 0, used=1, params=lease(None))
         == ""
     )

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from gpuquota.budget.charges import Charge
 from gpuquota.model.records import Quota
 
-# An object that is not stored this long after its charge is taken to have failed. early_recount.cel has it too.
+# An object that is not stored this long after its charge is taken to have failed. budget_guard.cel has it too.
 SETTLE_SECONDS = 5
 
 

@@ -99,18 +99,26 @@ class UseCounter:
     async def write_status(self, quota: Quota, may_count: bool, has_its_turn: HasItsTurn) -> None:
         """If what is in use, or what still fits, is not as it says."""
         namespace, home = quota.meta.namespace, self._leader.store[kinds.NAMESPACE].get(quota.meta.namespace)
-        if quota.warn_only or not quota.enforced or home is None or home.meta.deleted_at:
-            return None
+        if (
+            quota.warn_only
+            or not quota.enforced
+            or home is None
+            or home.meta.deleted_at
+            or self._leader.unreadable
+        ):
+            return
+        if not (quota.synced or self._is_busy(namespace)):
+            return  # Kubernetes is about to sync it
         if not (delay := self._retries.rest(key := (namespace, quota.meta.name))):
             try:
                 await self._write_status(quota, may_count, has_its_turn)
-                return self._retries.succeeded(key)
+                self._retries.succeeded(key)
             except GpuquotaError as error:
-                if isinstance(error, ApiError) and writes.is_stale(error):
-                    return self._queue.add_after(namespace, PAUSE)
-                self._doubted_until = self._now() + _DOUBT_LASTS
-                delay = self._retries.failed(key, error)
-        return self._queue.add_after(namespace, delay)
+                delay = PAUSE
+                if not (isinstance(error, ApiError) and writes.is_stale(error)):
+                    self._doubted_until, delay = self._now() + _DOUBT_LASTS, self._retries.failed(key, error)
+        if delay:
+            self._queue.add_after(namespace, delay)
 
     async def _write_status(self, quota: Quota, may_count: bool, has_its_turn: HasItsTurn) -> None:
         leader, namespace = self._leader, quota.meta.namespace

@@ -21,7 +21,7 @@ def model_metrics(leader: LeaderState, desired: DesiredQuotas) -> Iterator[Metri
     uncounted = gauge("uncounted_pods", "Pods on a capped model that are older than its cap.", "namespace")
     team_budget = gauge("team_budget_gpus", "A team's budget for a model.")
     for name, state in leader.policies.items():
-        for part in filter(None, map(leader.present, leader.parts_of(state))):
+        for part in filter(None, map(desired.shown, leader.parts_of(state))):
             if part.model and part.limits.team is not None:
                 team_budget.add_metric([name, part.model], float(part.limits.team))
         for namespace, use in () if leader.unreadable else state.model_use.items():
