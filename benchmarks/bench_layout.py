@@ -33,7 +33,7 @@ from click.testing import CliRunner
 
 from benchmarks.result import Result
 from gpuquota.cli.main import cli
-from gpuquota.cluster.parse_placement import EVERY_POD
+from gpuquota.cluster.parse.placement import EVERY_POD
 from gpuquota.files.read import read_contents
 from gpuquota.sandbox.mig_manager import A100_40GB, partitioned_node
 from tests.support.mig import full_cards, gpu_pod, is_legal
@@ -43,7 +43,7 @@ LAYOUTS = [*full_cards(A100_40GB), {}]
 SLICES = {"1g.5gb": 1, "1g.10gb": 1, "2g.10gb": 2, "3g.20gb": 3, "4g.20gb": 4, "7g.40gb": 7, "gpu": 7}
 KINDS = {"busy": (32, 0.85), "empty": (32, 0), "short of CPU": (14, 0.85)}
 READ = """import sys
-from gpuquota.cluster.parse_placement import EVERY_POD
+from gpuquota.cluster.parse.placement import EVERY_POD
 from gpuquota.files.read import read_contents
 read_contents(sys.argv[1:], extra=[EVERY_POD])"""
 

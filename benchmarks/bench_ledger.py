@@ -19,11 +19,11 @@ from benchmarks.result import Result
 from benchmarks.stage import bare_cluster, operating
 from gpuquota.cluster.client import Client
 from gpuquota.cluster.ledger_source import read_ledger
-from gpuquota.hours.book import Book, oldest_kept
-from gpuquota.hours.page import Account, merged_gaps
-from gpuquota.hours.series import DAY, PARTS, HeldSeries, next_cut
-from gpuquota.hours.spending import Spending
-from gpuquota.hours.stored import ledger_objects, size_of
+from gpuquota.ledger.book import Book, oldest_kept
+from gpuquota.ledger.page import Account, merged_gaps
+from gpuquota.ledger.series import DAY, PARTS, HeldSeries, next_cut
+from gpuquota.ledger.spending import Spending
+from gpuquota.ledger.stored import ledger_objects, size_of
 from gpuquota.model.meta import parse_time
 from gpuquota.model.names import API_VERSION
 from gpuquota.model.periods import time_zone

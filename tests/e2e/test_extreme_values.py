@@ -9,9 +9,9 @@ import pytest
 from gpuquota.budget.charges import Holders, total
 from gpuquota.cluster import kinds
 from gpuquota.cluster.client import Client
-from gpuquota.cluster.fields import amounts
 from gpuquota.cluster.live import read_cluster
-from gpuquota.cluster.parse_core import MOST_ON_A_NODE
+from gpuquota.cluster.parse.core import MOST_ON_A_NODE
+from gpuquota.cluster.parse.fields import amounts
 from gpuquota.model.names import class_key
 from gpuquota.sandbox import devices
 from gpuquota.sandbox.api import path_of

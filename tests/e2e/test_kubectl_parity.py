@@ -18,7 +18,7 @@ import pytest
 import yaml
 
 from gpuquota.cluster.client import Client
-from gpuquota.cluster.kube_context import context_namespace
+from gpuquota.cluster.login.kube_context import context_namespace
 from gpuquota.model.errors import GpuquotaError
 from gpuquota.sandbox.binaries import NEWEST, kubernetes_binaries
 from gpuquota.sandbox.certificates import write_loopback_certificate

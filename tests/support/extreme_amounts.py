@@ -8,13 +8,13 @@ from gpuquota.api.grant import parse_grant
 from gpuquota.api.policy import MOST_GPUS, MOST_HOURS, parse_spec
 from gpuquota.api.status import PolicyStatus
 from gpuquota.budget.annotations import stored_rules
-from gpuquota.budget.hours_report import stored_hours
 from gpuquota.cluster import kinds
-from gpuquota.hours.page import Page
-from gpuquota.hours.series import PARTS
-from gpuquota.hours.stored import PageReader
-from gpuquota.policy.trial_records import is_lost, stored_trial
+from gpuquota.hours.report import stored_hours
+from gpuquota.ledger.page import Page
+from gpuquota.ledger.series import PARTS
+from gpuquota.ledger.stored import PageReader
 from gpuquota.sandbox.objects import GPU, grant, policy
+from gpuquota.trial.records import is_lost, stored_trial
 from tests.support.snapshots import snapshot
 
 HELD = 3  # GPUs, by the one pod of each case

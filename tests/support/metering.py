@@ -22,7 +22,7 @@ from gpuquota.controller.reconcilers.planner import Planner
 from gpuquota.controller.state import LeaderState
 from gpuquota.controller.tasks import cancel
 from gpuquota.fleet.inventory import FleetSettings
-from gpuquota.hours.series import PARTS
+from gpuquota.ledger.series import PARTS
 from gpuquota.model.meta import format_time, parse_time
 from gpuquota.sandbox.objects import GPU, pod, policy, whole_node
 from tests.support.fake_api import FakeApi

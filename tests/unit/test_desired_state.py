@@ -10,7 +10,7 @@ from gpuquota.api.grant import parse_grant
 from gpuquota.api.policy import parse_spec
 from gpuquota.audit.run import audit
 from gpuquota.budget.limits import granted_at, limits_of
-from gpuquota.budget.timeline import MOST_STAGES, Closure, stage_at, timeline
+from gpuquota.budget.schedule import HoursSpentPeriod, stage_at
 from gpuquota.files.read import read_files
 from gpuquota.policy.desired import desired
 from gpuquota.policy.plan import plan_policy
@@ -19,6 +19,7 @@ from gpuquota.policy.render import render
 from gpuquota.policy.selection import Namespaces
 from gpuquota.policy.standing import standings
 from gpuquota.sandbox.objects import GPU, grant, job, policy
+from gpuquota.schedule.timeline import MOST_STAGES, timeline
 from tests.support.dumps import counted, namespace, run, stored
 from tests.support.models import fleet
 from tests.support.snapshots import NOW, rendered, snapshot
@@ -109,7 +110,10 @@ def test_a_grant_in_a_dump_and_in_a_manifest_counts_once():
 def test_a_timeline_has_the_limits_of_each_moment_and_never_more(seed):
     draw, names = Random(seed), ["a", "b", "c"]
     budget = {draw.choice(["gpus", "sharedGPUs"]): 4, "gpuHours": {"limit": 9, "period": "Day"}}
-    spec, closure = parse_spec({"namespaces": names, **budget}), Closure(*sorted(draw.sample(range(200), 2)))
+    spec, closure = (
+        parse_spec({"namespaces": names, **budget}),
+        HoursSpentPeriod(*sorted(draw.sample(range(200), 2))),
+    )
     spans = (sorted(draw.sample(range(1, 200), 2)) for _ in range(draw.choice([2, 8, 60])))
     grants = [
         parse_grant(

@@ -10,9 +10,9 @@ import yaml
 from click.testing import CliRunner
 
 from gpuquota.api.grant import parse_grant
-from gpuquota.budget.hours_report import HoursReport
-from gpuquota.budget.timeline import Closure
+from gpuquota.budget.schedule import HoursSpentPeriod
 from gpuquota.cli.main import cli
+from gpuquota.hours.report import HoursReport
 from gpuquota.model.meta import format_time
 from gpuquota.model.names import HOURS_REPORT
 from gpuquota.policy.desired import desired
@@ -114,7 +114,7 @@ POLICY = policy("p", "dev", gpus=8, gpuHours={"limit": 100, "period": "Once"})
 def dump(folder, closes, *more, grants=()):
     """A cluster in which two GPUs have been spending hours, which are back in two days."""
     now = int(time.time())
-    closure, node = Closure(max(now + closes, 0), now + 2 * DAY), whole_node("whole")
+    closure, node = HoursSpentPeriod(max(now + closes, 0), now + 2 * DAY), whole_node("whole")
     specs = [parse_grant(each["spec"]) for each in grants]
     quota = desired(rendered(POLICY, node), specs, [closure], "dev", now - 60).manifest("dev")
     report = HoursReport(now - HOUR, closure.end, *map(Fraction, (100, 0, 0, 96 - closes // 1800 + 2, 2)))

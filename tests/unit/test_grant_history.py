@@ -5,8 +5,8 @@ from random import Random
 
 from gpuquota.api.policy import GpuHours
 from gpuquota.hours.balance import HoursGrant, balance, opening
-from gpuquota.hours.grant_history import changed_records, grant_uid
-from gpuquota.hours.page import GrantRecord
+from gpuquota.ledger.grant_history import changed_records, grant_uid
+from gpuquota.ledger.page import GrantRecord
 
 HOUR, DAY = 3600, 86400
 NONE_OF_ITS_OWN = GpuHours.model_validate({"limit": 0, "period": "Day"})

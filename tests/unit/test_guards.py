@@ -10,11 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuquota.budget.admission import admit, room
-from gpuquota.budget.annotations import Notice, stored_rules
+from gpuquota.budget.annotations import TeamBudgetHint, stored_rules
 from gpuquota.budget.charges import Charge
 from gpuquota.budget.lifted import lifting
 from gpuquota.budget.refusals import BudgetRefusal, NameRefusal, TeamState, parse_refusal
-from gpuquota.budget.schedule import ALREADY, Basis, Step
+from gpuquota.budget.schedule import ALWAYS_IN_FORCE, Basis, Step
 from gpuquota.budget.status_limits import caps_among, liftable
 from gpuquota.guards.policies import budget_guard, claim_guard, guards, name_guard
 from gpuquota.guards.verify import check_guards
@@ -90,7 +90,9 @@ def random_quota(chance):
     result, annotations = rendered(policy("p", "a", **spec), *FLEET), None
     if "gpus" in spec and chance.random() < 0.3:
         allowance = result.budget.weights.in_units(Share.of(gpus * chance.randint(0, 4) / 4))
-        team = Notice(Fraction(chance.choice([int(gpus), 16])), Fraction(int(gpus)), chance.random() < 0.3)
+        team = TeamBudgetHint(
+            Fraction(chance.choice([int(gpus), 16])), Fraction(int(gpus)), chance.random() < 0.3
+        )
         annotations = result.annotations_for(allowance, team)
     quota = stored(result, {key: str(chance.choice([0, 0, 0, 1, 2])) for key in result.hard}, annotations)
     if "gpus" in spec and chance.random() < 0.4:
@@ -113,7 +115,7 @@ def add_random_schedule(chance, quota, most):
             (Fraction(chance.choice([4, 16])), Fraction(4)) if rules.team else None,
         )
         for start in sorted(
-            chance.sample([ALREADY, NOW - 1, NOW, NOW + 1, NOW + 86400], chance.randint(1, 3))
+            chance.sample([ALWAYS_IN_FORCE, NOW - 1, NOW, NOW + 1, NOW + 86400], chance.randint(1, 3))
         )
     )
     quota["metadata"]["annotations"] = replace(rules, schedule=tuple(steps)).as_annotations()

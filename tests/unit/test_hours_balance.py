@@ -6,9 +6,9 @@ from random import Random
 import pytest
 
 from gpuquota.api.policy import GpuHours
-from gpuquota.budget.hours_report import stored_hours
-from gpuquota.budget.schedule import ALREADY
+from gpuquota.budget.schedule import ALWAYS_IN_FORCE
 from gpuquota.hours.balance import HoursGrant, balance, opening
+from gpuquota.hours.report import stored_hours
 from gpuquota.model.meta import Meta, parse_time
 from gpuquota.model.names import HOURS_REPORT
 from gpuquota.model.periods import FOREVER
@@ -39,7 +39,9 @@ def stand(history, pods, now, grants=()):
     rate = Fraction(sum(gpus for gpus, start, end in pods if start <= now < end))
     opened = opening([(MONDAY + at, each) for at, each in history], grants, spent, MONDAY + now)
     report, closures = balance(history[-1][1], opened, spent, rate, MONDAY + now)
-    return report, [tuple(t if t in (ALREADY, FOREVER) else t - MONDAY for t in each) for each in closures]
+    return report, [
+        tuple(t if t in (ALWAYS_IN_FORCE, FOREVER) else t - MONDAY for t in each) for each in closures
+    ]
 
 
 def test_the_budget_closes_when_what_runs_will_have_spent_the_hours_and_opens_with_the_next_period():
@@ -61,7 +63,7 @@ def test_nothing_closes_while_nothing_runs():
 def test_an_overspend_is_carried_until_it_is_paid_off_and_unspent_hours_are_not():
     pods = [(5, DAY, DAY + 7 * HOUR)]  # 35 hours on the second day
 
-    assert stand(terms(10), pods, DAY + 8 * HOUR)[1] == [(ALREADY, 4 * DAY)]
+    assert stand(terms(10), pods, DAY + 8 * HOUR)[1] == [(ALWAYS_IN_FORCE, 4 * DAY)]
     assert [stand(terms(10), pods, day * DAY)[0].carried for day in range(1, 7)] == [0, 25, 15, 5, 0, 0]
 
 
@@ -85,7 +87,7 @@ def test_a_debt_outlasts_a_time_without_a_limit_but_that_time_leaves_none():
 @pytest.mark.parametrize("spec", [terms(1, "Once"), terms(0)], ids=["once", "none at all"])
 def test_some_hours_never_come_back(spec):
     report, closures = stand(spec, [(1, 0, HOUR)], DAY)
-    assert (closures, report.returns_at) == ([(ALREADY, FOREVER)], None)
+    assert (closures, report.returns_at) == ([(ALWAYS_IN_FORCE, FOREVER)], None)
 
 
 def test_a_day_of_daylight_saving_ends_at_its_own_midnight():
@@ -97,7 +99,7 @@ def test_a_day_of_daylight_saving_ends_at_its_own_midnight():
 def test_granted_hours_reopen_the_budget_and_leave_no_debt_behind():
     pods, grants = [(1, 0, 14 * HOUR)], [grant(20, 12 * HOUR, 16 * HOUR)]
 
-    assert stand(terms(10), pods, 11 * HOUR, grants)[1][0] == (ALREADY, 12 * HOUR)
+    assert stand(terms(10), pods, 11 * HOUR, grants)[1][0] == (ALWAYS_IN_FORCE, 12 * HOUR)
     assert stand(terms(10), pods, 15 * HOUR, grants)[1] == [(16 * HOUR, DAY)]
     assert stand(terms(10), pods, 17 * HOUR, grants)[0].granted == 4
     assert stand(terms(10), pods, DAY, grants)[0].carried == 0

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuquota.budget.annotations import QuotaRules
-from gpuquota.budget.schedule import ALREADY, Basis, Step
+from gpuquota.budget.schedule import ALWAYS_IN_FORCE, Basis, Step
 from gpuquota.cli.main import cli
 from gpuquota.kueue.flavors import divide
 from gpuquota.kueue.queues import Queues
@@ -153,7 +153,9 @@ def test_a_member_keeps_its_own_guarantee_and_ceiling():
 def test_a_budget_whose_hours_are_spent_is_no_mismatch():
     budget = managed(policy("p", "ml", gpus=1), FLEET[0])
     assert mismatches(in_cluster(FLEET[0], budget, *queue({GPU: 8})))
-    step = Step(ALREADY, rendered(policy("p", "ml", gpus=1), FLEET[0]).budget.limit, Basis.HOURS_SPENT)
+    step = Step(
+        ALWAYS_IN_FORCE, rendered(policy("p", "ml", gpus=1), FLEET[0]).budget.limit, Basis.HOURS_SPENT
+    )
     budget["metadata"]["annotations"] |= QuotaRules(schedule=(step,)).as_annotations()
     assert mismatches(in_cluster(FLEET[0], budget, *queue({GPU: 8}))) == []
 

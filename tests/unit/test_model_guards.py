@@ -1,10 +1,11 @@
-"""The model guards' CEL decides as budget/model_admission.py does, and what it admits cannot reach another model."""
+"""The model guards' CEL decides as gpu_models/admission.py does, and what it admits cannot reach another model."""
 
 from random import Random
 
 import pytest
 
-from gpuquota.budget.model_admission import (
+from gpuquota.budget.refusals import parse_refusal
+from gpuquota.gpu_models.admission import (
     ModelFault,
     kept_to_model,
     mutation_candidates,
@@ -13,7 +14,6 @@ from gpuquota.budget.model_admission import (
     settings_for,
     slips_past,
 )
-from gpuquota.budget.refusals import parse_refusal
 from gpuquota.guards.policies import model_claim_guard, model_guard, name_guard, neighbour_guard
 from gpuquota.model.priority import twin_of
 from gpuquota.sandbox import devices

@@ -15,6 +15,7 @@ from gpuquota.budget.scopes import Traits
 from gpuquota.fleet.dra.offered_classes import model_classes
 from gpuquota.fleet.models import matching_rule, node_model
 from gpuquota.fleet.remembered import describe, describe_product
+from gpuquota.gpu_models.split import Side, split
 from gpuquota.model.errors import InputError
 from gpuquota.model.names import API_VERSION, LIFTED
 from gpuquota.model.priority import original_of
@@ -22,7 +23,6 @@ from gpuquota.model.records import Scope
 from gpuquota.model.share import Share
 from gpuquota.sandbox import devices
 from gpuquota.sandbox.objects import GPU, mig, mig_node, node, policy, single_node, sliced_node, whole_node
-from gpuquota.teams.split import Side, split
 from tests.support.models import (
     A100,
     H100,

@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from gpuquota.budget.model_admission import ModelFault, mutation_candidates, pod_fault
+from gpuquota.gpu_models.admission import ModelFault, mutation_candidates, pod_fault
 from gpuquota.guards.mutations import mutations
 from gpuquota.guards.policies import model_claim_guard, model_guard
 from gpuquota.model.share import Share

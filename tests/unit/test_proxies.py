@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuquota.cluster.proxies import proxy_for
+from gpuquota.cluster.login.proxies import proxy_for
 from gpuquota.model.errors import InputError
 
 PROXY = "http://proxy.example:3128"

@@ -2,29 +2,29 @@
 
 import pytest
 
-from gpuquota.policy.readers import MOST_OF_A_NAMESPACE, MOST_READERS, Subject, lets_read_quotas, readers
+from gpuquota.policy.readers import MOST_OF_A_NAMESPACE, MOST_READERS, BoundSubject, lets_read_quotas, readers
 
 
 @pytest.mark.parametrize(
     "subject",
     [
-        Subject("Group", "system:authenticated"),
-        Subject("Group", "system:serviceaccounts"),
-        Subject("User", "system:anonymous"),
-        Subject("User", "x" * 1000),
-        Subject("ServiceAccount", "a", "x" * 1000),
+        BoundSubject("Group", "system:authenticated"),
+        BoundSubject("Group", "system:serviceaccounts"),
+        BoundSubject("User", "system:anonymous"),
+        BoundSubject("User", "x" * 1000),
+        BoundSubject("ServiceAccount", "a", "x" * 1000),
     ],
 )
 def test_a_tenant_cannot_have_everyone_bound_or_make_the_binding_too_large(subject):
-    assert readers([[subject, Subject("Group", "ml")]]) == (Subject("Group", "ml"),)
+    assert readers([[subject, BoundSubject("Group", "ml")]]) == (BoundSubject("Group", "ml"),)
 
 
 def test_no_namespace_crowds_out_another_and_groups_come_first():
-    crowds = [[Subject("User", f"a{team}-{each}") for each in range(500)] for team in range(30)]
-    crowds[0].append(Subject("Group", "zoo"))
-    found = readers([*crowds, [Subject("User", "zed")]])
+    crowds = [[BoundSubject("User", f"a{team}-{each}") for each in range(500)] for team in range(30)]
+    crowds[0].append(BoundSubject("Group", "zoo"))
+    found = readers([*crowds, [BoundSubject("User", "zed")]])
     assert len(found) == MOST_READERS
-    assert {Subject("Group", "zoo"), Subject("User", "zed")} <= set(found)
+    assert {BoundSubject("Group", "zoo"), BoundSubject("User", "zed")} <= set(found)
     assert len(readers(crowds[:1])) == MOST_OF_A_NAMESPACE
 
 

@@ -5,11 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuquota.budget.annotations import QuotaRules, parse_budget
+from gpuquota.budget.desired_quota import is_current
 from gpuquota.fleet.cards import find_card
 from gpuquota.guards.policies import name_guard
 from gpuquota.model.errors import InputError
 from gpuquota.model.share import Share
-from gpuquota.policy.namespaces import is_current
 from gpuquota.sandbox.devices import device_class, resource_slice, whole_gpus
 from gpuquota.sandbox.objects import GPU, mig, mig_node, node, pod, policy, sliced_node, whole_node
 from tests.support.cel import Guard

@@ -15,12 +15,12 @@ from hypothesis import strategies as st
 
 from gpuquota.cli.main import cli
 from gpuquota.cluster import kinds
-from gpuquota.hours.burn_down import burn_down
-from gpuquota.hours.page import Account, Page, combined
-from gpuquota.hours.report import Question
-from gpuquota.hours.series import DAY, HOUR, PARTS, HeldSeries, next_cut
-from gpuquota.hours.spending import Spending
-from gpuquota.hours.stored import PageReader, ledger_objects
+from gpuquota.ledger.burn_down import burn_down
+from gpuquota.ledger.page import Account, Page, combined
+from gpuquota.ledger.report import Question
+from gpuquota.ledger.series import DAY, HOUR, PARTS, HeldSeries, next_cut
+from gpuquota.ledger.spending import Spending
+from gpuquota.ledger.stored import PageReader, ledger_objects
 from gpuquota.model.meta import parse_time
 from gpuquota.model.names import API_VERSION
 from gpuquota.model.periods import period_at, time_zone

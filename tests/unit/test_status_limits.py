@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 from gpuquota.budget.admission import admit
 from gpuquota.budget.charges import Charge
-from gpuquota.budget.recount import charge_of
 from gpuquota.budget.status_limits import admits_its_budget, caps_among, keys_to_lift, status_limits
-from gpuquota.budget.unseen import SETTLE_SECONDS, UnseenCharges
 from gpuquota.model.meta import Meta
 from gpuquota.model.names import LIFTED, key_subject
+from gpuquota.recount.count import charge_of
+from gpuquota.recount.unseen import SETTLE_SECONDS, UnseenCharges
 from gpuquota.sandbox import objects
 from gpuquota.sandbox.objects import GPU, mig, policy
 from tests.support.fleet import MIXED_FLEET

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from gpuquota.budget.refusals import parse_refusal
 from gpuquota.cluster import kinds
-from gpuquota.cluster.decode import decode
+from gpuquota.cluster.parse.decode import decode
 from gpuquota.fleet.dra.selectors import Failure, selector
 from gpuquota.model.meta import format_time, parse_time
 from gpuquota.sandbox.objects import GPU, deployment, pod

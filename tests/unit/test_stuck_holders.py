@@ -5,7 +5,7 @@ import pytest
 from gpuquota.cluster import kinds
 from gpuquota.controller.clock import Clock
 from gpuquota.controller.jobs.findings import FindingsJob
-from gpuquota.model.trouble import Failure
+from gpuquota.model.trouble import PodFailure
 from gpuquota.sandbox import objects
 from gpuquota.sandbox.objects import GPU
 from tests.support.audit import in_cluster, in_files
@@ -95,7 +95,7 @@ def test_a_stuck_holder_of_a_nodes_devices_is_named_too():
 @pytest.mark.parametrize(("age", "lasted"), [(7200, 60 + 310 + 21 * 300), (10**6, 60)])
 def test_a_crash_loop_is_dated_by_its_back_offs_unless_its_crashes_may_be_old(age, lasted):
     trouble = kinds.POD.parse(on_node("p", crashed(27, 60, **BACKING_OFF), age, unready=60)).trouble
-    assert (trouble.failure, NOW - trouble.since) == (Failure.CRASH_LOOPING, lasted)
+    assert (trouble.failure, NOW - trouble.since) == (PodFailure.CRASH_LOOPING, lasted)
 
 
 def service(replicas, name="serve", **strategy):

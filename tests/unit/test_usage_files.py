@@ -6,7 +6,7 @@ import pytest
 from pytest import approx
 
 from gpuquota.budget.amounts import Units
-from gpuquota.budget.annotations import Notice
+from gpuquota.budget.annotations import TeamBudgetHint
 from gpuquota.cli.usage_files import LARGEST_SCRAPE
 from gpuquota.sandbox import devices as dra
 from gpuquota.sandbox import objects
@@ -112,7 +112,7 @@ def test_a_team_has_one_budget_and_each_member_its_allowance(tmp_path):
     )
     member = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "ml", "labels": {"tier": "a"}}}
     policy = rendered(team)
-    quota = policy.manifest("ml", policy.annotations_for(Units((2, 2)), Notice(6, 4, False)))
+    quota = policy.manifest("ml", policy.annotations_for(Units((2, 2)), TeamBudgetHint(6, 4, False)))
     data = report("-f", "-", "-f", dump(tmp_path / "o.json", team, member, quota), stdin=SCRAPE)
     assert [(each["budget"], each["utilisation"]) for each in data["policies"]] == [(6, 0.4)]
     assert [(each["budget"], each["allowance"]) for each in data["namespaces"]] == [(4, 2), (4, None)]

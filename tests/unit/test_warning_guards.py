@@ -8,7 +8,7 @@ from gpuquota.budget.admission import admit
 from gpuquota.budget.charges import Charge
 from gpuquota.budget.warn_only import if_enforced, limiting_nothing
 from gpuquota.guards.policies import claim_guard, coverage_guards, guards, name_guard
-from gpuquota.guards.warnings import warning_twin
+from gpuquota.guards.warnings import warning_guard
 from gpuquota.model.names import ENFORCEMENT_LABEL, LIFTED
 from gpuquota.sandbox.objects import GPU, pod, policy
 from tests.support.cel import Guard
@@ -26,7 +26,7 @@ def under_warn(quota):
     ("guard", "make"), [(name_guard(), random_pod), (claim_guard(), random_claim)], ids=["pods", "claims"]
 )
 def test_a_warning_is_the_refusal_that_deny_gives(guard, make):
-    refusing, warning, chance, warned = Guard(guard[0]), Guard(warning_twin(guard)[0]), Random(2), 0
+    refusing, warning, chance, warned = Guard(guard[0]), Guard(warning_guard(guard)[0]), Random(2), 0
     for _ in range(60):
         quota = random_quota(chance)
         hard = quota["spec"]["hard"]

@@ -230,7 +230,7 @@ spec:
       < quantity(dyn(oldObject).?status.?used[?key].orValue('0')).asApproximateFloat()) && dyn(oldObject).metadata.?managedFields.orValue([]).exists(charge,
       charge.manager in ['kube-apiserver', 'gpuquota'] && charge.?subresource.orValue('') == 'status'
       && dyn(object).metadata.managedFields.all(write, !has(write.time) || timestamp(write.time) <= timestamp(charge.time)
-      + duration('5s')))
+      + duration('1s')))
   - name: earlyRefusal
     expression: >-
       'a charge to this GPU quota may still be on its way: recount later'

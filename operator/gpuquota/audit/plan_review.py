@@ -15,22 +15,22 @@ from gpuquota.audit.policies import limit_of_desired
 from gpuquota.audit.tenant import tenants
 from gpuquota.budget.charges import Holders
 from gpuquota.fleet.inventory import FleetSettings, Inventory
+from gpuquota.gpu_models.inventory import has_mutation
+from gpuquota.gpu_models.use import Occupants
 from gpuquota.model.errors import GpuquotaError
 from gpuquota.model.findings import Finding
 from gpuquota.model.meta import Meta
 from gpuquota.model.records import Document
 from gpuquota.model.snapshot import Snapshot
 from gpuquota.policy.applying import QuotaIndex, as_quota
-from gpuquota.policy.grants import obstacle, policy_missing
 from gpuquota.policy.impact import Impact, Use, impacts, team_use
-from gpuquota.policy.model_inventory import has_mutation
 from gpuquota.policy.model_plan import ModelImpact, model_impacts, refused_replacements
-from gpuquota.policy.model_use import Occupants
 from gpuquota.policy.plan import PolicyPlan, plan_policy, with_policies
 from gpuquota.policy.recall import inventory_of, named_classes
 from gpuquota.policy.removal import Removal, removals, uncovered
 from gpuquota.policy.render import render
 from gpuquota.policy.selection import valid_policies
+from gpuquota.schedule.grants import obstacle, policy_missing
 
 
 @dataclass(frozen=True)

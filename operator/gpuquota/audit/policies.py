@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from gpuquota.audit.limits import Limit, limit_of_quota
 from gpuquota.audit.offers import Offers
+from gpuquota.budget.desired_quota import Rendered
 from gpuquota.budget.warn_only import if_enforced
 from gpuquota.model.meta import Meta
 from gpuquota.model.names import key_subject
 from gpuquota.model.records import Quota
 from gpuquota.policy.applying import QuotaIndex
-from gpuquota.policy.render import Rendered
 
 
 def unwritten_limits(index: QuotaIndex, offers: Offers) -> dict[str, list[Limit]]:

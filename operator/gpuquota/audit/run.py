@@ -42,15 +42,15 @@ from gpuquota.audit.policies import unwritten_limits
 from gpuquota.audit.scheduler_caps import SchedulerQueues
 from gpuquota.audit.slots import with_slots_explained
 from gpuquota.audit.tenant import Tenant, tenants
-from gpuquota.budget.present import snapshot_at
+from gpuquota.budget.annotations import snapshot_at
 from gpuquota.fleet.inventory import FleetSettings
+from gpuquota.gpu_models.inventory import has_mutation
 from gpuquota.kueue.queues import Queues
 from gpuquota.model.findings import Finding
 from gpuquota.model.meta import Meta
 from gpuquota.model.share import NOTHING
 from gpuquota.model.snapshot import Snapshot
 from gpuquota.policy.applying import QuotaIndex
-from gpuquota.policy.model_inventory import has_mutation
 from gpuquota.policy.promises import promises_of
 from gpuquota.policy.recall import inventory_of
 from gpuquota.policy.selection import valid_policies

@@ -10,7 +10,7 @@ from gpuquota.budget.aliases import as_claimed
 from gpuquota.budget.annotations import QuotaRules, counted, stored_rules
 from gpuquota.budget.charges import Charge
 from gpuquota.budget.refusals import BudgetRefusal, KeyRefusal, NameRefusal, Refusal, TeamState
-from gpuquota.budget.schedule import ALREADY, hours_return_at
+from gpuquota.budget.schedule import ALWAYS_IN_FORCE, hours_return_at
 from gpuquota.budget.uncounted import with_uncounted
 from gpuquota.model import names
 from gpuquota.model.parts import model_part
@@ -28,7 +28,7 @@ class Decision:
         return not self.refusals
 
 
-def admit(quota: Quota, request: Charge, now: float = ALREADY) -> Decision:
+def admit(quota: Quota, request: Charge, now: float = ALWAYS_IN_FORCE) -> Decision:
     """For any quota: one that is not managed has only its keys."""
     if quota.warn_only:
         return Decision()
@@ -59,7 +59,7 @@ def admit(quota: Quota, request: Charge, now: float = ALREADY) -> Decision:
     return Decision(tuple(refusals))
 
 
-def room(quota: Quota, now: float = ALREADY) -> dict[str, int]:
+def room(quota: Quota, now: float = ALWAYS_IN_FORCE) -> dict[str, int]:
     """For each key whose use is known, how many more would be admitted."""
     limits = enforced_limits(quota)
     return {
@@ -69,7 +69,7 @@ def room(quota: Quota, now: float = ALREADY) -> dict[str, int]:
     }
 
 
-def policy_room(quota: Quota, now: float = ALREADY) -> dict[str, int]:
+def policy_room(quota: Quota, now: float = ALWAYS_IN_FORCE) -> dict[str, int]:
     """The same by the spec and the budget alone, whatever status.hard says."""
     budget = stored_rules(quota).at(now).budget if quota.policy else None
     used = with_uncounted(quota.used, quota)
@@ -156,7 +156,9 @@ def _over_budget(quota: Quota, rules: QuotaRules, asked: Mapping[str, Fraction])
             )
             if rules.hours_spent:
                 yield replace(
-                    refusal, hours_spent=True, hours_return_at=hours_return_at(rules.schedule, ALREADY)
+                    refusal,
+                    hours_spent=True,
+                    hours_return_at=hours_return_at(rules.schedule, ALWAYS_IN_FORCE),
                 )
             else:
                 yield replace(refusal, team=_team_state(rules, used + requested))

@@ -9,13 +9,14 @@ from math import inf
 from gpuquota.budget.aliases import Alias, with_unserved
 from gpuquota.budget.amounts import Units, higher
 from gpuquota.budget.model_table import ModelTable, parse_table
-from gpuquota.budget.schedule import ALREADY, Basis, Schedule, Step, begun
+from gpuquota.budget.schedule import ALWAYS_IN_FORCE, Basis, Schedule, Step, begun
 from gpuquota.budget.uncounted import with_uncounted
 from gpuquota.budget.weights import Budget, KeyCounts, Line, Weights
 from gpuquota.model import names
 from gpuquota.model.meta import format_time, parse_time
 from gpuquota.model.records import Quota
 from gpuquota.model.share import DIMENSIONS, Share
+from gpuquota.model.snapshot import Snapshot
 
 Epoch = tuple[int, str]  # ordered; the text tells two writers with the same number apart
 NO_EPOCH: Epoch = (0, "")
@@ -29,7 +30,7 @@ _STEP = re.compile(rf"(\d{{4}}-\d\d-\d\dT\d\d:\d\d:\d\dZ) (\S+) (\S+)(?: {_GPUS}
 
 
 @dataclass(frozen=True, slots=True)
-class Notice:
+class TeamBudgetHint:
     """What the guards need to word a refusal in a team. It limits nothing."""
 
     budget: Fraction
@@ -52,7 +53,7 @@ class QuotaRules:
     governs: str | None = None  # a pattern for the names that must have a key
     ignores: str | None = None  # and for those among them that are not GPUs
     free_classes: frozenset[str] | None = None  # every other class must have a key
-    team: Notice | None = None
+    team: TeamBudgetHint | None = None
     epoch: Epoch = NO_EPOCH
     strict: bool = False  # an early recount is held back with no operator too
     schedule: Schedule = ()  # a step that has begun replaces the budget's limit
@@ -62,13 +63,13 @@ class QuotaRules:
 
     @property
     def hours_spent(self) -> bool:
-        step = begun(self.schedule, ALREADY)
+        step = begun(self.schedule, ALWAYS_IN_FORCE)
         return step is not None and step.basis == Basis.HOURS_SPENT
 
     @property
     def has_fallen_back(self) -> bool:
         """Whether an offer has run out, which no running operator lets happen."""
-        step = begun(self.schedule, ALREADY)
+        step = begun(self.schedule, ALWAYS_IN_FORCE)
         return step is not None and step.basis == Basis.FALLBACK
 
     def at(self, now: float) -> "QuotaRules":
@@ -76,11 +77,15 @@ class QuotaRules:
         step = begun(self.schedule, now)
         if step is None or self.budget is None:
             return self
-        reason = (replace(step, start=ALREADY),) if step.basis in (Basis.HOURS_SPENT, Basis.FALLBACK) else ()
+        reason = (
+            (replace(step, start=ALWAYS_IN_FORCE),)
+            if step.basis in (Basis.HOURS_SPENT, Basis.FALLBACK)
+            else ()
+        )
         return replace(
             self,
             budget=Budget(self.budget.weights, step.limit),
-            team=Notice(*step.team, self.team.spent) if self.team and step.team else self.team,
+            team=TeamBudgetHint(*step.team, self.team.spent) if self.team and step.team else self.team,
             schedule=(*reason, *(each for each in self.schedule if each.start > now)),
         )
 
@@ -104,7 +109,7 @@ class QuotaRules:
     @property
     def highest_ceiling(self) -> Share | None:
         """Now, or at any step to come."""
-        return self.at_highest(ALREADY, inf).ceiling
+        return self.at_highest(ALWAYS_IN_FORCE, inf).ceiling
 
     @property
     def allowance(self) -> Share | None:
@@ -184,7 +189,7 @@ def stored_budget(quota: Quota) -> Budget | None:
     return stored_rules(quota).budget
 
 
-def stored_notice(quota: Quota) -> Notice | None:
+def stored_team_hint(quota: Quota) -> TeamBudgetHint | None:
     """None unless the quota is part of a team's budget."""
     return stored_rules(quota).team
 
@@ -251,10 +256,10 @@ def _parse_aliases(text: str) -> tuple[Alias, ...]:
     return tuple(Alias(keys[0], tuple(keys[1:])) for keys in lines if len(keys) > 1)
 
 
-def _parse_notice(text: str) -> Notice | None:
+def _parse_notice(text: str) -> TeamBudgetHint | None:
     if not (match := _NOTICE.fullmatch(text)):
         return None
-    return Notice(*_parse_gpus(match[1], match[2]), match[3] == "spent")
+    return TeamBudgetHint(*_parse_gpus(match[1], match[2]), match[3] == "spent")
 
 
 def _gpus_text(budget: Fraction, ceiling: Fraction) -> str:
@@ -299,3 +304,8 @@ def _parse_schedule(text: str, budget: Budget | None) -> Schedule:
 def parse_epoch(text: str) -> Epoch:
     match = re.fullmatch(r"([0-9]{1,18}) (\S+)", text)
     return (int(match[1]), match[2]) if match else NO_EPOCH
+
+
+def snapshot_at(snapshot: Snapshot, now: float) -> Snapshot:
+    """A step of a quota's schedule is in force from its time, whether or not an operator runs."""
+    return replace(snapshot, now=now, quotas=tuple(quota_at(each, now) for each in snapshot.quotas))

@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from fractions import Fraction
+from typing import NamedTuple
 
 from gpuquota.budget.amounts import Units
+from gpuquota.budget.limits import PolicyLimits
+from gpuquota.model.periods import FOREVER
 
-ALREADY = 0  # the start of a step that is there only to say why today's limit is what it is
+ALWAYS_IN_FORCE = 0  # the start of a step that is there only to say why today's limit is what it is
 
 
 class Basis(StrEnum):
@@ -53,3 +56,37 @@ def hours_return_at(schedule: Sequence[Step], now: float) -> int | None:
     return next(
         (step.start for step in schedule if step.start > now and step.basis != Basis.HOURS_SPENT), None
     )
+
+
+class HoursSpentPeriod(NamedTuple):
+    """A time in which the GPU-hours are spent, or are foreseen to be."""
+
+    start: int
+    end: int
+
+
+class BudgetStage(NamedTuple):
+    """The limits from `start` until the next stage."""
+
+    start: int
+    limits: PolicyLimits
+    basis: Basis
+
+
+BudgetStages = tuple[BudgetStage, ...]  # the first has begun already
+
+
+def stage_at(stages: BudgetStages, moment: float) -> BudgetStage:
+    return next(each for each in reversed(stages) if each.start <= moment)
+
+
+def hours_spent_periods(schedule: Schedule) -> tuple[HoursSpentPeriod, ...]:
+    """What a quota says of its hours, for when the ledger cannot be asked."""
+    closures: list[HoursSpentPeriod] = []
+    for step in schedule:
+        is_closed = bool(closures) and closures[-1].end == FOREVER
+        if step.basis == Basis.HOURS_SPENT and not is_closed:
+            closures.append(HoursSpentPeriod(step.start, FOREVER))
+        elif step.basis != Basis.HOURS_SPENT and is_closed:
+            closures[-1] = HoursSpentPeriod(closures[-1].start, step.start)
+    return tuple(closures)

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterable
 from dataclasses import replace
 
+from gpuquota.api.conditions import Verdict
 from gpuquota.api.status import Reason
 from gpuquota.cli.source import Input
 from gpuquota.cluster.client import Client
@@ -12,9 +13,8 @@ from gpuquota.guards.policies import guard_names
 from gpuquota.guards.verify import check_guards
 from gpuquota.model import names
 from gpuquota.model.records import Document, Namespace
-from gpuquota.model.snapshot import Snapshot
+from gpuquota.model.snapshot import Forbidden, Snapshot
 from gpuquota.policy.enforcement import Evidence
-from gpuquota.policy.status import Verdict
 
 _IN_EVERY_VERSION = (names.BUDGET_GUARD, names.NAME_GUARD, names.CLAIM_GUARD, names.QUOTA_GUARD)
 
@@ -32,7 +32,11 @@ def with_guards(source: Input, snapshot: Snapshot, now: float) -> Snapshot:
 
     guards, stale = asyncio.run(read())
     quotas = tuple(replace(each, reports={}) for each in snapshot.quotas) if stale else snapshot.quotas
-    unread = {"ValidatingAdmissionPolicy": "no right to read the coverage guard"} if guards is None else {}
+    unread = (
+        {"ValidatingAdmissionPolicy": Forbidden("no right to read the coverage guard")}
+        if guards is None
+        else {}
+    )
     return replace(snapshot, guards=guards or (), quotas=quotas, unread={**snapshot.unread, **unread})
 
 

@@ -12,9 +12,9 @@ import click
 
 from gpuquota.api.grant import GrantSpec, parse_grant
 from gpuquota.api.policy import parse_spec
-from gpuquota.budget.hours_report import format_hours
 from gpuquota.cli.options import Duration, cluster_options
 from gpuquota.cli.output import print_data, printable, warn
+from gpuquota.hours.report import format_hours
 from gpuquota.model.errors import GpuquotaError, InputError
 from gpuquota.model.meta import Json, format_time
 from gpuquota.model.names import API_VERSION
@@ -151,7 +151,7 @@ async def _create(manifest: Json, grant: GrantSpec, kubeconfig: str | None, cont
     from gpuquota.cluster.client import ApiError, Client
     from gpuquota.cluster.installation import read_liveness
     from gpuquota.cluster.watch import CRD_MISSING
-    from gpuquota.policy.grants import obstacle, policy_missing
+    from gpuquota.schedule.grants import obstacle, policy_missing
 
     async with Client(kubeconfig, context) as client:
         problem = None

@@ -17,7 +17,7 @@ from gpuquota.cli.usage import price_option, read_telemetry
 from gpuquota.cli.usage_files import read_inputs
 from gpuquota.cli.usage_options import server_of, settings_of, shared_options
 from gpuquota.cluster import kinds
-from gpuquota.cluster.parse_placement import EVERY_POD, VOLUME
+from gpuquota.cluster.parse.placement import EVERY_POD, VOLUME
 from gpuquota.files.mig_config import read_mig_config
 from gpuquota.fleet.inventory import FleetSettings
 from gpuquota.layout.advice import LayoutSettings, advise

@@ -17,8 +17,8 @@ from gpuquota.cli.source import Input, report_gaps, source_options
 from gpuquota.cli.usage import price_option
 from gpuquota.cli.usage_options import Parsed
 from gpuquota.files.read import read_contents
-from gpuquota.hours.report import GROUPINGS, PriceOf, Question, hours_report
-from gpuquota.hours.span import parse_bound, parse_period
+from gpuquota.ledger.report import GROUPINGS, PriceOf, Question, hours_report
+from gpuquota.ledger.span import parse_bound, parse_period
 from gpuquota.model.errors import GpuquotaError, InputError
 from gpuquota.model.periods import period_at, time_zone
 from gpuquota.usage.prices import Price, price_of
@@ -131,7 +131,7 @@ def _read(source: Input) -> "tuple[FoundLedger, str | None, float, bool]":
     from gpuquota.cluster import ledger_source
     from gpuquota.cluster.client import ApiError, Client
     from gpuquota.cluster.installation import read_liveness
-    from gpuquota.cluster.kube_context import context_namespace
+    from gpuquota.cluster.login.kube_context import context_namespace
     from gpuquota.controller.clock import SYSTEM_CLOCK, ServerClock
 
     if source.files:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import click
 
 from gpuquota.cli.output import print_table
-from gpuquota.hours.report import GROUPINGS, Question
+from gpuquota.ledger.report import GROUPINGS, Question
 from gpuquota.model.meta import Json
 from gpuquota.model.wording import UNKNOWN
 from gpuquota.usage.sheet import csv_table

@@ -6,11 +6,11 @@ from itertools import islice
 from math import ceil, floor, log10
 
 from gpuquota.cli.report_output import figure_columns, hours
-from gpuquota.hours.burn_down import BurnDown, burn_down, teams
-from gpuquota.hours.page import Gap, Page
-from gpuquota.hours.report import GROUPINGS, Question, unmetered
-from gpuquota.hours.series import DAY
-from gpuquota.hours.spending import Spending
+from gpuquota.ledger.burn_down import BurnDown, burn_down, teams
+from gpuquota.ledger.page import Gap, Page
+from gpuquota.ledger.report import GROUPINGS, Question, unmetered
+from gpuquota.ledger.series import DAY
+from gpuquota.ledger.spending import Spending
 from gpuquota.model.html import render_page
 from gpuquota.model.meta import Json
 from gpuquota.model.periods import PeriodKind, period_at
@@ -32,7 +32,7 @@ def as_html(data: Json, ledger: Page | None, question: Question) -> str:
         lines = (burn_down(ledger, spending, question, *team) for team in every[:MOST_CHARTS])
         charts, count = [_chart(each, question, gaps) for each in lines], len(every)
     return render_page(
-        "gpuquota.hours",
+        "gpuquota.ledger",
         data=data,
         title=_title(question),
         names=[name for name in GROUPINGS if name in question.by],

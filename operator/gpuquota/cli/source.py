@@ -11,11 +11,11 @@ from typing import Any
 
 import click
 
-from gpuquota.budget.present import snapshot_at
+from gpuquota.budget.annotations import snapshot_at
 from gpuquota.cli.options import cluster_options
 from gpuquota.cli.output import warn
-from gpuquota.cluster.fields import Raw
 from gpuquota.cluster.kinds import GUARD, MUTATION, PRIORITY_CLASS, Kind
+from gpuquota.cluster.parse.fields import Raw
 from gpuquota.model.errors import GpuquotaError
 from gpuquota.model.meta import Origin
 from gpuquota.model.names import MODELS_LABEL
@@ -81,7 +81,7 @@ class Input:
         """Where kubectl would look for an object."""
         import asyncio
 
-        from gpuquota.cluster.kube_context import context_namespace
+        from gpuquota.cluster.login.kube_context import context_namespace
 
         return asyncio.run(context_namespace(self.kubeconfig, self.context))
 

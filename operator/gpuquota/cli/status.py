@@ -19,13 +19,12 @@ from gpuquota.cluster import kinds
 from gpuquota.fleet.slots import slot_note
 from gpuquota.model.errors import GpuquotaError
 from gpuquota.model.quantity import format_duration
-from gpuquota.model.snapshot import Snapshot
+from gpuquota.model.snapshot import Forbidden, Snapshot
 from gpuquota.policy.applying import QuotaIndex
 from gpuquota.policy.enforcement import QUOTA_MISSING, Evidence
 from gpuquota.policy.recall import inventory_of, recall
 from gpuquota.policy.standing import Standing, policy_problems, standings
-from gpuquota.teams.totals import TeamTotal, team_totals
-from gpuquota.teams.view import reported_totals
+from gpuquota.teams.totals import TeamTotal, reported_totals, team_totals
 
 _KINDS = (kinds.QUOTA, kinds.POLICY, kinds.NAMESPACE, kinds.REPORT)
 _WITHOUT_A_QUOTA = (*kinds.FLEET, kinds.NAMESPACE, kinds.POD, kinds.CLAIM, kinds.GRANT)
@@ -68,7 +67,7 @@ def command(source: Input, output: str, kubernetes: tuple[int, int] | None) -> N
     for problem in _problems(snapshot, source.namespace, overview):
         warn(problem)
     # A namespace's own users may list none of the cluster's kinds, and need none.
-    unread = {kind: why for kind, why in snapshot.unread.items() if not why.startswith("no right")}
+    unread = {kind: why for kind, why in snapshot.unread.items() if not isinstance(why, Forbidden)}
     if report_gaps(replace(snapshot, unread=unread)):
         raise SystemExit(EXIT_FAILED)
 

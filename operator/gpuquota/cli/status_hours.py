@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 from gpuquota.budget.annotations import stored_rules
-from gpuquota.budget.hours_report import HoursReport, format_hours, stored_hours
-from gpuquota.budget.schedule import ALREADY, Basis
+from gpuquota.budget.schedule import ALWAYS_IN_FORCE, Basis
 from gpuquota.cli.output import print_table
+from gpuquota.hours.report import HoursReport, format_hours, stored_hours
 from gpuquota.model.meta import format_time
 from gpuquota.model.periods import FOREVER
 from gpuquota.model.quantity import format_gpus
@@ -29,7 +29,9 @@ def budget_changes(row: Standing) -> Iterator[BudgetChange]:
     if rules is None or rules.budget is None:
         return
     last = row.budget if row.team_budget is None else row.team_budget
-    for step in (each for each in rules.schedule if each.start != ALREADY and each.basis != Basis.FALLBACK):
+    for step in (
+        each for each in rules.schedule if each.start != ALWAYS_IN_FORCE and each.basis != Basis.FALLBACK
+    ):
         budget = step.team[0] if step.team else rules.budget.weights.in_gpus(step.limit).gpus
         if budget != last:
             yield BudgetChange(step.start, budget, step.basis)

@@ -9,11 +9,11 @@ from gpuquota.cli.output import print_table, warn
 from gpuquota.cli.source import Input
 from gpuquota.cli.status_output import number, text
 from gpuquota.cluster import kinds
+from gpuquota.gpu_models.status import uncounted_notes
+from gpuquota.gpu_models.use import Occupants, UseByModel, use_by_model
 from gpuquota.model.names import MODELS_LABEL
 from gpuquota.model.share import gpus_of
 from gpuquota.model.snapshot import Snapshot
-from gpuquota.policy.model_status import uncounted_notes
-from gpuquota.policy.model_use import Occupants, UseByModel, use_by_model
 
 ByPlace = Mapping[tuple[str, str], UseByModel]  # by namespace and policy
 

@@ -14,7 +14,7 @@ from gpuquota.model.quantity import format_duration, format_gpus
 from gpuquota.model.records import Document
 from gpuquota.model.wording import UNKNOWN, some
 from gpuquota.policy.standing import Standing
-from gpuquota.policy.trial_records import is_lost, seconds_over, stored_team_trials, stored_trial
+from gpuquota.trial.records import is_lost, seconds_over, stored_team_trials, stored_trial
 
 _FEW = 3
 

@@ -17,7 +17,7 @@ from gpuquota.explain.inquiry import Subject, is_stored
 from gpuquota.explain.why import SHARED_KINDS, explain
 from gpuquota.fleet.inventory import FleetSettings
 from gpuquota.model.related import Surroundings
-from gpuquota.model.snapshot import Snapshot
+from gpuquota.model.snapshot import Forbidden, Snapshot
 from gpuquota.policy.applying import with_applying_quotas
 from gpuquota.policy.recall import inventory_of
 
@@ -106,7 +106,7 @@ def _from_cluster(
         snapshot, everywhere = reader.widen(snapshot, subject)
         explanation = explain(subject, snapshot, inventory, now, everywhere, reader.gatherer.gathered())
     # A namespace's own users, who ask most, may list none of the cluster's kinds. The answer says if it matters.
-    rest = {kind: reason for kind, reason in snapshot.unread.items() if not reason.startswith("no right")}
+    rest = {kind: reason for kind, reason in snapshot.unread.items() if not isinstance(reason, Forbidden)}
     failed |= report_gaps(replace(snapshot, unread=rest))
     return explanation, now, _unchecked(explanation, snapshot, everywhere, is_stored(subject)), failed
 
@@ -123,7 +123,7 @@ def _unchecked(
         and snapshot.unread.keys().isdisjoint(("ResourceQuota", "LimitRange", "Event"))
     ):
         return []
-    denied = {kind: reason for kind, reason in snapshot.unread.items() if reason.startswith("no right")}
+    denied = {kind: reason for kind, reason in snapshot.unread.items() if isinstance(reason, Forbidden)}
     return [
         *(reason.removeprefix(_NO_RIGHT) if kind == "Custom" else kind for kind, reason in denied.items()),
         *(f"{kind} in other namespaces" for kind in sorted(SHARED_KINDS - everywhere - set(denied))),

@@ -9,10 +9,10 @@ import click
 from gpuquota.cli.output import printable
 from gpuquota.cli.prose import say, share_json, some
 from gpuquota.explain.causes import Blockage, Cause, Explanation, Holder, Team
+from gpuquota.gpu_models.use import ModelUse
 from gpuquota.model.meta import format_time
 from gpuquota.model.quantity import format_duration, format_gpus
 from gpuquota.model.share import Share
-from gpuquota.policy.model_use import ModelUse
 
 _MOST_ROWS = 8
 _INDENT = "    "

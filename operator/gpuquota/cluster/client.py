@@ -12,9 +12,9 @@ import aiohttp
 import msgspec
 
 from gpuquota import __version__
-from gpuquota.cluster.credentials import Credentials, load_credentials
-from gpuquota.cluster.decode import decode
 from gpuquota.cluster.kinds import Kind
+from gpuquota.cluster.login.credentials import Credentials, load_credentials
+from gpuquota.cluster.parse.decode import decode
 from gpuquota.model.errors import GpuquotaError
 from gpuquota.model.meta import Json
 

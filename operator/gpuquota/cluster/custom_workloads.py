@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 import msgspec
 
 from gpuquota.cluster.kinds import WORKLOADS, Kind, kind_of
-from gpuquota.cluster.parse_custom import parse_custom
+from gpuquota.cluster.parse.custom import parse_custom
 from gpuquota.model import names
 from gpuquota.model.kueue import KUEUE
 

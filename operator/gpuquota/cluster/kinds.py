@@ -7,8 +7,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import quote
 
-from gpuquota.cluster import parse_core, parse_devices, parse_pods, parse_refusals
-from gpuquota.cluster.fields import Raw, parse_meta
+from gpuquota.cluster.parse import core as parse_core
+from gpuquota.cluster.parse import devices as parse_devices
+from gpuquota.cluster.parse import pods as parse_pods
+from gpuquota.cluster.parse import refusals as parse_refusals
+from gpuquota.cluster.parse.fields import Raw, parse_meta
 from gpuquota.model import names
 from gpuquota.model.custom import CustomObject
 from gpuquota.model.errors import InputError

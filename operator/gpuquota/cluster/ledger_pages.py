@@ -6,8 +6,8 @@ import msgspec
 
 from gpuquota.cluster.client import Client
 from gpuquota.cluster.kinds import LEDGER
-from gpuquota.hours.page import Page
-from gpuquota.hours.stored import PageReader
+from gpuquota.ledger.page import Page
+from gpuquota.ledger.stored import PageReader
 from gpuquota.model.records import Document
 
 _OBJECTS_AT_ONCE = "4"

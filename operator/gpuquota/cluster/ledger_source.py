@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 
 from gpuquota.cluster import kinds
 from gpuquota.cluster.client import ApiError, Client
-from gpuquota.cluster.fields import Raw, section
 from gpuquota.cluster.ledger_pages import ledger_pages
 from gpuquota.cluster.live import list_kind
-from gpuquota.hours.page import Confirmation, Page, combined
-from gpuquota.hours.stored import CONFIRMED_ANNOTATION, STATEMENT_NAME, PageReader
+from gpuquota.cluster.parse.fields import Raw, section
+from gpuquota.ledger.page import Confirmation, Page, combined
+from gpuquota.ledger.stored import CONFIRMED_ANNOTATION, STATEMENT_NAME, PageReader
 from gpuquota.model.errors import GpuquotaError
 from gpuquota.model.meta import Meta, format_time
 from gpuquota.model.names import LEASE_NAME

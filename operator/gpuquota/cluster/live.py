@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 
 from gpuquota.cluster.client import ApiError, Client
 from gpuquota.cluster.custom_workloads import DEFINITIONS, KUEUE_CONFIG_MAP, WELL_KNOWN, defined_kind
-from gpuquota.cluster.decode import decode
 from gpuquota.cluster.kinds import NAMESPACE, Kind, Unreadable, build_snapshot
+from gpuquota.cluster.parse.decode import decode
 from gpuquota.model.kueue import KUEUE
-from gpuquota.model.snapshot import Record, Snapshot
+from gpuquota.model.snapshot import Forbidden, Record, Snapshot
 from gpuquota.model.wording import some
 
-Progress = Callable[[str, int], None]  # a kind's plural, and how many more of it have been read
+OnProgress = Callable[[str, int], None]  # a kind's plural, and how many more of it have been read
 
 _KINDS_AT_ONCE = 16
 
@@ -35,7 +35,7 @@ class Listing:
 
 
 async def list_kind(
-    client: Client, kind: Kind, path: str, progress: Progress | None = None, labels: str = ""
+    client: Client, kind: Kind, path: str, progress: OnProgress | None = None, labels: str = ""
 ) -> Listing:
     listing = Listing()
     async for items, listing.version in client.pages(
@@ -61,7 +61,7 @@ async def read_cluster(
     client: Client,
     kinds: Iterable[Kind],
     namespace: str | None = None,
-    progress: Progress | None = None,
+    progress: OnProgress | None = None,
     custom: bool = False,
 ) -> Snapshot:
     """A kind that cannot be listed ends up in `unread`; a cluster that cannot be reached raises.
@@ -90,7 +90,9 @@ async def read_cluster(
             if error.status == 401:
                 raise
             if kind.field != "custom":
-                unread[kind.name] = f"no right to list {kind.plural}" if error.status == 403 else str(error)
+                unread[kind.name] = (
+                    Forbidden(f"no right to list {kind.plural}") if error.status == 403 else str(error)
+                )
             elif error.status == 403:
                 forbidden.append(kind.plural)
                 complete.discard(kind.name)
@@ -112,7 +114,8 @@ async def read_cluster(
         except ApiError as error:
             wanted += WELL_KNOWN
             reason = "no right to list customresourcedefinitions" if error.status == 403 else error
-            unread["Other custom"] = f"{reason}, so only well-known kinds were tried"
+            text = f"{reason}, so only well-known kinds were tried"
+            unread["Other custom"] = Forbidden(text) if error.status == 403 else text
     listings = await asyncio.gather(*map(read_in_turn, wanted))
     if custom and any(
         kind.group == KUEUE and each.records for kind, each in zip(wanted, listings, strict=True)
@@ -121,7 +124,7 @@ async def read_cluster(
         listings.append(await read(KUEUE_CONFIG_MAP))
     complete -= {kind.name for kind, each in zip(wanted, listings, strict=True) if each.unreadable}
     if forbidden:
-        unread["Custom"] = f"no right to list {some(sorted(forbidden), 5)}"
+        unread["Custom"] = Forbidden(f"no right to list {some(sorted(forbidden), 5)}")
     return build_snapshot(
         (
             (kind, record)

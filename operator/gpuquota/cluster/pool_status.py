@@ -6,8 +6,8 @@ import time
 from contextlib import suppress
 
 from gpuquota.cluster.client import ApiError, Client
-from gpuquota.cluster.fields import Raw, entries, section
 from gpuquota.cluster.kinds import Kind
+from gpuquota.cluster.parse.fields import Raw, entries, section
 from gpuquota.fleet.dra.pool_answers import PoolAnswer, Reported
 from gpuquota.fleet.dra.pools import Counts
 from gpuquota.model.meta import parse_time

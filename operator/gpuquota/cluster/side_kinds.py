@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-from gpuquota.cluster.fields import Raw, entries, parse_owners, section
 from gpuquota.cluster.kinds import MARK, Kind
+from gpuquota.cluster.parse.fields import Raw, entries, parse_owners, section
 from gpuquota.model import names
 from gpuquota.model.meta import Meta, Owner
 from gpuquota.model.records import Document
-from gpuquota.policy.readers import PUBLIC_INFO_FOR_TEAMS, Subject, lets_read_quotas
+from gpuquota.policy.readers import PUBLIC_INFO_FOR_TEAMS, BoundSubject, lets_read_quotas
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,7 +17,7 @@ class StoredIndex(Document):
 
 @dataclass(frozen=True, slots=True)
 class Binding(Document):
-    subjects: tuple[Subject, ...] = ()
+    subjects: tuple[BoundSubject, ...] = ()
 
 
 def _parse_index(meta: Meta, raw: Raw) -> StoredIndex:
@@ -27,7 +27,9 @@ def _parse_index(meta: Meta, raw: Raw) -> StoredIndex:
 def _parse_binding(meta: Meta, raw: Raw) -> Binding:
     # A RoleBinding may leave out the namespace of its own accounts.
     subjects = (
-        Subject(kind, each["name"], (each.get("namespace") or meta.namespace) * (kind == "ServiceAccount"))
+        BoundSubject(
+            kind, each["name"], (each.get("namespace") or meta.namespace) * (kind == "ServiceAccount")
+        )
         for each in entries(raw, "subjects")
         if (kind := each["kind"])
     )

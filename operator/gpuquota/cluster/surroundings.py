@@ -4,16 +4,24 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 
-from gpuquota.cluster.fields import Raw, amounts, entries, parse_meta, parse_owner, parse_owners, section
 from gpuquota.cluster.kinds import Kind
-from gpuquota.cluster.parse_core import parse_event
-from gpuquota.cluster.parse_pods import asks_for_devices
-from gpuquota.cluster.parse_progress import parse_progress
-from gpuquota.cluster.parse_trouble import parse_trouble
+from gpuquota.cluster.parse.core import parse_event
+from gpuquota.cluster.parse.fields import (
+    Raw,
+    amounts,
+    entries,
+    parse_meta,
+    parse_owner,
+    parse_owners,
+    section,
+)
+from gpuquota.cluster.parse.pods import asks_for_devices
+from gpuquota.cluster.parse.progress import parse_progress
+from gpuquota.cluster.parse.trouble import parse_trouble
 from gpuquota.model.errors import InputError
 from gpuquota.model.meta import Meta, Origin
 from gpuquota.model.names import GROUP
-from gpuquota.model.related import Amounts, LimitRule, Progress, Related, SourcedEvent, Surroundings
+from gpuquota.model.related import LimitRule, Progress, Related, ResourceAmounts, SourcedEvent, Surroundings
 from gpuquota.model.snapshot import Record
 
 # A snapshot keeps nothing of these two.
@@ -120,7 +128,7 @@ def _replicas(value: object, depth: int = 0) -> int:
     return sum(_replicas(each, depth + 1) for each in (value.values() if isinstance(value, dict) else value))
 
 
-def _first_amounts(raw: Raw, *paths: str) -> Amounts:
+def _first_amounts(raw: Raw, *paths: str) -> ResourceAmounts:
     for path in paths:
         with suppress(InputError):  # another kind has a field of that name, in another shape
             if found := amounts(raw, *path.split(".")):

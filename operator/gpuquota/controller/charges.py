@@ -2,7 +2,6 @@
 
 import math
 
-from gpuquota.budget.unseen import SETTLE_SECONDS, UnseenCharges
 from gpuquota.cluster import kinds
 from gpuquota.cluster.kinds import Kind
 from gpuquota.cluster.live import list_kind
@@ -11,6 +10,7 @@ from gpuquota.controller.state import HOLDERS, LeaderState, subscribe
 from gpuquota.model.devices import Claim
 from gpuquota.model.pods import Pod
 from gpuquota.model.records import Quota
+from gpuquota.recount.unseen import SETTLE_SECONDS, UnseenCharges
 
 
 async def list_holders(

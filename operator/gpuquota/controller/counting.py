@@ -12,22 +12,22 @@ from fractions import Fraction
 from gpuquota.budget.aliases import served_report
 from gpuquota.budget.annotations import quota_at, stored_rules
 from gpuquota.budget.charges import KeyAmounts
-from gpuquota.budget.recount import charges_at, freed, sum_in_scope, uncharged
 from gpuquota.budget.status_limits import status_limits
 from gpuquota.budget.uncounted import never_stopping, uncounted_text
-from gpuquota.budget.unseen import SETTLE_SECONDS
 from gpuquota.cluster import kinds, writes
 from gpuquota.cluster.client import ApiError
 from gpuquota.controller.charges import ChargeWatch, list_holders
 from gpuquota.controller.gate import PAUSE, Gate, Urgency
 from gpuquota.controller.state import HOLDERS, LeaderState
 from gpuquota.controller.tasks import NotYet, Retries
+from gpuquota.gpu_models.use import older_than_the_cap
 from gpuquota.model.devices import Claim
 from gpuquota.model.errors import GpuquotaError
 from gpuquota.model.names import CLASS_KEY_SUFFIX, RECOUNT_KEY, SERVED_REPORT, UNCOUNTED_REPORT
 from gpuquota.model.pods import Pod
 from gpuquota.model.records import Quota
-from gpuquota.policy.model_use import older_than_the_cap
+from gpuquota.recount.count import charges_at, freed, sum_in_scope, uncharged
+from gpuquota.recount.unseen import SETTLE_SECONDS
 
 log = logging.getLogger(__name__)
 

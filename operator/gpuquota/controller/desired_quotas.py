@@ -4,16 +4,16 @@ from dataclasses import dataclass, replace
 from math import inf
 
 from gpuquota.api.grant import GrantSpec
-from gpuquota.budget.timeline import Closure
+from gpuquota.budget.desired_quota import Rendered
+from gpuquota.budget.schedule import HoursSpentPeriod
 from gpuquota.cluster import kinds
 from gpuquota.controller.reconcilers.hours import HoursKeeper
 from gpuquota.controller.state import LeaderState, PolicyState
 from gpuquota.controller.tasks import WorkQueue
+from gpuquota.hours.status import with_spent_hours
 from gpuquota.model.records import Document
 from gpuquota.policy.desired import desired
-from gpuquota.policy.grants import Grants
-from gpuquota.policy.hours_status import with_spent_hours
-from gpuquota.policy.render import Rendered
+from gpuquota.schedule.grants import Grants
 
 _LONGEST_SLEEP = 60.0  # the clock may be set meanwhile
 
@@ -23,7 +23,7 @@ _QuotaKey = tuple[str, str | None]
 
 @dataclass(slots=True)
 class _Known:
-    inputs: tuple[Rendered, tuple[GrantSpec, ...], tuple[Closure, ...]]
+    inputs: tuple[Rendered, tuple[GrantSpec, ...], tuple[HoursSpentPeriod, ...]]
     result: Rendered
     namespaces: set[str] | None  # for which the grants were looked up; None once a grant has changed
 

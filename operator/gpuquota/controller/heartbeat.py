@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from gpuquota.hours.page import Confirmation
-from gpuquota.hours.stored import CONFIRMED_ANNOTATION
+from gpuquota.ledger.page import Confirmation
+from gpuquota.ledger.stored import CONFIRMED_ANNOTATION
 from gpuquota.model.meta import Json
 
 

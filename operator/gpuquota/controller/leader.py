@@ -47,7 +47,7 @@ from gpuquota.model.findings import Finding, Severity
 from gpuquota.model.names import GROUP
 
 
-class _Running(NamedTuple):
+class _Leading(NamedTuple):
     state: LeaderState
     desired: DesiredQuotas
     status: StatusWriter
@@ -66,7 +66,7 @@ class Leader:
     heartbeat: Heartbeat = field(default_factory=Heartbeat)
 
     def __post_init__(self) -> None:
-        self._running: _Running | None = None
+        self._running: _Leading | None = None
         self._registries: list[CollectorRegistry | LedgerKeeper] = []
         self.server_clock = ServerClock(self.clock)
         self.client.after_answer = self.server_clock.hear
@@ -136,7 +136,7 @@ class Leader:
             )
             await ledger_crd.start()
             await planner.start()  # nothing may be written until every policy is known
-            self._running = _Running(leader, desired, status, promises, namespaces.counter)
+            self._running = _Leading(leader, desired, status, promises, namespaces.counter)
             self.heartbeat.has_news.set()  # it counts from now on
             cleanup.callback(setattr, self, "_running", None)
             async with asyncio.TaskGroup() as group:

@@ -20,6 +20,11 @@ from gpuquota.model.names import COUNTING_ANNOTATION, LEASE_NAME, SYSTEM_NAMESPA
 log = logging.getLogger(__name__)
 
 
+class NotLeader(ApiError):
+    def __init__(self) -> None:
+        super().__init__(423, "this replica is no longer the leader")
+
+
 class Leadership:
     def __init__(
         self, client: Client, namespace: str | None, duration: float, clock: Clock = SYSTEM_CLOCK
@@ -39,7 +44,7 @@ class Leadership:
 
     def require(self) -> None:
         if not self.leading:
-            raise ApiError(423, "this replica is no longer the leader")
+            raise NotLeader
 
     async def run(
         self, lead: Callable[[], Coroutine[Any, Any, None]], counting_at: Callable[[], float | None]

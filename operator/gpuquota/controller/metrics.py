@@ -82,7 +82,7 @@ def _budgets(leader: LeaderState, desired: DesiredQuotas) -> Iterator[Metric]:
     team_used = _gauge("team_used_gpus", "GPUs that a team holds; absent if unknown.", "policy", "dimension")
     for name, state in leader.policies.items():
         limits = present.limits if (present := desired.shown(state)) else None
-        for row in state.ledger.rows.values():
+        for row in state.namespaces.rows.values():
             # An invalid policy's last good limit still stands.
             ceiling = limits.of(row.namespace).ceiling if limits else gpus_of(row.limit)
             if ceiling is not None:
@@ -91,7 +91,7 @@ def _budgets(leader: LeaderState, desired: DesiredQuotas) -> Iterator[Metric]:
             _add_share(allowance, [name, row.namespace], row.limit if state.shared else None)
         if limits and limits.team is not None:
             team_budget.add_metric([name], float(limits.team))
-            _add_share(team_used, [name], None if leader.unreadable else state.ledger.total)
+            _add_share(team_used, [name], None if leader.unreadable else state.namespaces.total)
     yield from (budget, used, allowance, team_budget, team_used)
 
 

@@ -2,7 +2,7 @@
 
 from gpuquota.cluster import kinds
 from gpuquota.cluster.client import ApiError
-from gpuquota.cluster.fields import parse_meta
+from gpuquota.cluster.parse.fields import parse_meta
 from gpuquota.controller.state import LeaderState
 from gpuquota.model.meta import Meta, Owner
 from gpuquota.model.pods import Pod

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from gpuquota.budget.charges import Charge, ChargeRules
-from gpuquota.budget.hours_report import HoursReport
-from gpuquota.budget.recount import charges_at
+from gpuquota.budget.desired_quota import Rendered
 from gpuquota.cluster import kinds
 from gpuquota.cluster.client import Client
 from gpuquota.cluster.kinds import Kind
@@ -17,15 +16,16 @@ from gpuquota.controller.clock import Clock
 from gpuquota.controller.events import Events
 from gpuquota.controller.tasks import KeyQueue
 from gpuquota.fleet.inventory import FleetSettings, Inventory
-from gpuquota.hours.spending import Spending
+from gpuquota.gpu_models.use import UseByModel
+from gpuquota.hours.report import HoursReport
+from gpuquota.ledger.spending import Spending
 from gpuquota.model.devices import Claim
 from gpuquota.model.names import REPORT_NAME, quota_name
 from gpuquota.model.parts import ModelPart, model_part
 from gpuquota.model.pods import Pod
 from gpuquota.model.records import Document, Quota
-from gpuquota.policy.model_use import UseByModel
 from gpuquota.policy.namespaces import NamespaceTable
-from gpuquota.policy.render import Rendered
+from gpuquota.recount.count import charges_at
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ DEBOUNCE, _BUSY_DEBOUNCE = 0.1, 1.0
 
 
 @dataclass
-class Queues:
+class WorkQueues:
     """Work that waits. Anyone adds to it, and one reconciler serves each."""
 
     namespaces: KeyQueue[str] = field(default_factory=KeyQueue)
@@ -53,7 +53,7 @@ class PolicyState:
     document: Document
     rendered: Rendered | None = None
     invalid: str = ""  # what is wrong with the spec; `rendered` is then from the last good one, if any
-    ledger: NamespaceTable = field(default_factory=NamespaceTable)
+    namespaces: NamespaceTable = field(default_factory=NamespaceTable)
     members: set[str] = field(default_factory=set)  # the namespaces that it selects
     missing: dict[str, None] = field(default_factory=dict)  # listed, and not there
     unvisited: set[str] = field(default_factory=set)  # not looked at since `rendered` changed
@@ -97,7 +97,7 @@ class LeaderState:
     server_now: Callable[[], float]
     inventory: Inventory = field(default_factory=Inventory)
     board: Board = field(default_factory=Board)
-    queues: Queues = field(default_factory=Queues)
+    queues: WorkQueues = field(default_factory=WorkQueues)
     policies: dict[str, PolicyState] = field(default_factory=dict)
     parts: dict[str, PolicyState] = field(default_factory=dict)  # of capped models: see model/parts.py
     permits: dict[str, frozenset[str]] = field(default_factory=dict)  # by namespace, as its mark has them

@@ -8,7 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from gpuquota.api.status import PolicyStatus
 from gpuquota.cluster import kinds
 from gpuquota.controller.state import LeaderState
-from gpuquota.policy.trial_records import is_lost, seconds_over, stored_trial
+from gpuquota.trial.records import is_lost, seconds_over, stored_trial
 
 _PLACE = ("policy", "namespace", "model")
 

@@ -5,9 +5,9 @@ from enum import StrEnum
 from fractions import Fraction
 
 from gpuquota.fleet.dra.fit import Outcome
+from gpuquota.gpu_models.use import ModelUse
 from gpuquota.model.meta import Meta
 from gpuquota.model.share import Share
-from gpuquota.policy.model_use import ModelUse
 
 _IN_DOUBT = "could not be judged"
 

@@ -16,7 +16,7 @@ _NAMED_AFTER = {"ReplicaSet": ("Deployment", "Rollout"), "Job": ("CronJob",)}
 
 
 @dataclass(slots=True)
-class Member:
+class Relative:
     """All that was read of one object."""
 
     meta: Meta
@@ -38,8 +38,8 @@ class Relations:
     """A namespace's objects, by who owns them."""
 
     def __init__(self, namespace: str, snapshot: Snapshot, around: Surroundings) -> None:
-        self._members: dict[_Name, dict[str, Member]] = defaultdict(dict)  # and by uid
-        self._children: dict[_Name, list[tuple[str, Member]]] = defaultdict(list)
+        self._members: dict[_Name, dict[str, Relative]] = defaultdict(dict)  # and by uid
+        self._children: dict[_Name, list[tuple[str, Relative]]] = defaultdict(list)
         self._events: dict[_Name, list[SourcedEvent]] = defaultdict(list)
         for workload in (each for each in snapshot.workloads if each.meta.namespace == namespace):
             self._add(workload.meta).workload = workload
@@ -56,8 +56,8 @@ class Relations:
                 self._events[namespace, each.event.about.kind, each.event.about.name].append(each)
                 self._infer(namespace, each.event.about)
 
-    def _add(self, meta: Meta) -> Member:
-        return self._members[_name(meta)].setdefault(meta.uid, Member(meta))
+    def _add(self, meta: Meta) -> Relative:
+        return self._members[_name(meta)].setdefault(meta.uid, Relative(meta))
 
     def _infer(self, namespace: str, owner: Owner) -> None:
         if owner.kind in _NAMED_AFTER and not self._members.get((namespace, owner.kind, owner.name)):
@@ -66,22 +66,22 @@ class Relations:
             for kind in _NAMED_AFTER[owner.kind]:
                 self._children[namespace, kind, owner.name.rpartition("-")[0]].append(("", member))
 
-    def member(self, meta: Meta) -> Member:
-        return self._members[_name(meta)].get(meta.uid) or Member(meta)
+    def member(self, meta: Meta) -> Relative:
+        return self._members[_name(meta)].get(meta.uid) or Relative(meta)
 
-    def named(self, namespace: str, other: Owner | None) -> Member | None:
+    def named(self, namespace: str, other: Owner | None) -> Relative | None:
         found = self._members[namespace, other.kind, other.name].items() if other else ()
         return next((each for uid, each in found if other and _same_uid(uid, other.uid)), None)
 
-    def owner(self, member: Member) -> Member | None:
+    def owner(self, member: Relative) -> Relative | None:
         meta = member.meta
         guessed = Owner("Deployment", meta.name.rpartition("-")[0]) if member.inferred else None
         return self.named(meta.namespace, meta.owner or guessed)
 
-    def children(self, meta: Meta) -> list[Member]:
+    def children(self, meta: Meta) -> list[Relative]:
         return [each for uid, each in self._children[_name(meta)] if _same_uid(uid, meta.uid)]
 
-    def family(self, meta: Meta, past_workloads: bool = True) -> list[Member]:
+    def family(self, meta: Meta, past_workloads: bool = True) -> list[Relative]:
         """An object and all that it owns, however indirectly, and the PodGroups of its pods. Owners come first."""
         family = [self.member(meta)]
         seen = {id(family[0])}

@@ -7,7 +7,7 @@ from gpuquota.explain.causes import Cause, Holder
 from gpuquota.model.pods import Pod
 from gpuquota.model.quantity import format_duration
 from gpuquota.model.snapshot import Snapshot
-from gpuquota.model.trouble import Failure
+from gpuquota.model.trouble import PodFailure
 
 _MOST_NAMED = 3
 
@@ -55,6 +55,6 @@ class StuckHolders:
         if trouble is None:
             return ""
         lasting = f", for {format_duration(max(self._now - trouble.since, 0))}" if trouble.since else ""
-        if trouble.failure is Failure.UNSCHEDULABLE:
+        if trouble.failure is PodFailure.UNSCHEDULABLE:
             return f"is pending and {trouble}{lasting}, so it holds quota and no device"
         return f"{trouble}{lasting}"

@@ -7,7 +7,7 @@ from fractions import Fraction
 from gpuquota.audit.fixes import number
 from gpuquota.explain.causes import Cause, CauseReason
 from gpuquota.model.pods import Container, PodSpec
-from gpuquota.model.related import Amounts, LimitRule
+from gpuquota.model.related import LimitRule, ResourceAmounts
 
 
 def in_units(name: str, amount: Fraction) -> str:
@@ -29,7 +29,7 @@ def with_defaults(spec: PodSpec, rules: Sequence[LimitRule]) -> PodSpec:
     return replace(spec, containers=containers)
 
 
-def pod_limits(spec: PodSpec) -> Amounts:
+def pod_limits(spec: PodSpec) -> ResourceAmounts:
     def limits_only(container: Container) -> Container:
         return replace(container, requests=container.limits)
 
@@ -53,7 +53,9 @@ def range_causes(spec: PodSpec, rules: Sequence[LimitRule]) -> Iterator[Cause]:
                 )
 
 
-def _breaches(rule: LimitRule, requests: Amounts, limits: Amounts) -> Iterator[tuple[str, str]]:
+def _breaches(
+    rule: LimitRule, requests: ResourceAmounts, limits: ResourceAmounts
+) -> Iterator[tuple[str, str]]:
     for name in sorted({*rule.least, *rule.most, *rule.ratios, *rule.default_limits}):
         request, limit = requests.get(name), limits.get(name)
         least, most, ratio = rule.least.get(name), rule.most.get(name), rule.ratios.get(name)

@@ -12,7 +12,7 @@ from gpuquota.model.pods import Pod, Workload
 from gpuquota.model.snapshot import Snapshot
 from gpuquota.policy.coverage import coverage_guard, gives_cover
 from gpuquota.policy.promises import promises_of
-from gpuquota.policy.trial_records import in_words, refusals_if_enforced, stored_trial, telling_refusal
+from gpuquota.trial.records import in_words, refusals_if_enforced, stored_trial, telling_refusal
 
 _UNCOVERED = "has no GPU quota in force"
 

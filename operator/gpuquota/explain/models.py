@@ -3,19 +3,19 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from gpuquota.budget import model_admission as rules
 from gpuquota.budget.admission import admit
 from gpuquota.budget.annotations import stored_rules
 from gpuquota.budget.charges import Charge, Holders
-from gpuquota.budget.model_admission import ModelFault
 from gpuquota.budget.model_table import AllowedModel, ModelTable
 from gpuquota.explain.causes import Cause, CauseReason
+from gpuquota.gpu_models import admission as rules
+from gpuquota.gpu_models.admission import ModelFault
+from gpuquota.gpu_models.inventory import has_mutation
+from gpuquota.gpu_models.use import ModelUse, Occupants, use_by_model
 from gpuquota.model.names import CLASS_KEY_SUFFIX, key_subject
 from gpuquota.model.pods import Pod, PodSpec
 from gpuquota.model.records import Node, Quota
 from gpuquota.model.snapshot import Snapshot
-from gpuquota.policy.model_inventory import has_mutation
-from gpuquota.policy.model_use import ModelUse, Occupants, use_by_model
 
 
 class ModelChoice:

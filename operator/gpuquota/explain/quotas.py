@@ -6,20 +6,20 @@ from fractions import Fraction
 
 from gpuquota.budget.admission import admit, enforced_limits, room
 from gpuquota.budget.annotations import (
-    Notice,
+    TeamBudgetHint,
     counted,
     stored_budget,
-    stored_notice,
     stored_rules,
+    stored_team_hint,
     stored_use,
 )
 from gpuquota.budget.charges import Charge, Holders, total
-from gpuquota.budget.model_admission import reported_fault
 from gpuquota.budget.refusals import BudgetRefusal, KeyRefusal, NameRefusal, TeamState, parse_refusal
 from gpuquota.budget.weights import Budget
 from gpuquota.explain.causes import Cause, CauseReason, Holder, Team, TeamNamespace
 from gpuquota.explain.limits import coverage_causes, reported_coverage
 from gpuquota.explain.models import ModelChoice
+from gpuquota.gpu_models.admission import reported_fault
 from gpuquota.model import names
 from gpuquota.model.devices import Claim
 from gpuquota.model.meta import format_time
@@ -27,8 +27,7 @@ from gpuquota.model.quantity import format_gpus
 from gpuquota.model.records import Quota
 from gpuquota.model.share import Share
 from gpuquota.model.snapshot import Snapshot
-from gpuquota.teams.totals import team_totals
-from gpuquota.teams.view import reported_totals
+from gpuquota.teams.totals import reported_totals, team_totals
 
 _NO_KEY_FIX = (
     "If it is on offer, retry in a few seconds. If not, check its spelling, or list it in the policy."
@@ -109,7 +108,7 @@ class Admission:
     def _over_budget(
         self, quota: Quota, charge: Charge, budget: Budget, ceiling: Share, over: BudgetRefusal
     ) -> Cause:
-        weights, notice = budget.weights, stored_notice(quota)
+        weights, notice = budget.weights, stored_team_hint(quota)
         use = {key: Fraction(count) for key, count in counted(quota).items()}
         before, after = weights.cost(use), weights.cost(total([use, charge.amounts]))
         wanted, held, limit = map(format_gpus, (over.requested, over.used, over.limit))
@@ -151,8 +150,8 @@ class Admission:
         holders = self._held(quota, weights.keys, budget)
         return Cause(reason, message, fix, holders, self._would_fit(charge), team=team)
 
-    def _team(self, quota: Quota, notice: Notice) -> Team:
-        quotas = [each for each in self._quotas if each.part == quota.part and stored_notice(each)]
+    def _team(self, quota: Quota, notice: TeamBudgetHint) -> Team:
+        quotas = [each for each in self._quotas if each.part == quota.part and stored_team_hint(each)]
         members = tuple(
             TeamNamespace(
                 each.meta.namespace,
@@ -210,7 +209,7 @@ def _is_bare(charge: Charge) -> bool:
 
 
 def _team_verdict(
-    over: BudgetRefusal, notice: Notice, team: Team, before: Share, after: Share
+    over: BudgetRefusal, notice: TeamBudgetHint, team: Team, before: Share, after: Share
 ) -> tuple[CauseReason, str, str]:
     budget = format_gpus(notice.budget)
     if over.team == TeamState.AT_CEILING:

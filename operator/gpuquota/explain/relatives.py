@@ -3,17 +3,17 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from gpuquota.explain.causes import Blockage, Cause, CauseReason
-from gpuquota.explain.family import Member, latest
+from gpuquota.explain.family import Relative, latest
 from gpuquota.explain.inquiry import Inquiry
 from gpuquota.explain.limit_ranges import in_units
 from gpuquota.explain.nodes import complaints_in
 from gpuquota.model.pods import Pod
-from gpuquota.model.related import Amounts, Related, SourcedEvent
+from gpuquota.model.related import Related, ResourceAmounts, SourcedEvent
 
 _MOST_QUOTED = 3
 
 
-def held_up(inquiry: Inquiry, member: Member, with_events: bool) -> Blockage | None:
+def held_up(inquiry: Inquiry, member: Relative, with_events: bool) -> Blockage | None:
     """An Event outlives its cause, so warnings count only beside another sign, or `with_events`."""
     meta, complaints = member.meta, member.progress.complaints
     warnings = (each.event for each in inquiry.relations.events(meta) if each.warning)
@@ -36,7 +36,7 @@ def _queue_causes(group: Related, objects: Iterable[Related]) -> Iterator[Cause]
             yield Cause(CauseReason.OTHER_LIMIT, lack, fix)
 
 
-def _lack(capped: Related, needs: Amounts) -> str:
+def _lack(capped: Related, needs: ResourceAmounts) -> str:
     for name in sorted(needs.keys() & capped.caps.keys(), key=lambda name: ("/" not in name, name)):
         used = capped.used.get(name)
         if needs[name] + (used or 0) > capped.caps[name]:

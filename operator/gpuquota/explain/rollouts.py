@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from gpuquota.explain.causes import Blockage, Cause, CauseReason
-from gpuquota.explain.family import Member, Relations
+from gpuquota.explain.family import Relations, Relative
 from gpuquota.fleet.dra.fit import Outcome
 
 # What an old pod's end can cure.
@@ -54,6 +54,6 @@ def _is_full(cause: Cause) -> bool:
     return cause.reason in _FULL and not is_too_large
 
 
-def _holds_a_device(member: Member) -> bool:
+def _holds_a_device(member: Relative) -> bool:
     pod = member.pod
     return bool(pod and pod.node and not pod.has_finished and pod.meta.deleted_at is None)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gpuquota.budget.refusals import parse_refusal
 from gpuquota.explain.causes import Blockage, Cause, CauseReason, Explanation, in_doubt
-from gpuquota.explain.family import Member
+from gpuquota.explain.family import Relative
 from gpuquota.explain.inquiry import Inquiry, is_stored
 from gpuquota.explain.pending import Pending
 from gpuquota.explain.placed import not_running
@@ -60,7 +60,7 @@ def follow(inquiry: Inquiry, workload: Workload) -> Explanation:
     return Explanation(meta, tuple(blockages), _state(family[0], pods))
 
 
-def is_a_group(member: Member) -> bool:
+def is_a_group(member: Relative) -> bool:
     return member.meta.kind.endswith("Group") and not member.has_ended
 
 
@@ -79,7 +79,7 @@ def _held_back(inquiry: Inquiry, workload: Workload) -> Blockage | None:
     return Blockage((workload.meta,), state, None, tuple(dict.fromkeys(causes)))
 
 
-def _refusal_events(inquiry: Inquiry, member: Member) -> list[Event]:
+def _refusal_events(inquiry: Inquiry, member: Relative) -> list[Event]:
     """Each controller has a reason of its own, so it goes by the message too."""
     events = () if member.meta.kind == "Pod" else inquiry.relations.events(member.meta)
     return [
@@ -89,7 +89,7 @@ def _refusal_events(inquiry: Inquiry, member: Member) -> list[Event]:
     ]
 
 
-def _refusals(inquiry: Inquiry, active: Sequence[Member]) -> list[Blockage]:
+def _refusals(inquiry: Inquiry, active: Sequence[Relative]) -> list[Blockage]:
     """From the inside out, because an owner's status repeats the refusal of what it owns."""
     found: list[Blockage] = []
     listed = {"ReplicaSet", "Job"} <= inquiry.snapshot.complete
@@ -104,7 +104,7 @@ def _refusals(inquiry: Inquiry, active: Sequence[Member]) -> list[Blockage]:
     return found[::-1]
 
 
-def _lacking(inquiry: Inquiry, member: Member) -> int | None:
+def _lacking(inquiry: Inquiry, member: Relative) -> int | None:
     """How many pods it has yet to create itself. None if that cannot be told."""
     maker = member.workload
     if maker is None or maker.missing_pods is not None:
@@ -125,7 +125,7 @@ def _lacking(inquiry: Inquiry, member: Member) -> int | None:
     return None if pods or member.progress.content or not maker.templates else 1
 
 
-def _doubt(inquiry: Inquiry, active: Sequence[Member], pods: Sequence[Pod]) -> Blockage | None:
+def _doubt(inquiry: Inquiry, active: Sequence[Relative], pods: Sequence[Pod]) -> Blockage | None:
     """What keeps a workload in which no fault was found from being known to be well."""
     root = active[0].workload
     if root is None or root.replicas == 0 or (root.meta.kind == "CronJob" and len(active) == 1):
@@ -148,7 +148,7 @@ def _doubt(inquiry: Inquiry, active: Sequence[Member], pods: Sequence[Pod]) -> B
     return None
 
 
-def _state(root: Member, pods: Sequence[Pod]) -> str:
+def _state(root: Relative, pods: Sequence[Pod]) -> str:
     if root.has_ended:
         return "has finished, and holds no GPU" if all(each.has_finished for each in pods) else "has finished"
     placed = sum(bool(pod.node) and not pod.has_finished for pod in pods)

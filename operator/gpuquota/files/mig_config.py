@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from gpuquota.cluster.fields import parse_meta, section
+from gpuquota.cluster.parse.fields import parse_meta, section
 from gpuquota.files.json_objects import documents
 from gpuquota.files.text import Problem, read_text
 from gpuquota.layout.mig_config import KEY, LAYOUTS, NODE_LABEL, SAVE_GENERATED, MigConfig

@@ -10,8 +10,8 @@ from functools import lru_cache
 
 from gpuquota.cluster import kinds
 from gpuquota.cluster.custom_workloads import any_kind
-from gpuquota.cluster.fields import Raw
 from gpuquota.cluster.kinds import Kind, build_snapshot
+from gpuquota.cluster.parse.fields import Raw
 from gpuquota.files.json_objects import documents
 from gpuquota.files.repository import Repository, Skipped
 from gpuquota.files.text import NOT_TEXT, STDIN, Found, Problem, find_files, read_text

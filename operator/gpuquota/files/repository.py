@@ -8,8 +8,8 @@ from enum import Enum
 from functools import cache
 from pathlib import Path
 
-from gpuquota.cluster.fields import Raw
-from gpuquota.cluster.parse_custom import asks_for_gpus
+from gpuquota.cluster.parse.custom import asks_for_gpus
+from gpuquota.cluster.parse.fields import Raw
 from gpuquota.files.json_objects import documents
 from gpuquota.files.text import Found, Problem, read_text
 from gpuquota.files.yaml_objects import UNRENDERED

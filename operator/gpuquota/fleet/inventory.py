@@ -109,7 +109,7 @@ class Inventory:
     left_out: int = 0  # names beyond MOST_NAMES; the name guard refuses them
     uncharged: tuple[Uncharged, ...] = ()
     classifier: Classifier = BY_NAME  # with every name in `resources` as a GPU
-    # policy/model_inventory.py fills in the rest.
+    # gpu_models/inventory.py fills in the rest.
     products: tuple[Product[Resource], ...] = ()
     unknown_nodes: Mapping[str, tuple[str, ...]] = field(
         default_factory=dict

@@ -12,7 +12,7 @@ from itertools import chain
 from gpuquota.fleet.vendors import GPU_NAMES, NOT_GPU_NAMES
 from gpuquota.guards.admission import guard, on
 from gpuquota.guards.programs import program
-from gpuquota.guards.warnings import warning_twin
+from gpuquota.guards.warnings import warning_guard
 from gpuquota.model import names
 from gpuquota.model.meta import Json
 
@@ -148,7 +148,7 @@ def guards(home: str = names.SYSTEM_NAMESPACE) -> list[Json]:
         *quota_guard(),
         *mark_guard(),
         *new_namespace_guards(),
-        *chain(*map(warning_twin, on_requests)),
+        *chain(*map(warning_guard, on_requests)),
     ]
 
 

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from gpuquota.api.conditions import Verdict
 from gpuquota.api.policy import LabelSelector
 from gpuquota.api.status import Reason
 from gpuquota.guards.policies import budget_guard, guards
 from gpuquota.model.meta import Json
 from gpuquota.model.names import RECOUNT_GUARD, SYSTEM_NAMESPACE
 from gpuquota.model.records import Document, Namespace
-from gpuquota.policy.status import Verdict
 
 _REINSTALL = "Run `kubectl apply -k config/guards`, or sync the install."
 # The wording is not among these: the operator and users' tools read it.

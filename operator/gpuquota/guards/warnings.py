@@ -23,7 +23,7 @@ _INTRODUCTION = (
 )
 
 
-def warning_twin(guard: list[Json]) -> list[Json]:
+def warning_guard(guard: list[Json]) -> list[Json]:
     """`guard` is a policy and its binding, with each managed quota as the parameter."""
     policy, binding = deepcopy(guard)
     original, spec, added = policy["metadata"]["name"], policy["spec"], statements("warning")

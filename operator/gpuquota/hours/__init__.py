@@ -1,1 +1,1 @@
-"""GPU-hours: metering what is held, the ledger that stores it, and reports from it."""
+"""A bound on GPU-hours: what is left, and when the budget closes and opens."""

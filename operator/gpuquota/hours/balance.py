@@ -10,9 +10,8 @@ from math import ceil
 from typing import NamedTuple
 
 from gpuquota.api.policy import GpuHours
-from gpuquota.budget.hours_report import HoursReport
-from gpuquota.budget.schedule import ALREADY
-from gpuquota.budget.timeline import Closure
+from gpuquota.budget.schedule import ALWAYS_IN_FORCE, HoursSpentPeriod
+from gpuquota.hours.report import HoursReport
 from gpuquota.model.periods import FOREVER, CalendarPeriod
 
 PERIODS_REMEMBERED = 120  # an overspend from before is forgiven
@@ -61,7 +60,7 @@ def opening(history: LimitHistory, grants: Iterable[HoursGrant], spent: Spent, n
 
 def balance(
     terms: GpuHours, opened: Opening, spent: Spent, rate: Fraction, now: int
-) -> tuple[HoursReport, tuple[Closure, ...]]:
+) -> tuple[HoursReport, tuple[HoursSpentPeriod, ...]]:
     """`rate` is in hours an hour. The closures are those to expect if it stays the same."""
     period, unused = opened.period, dict(opened.unused)
     drawn = _settle(unused, terms.limit - opened.carried, spent, period.start, now)
@@ -119,7 +118,7 @@ def _use(unused: dict[HoursGrant, Fraction], grant: HoursGrant, wanted: Fraction
 
 def _foresee(
     terms: GpuHours, own: Fraction, unused: dict[HoursGrant, Fraction], rate: Fraction, now: int
-) -> Iterator[Closure]:
+) -> Iterator[HoursSpentPeriod]:
     """Only what has been overspent so far delays a reopening, since the pods may end at any moment."""
     moment, period_end, periods = now, terms.period_at(now).end, 1
     while moment < FOREVER:
@@ -127,16 +126,16 @@ def _foresee(
         until = min((period_end, *edges))
         left = own + sum(hours for each, hours in unused.items() if each.start <= moment)
         if left <= 0 and (periods > _LONGEST_DEBT or not (terms.limit or unused)):
-            yield Closure(ALREADY if moment == now else moment, FOREVER)
+            yield HoursSpentPeriod(ALWAYS_IN_FORCE if moment == now else moment, FOREVER)
             return
         if left <= 0:
-            yield Closure(ALREADY if moment == now else moment, until)
+            yield HoursSpentPeriod(ALWAYS_IN_FORCE if moment == now else moment, until)
         elif periods > _PERIODS_FORESEEN:
             return
         else:
             wanted = rate * (until - moment) / 3600
             if wanted > left and (closes := moment + ceil(left * 3600 / rate)) < until:
-                yield Closure(closes, until)
+                yield HoursSpentPeriod(closes, until)
             own -= min(wanted, left)
         moment = until
         for grant in [each for each in unused if each.end <= moment]:
@@ -148,11 +147,11 @@ def _foresee(
             period_end, periods = terms.period_at(moment).end, periods + 1
 
 
-def _joined(closures: Iterable[Closure]) -> list[Closure]:
-    joined: list[Closure] = []
+def _joined(closures: Iterable[HoursSpentPeriod]) -> list[HoursSpentPeriod]:
+    joined: list[HoursSpentPeriod] = []
     for each in closures:
         if joined and joined[-1].end == each.start:
-            joined[-1] = Closure(joined[-1].start, each.end)
+            joined[-1] = HoursSpentPeriod(joined[-1].start, each.end)
         else:
             joined.append(each)
     return joined

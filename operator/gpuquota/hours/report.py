@@ -1,183 +1,103 @@
-"""GPU-hours and their cost between two moments, from the ledger."""
+"""Where a namespace or team stands with its GPU-hours. Each of its quotas carries this for its users."""
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass, field
-from datetime import datetime, tzinfo
+import re
+from dataclasses import dataclass
 from fractions import Fraction
-from itertools import chain
+from functools import cached_property
 
-from gpuquota.hours.page import Account, Gap, Page, gaps_within, merged_gaps
-from gpuquota.hours.series import as_hours
-from gpuquota.model.meta import Json
-from gpuquota.model.quantity import format_duration
+from gpuquota.budget.schedule import ALWAYS_IN_FORCE, HoursSpentPeriod
+from gpuquota.model.meta import format_time, parse_time
+from gpuquota.model.names import HOURS_REPORT
+from gpuquota.model.periods import FOREVER
+from gpuquota.model.records import Quota
 
-GROUPINGS = ("namespace", "policy", "model")
-_USUAL_LAG = 60  # the ledger of a running operator is a few seconds behind
-_MOST_NAMED = 5
-_DECIMALS = 6  # a second of a seventh of a GPU is 0.00004 hours
-
-PriceOf = Callable[[str], Fraction | None]  # by model
+_AMOUNTS = ("limit", "granted", "carried", "spent", "rate")
+_TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ"
+_REPORT = re.compile(
+    rf"at=({_TIME}) until=({_TIME}) "
+    + " ".join(rf"{name}=(\d{{1,18}}\.\d{{6}})" for name in _AMOUNTS)
+    + rf"(?: closed=({_TIME})/({_TIME}))?",
+    re.ASCII,
+)
+_WARNING_TIME = 31 * 86400
+_LOW = Fraction(1, 10)
 
 
 @dataclass(frozen=True)
-class Question:
-    since: int
-    until: int
-    zone: tzinfo
-    now: int
-    by: Collection[str] = GROUPINGS
-    namespace: str | None = None
-    price: PriceOf | None = None
-    operator_is_down: bool = False
+class HoursReport:
+    """It stays true for as long as the same pods run, so steady use needs no new one."""
 
-    def local(self, moment: int) -> str:
-        return datetime.fromtimestamp(moment, self.zone).isoformat().replace("+00:00", "Z")
+    at: int
+    period_end: int
+    limit: Fraction
+    granted: Fraction
+    carried: Fraction  # overspent in earlier periods
+    spent: Fraction
+    rate: Fraction  # hours an hour
+    closure: HoursSpentPeriod | None = None  # the first, if it starts in this period
 
+    @property
+    def allowed(self) -> Fraction:
+        return self.limit + self.granted - self.carried
 
-@dataclass
-class _Tally:
-    accounts: list[Account] = field(default_factory=list)
-    hours: Fraction = Fraction(0)
-    held: Fraction = Fraction(0)
-    estimated: Fraction = Fraction(0)
-    repeated: Fraction = Fraction(0)
-    cost: Fraction | None = Fraction(0)
-    repeated_cost: Fraction = Fraction(0)
+    def spent_by(self, now: float) -> Fraction:
+        return self.spent + self.rate * max(int(now) - self.at, 0) / 3600
 
-    def add(self, account: Account, held: Fraction, estimated: Fraction, price: Fraction | None) -> None:
-        self.accounts.append(account)
-        self.hours += held * account.rate
-        self.held += held
-        self.estimated += estimated * account.rate
-        self.repeated += held * account.rate * account.repeat
-        self.cost = None if price is None or self.cost is None else self.cost + held * price
-        self.repeated_cost += held * (price or 0) * account.repeat
+    def left_at(self, now: float) -> Fraction:
+        return max(self.allowed - self.spent_by(now), Fraction(0))
 
-    def figures(self) -> Json:
-        exact = {
-            "gpuHours": self.hours,
-            "heldGPUHours": self.held,
-            "estimatedGPUHours": self.estimated,
-            "repeatedGPUHours": self.repeated,
-            "cost": self.cost,
-            "repeatedCost": None if self.cost is None else self.repeated_cost,
-        }
-        return {key: None if each is None else float(round(each, _DECIMALS)) for key, each in exact.items()}
+    def is_spent(self, now: float) -> bool:
+        return self.closure is not None and self.closure.start <= now < self.closure.end
 
-    def names(self) -> Json:
-        """Each where all of the accounts agree on it."""
-        found = {name: {getattr(each, name) or None for each in self.accounts} for name in GROUPINGS}
-        return {name: values.pop() if len(values) == 1 else None for name, values in found.items()}
+    def runs_out_at(self, now: float) -> int | None:
+        return self.closure.start if self.closure and self.closure.start > max(now, ALWAYS_IN_FORCE) else None
 
+    @property
+    def returns_at(self) -> int | None:
+        """When there are hours again, after they have run out."""
+        return self.closure.end if self.closure and self.closure.end < FOREVER else None
 
-def hours_report(ledger: Page | None, question: Question) -> Json:
-    """`ledger` is all the pages combined."""
-    rows: dict[tuple[str, ...], _Tally] = defaultdict(_Tally)
-    total, unpriced, has_repeats = _Tally(), set(), False
-    for account, series in ledger.accounts.items() if ledger else ():
-        if question.namespace not in (None, account.namespace):
-            continue
-        held, estimated = map(as_hours, series.held(question.since, question.until))
-        if not held:
-            continue
-        price = question.price(account.model) if question.price else None
-        if question.price and price is None:
-            unpriced.add(account.model or "an unknown model")
-        has_repeats |= account.repeat
-        if not account.repeat:
-            total.add(account, held, estimated, price)
-        if not account.repeat or "policy" in question.by:
-            key = tuple(getattr(account, name) for name in GROUPINGS if name in question.by)
-            rows[key].add(account, held, estimated, price)
-    gaps = unmetered(ledger, question)
-    is_known = bool(rows) or _was_metered(
-        ledger, question, gaps if question.namespace else _everywhere(ledger, question)
-    )
-    figures = total.figures() | ({} if question.price else {"cost": None, "repeatedCost": None})
-    return {
-        "period": {
-            "since": question.local(question.since),
-            "until": question.local(question.until),
-            "timeZone": str(question.zone),
-        },
-        "rows": [row.names() | row.figures() for _, row in sorted(rows.items())],
-        "total": figures if is_known else dict.fromkeys(figures),
-        "unmeteredSeconds": sum(end - start for start, end in gaps),
-        "unmetered": [{"since": question.local(start), "until": question.local(end)} for start, end in gaps],
-        "unmeteredNamespaces": sorted(_namespace_gaps(ledger, question)),
-        "ledgerBegan": question.local(ledger.began) if ledger else None,
-        "meteredThrough": question.local(ledger.through) if ledger else None,
-        "notes": list(_notes(ledger, question, gaps, total, unpriced, has_repeats)),
-    }
+    def is_running_out(self, now: float) -> bool:
+        runs_out = self.runs_out_at(now)
+        if self.is_spent(now) or (runs_out is not None and runs_out - now <= _WARNING_TIME):
+            return True
+        return self.left_at(now) <= _LOW * (self.limit + self.granted)
+
+    @cached_property
+    def urgency(self) -> tuple[int, float]:
+        """The lowest is the closest to running out."""
+        return self.closure.start if self.closure else FOREVER, float(self.left_at(self.at))
+
+    @cached_property
+    def text(self) -> str:
+        amounts = " ".join(f"{name}={float(getattr(self, name)):.6f}" for name in _AMOUNTS)
+        closed = f" closed={'/'.join(map(format_time, self.closure))}" if self.closure else ""
+        return f"at={format_time(self.at)} until={format_time(self.period_end)} {amounts}{closed}"
 
 
-def _was_metered(ledger: Page | None, question: Question, gaps: list[Gap]) -> bool:
-    """For at least a second of the period."""
-    if ledger is None:
-        return False
-    since, until = max(question.since, ledger.began), min(question.until, ledger.through)
-    return until - since > sum(end - start for start, end in merged_gaps(gaps, since, until))
+def stored_hours(quota: Quota) -> HoursReport | None:
+    if not (match := _REPORT.fullmatch(quota.reports.get(HOURS_REPORT, ""))):
+        return None
+    try:
+        at, until, closes, opens = (int(parse_time(each) or 0) for each in match.group(1, 2, 8, 9))
+    except ValueError:
+        return None
+    limit, granted, carried, spent, rate = map(Fraction, match.group(3, 4, 5, 6, 7))
+    closure = HoursSpentPeriod(closes, opens) if match[8] else None
+    return HoursReport(at, until, limit, granted, carried, spent, rate, closure)
 
 
-def unmetered(ledger: Page | None, question: Question) -> list[Gap]:
-    """In any of the namespaces that the report is about."""
-    gaps = chain(_everywhere(ledger, question), *_namespace_gaps(ledger, question).values())
-    return merged_gaps(gaps, question.since, question.until)
+def describe_hours(report: HoursReport, now: float) -> str:
+    """For a condition or a finding, which are stored, so it has no figure that ticks."""
+    allowed = format_hours(max(report.allowed, Fraction(0)))
+    back = f"come back at {format_time(report.returns_at)}" if report.returns_at else "do not come back"
+    if report.is_spent(now):
+        return f"The GPU-hours are spent, and {back}."
+    if runs_out := report.runs_out_at(now):
+        return f"At this pace, the {allowed} GPU-hours run out at {format_time(runs_out)}, and {back}."
+    share = "Less than a tenth" if report.is_running_out(now) else "More than a tenth"
+    return f"{share} of the {allowed} GPU-hours is left."
 
 
-def _namespace_gaps(ledger: Page | None, question: Question) -> dict[str, list[Gap]]:
-    found = gaps_within(ledger.namespace_gaps if ledger else {}, question.since, question.until)
-    return {name: gaps for name, gaps in found.items() if question.namespace in (None, name)}
-
-
-def _everywhere(ledger: Page | None, question: Question) -> list[Gap]:
-    """Before the ledger began, no policy is known to have existed. That time counts only if it is all there is."""
-    until = min(question.until, max(question.now, ledger.through if ledger else 0))
-    if ledger is None or question.until <= ledger.began:
-        return merged_gaps([(question.since, until)], 0, until)
-    is_behind = question.operator_is_down or question.now - ledger.through > _USUAL_LAG
-    return merged_gaps([*ledger.gaps, *[(ledger.through, until)] * is_behind], question.since, until)
-
-
-def _notes(
-    ledger: Page | None,
-    question: Question,
-    gaps: list[Gap],
-    total: _Tally,
-    unpriced: Iterable[str],
-    repeats: bool,
-) -> Iterator[str]:
-    if ledger is None:
-        return
-    if question.namespace and all(each.namespace != question.namespace for each in ledger.accounts):
-        yield f"The ledger has no hours of {question.namespace}. Only namespaces under a policy are metered."
-    if ledger.began > question.since:
-        yield f"The ledger began at {question.local(ledger.began)}. It knows nothing of the time before."
-    if ledger.through < question.until:
-        yield f"The figures go as far as {question.local(ledger.through)}."
-    if gaps and ledger.began < question.until:
-        seconds, many = sum(end - start for start, end in gaps), len(gaps) > 1
-        yield (
-            f"Unmetered: {format_duration(seconds)} in {len(gaps)} gap{'s' * many}, {'the first ' * many}from "
-            f"{question.local(gaps[0][0])}. Pods that came and went then are missing, so the true hours may be higher."
-        )
-    if names := sorted(_namespace_gaps(ledger, question)):
-        where = ", ".join(names[:_MOST_NAMED]) + " and others" * (len(names) > _MOST_NAMED)
-        yield f"Not all that was held in {where} could be counted, so some of that time is unmetered only there."
-    if total.estimated:
-        yield (
-            f"{float(total.estimated):,.2f} GPU-hours are estimated: the period begins or ends inside a day of which "
-            "only the total is kept. Whole days in UTC, or in the time zone of a policy's gpuHours, are exact."
-        )
-    if repeats:
-        yield "Some pods are under two policies. Each policy's rows have them, and the total has them once."
-    if unpriced:
-        yield f"No --price fits {', '.join(sorted(unpriced))}, so that cost is unknown."
-    zones = {
-        terms.time_zone
-        for policy in {each.policy for each in total.accounts}
-        if (terms := ledger.terms(policy, question.until))
-    }
-    if others := sorted(zones - {str(question.zone)}):
-        yield f"This report is in {question.zone}, and a policy's periods are in {others[0]}. See --time-zone."
+def format_hours(hours: Fraction) -> str:
+    return f"{float(hours):.2f}".rstrip("0").rstrip(".") if hours >= 1 or not hours else f"{float(hours):.3g}"

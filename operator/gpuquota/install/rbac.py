@@ -1,6 +1,6 @@
 """The operator's identity and rights."""
 
-from gpuquota.cluster.parse_shortfall import KUBEFLOW, KUBEFLOW_JOBS
+from gpuquota.cluster.parse.shortfall import KUBEFLOW, KUBEFLOW_JOBS
 from gpuquota.model.meta import Json
 from gpuquota.model.names import COVERAGE_MARK, GROUP, SYSTEM_NAMESPACE
 from gpuquota.policy.readers import PUBLIC_INFO, PUBLIC_INFO_FOR_TEAMS

@@ -6,7 +6,7 @@ from gpuquota.guards.policies import guard_names
 from gpuquota.install.rbac import RBAC_GROUP, granted, role, rule
 from gpuquota.model.meta import Json
 from gpuquota.model.names import GROUP, LEASE_NAME
-from gpuquota.policy.readers import BUDGET_READER, PUBLIC_INFO, PUBLIC_INFO_FOR_TEAMS, Subject
+from gpuquota.policy.readers import BUDGET_READER, PUBLIC_INFO, PUBLIC_INFO_FOR_TEAMS, BoundSubject
 
 GRANTER = "gpuquota-granter"
 
@@ -32,7 +32,7 @@ def team_roles(reader_groups: Sequence[str] = ()) -> list[Json]:
     ]
 
 
-def subject_manifest(subject: Subject) -> Json:
+def subject_manifest(subject: BoundSubject) -> Json:
     where = {"namespace": subject.namespace} if subject.namespace else {"apiGroup": RBAC_GROUP}
     return {"kind": subject.kind, "name": subject.name, **where}
 
@@ -47,7 +47,7 @@ def _public_info(groups: Sequence[str]) -> list[Json]:
     public, binding = granted(role(PUBLIC_INFO, rules), home="")
     public["metadata"]["labels"] = {f"{RBAC_GROUP}/aggregate-to-view": "true"}  # for a cluster's viewers
     del binding["subjects"]
-    named = {"subjects": [subject_manifest(Subject("Group", each)) for each in groups]} if groups else {}
+    named = {"subjects": [subject_manifest(BoundSubject("Group", each)) for each in groups]} if groups else {}
     # The first is there even with no group: `kubectl apply` prunes nothing, and it once bound every user.
     # The operator fills in the second.
     return [public, binding | named, binding | {"metadata": {"name": PUBLIC_INFO_FOR_TEAMS}}]

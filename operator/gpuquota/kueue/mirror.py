@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from gpuquota.budget.admission import needs_key
+from gpuquota.budget.desired_quota import Rendered
 from gpuquota.fleet.inventory import Inventory
 from gpuquota.fleet.nodes import advertised
 from gpuquota.fleet.vendors import MODIFIERS
@@ -18,9 +19,8 @@ from gpuquota.model import names
 from gpuquota.model.kueue import FlavorQuota
 from gpuquota.model.meta import Json
 from gpuquota.model.snapshot import Snapshot
-from gpuquota.policy.grants import Grants
-from gpuquota.policy.render import Rendered
 from gpuquota.policy.selection import Namespaces
+from gpuquota.schedule.grants import Grants
 
 _NONE = Fraction(0)
 _NO_LIMIT = Fraction(10**9)

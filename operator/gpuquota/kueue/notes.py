@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from fractions import Fraction
 
+from gpuquota.budget.desired_quota import Rendered
 from gpuquota.kueue.flavors import Flavor
 from gpuquota.kueue.queues import Queues, nominal
 from gpuquota.kueue.weights import KueueWeights
 from gpuquota.model.snapshot import Snapshot
-from gpuquota.policy.grants import Grants
-from gpuquota.policy.render import Rendered
+from gpuquota.schedule.grants import Grants
 
 
 def why_left_out(policy: Rendered) -> str | None:

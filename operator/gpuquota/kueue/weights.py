@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
+from gpuquota.budget.desired_quota import Rendered
 from gpuquota.budget.weights import Weights
 from gpuquota.fleet.inventory import Inventory
 from gpuquota.model import names
 from gpuquota.model.meta import Json
 from gpuquota.model.share import DIMENSIONS, Share, largest
-from gpuquota.policy.render import Rendered
 
 OTHER_DEVICES = f"{names.GROUP}/other-devices"
 

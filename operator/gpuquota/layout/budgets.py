@@ -9,10 +9,11 @@ from fractions import Fraction
 from gpuquota.budget.admission import admit
 from gpuquota.budget.annotations import stored_rules
 from gpuquota.budget.charges import Charge, Holders, total
-from gpuquota.budget.model_admission import possible_models, priority_class_for
+from gpuquota.budget.desired_quota import Rendered
 from gpuquota.budget.refusals import BudgetRefusal, NameRefusal, TeamState
 from gpuquota.budget.weights import Budget
 from gpuquota.fleet.inventory import Inventory, Resource
+from gpuquota.gpu_models.admission import possible_models, priority_class_for
 from gpuquota.model import names
 from gpuquota.model.devices import Claim
 from gpuquota.model.errors import InputError
@@ -22,7 +23,7 @@ from gpuquota.model.records import Quota
 from gpuquota.model.share import NOTHING, Share
 from gpuquota.model.snapshot import Snapshot
 from gpuquota.policy.applying import with_applying_quotas
-from gpuquota.policy.render import Rendered, render
+from gpuquota.policy.render import render
 
 
 def is_created(pod: Pod) -> bool:

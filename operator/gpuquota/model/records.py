@@ -179,5 +179,5 @@ class Mark:
     owners: tuple[Owner, ...] = ()
     intact: bool = True
     covered: bool = True
-    permits: frozenset[str] = frozenset()  # see policy/permits.py
+    permits: frozenset[str] = frozenset()  # see gpu_models/permits.py
     budgeted: bool = False  # a quota in force there has a budget for all pods

@@ -7,7 +7,7 @@ from fractions import Fraction
 from gpuquota.model.meta import Meta, Owner
 from gpuquota.model.records import Event
 
-Amounts = Mapping[str, Fraction]
+ResourceAmounts = Mapping[str, Fraction]
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,10 +29,10 @@ class Related:
     replicas: int = 0  # of its templates that ask for GPUs
     pod_group: str = ""
     queue: str = ""
-    needs: Amounts = field(default_factory=dict)  # all at once
+    needs: ResourceAmounts = field(default_factory=dict)  # all at once
     # Of a queue, or an autoscaler's pool.
-    caps: Amounts = field(default_factory=dict)
-    used: Amounts = field(default_factory=dict)
+    caps: ResourceAmounts = field(default_factory=dict)
+    used: ResourceAmounts = field(default_factory=dict)
     chosen_model: str = ""  # POLICY/MODEL, if the mutation added the pod's affinity
 
 
@@ -49,11 +49,11 @@ class LimitRule:
 
     meta: Meta
     per_pod: bool
-    least: Amounts
-    most: Amounts
-    default_limits: Amounts
-    default_requests: Amounts
-    ratios: Amounts
+    least: ResourceAmounts
+    most: ResourceAmounts
+    default_limits: ResourceAmounts
+    default_requests: ResourceAmounts
+    ratios: ResourceAmounts
 
 
 @dataclass(frozen=True, slots=True)

@@ -30,6 +30,10 @@ Record = (
 )
 
 
+class Forbidden(str):
+    """A reason in `Snapshot.unread`: the user may not read that kind."""
+
+
 @dataclass(frozen=True, slots=True)
 class Snapshot:
     nodes: tuple[Node, ...] = ()

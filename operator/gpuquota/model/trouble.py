@@ -4,7 +4,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 
-class Failure(StrEnum):
+class PodFailure(StrEnum):
     """Each value follows a pod's name in a sentence."""
 
     UNSCHEDULABLE = "fits no node"
@@ -15,7 +15,7 @@ class Failure(StrEnum):
 
 
 class Trouble(NamedTuple):
-    failure: Failure
+    failure: PodFailure
     reason: str  # Kubernetes' word for it, such as ImagePullBackOff
     since: float | None  # it may have begun earlier
     restarts: int = 0

@@ -8,10 +8,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from gpuquota.api.grant import invalid_grants
-from gpuquota.budget.annotations import Notice, stored_rules
-from gpuquota.budget.present import snapshot_at
-from gpuquota.budget.schedule import Basis, Step
-from gpuquota.budget.timeline import closures_in
+from gpuquota.budget.annotations import TeamBudgetHint, snapshot_at, stored_rules
+from gpuquota.budget.desired_quota import Rendered
+from gpuquota.budget.schedule import Basis, Step, hours_spent_periods
 from gpuquota.fleet.inventory import Inventory, Resource
 from gpuquota.fleet.vendors import GPU_DRIVERS
 from gpuquota.model.errors import InputError
@@ -22,10 +21,10 @@ from gpuquota.model.records import Document, Quota
 from gpuquota.model.share import Share
 from gpuquota.model.snapshot import Snapshot
 from gpuquota.policy.desired import desired
-from gpuquota.policy.grants import Grants
 from gpuquota.policy.recall import inventory_of
-from gpuquota.policy.render import Rendered, render
+from gpuquota.policy.render import render
 from gpuquota.policy.selection import UNNAMED, Namespaces, valid_policies
+from gpuquota.schedule.grants import Grants
 
 USUAL_CLASSES = frozenset((*GPU_DRIVERS, "mig.nvidia.com", "vfio.gpu.nvidia.com"))
 
@@ -52,7 +51,7 @@ class PolicyQuotas:
         has_hours = part.spec.gpu_hours and not part.model and (namespace or part.limits.team is not None)
         stored = state.stored.get(quota_name(part.part), {})
         schedules = (stored_rules(stored[name]).schedule for name in sorted(covered) if name in stored)
-        closures = next(filter(None, map(closures_in, schedules)), ()) if has_hours else ()
+        closures = next(filter(None, map(hours_spent_periods, schedules)), ()) if has_hours else ()
         # Namespaces with no grant of their own have the same quota.
         is_own = namespace is None or state.grants.has_any(part.name, namespace)
         key = (part.part, namespace if is_own else UNNAMED, closures)
@@ -151,7 +150,9 @@ def as_quota(rendered: Rendered, namespace: str) -> Quota:
         if limits.team is not None and (ceiling := limits.of(namespace).ceiling) is not None
     ]
     annotations = (
-        rendered.annotations_for(steps[0].limit, Notice(*steps[0].team, False), schedule=tuple(steps[1:]))
+        rendered.annotations_for(
+            steps[0].limit, TeamBudgetHint(*steps[0].team, False), schedule=tuple(steps[1:])
+        )
         if steps and steps[0].team
         else rendered.annotations_for()
     )

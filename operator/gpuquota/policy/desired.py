@@ -6,17 +6,18 @@ from fractions import Fraction
 
 from gpuquota.api.grant import GrantSpec
 from gpuquota.budget.amounts import Units
-from gpuquota.budget.schedule import Basis, Step
-from gpuquota.budget.timeline import Closure, timeline
+from gpuquota.budget.desired_quota import Rendered
+from gpuquota.budget.schedule import Basis, HoursSpentPeriod, Step
 from gpuquota.budget.weights import Budget
 from gpuquota.model.share import Share
-from gpuquota.policy.render import Rendered, key_limits, largest_budget
+from gpuquota.policy.render import key_limits, largest_budget
+from gpuquota.schedule.timeline import timeline
 
 
 def desired(
     rendered: Rendered,
     grants: Sequence[GrantSpec],
-    closures: Sequence[Closure],
+    closures: Sequence[HoursSpentPeriod],
     namespace: str | None,
     now: float,
 ) -> Rendered:

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from gpuquota.api.conditions import Truth, Verdict, stored_conditions
 from gpuquota.api.status import Reason
 from gpuquota.model.records import Document, Quota
-from gpuquota.policy.status import WARN_ONLY, Truth, Verdict, stored_conditions
+from gpuquota.policy.status import WARN_ONLY
 
 QUOTA_MISSING = "QuotaMissing"
 _IN_FORCE = Verdict("True", Reason.ENFORCED, "The quota is synced and the guards are in place.")

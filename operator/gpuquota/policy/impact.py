@@ -7,10 +7,10 @@ from fractions import Fraction
 from gpuquota.budget.admission import needs_key
 from gpuquota.budget.annotations import stored_rules
 from gpuquota.budget.charges import Holders
+from gpuquota.budget.desired_quota import Rendered
 from gpuquota.model import names
 from gpuquota.model.share import NOTHING, Share
 from gpuquota.policy.plan import PolicyPlan, QuotaPlan
-from gpuquota.policy.render import Rendered
 
 
 @dataclass(frozen=True, slots=True)

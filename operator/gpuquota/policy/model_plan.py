@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
-from gpuquota.budget.model_admission import mutation_candidates, pod_fault
 from gpuquota.budget.model_table import UNSURE
 from gpuquota.budget.scopes import matches_scopes
+from gpuquota.gpu_models.admission import mutation_candidates, pod_fault
+from gpuquota.gpu_models.use import Occupants, holdings
 from gpuquota.model.pods import Pod
 from gpuquota.model.share import NOTHING, Share
-from gpuquota.policy.model_use import Occupants, holdings
 from gpuquota.policy.plan import PolicyPlan
 
 _MOST_NAMED = 5

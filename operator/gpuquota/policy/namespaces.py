@@ -1,19 +1,18 @@
 """The state of each of a policy's namespaces, with totals that one change updates in constant time."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import StrEnum
 from fractions import Fraction
 from itertools import islice
 
 from sortedcontainers import SortedList
 
-from gpuquota.budget.amounts import Units
-from gpuquota.budget.annotations import lasting_annotations, stored_budget, stored_notice, stored_use
+from gpuquota.budget.annotations import stored_budget, stored_use
+from gpuquota.budget.desired_quota import Rendered, is_current
 from gpuquota.budget.status_limits import admits_its_budget
 from gpuquota.model.records import Namespace, Quota
 from gpuquota.model.share import NOTHING, Share
-from gpuquota.policy.render import Rendered
 
 
 class State(StrEnum):
@@ -40,23 +39,6 @@ class NamespaceRow:
     @property
     def order(self) -> tuple[int, float, str]:
         return _RANK[self.state], -float(self.used.gpus) if self.used else 0.0, self.namespace
-
-
-def stored_allowance(rendered: Rendered, quota: Quota) -> Units:
-    """In today's units. An annotation that cannot be read grants nothing."""
-    budget = stored_budget(quota)
-    return rendered.budget.weights.in_units((budget and budget.gpus) or NOTHING)
-
-
-def is_current(rendered: Rendered, quota: Quota) -> bool:
-    """Whether a quota is as the policy wants it, apart from a team's moving parts."""
-    if quota.meta.uid and not quota.has_managed_fields and not quota.warn_only:  # the guards' clock
-        return False
-    if rendered.limits.team is None and not rendered.split:
-        return rendered.matches(quota, rendered.annotations_for())
-    lasting = replace(quota, annotations=lasting_annotations(quota))
-    wanted = rendered.annotations_for(stored_allowance(rendered, quota))
-    return (stored_notice(quota) is None) == rendered.split and rendered.matches(lasting, wanted)
 
 
 def observe(

@@ -11,9 +11,10 @@ from gpuquota.budget.admission import needs_key
 from gpuquota.budget.annotations import (
     NO_EPOCH,
     QuotaRules,
-    stored_notice,
     stored_rules,
+    stored_team_hint,
 )
+from gpuquota.budget.desired_quota import Rendered, is_current
 from gpuquota.budget.schedule import Basis
 from gpuquota.model import names
 from gpuquota.model.errors import InputError
@@ -23,8 +24,6 @@ from gpuquota.model.records import Document, Quota, Scope
 from gpuquota.model.share import Share
 from gpuquota.model.snapshot import Snapshot
 from gpuquota.policy.applying import PolicyQuotas, QuotaIndex
-from gpuquota.policy.namespaces import is_current
-from gpuquota.policy.render import Rendered
 
 Action = Literal["create", "update", "delete", "conflict", "none"]
 _Facts = dict[tuple[str, str], str]  # by field and key
@@ -112,7 +111,7 @@ def plan_policy(rendered: Rendered, snapshot: Snapshot, index: QuotaIndex | None
         changes = _diff(_policy_facts(before), _policy_facts(rendered.spec))
     elif action or not any(each.stored for each in plans):
         changes = _diff({}, _policy_facts(rendered.spec))
-    elif notice := next(filter(None, map(stored_notice, quotas.values())), None):
+    elif notice := next(filter(None, map(stored_team_hint, quotas.values())), None):
         shared = rendered.limits.team
         if shared is not None and abs(shared - notice.budget) > _NOTICE_ROUNDING:
             was, will_be = (describe_share(Share.of(each)) for each in (notice.budget, shared))

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
+from gpuquota.api.conditions import Verdict
 from gpuquota.api.policy import PolicySpec
 from gpuquota.api.report import FleetReport
 from gpuquota.api.status import Reason
@@ -15,7 +16,6 @@ from gpuquota.model.quantity import format_gpus
 from gpuquota.model.share import stored_text
 from gpuquota.model.snapshot import Snapshot
 from gpuquota.policy.selection import Namespaces, valid_policies
-from gpuquota.policy.status import Verdict
 
 _ZERO = Fraction(0)
 

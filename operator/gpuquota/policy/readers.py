@@ -18,7 +18,7 @@ _LONGEST_NAME = 256
 _ROLES = re.compile(rf"(.+-)?(view|edit|admin)|{BUDGET_READER}")
 
 
-class Subject(NamedTuple):
+class BoundSubject(NamedTuple):
     kind: str
     name: str
     namespace: str = ""  # of a ServiceAccount
@@ -28,7 +28,7 @@ def lets_read_quotas(role: str) -> bool:
     return _ROLES.fullmatch(role) is not None
 
 
-def readers(teams: Iterable[Iterable[Subject]]) -> tuple[Subject, ...]:
+def readers(teams: Iterable[Iterable[BoundSubject]]) -> tuple[BoundSubject, ...]:
     """`teams` has each namespace's subjects. They take turns, groups first, so that none crowds out another."""
     turns = sorted(
         (turn, subject)
@@ -38,7 +38,7 @@ def readers(teams: Iterable[Iterable[Subject]]) -> tuple[Subject, ...]:
     return tuple(sorted(list(dict.fromkeys(subject for _, subject in turns))[:MOST_READERS]))
 
 
-def _may_be_bound(subject: Subject) -> bool:
+def _may_be_bound(subject: BoundSubject) -> bool:
     """No tenant can make it bind system:authenticated or the like."""
     size = len(f"{subject.name}{subject.namespace}".encode(errors="replace"))
     return size <= _LONGEST_NAME and not subject.name.startswith("system:")

@@ -9,11 +9,11 @@ from gpuquota.fleet.dra.classes import ClassWeight, weigh_classes
 from gpuquota.fleet.inventory import FleetSettings, Inventory, Resource, Source, take_inventory
 from gpuquota.fleet.remembered import remembered, remembered_products
 from gpuquota.fleet.vendors import is_gpu_name
+from gpuquota.gpu_models.inventory import recalled_products, with_models
 from gpuquota.model.names import CLASS_KEY_SUFFIX, REPORT_NAME, key_subject
 from gpuquota.model.records import Document, Quota
 from gpuquota.model.share import WHOLE, largest
 from gpuquota.model.snapshot import Snapshot
-from gpuquota.policy.model_inventory import recalled_products, with_models
 
 
 def inventory_of(snapshot: Snapshot, now: float, settings: FleetSettings | None = None) -> Inventory:

@@ -2,136 +2,31 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from fractions import Fraction
 from math import ceil
-from typing import Any
 
 from gpuquota.api.policy import LONGEST_POLICY_NAME, MOST_GPUS, ModelRule, PolicySpec, parse_spec
 from gpuquota.budget.aliases import Alias
-from gpuquota.budget.amounts import Units
-from gpuquota.budget.annotations import NO_EPOCH, Epoch, Notice, QuotaRules
+from gpuquota.budget.annotations import QuotaRules
 from gpuquota.budget.charges import NAMES_COUNT_CLAIMS_SINCE
+from gpuquota.budget.desired_quota import Rendered
 from gpuquota.budget.limits import PolicyLimits, limits_of
-from gpuquota.budget.schedule import Schedule, side_schedule
-from gpuquota.budget.timeline import BudgetStages
-from gpuquota.budget.warn_only import limiting_nothing
 from gpuquota.budget.weights import Budget, Weights
 from gpuquota.fleet.inventory import Inventory, Resource
 from gpuquota.fleet.vendors import GPU_NAMES
+from gpuquota.gpu_models.rules import Models
 from gpuquota.model import names
 from gpuquota.model.errors import InputError
 from gpuquota.model.meta import Owner
 from gpuquota.model.parts import ModelPart
-from gpuquota.model.records import Document, Namespace, Quota, Scope
+from gpuquota.model.records import Document, Scope
 from gpuquota.model.share import Share, largest
-from gpuquota.policy.models import Models
 from gpuquota.policy.notes import is_charged, low_weights, uncounted_names, whole_slots
 
 _LONGEST_ANNOTATION = 200_000  # Kubernetes allows an object 256 KiB of them
 _FINEST_UNITS = 2**6 * 3**2 * 5**2 * 7 * 11 * 13  # every usual share is a whole number of these
 _LARGEST_SUM = 2**62  # CEL's integers have 64 bits
-
-
-@dataclass(frozen=True)
-class Rendered:
-    """What is the same in all of a policy's quotas."""
-
-    owner: Owner
-    spec: PolicySpec
-    hard: Mapping[str, int]
-    shares: Mapping[str, Share]
-    budget: Budget  # for a team: the ceiling
-    rules: QuotaRules  # all but the budget's and the team's
-    selector: tuple[Scope, ...]
-    notes: tuple[str, ...]
-    limits: PolicyLimits
-    caps: Mapping[str, int] = field(default_factory=dict)  # by key
-    stages: BudgetStages = ()  # where grants or GPU-hours bear on the limits
-    parts: tuple["Rendered", ...] = ()  # the quotas of its capped models
-    model_part: ModelPart | None = None  # on each of those
-    split: bool = False  # the model's pods and claims each get an allowance of its cap: see teams/split.py
-
-    @property
-    def part(self) -> str:
-        return str(self.model_part or self.name)
-
-    @property
-    def model(self) -> str | None:
-        return self.model_part.model if self.model_part else None
-
-    @property
-    def labels(self) -> dict[str, str]:
-        models = {names.MODELS_LABEL: "true"} if self.rules.models else {}
-        return {names.POLICY_LABEL: self.name} | ({names.MODEL_LABEL: self.model} if self.model else models)
-
-    @property
-    def name(self) -> str:
-        return self.owner.name
-
-    @property
-    def annotations(self) -> Mapping[str, str]:
-        return self.rules.as_annotations()
-
-    @property
-    def listed(self) -> frozenset[str]:
-        return self.spec.listed
-
-    def selects(self, namespace: Namespace) -> bool:
-        return self.spec.selects(namespace.meta.name, namespace.labels)
-
-    def annotations_for(
-        self,
-        allowance: Units | None = None,
-        team: Notice | None = None,
-        epoch: Epoch = NO_EPOCH,
-        schedule: Schedule = (),
-    ) -> dict[str, str]:
-        budget = Budget(self.budget.weights, allowance or self.budget.limit)
-        if self.split and allowance and self.budget.limit:
-            schedule = side_schedule(self.rules.schedule, self.budget.limit, allowance)
-        rules = replace(self.rules, budget=budget, team=team, epoch=epoch)
-        return (replace(rules, schedule=schedule) if schedule else rules).as_annotations()
-
-    def matches(self, quota: Quota, annotations: Mapping[str, str]) -> bool:
-        return (
-            quota.annotations == annotations
-            and quota.hard == self.hard
-            and quota.selector == self.selector
-            and self.labels.items() <= quota.labels.items()
-            and (names.MODELS_LABEL in quota.labels) == bool(self.rules.models)
-            and quota.owners == (self.owner,)
-            and quota.warn_only == self.spec.warn_only == (names.ENFORCEMENT_LABEL in quota.labels)
-        )
-
-    def manifest(self, namespace: str, annotations: Mapping[str, str] | None = None) -> dict[str, Any]:
-        spec: dict[str, Any] = {"hard": {key: str(limit) for key, limit in self.hard.items()}}
-        if self.selector:
-            spec["scopeSelector"] = {"matchExpressions": [_requirement(each) for each in self.selector]}
-        owner = {
-            "apiVersion": names.API_VERSION,
-            "kind": self.owner.kind,
-            "name": self.name,
-            "uid": self.owner.uid,
-        }
-        manifest = {
-            "apiVersion": "v1",
-            "kind": "ResourceQuota",
-            "metadata": {
-                "name": names.quota_name(self.part),
-                "namespace": namespace,
-                "labels": self.labels,
-                "annotations": dict(annotations or self.annotations_for()),
-                "ownerReferences": [{**owner, "controller": True}],
-            },
-            "spec": spec,
-        }
-        return limiting_nothing(manifest) if self.spec.warn_only else manifest
-
-
-def _requirement(scope: Scope) -> dict[str, Any]:
-    values = {"values": list(scope.values)} if scope.values else {}
-    return {"operator": scope.operator, **values, "scopeName": scope.name}
 
 
 def render(policy: Document, inventory: Inventory, kubernetes: tuple[int, int] | None) -> Rendered:

@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from gpuquota.api.policy import LabelSelector
 from gpuquota.api.selector_index import IndexedPolicy, IndexedRequirement, SelectorIndexSpec
+from gpuquota.budget.desired_quota import Rendered
 from gpuquota.fleet.inventory import Inventory
 from gpuquota.fleet.vendors import GPU_NAMES
 from gpuquota.model.records import Namespace, Quota
 from gpuquota.policy.coverage import gives_cover
-from gpuquota.policy.render import Rendered
 
 # Enough to tell a namespace from an earlier one of its name. Nobody chooses a UID.
 _UID_START = 8

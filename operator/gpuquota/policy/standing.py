@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
+from gpuquota.api.conditions import Verdict
 from gpuquota.api.status import Reason
 from gpuquota.budget.annotations import stored_rules, stored_use
 from gpuquota.budget.charges import Holders
@@ -15,7 +16,6 @@ from gpuquota.model.share import Share, gpus_of
 from gpuquota.model.snapshot import Snapshot
 from gpuquota.policy.applying import QuotaIndex
 from gpuquota.policy.enforcement import QUOTA_MISSING, Evidence, judge, operators_word
-from gpuquota.policy.status import Verdict
 
 _NO_EVIDENCE = Evidence()
 _MISSING = Verdict(

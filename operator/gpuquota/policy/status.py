@@ -4,38 +4,29 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import islice
-from typing import Any, Literal
+from typing import Any
 
 from gpuquota.api.base import Condition
+from gpuquota.api.conditions import Verdict, conditions_of
 from gpuquota.api.status import NamespaceStatus, PolicyStatus, Reason
 from gpuquota.api.trial import TrialStatus
 from gpuquota.api.usage import PolicyUsage
-from gpuquota.budget.hours_report import describe_hours
+from gpuquota.budget.desired_quota import Rendered
 from gpuquota.budget.limits import PolicyLimits
+from gpuquota.gpu_models.status import model_statuses, namespace_models, uncounted_notes
+from gpuquota.gpu_models.use import UseByModel
+from gpuquota.hours.report import describe_hours
+from gpuquota.hours.status import HoursReports, closest_to_running_out, hours_status
 from gpuquota.model.findings import Code, Finding
-from gpuquota.model.meta import format_time
 from gpuquota.model.names import quota_name
 from gpuquota.model.quantity import format_gpus
 from gpuquota.model.records import Document
-from gpuquota.policy.hours_status import HoursReports, closest_to_running_out, hours_status
-from gpuquota.policy.model_status import model_statuses, namespace_models, uncounted_notes
-from gpuquota.policy.model_use import UseByModel
 from gpuquota.policy.namespaces import NamespaceRow, NamespaceTable, State
-from gpuquota.policy.render import Rendered
-
-Truth = Literal["True", "False", "Unknown"]
 
 MOST_NAMESPACES = 100
 MOST_NOTES = 20
-LONGEST_MESSAGE = 1000
+
 SYNC_PATIENCE = 30.0
-
-
-@dataclass(frozen=True, slots=True)
-class Verdict:
-    status: Truth
-    reason: str
-    message: str
 
 
 PROBING = Verdict(
@@ -60,7 +51,7 @@ _IN_PROGRESS = (Reason.SYNCING, Reason.PROBING)
 class Facts:
     policy: Document
     rendered: Rendered | None
-    ledger: NamespaceTable
+    namespaces: NamespaceTable
     invalid: str = ""  # what is wrong with the spec; `rendered` is then from the last good one, if any
     unreadable: str = ""  # why the operator's view of the cluster is out of date
     unreadable_objects: Sequence[str] = ()  # a line for each, in its namespaces or in none
@@ -82,17 +73,17 @@ class Facts:
 
 
 def policy_status(facts: Facts, now: float) -> PolicyStatus:
-    ledger, spec = facts.ledger, facts.rendered.spec if facts.rendered else None
+    table, spec = facts.namespaces, facts.rendered.spec if facts.rendered else None
     shared = spec is not None and spec.shared_gpus is not None
     limits = facts.rendered.limits if facts.rendered else None
-    fullest = ledger.fullest[1] if ledger.fullest else ""
+    fullest = table.fullest[1] if table.fullest else ""
     budget = (limits.team if shared else limits.of(fullest).ceiling) if limits else None
-    total = None if facts.unreadable else ledger.total
-    used = None if total is None else total.gpus if shared else ledger.fullest[0] if ledger.fullest else None
+    total = None if facts.unreadable else table.total
+    used = None if total is None else total.gpus if shared else table.fullest[0] if table.fullest else None
     closest = closest_to_running_out(facts.hours) if facts.hours else None
     parts = [each.rendered for each in facts.parts if each.rendered]
     models = (
-        model_statuses(facts.rendered, parts, facts.model_use, ledger.active, total)
+        model_statuses(facts.rendered, parts, facts.model_use, table.active, total)
         if facts.rendered
         else iter(())
     )
@@ -104,8 +95,8 @@ def policy_status(facts: Facts, now: float) -> PolicyStatus:
         used=None if used is None else format_gpus(used),
         total_used=format_gpus(total.gpus) if total else None,
         gpu_hours=hours_status(closest[1], closest[0]) if closest else None,
-        namespace_count=ledger.active,
-        namespaces=[_describe(row, shared, facts) for row in ledger.first(MOST_NAMESPACES)] or None,
+        namespace_count=table.active,
+        namespaces=[_describe(row, shared, facts) for row in table.first(MOST_NAMESPACES)] or None,
         models=list(models) or None,
         notes=notes[:MOST_NOTES] or None,
         trial=facts.trial,
@@ -158,39 +149,13 @@ def _conditions(facts: Facts, now: float) -> list[Condition]:
     return conditions_of(facts.policy, verdicts, now)
 
 
-def conditions_of(document: Document, verdicts: Mapping[str, Verdict | None], now: float) -> list[Condition]:
-    before = stored_conditions(document.status)
-    return [
-        Condition(
-            type=name,
-            status=verdict.status,
-            reason=str(verdict.reason),
-            message=verdict.message[:LONGEST_MESSAGE],
-            observed_generation=document.generation,
-            last_transition_time=_since(before.get(name, {}), verdict, now),
-        )
-        for name, verdict in verdicts.items()
-        if verdict
-    ]
-
-
-def stored_conditions(status: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
-    found = status.get("conditions")
-    listed = found if isinstance(found, list) else ()
-    return {str(each.get("type")): each for each in listed if isinstance(each, Mapping)}
-
-
-def _since(before: Mapping[str, Any], verdict: Verdict, now: float) -> str:
-    return (before.get("status") == verdict.status and before.get("lastTransitionTime")) or format_time(now)
-
-
 def _some(names: Collection[str]) -> str:
     return ", ".join(islice(names, 3)) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
 def _enforced(facts: Facts, now: float) -> Verdict:
-    ledger, quota = (
-        facts.ledger,
+    table, quota = (
+        facts.namespaces,
         quota_name(facts.rendered.part if facts.rendered else facts.policy.meta.name),
     )
     if facts.unreadable:
@@ -207,15 +172,15 @@ def _enforced(facts: Facts, now: float) -> Verdict:
             "Rename that policy."
         )
         return Verdict("False", Reason.CONFLICT, message)
-    if names := ledger.by_state[State.CONFLICT]:
+    if names := table.by_state[State.CONFLICT]:
         message = (
             f"A quota named {quota} that gpuquota did not create is in {_some(names)}. Delete or rename it."
         )
         return Verdict("False", Reason.CONFLICT, message)
-    if names := ledger.by_state[State.WRITE_FAILED]:
-        message = f"Cannot write {quota} in {_some(names)}: {ledger.rows[next(iter(names))].detail}"
+    if names := table.by_state[State.WRITE_FAILED]:
+        message = f"Cannot write {quota} in {_some(names)}: {table.rows[next(iter(names))].detail}"
         return Verdict("False", Reason.WRITE_FAILED, message)
-    if not ledger.active and not facts.pending:
+    if not table.active and not facts.pending:
         return Verdict(
             "Unknown", Reason.NO_NAMESPACES, "No namespace matches yet. Each gets its quota when it does."
         )
@@ -228,7 +193,7 @@ def _enforced(facts: Facts, now: float) -> Verdict:
             "Correct or delete it."
         )
         return Verdict("Unknown", Reason.OBJECT_UNREADABLE, message)
-    syncing = ledger.by_state[State.SYNCING]
+    syncing = table.by_state[State.SYNCING]
     if syncing and now - next(iter(syncing.values())) >= SYNC_PATIENCE:
         message = (
             f"Kubernetes has not synced {quota} in {_some(syncing)}. Check that kube-controller-manager runs."
@@ -265,10 +230,10 @@ def _within_every_budget(facts: Facts) -> Verdict | None:
 def _within_budget(facts: Facts) -> Verdict | None:
     if facts.rendered is None or facts.rendered.limits.ceiling is None:
         return None
-    spec, limits, ledger = facts.rendered.spec, facts.rendered.limits, facts.ledger
-    over = _over_its_ceiling(limits, ledger)
-    if limits.team is not None and ledger.known_total.gpus > limits.team:
-        over = ("The team", ledger.known_total.gpus, limits.team)
+    spec, limits, table = facts.rendered.spec, facts.rendered.limits, facts.namespaces
+    over = _over_its_ceiling(limits, table)
+    if limits.team is not None and table.known_total.gpus > limits.team:
+        over = ("The team", table.known_total.gpus, limits.team)
     if over:
         what = f"GPUs of model {facts.rendered.model}" if facts.rendered.model else "GPUs"
         message = (
@@ -277,7 +242,7 @@ def _within_budget(facts: Facts) -> Verdict | None:
             "until enough have finished."
         )
         return Verdict("False", Reason.OVER_BUDGET, message)
-    if ledger.total is None or facts.unreadable:
+    if table.total is None or facts.unreadable:
         return Verdict("Unknown", Reason.NOT_CHECKED, "The use of some namespaces is not known yet.")
     return Verdict("True", Reason.WITHIN_BUDGET, "No namespace holds more than the budget.")
 
@@ -298,13 +263,13 @@ def _within_hours(facts: Facts) -> Verdict | None:
     )
 
 
-def _over_its_ceiling(limits: PolicyLimits, ledger: NamespaceTable) -> tuple[str, Fraction, Fraction] | None:
+def _over_its_ceiling(limits: PolicyLimits, table: NamespaceTable) -> tuple[str, Fraction, Fraction] | None:
     """A namespace, its use and its ceiling. Of those with the usual ceiling, only the fullest need be looked at."""
-    for used, name in ledger.fullest_first(len(limits.members) + 1):
+    for used, name in table.fullest_first(len(limits.members) + 1):
         if (ceiling := limits.of(name).ceiling) is not None and used > ceiling:
             return name, used, ceiling
     for name, (ceiling, _) in limits.members.items():
-        if (row := ledger.rows.get(name)) and row.used and ceiling is not None and row.used.gpus > ceiling:
+        if (row := table.rows.get(name)) and row.used and ceiling is not None and row.used.gpus > ceiling:
             return name, row.used.gpus, ceiling
     return None
 
@@ -316,22 +281,22 @@ def _found(facts: Facts) -> Verdict | None:
         message = f"No such namespace: {_some(facts.missing)}. Create it, or correct spec.namespaces."
         return Verdict("False", Reason.NAMESPACE_MISSING, message)
     members = (each.namespace for each in facts.rendered.spec.members or ())
-    if not facts.pending and (strangers := [name for name in members if name not in facts.ledger.rows]):
+    if not facts.pending and (strangers := [name for name in members if name not in facts.namespaces.rows]):
         message = f"spec.members is for {_some(strangers)}, which the policy does not select. Check the name and its labels."
         return Verdict("False", Reason.NAMESPACE_MISSING, message)
-    if names := facts.ledger.by_state[State.TERMINATING]:
+    if names := facts.namespaces.by_state[State.TERMINATING]:
         message = f"Being deleted: {_some(names)}. Nothing can be created there, so its quota is left alone."
         return Verdict("False", Reason.NAMESPACE_TERMINATING, message)
     return Verdict("True", Reason.ALL_FOUND, "Every namespace that the policy names exists.")
 
 
 def _guaranteed(facts: Facts) -> Verdict | None:
-    limits, ledger = facts.rendered.limits if facts.rendered else None, facts.ledger
+    limits, table = facts.rendered.limits if facts.rendered else None, facts.namespaces
     if limits is None or limits.team is None or not (limits.guarantee or limits.promised(limits.members)):
         return None
-    leaving = ledger.by_state[State.TERMINATING]
-    own = [name for name in limits.members if name in ledger.rows and name not in leaving]
-    promised = limits.promised(own) + (limits.guarantee or 0) * (ledger.active - len(own))
+    leaving = table.by_state[State.TERMINATING]
+    own = [name for name in limits.members if name in table.rows and name not in leaving]
+    promised = limits.promised(own) + (limits.guarantee or 0) * (table.active - len(own))
     if promised > limits.team:
         have = "some" if own or not limits.guarantee else limits.team // limits.guarantee
         message = (

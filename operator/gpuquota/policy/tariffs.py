@@ -2,14 +2,14 @@
 
 from collections.abc import Collection, Iterable, Iterator
 
+from gpuquota.budget.desired_quota import Rendered
 from gpuquota.fleet.inventory import Inventory
-from gpuquota.hours.meter import Tariff
-from gpuquota.hours.page import GrantRecord, HoursTerms
-from gpuquota.hours.stored import LATEST
+from gpuquota.ledger.meter import Tariff
+from gpuquota.ledger.page import GrantRecord, HoursTerms
+from gpuquota.ledger.stored import LATEST
 from gpuquota.model.records import Document
-from gpuquota.policy.grants import Grants, applicable
 from gpuquota.policy.notes import is_charged
-from gpuquota.policy.render import Rendered
+from gpuquota.schedule.grants import Grants, applicable
 
 
 def tariff_of(policy: str, rendered: Rendered | None, inventory: Inventory) -> Tariff:

@@ -7,7 +7,7 @@ by one back to the allowance, so it runs out by the API server's clock unless th
 from collections.abc import Collection, Mapping, Sequence
 
 from gpuquota.budget.amounts import Units, fits, higher, lower
-from gpuquota.budget.schedule import ALREADY, Basis, Schedule, Step
+from gpuquota.budget.schedule import ALWAYS_IN_FORCE, Basis, Schedule, Step
 from gpuquota.teams.transfers import Holding, Move
 
 LONGEST_OFFER = 240  # seconds
@@ -49,7 +49,7 @@ class TeamOffers:
             return later
         end = int(self._now) // _RENEWAL * _RENEWAL + LONGEST_OFFER
         fallback = () if later and later[0].start <= end else (Step(end, allowance, Basis.FALLBACK),)
-        return (Step(ALREADY, offer, Basis.OFFER), *fallback, *later)
+        return (Step(ALWAYS_IN_FORCE, offer, Basis.OFFER), *fallback, *later)
 
     def _offer(self, namespace: str, allowance: Units) -> Units | None:
         offer = self._wanted.get(namespace)

@@ -10,8 +10,16 @@ from functools import cached_property, reduce
 
 from gpuquota.budget.amounts import Units, beyond, fits, lower, plus, times
 from gpuquota.budget.annotations import QuotaRules
-from gpuquota.budget.schedule import ALREADY, Basis, Schedule, Step, begun
-from gpuquota.budget.timeline import BudgetStage, BudgetStages, stage_at
+from gpuquota.budget.schedule import (
+    ALWAYS_IN_FORCE,
+    Basis,
+    BudgetStage,
+    BudgetStages,
+    Schedule,
+    Step,
+    begun,
+    stage_at,
+)
 from gpuquota.budget.weights import Weights
 from gpuquota.teams.lending import Member, Terms, lay_out
 from gpuquota.teams.planner import terms_in_units
@@ -33,7 +41,7 @@ class Outlook:
         self._now, self._weights, self._stored = stages[0], weights, stored
         self._holdings = {each.namespace: each for each in holdings}
         starts = {step.start for rules in stored.values() for step in rules.schedule}
-        self._moments = sorted(starts.union(each.start for each in stages) - {ALREADY})
+        self._moments = sorted(starts.union(each.start for each in stages) - {ALWAYS_IN_FORCE})
         self._stages = [stage_at(stages, moment) for moment in self._moments]
         self._terms = {each.start: terms_in_units(each.limits, weights) for each in stages}
         self._nothing = times(weights.units, 0)
@@ -51,12 +59,13 @@ class Outlook:
         budgets = [self._terms[stage.start].budget for stage in self._stages]
         totals = [self._sum(each[index] for each in self._held.values()) for index in range(len(budgets))]
         is_urgent = not (
-            fits(self._sum(today.values()), self._terms[ALREADY].budget) and all(map(fits, totals, budgets))
+            fits(self._sum(today.values()), self._terms[ALWAYS_IN_FORCE].budget)
+            and all(map(fits, totals, budgets))
         )
         if moves and not is_urgent:
             return moves
         today |= {each.namespace: each.allowance for each in moves if each.namespace in today}
-        today = _within(self._terms[ALREADY], today)
+        today = _within(self._terms[ALWAYS_IN_FORCE], today)
         # What is lowered here is free only once it has been written, so it is given by a later decision.
         free = list(map(beyond, budgets, totals)) if may_give and not is_urgent else []
         by_name, wanted = {each.namespace: each for each in moves}, self._wanted(today)
@@ -84,7 +93,7 @@ class Outlook:
 
     def schedule(self, namespace: str, allowance: Units) -> Schedule:
         """What to write with a move."""
-        steps = [self._step(ALREADY, allowance, self._now, namespace)]
+        steps = [self._step(ALWAYS_IN_FORCE, allowance, self._now, namespace)]
         amounts = self._next.get(namespace) or self._read(namespace)
         for moment, amount, stage in zip(self._moments, amounts, self._stages, strict=True):
             step, last = self._step(moment, amount, stage, namespace), steps[-1]
@@ -121,7 +130,7 @@ class Outlook:
 
     def _wanted(self, today: Mapping[str, Units]) -> dict[str, list[Units]]:
         """Under other limits, the same layout as today's would be, with nobody waiting."""
-        seen, layouts, columns = [self._terms[ALREADY]], [today], []
+        seen, layouts, columns = [self._terms[ALWAYS_IN_FORCE]], [today], []
         for index, stage in enumerate(self._stages):
             if (terms := self._terms[stage.start]) not in seen:
                 members = [

@@ -5,7 +5,7 @@ from fractions import Fraction
 from functools import cache, reduce
 
 from gpuquota.budget.amounts import Units, fits, higher, plus, times
-from gpuquota.budget.annotations import Notice
+from gpuquota.budget.annotations import TeamBudgetHint
 from gpuquota.budget.limits import PolicyLimits
 from gpuquota.budget.weights import Weights
 from gpuquota.model.share import Share
@@ -31,9 +31,9 @@ def terms_in_units(limits: PolicyLimits, weights: Weights) -> Terms:
     return Terms(*usual, ceilings, guarantees)
 
 
-def _notice(budget: Fraction | None, ceiling: Fraction | None, spent: bool) -> Notice:
+def _notice(budget: Fraction | None, ceiling: Fraction | None, spent: bool) -> TeamBudgetHint:
     assert budget is not None and ceiling is not None
-    return Notice(budget, ceiling, spent)
+    return TeamBudgetHint(budget, ceiling, spent)
 
 
 def _rival_gangs(waits: Sequence[Wait], weights: Weights, terms: Terms, members: Iterable[str]) -> list[Wait]:
@@ -55,7 +55,7 @@ class TeamPlanner:
         self.optimistic = False
         self.mover = AllowanceMover(identity)
         self.stuck_until: dict[str, float] = {}  # namespaces whose quota cannot be written for now
-        self.notices: dict[str, Notice] = {}
+        self.notices: dict[str, TeamBudgetHint] = {}
         self._retry_pauses: dict[str, float] = {}
         self._spent = False
         self._notice_changes_at: float | None = None

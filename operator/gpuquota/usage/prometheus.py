@@ -16,7 +16,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from gpuquota.cluster.proxies import proxy_for
+from gpuquota.cluster.login.proxies import proxy_for
 from gpuquota.model.errors import GpuquotaError, InputError
 from gpuquota.usage.server import Server
 

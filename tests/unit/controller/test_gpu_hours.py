@@ -3,8 +3,8 @@
 import pytest
 
 from gpuquota.budget.annotations import stored_rules
-from gpuquota.budget.hours_report import stored_hours
 from gpuquota.cluster.client import ApiError
+from gpuquota.hours.report import stored_hours
 from gpuquota.model.meta import format_time
 from gpuquota.model.periods import period_at, time_zone
 from gpuquota.sandbox.objects import grant, policy

@@ -6,10 +6,10 @@ from random import Random
 import pytest
 
 from gpuquota.budget.annotations import stored_rules
-from gpuquota.budget.timeline import MOST_STAGES
 from gpuquota.cluster.client import ApiError
 from gpuquota.model.names import SCHEDULE_ANNOTATION
 from gpuquota.sandbox.objects import GPU, grant, policy, whole_node
+from gpuquota.schedule.timeline import MOST_STAGES
 from tests.support.budgets_in_time import events, limit, record
 from tests.support.simulation import GPU_KEY, namespace
 

@@ -8,8 +8,8 @@ import pytest
 
 from gpuquota.cluster.client import ApiError
 from gpuquota.controller.reconcilers import ledger as writer
-from gpuquota.hours import stored
-from gpuquota.hours.page import merged_gaps
+from gpuquota.ledger import stored
+from gpuquota.ledger.page import merged_gaps
 from gpuquota.model.meta import format_time
 from gpuquota.model.names import API_VERSION
 from gpuquota.sandbox import devices

@@ -5,8 +5,8 @@ from fractions import Fraction
 import pytest
 
 from gpuquota.cluster import kinds
-from gpuquota.hours import book, stored
-from gpuquota.hours.page import GrantRecord, Page, merged_gaps
+from gpuquota.ledger import book, stored
+from gpuquota.ledger.page import GrantRecord, Page, merged_gaps
 from gpuquota.model.meta import format_time, parse_time
 from gpuquota.sandbox import devices
 from gpuquota.sandbox.objects import GPU, grant, node, pod, policy, whole_node

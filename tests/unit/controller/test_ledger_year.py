@@ -14,9 +14,9 @@ import pytest
 from gpuquota.cluster import watch
 from gpuquota.cluster.client import ApiError
 from gpuquota.controller.reconcilers import ledger as writer
-from gpuquota.hours import book
-from gpuquota.hours.page import merged_gaps
-from gpuquota.hours.report import Question, hours_report, unmetered
+from gpuquota.ledger import book
+from gpuquota.ledger.page import merged_gaps
+from gpuquota.ledger.report import Question, hours_report, unmetered
 from gpuquota.sandbox import devices
 from gpuquota.sandbox.objects import A100, GPU, grant, mig, mig_node, pod, policy, sliced_node
 from tests.support.metering import H100, gpu_seconds, metered_cluster, scoped

@@ -3,7 +3,7 @@
 import pytest
 
 from gpuquota.api.policy import parse_spec
-from gpuquota.budget.annotations import stored_notice
+from gpuquota.budget.annotations import stored_team_hint
 from gpuquota.cluster import kinds
 from gpuquota.model.errors import InputError
 from gpuquota.sandbox.objects import policy
@@ -31,7 +31,7 @@ def test_a_members_ceiling_replaces_the_usual_one_whether_higher_or_lower(cluste
     cluster.advance(30)
     assert pods.held == {"dev": 4, "prod": 24, "test": 1}
     assert [
-        stored_notice(kinds.QUOTA.parse(cluster.quota(name, "team"))).ceiling for name in pods.held
+        stored_team_hint(kinds.QUOTA.parse(cluster.quota(name, "team"))).ceiling for name in pods.held
     ] == list(pods.held.values())
     assert [cluster.reason("team", each) for each in ("Enforced", "WithinBudget", "Guaranteed")] == [
         "Enforced",

@@ -11,7 +11,7 @@ from gpuquota.budget.scopes import matches_scopes
 from gpuquota.model.findings import Code, Finding, Severity
 from gpuquota.model.names import key_subject
 from gpuquota.model.pods import Pod
-from gpuquota.model.trouble import Failure, Trouble
+from gpuquota.model.trouble import PodFailure, Trouble
 
 # A new node, or a registry that is briefly away, takes a few minutes.
 PATIENCE = 600.0
@@ -19,16 +19,16 @@ PATIENCE = 600.0
 _RESTARTS = 6
 
 _FIXES = {
-    Failure.UNSCHEDULABLE: "`gpuquota why pod/{}` says what it waits for. Make it fit, or delete it.",
-    Failure.CANNOT_PULL: "Correct the image or its pull secret, or delete it. See `kubectl describe pod {}`.",
-    Failure.CRASH_LOOPING: "Mend it, or stop its workload. See `kubectl logs --previous {}`.",
-    Failure.CANNOT_START: "Mend it, or stop its workload. See `kubectl describe pod {}`.",
+    PodFailure.UNSCHEDULABLE: "`gpuquota why pod/{}` says what it waits for. Make it fit, or delete it.",
+    PodFailure.CANNOT_PULL: "Correct the image or its pull secret, or delete it. See `kubectl describe pod {}`.",
+    PodFailure.CRASH_LOOPING: "Mend it, or stop its workload. See `kubectl logs --previous {}`.",
+    PodFailure.CANNOT_START: "Mend it, or stop its workload. See `kubectl describe pod {}`.",
 }
 
 
 def stuck_holders(tenant: Tenant) -> Iterator[Finding]:
     """The pods of one owner that fail in the same way are one finding."""
-    alike: dict[tuple[object, Failure], list[tuple[Pod, KeyAmounts]]] = defaultdict(list)
+    alike: dict[tuple[object, PodFailure], list[tuple[Pod, KeyAmounts]]] = defaultdict(list)
     claims = {claim.meta.name: cost for claim, cost in tenant.claimed}
     for pod, cost in tenant.charged:
         trouble = pod.trouble_at(tenant.now)
@@ -42,7 +42,7 @@ def stuck_holders(tenant: Tenant) -> Iterator[Finding]:
         more = f", like {len(pods) - 1} more of {owner.kind}/{owner.name}" if owner and pods[1:] else ""
         they = "they hold" if more else "it holds"
         severity, message = Severity.WARNING, f"It {failure}{more}, and {they} {amounts} meanwhile."
-        if failure is Failure.UNSCHEDULABLE:
+        if failure is PodFailure.UNSCHEDULABLE:
             limits = [
                 each
                 for each in tenant.limits

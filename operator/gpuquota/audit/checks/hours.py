@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from gpuquota.audit.fixes import comment
 from gpuquota.audit.tenant import Tenant
-from gpuquota.budget.annotations import stored_notice
-from gpuquota.budget.hours_report import describe_hours, stored_hours
+from gpuquota.budget.annotations import stored_team_hint
+from gpuquota.hours.report import describe_hours, stored_hours
 from gpuquota.model.findings import Code, Finding, Severity
 
 
@@ -14,7 +14,7 @@ def hours_running_out(tenant: Tenant) -> Iterator[Finding]:
         report = stored_hours(quota) if quota.policy else None
         if report is None or tenant.now >= report.period_end or not report.is_running_out(tenant.now):
             continue
-        is_shared = stored_notice(quota) is not None
+        is_shared = stored_team_hint(quota) is not None
         message = f"{'The team of policy' if is_shared else 'Policy'} {quota.policy}: {describe_hours(report, tenant.now)}"
         whom = "" if is_shared else f" -n {tenant.name}"
         fix = comment(

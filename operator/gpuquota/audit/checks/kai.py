@@ -6,8 +6,8 @@ from gpuquota.audit.checks.workloads import Template, templates
 from gpuquota.audit.fixes import comment
 from gpuquota.audit.limits import Limit
 from gpuquota.audit.tenant import Tenant
-from gpuquota.budget import model_admission as rules
 from gpuquota.budget.scopes import matches_scopes
+from gpuquota.gpu_models import admission as rules
 from gpuquota.model.findings import Code, Finding, Severity
 from gpuquota.model.priority import original_of
 

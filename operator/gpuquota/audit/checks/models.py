@@ -8,11 +8,11 @@ from gpuquota.audit.checks.workloads import Template, templates
 from gpuquota.audit.fixes import comment, pod_spec_fix
 from gpuquota.audit.limits import Limit
 from gpuquota.audit.tenant import Tenant
-from gpuquota.budget import model_admission as rules
 from gpuquota.budget.annotations import stored_rules
-from gpuquota.budget.model_admission import ModelFault
 from gpuquota.budget.model_table import ModelTable
 from gpuquota.budget.scopes import matches_scopes
+from gpuquota.gpu_models import admission as rules
+from gpuquota.gpu_models.admission import ModelFault
 from gpuquota.model.findings import Code, Finding, Severity
 from gpuquota.model.names import class_key
 from gpuquota.model.pods import PodSpec

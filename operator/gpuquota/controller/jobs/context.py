@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry
 
 from gpuquota.api.pools import DraReport, PoolReport
 from gpuquota.api.usage import PolicyUsage
-from gpuquota.budget.present import snapshot_at
+from gpuquota.budget.annotations import snapshot_at
 from gpuquota.cluster.kinds import Kind
 from gpuquota.cluster.store import Listener
 from gpuquota.controller.state import LeaderState, subscribe

@@ -13,7 +13,7 @@ from prometheus_client import Gauge
 from gpuquota.budget.refusals import KeyRefusal, parse_refusal
 from gpuquota.cluster import kinds
 from gpuquota.cluster.client import ApiError
-from gpuquota.cluster.parse_shortfall import POD_CREATORS, parse_shortfall
+from gpuquota.cluster.parse.shortfall import POD_CREATORS, parse_shortfall
 from gpuquota.controller.jobs.context import Context
 from gpuquota.controller.tasks import woken
 from gpuquota.model.errors import InputError

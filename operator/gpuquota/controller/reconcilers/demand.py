@@ -9,12 +9,12 @@ import asyncio
 from collections import defaultdict
 from dataclasses import replace
 
-from gpuquota.budget.annotations import stored_budget, stored_notice
+from gpuquota.budget.annotations import stored_budget, stored_team_hint
 from gpuquota.budget.charges import Charge
 from gpuquota.budget.refusals import BudgetRefusal, KeyRefusal, NameRefusal, parse_refusal
 from gpuquota.cluster import kinds
 from gpuquota.cluster.client import ApiError
-from gpuquota.cluster.parse_shortfall import NEW_GANGS, POD_CREATORS, parse_shortfall
+from gpuquota.cluster.parse.shortfall import NEW_GANGS, POD_CREATORS, parse_shortfall
 from gpuquota.cluster.store import Store
 from gpuquota.cluster.watch import keep_current
 from gpuquota.controller.state import LeaderState
@@ -40,7 +40,7 @@ _WaitKey = tuple[str, str, Owner]  # namespace, team, workload
 
 
 def _team_of(quota: Quota | None) -> str | None:
-    is_a_teams = quota is not None and quota.policy and stored_notice(quota)
+    is_a_teams = quota is not None and quota.policy and stored_team_hint(quota)
     return quota.meta.name.removeprefix(QUOTA_PREFIX) if quota and is_a_teams else None
 
 
@@ -94,7 +94,7 @@ class Demands:
             for other in self._leader.store[kinds.QUOTA].inside(wait.namespace):
                 state = self._leader.policies.get(other.part or "")
                 if state and other.policy != quota.policy and not other.warn_only:
-                    wait.keep_within_policy(other, state.ledger.known_total)
+                    wait.keep_within_policy(other, state.namespaces.known_total)
 
     def _refused(self, event: Event) -> None:
         namespace, refusal, now = event.meta.namespace, parse_refusal(event.message), self._now()

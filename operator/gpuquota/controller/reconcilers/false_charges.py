@@ -3,16 +3,16 @@
 import asyncio
 import logging
 
-from gpuquota.budget.false_charges import recounted, use_by_pods_and_claims
-from gpuquota.budget.unseen import SETTLE_SECONDS
 from gpuquota.cluster import kinds, writes
-from gpuquota.cluster.parse_resized import EVERY_POD
+from gpuquota.cluster.parse.resized import EVERY_POD
 from gpuquota.controller.charges import list_holders
 from gpuquota.controller.state import LeaderState
 from gpuquota.controller.tasks import NotYet, WorkQueue, rest_after
 from gpuquota.model.devices import Claim
 from gpuquota.model.pods import Pod
 from gpuquota.model.records import Quota
+from gpuquota.recount.false_charges import recounted, use_by_pods_and_claims
+from gpuquota.recount.unseen import SETTLE_SECONDS
 
 log = logging.getLogger(__name__)
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from gpuquota.api.conditions import Verdict, stored_conditions
 from gpuquota.api.grant import GrantReason, GrantSpec, parse_grant
 from gpuquota.budget.limits import granted_at, limits_of
 from gpuquota.cluster import kinds, writes
@@ -12,9 +13,8 @@ from gpuquota.model.errors import InputError
 from gpuquota.model.meta import format_time
 from gpuquota.model.quantity import format_gpus
 from gpuquota.model.records import Document, Namespace, Quota
-from gpuquota.policy import grants
 from gpuquota.policy.namespaces import State, observe
-from gpuquota.policy.status import Verdict, stored_conditions
+from gpuquota.schedule import grants
 
 WARNING_TIME = 86400.0
 _DEBOUNCE = 0.1
@@ -135,7 +135,7 @@ class GrantStatusWriter:
             left = self._grants.for_quota(state.rendered, names, grant.until)
             limits, rows = (
                 limits_of(state.rendered.spec, model, granted_at(left, grant.until)),
-                state.ledger.rows,
+                state.namespaces.rows,
             )
             uses = {name: share for name in names if name in rows and (share := rows[name].used)}
             for namespace, used, budget in grants.overruns(limits, uses, _affected(state, grant)):

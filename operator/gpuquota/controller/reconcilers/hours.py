@@ -11,13 +11,12 @@ from itertools import chain
 
 from gpuquota.api.policy import GpuHours
 from gpuquota.budget.annotations import stored_rules
-from gpuquota.budget.hours_report import HoursReport, stored_hours
-from gpuquota.budget.schedule import ALREADY
-from gpuquota.budget.timeline import Closure, closures_in
+from gpuquota.budget.schedule import ALWAYS_IN_FORCE, HoursSpentPeriod, hours_spent_periods
 from gpuquota.cluster import kinds
 from gpuquota.controller.state import LeaderState, PolicyState, subscribe
 from gpuquota.controller.tasks import WorkQueue
 from gpuquota.hours.balance import HoursGrant, Opening, balance, opening
+from gpuquota.hours.report import HoursReport, stored_hours
 from gpuquota.model.names import HOURS_REPORT, QUOTA_PREFIX
 from gpuquota.model.records import Document, Quota
 
@@ -34,7 +33,7 @@ _BalanceKey = tuple[str, str | None]  # a policy, and a namespace unless it is a
 
 @dataclass(slots=True)
 class _Balance:
-    closures: tuple[Closure, ...]  # what the quotas are to have
+    closures: tuple[HoursSpentPeriod, ...]  # what the quotas are to have
     report: HoursReport | None
     changed_at: float = float("-inf")
     terms: GpuHours | None = None  # that were last followed
@@ -57,7 +56,7 @@ class HoursKeeper:
             self._publish(quota)
         await self._queue.run(1)
 
-    def closures(self, state: PolicyState, namespace: str | None) -> tuple[Closure, ...]:
+    def closures(self, state: PolicyState, namespace: str | None) -> tuple[HoursSpentPeriod, ...]:
         """While the ledger cannot be read, they stay as the quotas have them."""
         key, terms = (state.name, namespace), _terms(state, namespace)
         if terms is None:
@@ -71,7 +70,9 @@ class HoursKeeper:
 
     def _recall(self, state: PolicyState, namespace: str | None) -> _Balance:
         quotas = self._quotas(state, namespace)
-        closures = next(filter(None, (closures_in(stored_rules(each).schedule) for each in quotas)), ())
+        closures = next(
+            filter(None, (hours_spent_periods(stored_rules(each).schedule) for each in quotas)), ()
+        )
         return _Balance(closures, stored_hours(quotas[0]) if quotas else None)
 
     def _quotas(self, state: PolicyState, namespace: str | None) -> list[Quota]:
@@ -157,7 +158,7 @@ class HoursKeeper:
 
     def _work_out(
         self, state: PolicyState, namespace: str | None, held: _Balance, now: int
-    ) -> tuple[HoursReport, tuple[Closure, ...]]:
+    ) -> tuple[HoursReport, tuple[HoursSpentPeriod, ...]]:
         hours, terms, opened = self._leader.hours, held.terms, held.opened
         assert terms and state.rendered
         spent = partial(hours.spent, state.name, namespace)
@@ -193,7 +194,7 @@ def _terms(state: PolicyState, namespace: str | None) -> GpuHours | None:
 
 
 def _wait(
-    held: _Balance, new: HoursReport, closures: tuple[Closure, ...], patience: float, now: float
+    held: _Balance, new: HoursReport, closures: tuple[HoursSpentPeriod, ...], patience: float, now: float
 ) -> float | None:
     """How long the quotas can stay as they are; None if they are right."""
     old = held.report
@@ -213,9 +214,9 @@ def _wait(
     return 0.0 if old.is_spent(old.at) != new.is_spent(new.at) else max(held.changed_at + patience - now, 0.0)
 
 
-def _first(closures: tuple[Closure, ...], now: int) -> Closure | None:
+def _first(closures: tuple[HoursSpentPeriod, ...], now: int) -> HoursSpentPeriod | None:
     found = next((each for each in closures if each.end > now), None)
-    return found._replace(start=ALREADY) if found and found.start <= now else found
+    return found._replace(start=ALWAYS_IN_FORCE) if found and found.start <= now else found
 
 
 def _figure_step(report: HoursReport) -> Fraction:

@@ -25,10 +25,10 @@ from gpuquota.controller.reconcilers.metering import Metering
 from gpuquota.controller.reconcilers.statements import Statements
 from gpuquota.controller.state import LeaderState, subscribe
 from gpuquota.controller.tasks import backoff, woken
-from gpuquota.hours.book import Book, oldest_kept
-from gpuquota.hours.page import Confirmation, Page
-from gpuquota.hours.series import DAY
-from gpuquota.hours.stored import PAGE_LABEL, PageReader, ledger_objects, size_of
+from gpuquota.ledger.book import Book, oldest_kept
+from gpuquota.ledger.page import Confirmation, Page
+from gpuquota.ledger.series import DAY
+from gpuquota.ledger.stored import PAGE_LABEL, PageReader, ledger_objects, size_of
 from gpuquota.model.errors import GpuquotaError
 from gpuquota.model.meta import Json
 from gpuquota.model.records import Namespace

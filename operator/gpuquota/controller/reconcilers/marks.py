@@ -10,11 +10,11 @@ from gpuquota.cluster.store import Store
 from gpuquota.cluster.watch import keep_current
 from gpuquota.controller.state import LeaderState, subscribe
 from gpuquota.controller.tasks import WorkQueue, woken
+from gpuquota.gpu_models.permits import permits
 from gpuquota.install.coverage import mark
 from gpuquota.model.names import BUDGETED_ACCOUNT, COVERAGE_GUARD, COVERAGE_MARK, NEIGHBOUR_GUARD
 from gpuquota.model.records import Mark, Quota
 from gpuquota.policy.coverage import gives_cover, has_a_whole_budget
-from gpuquota.policy.permits import permits
 
 
 class Marker:

@@ -9,9 +9,9 @@ from typing import Any
 
 from gpuquota.cluster import kinds
 from gpuquota.controller.state import LeaderState, subscribe
-from gpuquota.hours.book import Book
-from gpuquota.hours.meter import Meter, Surroundings, Tariff
-from gpuquota.hours.page import GrantRecord, HoursTerms
+from gpuquota.ledger.book import Book
+from gpuquota.ledger.meter import Meter, MeterInputs, Tariff
+from gpuquota.ledger.page import GrantRecord, HoursTerms
 from gpuquota.model.devices import Claim, PoolKey, Slice
 from gpuquota.model.pods import Pod
 from gpuquota.model.records import Document
@@ -27,7 +27,7 @@ class Metering:
     def __init__(self, leader: LeaderState, book: Book, since: int) -> None:
         self._leader, self._book, self._since = leader, book, since
         self._pools: dict[PoolKey, dict[str, Slice]] = defaultdict(dict)
-        around = Surroundings(
+        around = MeterInputs(
             self._records,
             leader.store[kinds.POD].get,
             self._pool,

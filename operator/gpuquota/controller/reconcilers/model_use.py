@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from gpuquota.budget.annotations import quota_at, stored_notice
+from gpuquota.budget.annotations import quota_at, stored_team_hint
 from gpuquota.cluster import kinds
 from gpuquota.controller.state import HOLDERS, LeaderState, PolicyState
 from gpuquota.controller.tasks import WorkQueue
+from gpuquota.gpu_models.use import UseByModel, use_by_model
 from gpuquota.model.names import FULL_MODELS_REPORT
-from gpuquota.policy.model_use import UseByModel, use_by_model
 
 _DELAY = 0.3
 
@@ -62,7 +62,7 @@ class ModelCounter:
 
     def _report_full(self, state: PolicyState, namespace: str, use: UseByModel) -> None:
         quotas = [self._leader.quota(part.name, namespace) for part in self._leader.parts_of(state)]
-        spent = {each.model for each in quotas if each and (team := stored_notice(each)) and team.spent}
+        spent = {each.model for each in quotas if each and (team := stored_team_hint(each)) and team.spent}
         full = [
             each.name
             for each in use.models

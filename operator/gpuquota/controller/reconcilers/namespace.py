@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 from gpuquota.budget.annotations import NO_EPOCH, stored_rules
+from gpuquota.budget.desired_quota import Rendered, is_current
 from gpuquota.budget.status_limits import keys_to_lift, liftable
 from gpuquota.cluster import kinds, writes
 from gpuquota.cluster.client import ApiError
@@ -21,14 +22,13 @@ from gpuquota.controller.split_demand import SplitDemand
 from gpuquota.controller.state import WRITES_AT_ONCE, LeaderState, PolicyState
 from gpuquota.controller.tasks import NotYet, Retries, rest_after
 from gpuquota.controller.write_attempts import WriteAttempts
+from gpuquota.gpu_models.permits import needed_permits
+from gpuquota.gpu_models.split import CapSide, split_writes
 from gpuquota.model.errors import GpuquotaError
 from gpuquota.model.names import QUOTA_PREFIX, RECOUNT_KEY, UNCOUNTED_REPORT
 from gpuquota.model.records import Document, Namespace, Quota
 from gpuquota.model.share import Share
-from gpuquota.policy.namespaces import State, is_current, observe
-from gpuquota.policy.permits import needed_permits
-from gpuquota.policy.render import Rendered
-from gpuquota.policy.split_caps import CapSide, split_writes
+from gpuquota.policy.namespaces import State, observe
 
 log = logging.getLogger(__name__)
 
@@ -285,6 +285,6 @@ class NamespaceReconciler:
             and not self._is_in_force(rendered, quota)
         ):
             row = replace(row, state=State.SYNCING)
-        if state.ledger.put(name, row, leader.clock.now()) or name in state.unvisited:
+        if state.namespaces.put(name, row, leader.clock.now()) or name in state.unvisited:
             state.unvisited.discard(name)
             leader.enqueue_status(part)

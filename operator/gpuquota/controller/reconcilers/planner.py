@@ -13,11 +13,11 @@ from gpuquota.controller.tasks import rest_after, woken
 from gpuquota.fleet.classifier import Classifier
 from gpuquota.fleet.dra.classes import ClassWeight
 from gpuquota.fleet.inventory import Inventory, take_inventory
+from gpuquota.gpu_models import inventory as model_inventory
 from gpuquota.model.errors import InputError
 from gpuquota.model.names import QUOTA_PREFIX
 from gpuquota.model.records import Document, Namespace, Node, Quota
 from gpuquota.model.snapshot import Snapshot
-from gpuquota.policy import model_inventory
 from gpuquota.policy.recall import class_weights, keys_in_use, named_classes, recall
 from gpuquota.policy.render import render
 from gpuquota.policy.status import stored_last_good_spec
@@ -164,8 +164,8 @@ class Planner:
             self._enqueue(state)
 
     def _enqueue(self, state: PolicyState) -> None:
-        self._leader.coverage_changed(state.members | state.ledger.rows.keys())
-        for namespace in sorted(state.members | state.ledger.rows.keys()):
+        self._leader.coverage_changed(state.members | state.namespaces.rows.keys())
+        for namespace in sorted(state.members | state.namespaces.rows.keys()):
             self._leader.enqueue_quota(state.name, namespace)
         self._leader.enqueue_team(state.name)
         self._leader.enqueue_status(state.name)

@@ -3,6 +3,7 @@
 import asyncio
 import math
 
+from gpuquota.api.conditions import Verdict
 from gpuquota.api.status import Reason
 from gpuquota.budget.annotations import quota_at, stored_budget
 from gpuquota.budget.refusals import BudgetRefusal, parse_refusal
@@ -13,7 +14,7 @@ from gpuquota.controller.tasks import WorkQueue
 from gpuquota.guards.verify import check_guards
 from gpuquota.model.names import quota_name
 from gpuquota.policy.namespaces import State
-from gpuquota.policy.status import PROBING, Verdict
+from gpuquota.policy.status import PROBING
 
 _INTERVAL = 20.0
 # The API server takes a second or so to load a guard that has just been applied.
@@ -93,8 +94,8 @@ class GuardProbe:
         state = self._leader.policies.get(policy)
         if state is None or not _has_a_budget_to_test(state):
             return None
-        rows, fallback = state.ledger.rows, None
-        for name in (each for each in state.ledger.by_state[State.SYNCED] if each not in state.unvisited):
+        rows, fallback = state.namespaces.rows, None
+        for name in (each for each in state.namespaces.by_state[State.SYNCED] if each not in state.unvisited):
             # Pods older than the policy can ask for so much that the guard refuses with an overflow instead.
             if (used := rows[name].used) is None or used.gpus <= _ORDINARY_USE:
                 return name

@@ -6,13 +6,13 @@ from contextlib import suppress
 from pydantic import ValidationError
 
 from gpuquota.api.selector_index import SelectorIndexSpec
+from gpuquota.budget.desired_quota import Rendered
 from gpuquota.cluster import kinds, writes
 from gpuquota.cluster.side_kinds import SELECTOR_INDEX, StoredIndex
 from gpuquota.controller.kept_object import KeptObject
 from gpuquota.controller.state import LeaderState
 from gpuquota.model.names import API_VERSION, INDEX_NAME, QUOTA_PREFIX
 from gpuquota.model.records import Document, Namespace, Quota
-from gpuquota.policy.render import Rendered
 from gpuquota.policy.selector_index import ends_the_wait, is_indexed, selector_index
 
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from gpuquota.cluster import kinds
 from gpuquota.cluster.client import MERGE, ApiError
 from gpuquota.controller.state import LeaderState
-from gpuquota.hours.book import Book
-from gpuquota.hours.stored import STATEMENT_NAME, statement_object
+from gpuquota.ledger.book import Book
+from gpuquota.ledger.stored import STATEMENT_NAME, statement_object
 from gpuquota.model.records import Namespace
 
 log = logging.getLogger(__name__)

@@ -2,6 +2,7 @@
 
 import logging
 
+from gpuquota.api.conditions import stored_conditions
 from gpuquota.api.status import PolicyStatus, Reason
 from gpuquota.cluster import kinds, writes
 from gpuquota.controller.desired_quotas import DesiredQuotas
@@ -11,7 +12,7 @@ from gpuquota.controller.reconcilers.trials import Trials
 from gpuquota.controller.state import DEBOUNCE, ESSENTIAL, LeaderState, PolicyState
 from gpuquota.model.records import Document
 from gpuquota.policy.namespaces import State
-from gpuquota.policy.status import SYNC_PATIENCE, Facts, policy_status, stored_conditions
+from gpuquota.policy.status import SYNC_PATIENCE, Facts, policy_status
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +71,7 @@ class StatusWriter:
             return  # the planner is about to render it
         status = self.latest[policy] = policy_status(self._facts(state, stored), self._clock.now())
         for syncing in filter(
-            None, (each.ledger.by_state[State.SYNCING] for each in (state, *leader.parts_of(state)))
+            None, (each.namespaces.by_state[State.SYNCING] for each in (state, *leader.parts_of(state)))
         ):
             left = next(iter(syncing.values())) + SYNC_PATIENCE - self._clock.now()
             if left > 0:
@@ -110,7 +111,7 @@ class StatusWriter:
         return Facts(
             stored,
             self._desired.shown(state),
-            state.ledger,
+            state.namespaces,
             invalid=state.invalid,
             unreadable=leader.unreadable,
             unreadable_objects=[
@@ -126,7 +127,7 @@ class StatusWriter:
                 Facts(
                     stored,
                     self._desired.shown(each),
-                    each.ledger,
+                    each.namespaces,
                     pending=_is_pending(each),
                     name_is_taken=each.name in leader.policies,
                 )

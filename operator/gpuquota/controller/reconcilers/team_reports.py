@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 
-from gpuquota.budget.annotations import stored_notice
+from gpuquota.budget.annotations import stored_team_hint
 from gpuquota.cluster import kinds
 from gpuquota.controller.state import LeaderState
 from gpuquota.controller.tasks import WorkQueue
 from gpuquota.model.names import REST_OF_TEAM_REPORT
 from gpuquota.model.records import Quota
-from gpuquota.teams.view import team_reports
+from gpuquota.teams.totals import team_reports
 
 _DELAY_PER_QUOTA = 0.25  # one pod changes every other report of its team
 
@@ -27,7 +27,7 @@ class TeamReports:
 
     def _quota_changed(self, old: Quota | None, new: Quota | None) -> None:
         meta = (new or old).meta  # type: ignore[union-attr]
-        if new and new.policy and stored_notice(new):
+        if new and new.policy and stored_team_hint(new):
             self._members[meta.name].add(meta.namespace)
         elif meta.namespace in self._members.get(meta.name, ()):
             self._members[meta.name].discard(meta.namespace)

@@ -8,9 +8,8 @@ from functools import partial
 
 from gpuquota.budget.amounts import Units, higher, plus
 from gpuquota.budget.annotations import counted, has_offer, quota_at, stored_rules, without_offer
-from gpuquota.budget.recount import sum_in_scope
-from gpuquota.budget.schedule import ALREADY, Basis
-from gpuquota.budget.timeline import BudgetStage
+from gpuquota.budget.desired_quota import Rendered, is_current, stored_allowance
+from gpuquota.budget.schedule import ALWAYS_IN_FORCE, Basis, BudgetStage
 from gpuquota.cluster import kinds, writes
 from gpuquota.cluster.client import ApiError
 from gpuquota.cluster.live import list_kind
@@ -21,8 +20,7 @@ from gpuquota.controller.state import HOLDERS, WRITES_AT_ONCE, LeaderState, Poli
 from gpuquota.controller.tasks import NotYet, rest_after
 from gpuquota.model.names import POLICY_LABEL, SCHEDULE_ANNOTATION, quota_name
 from gpuquota.model.records import Quota
-from gpuquota.policy.namespaces import is_current, stored_allowance
-from gpuquota.policy.render import Rendered
+from gpuquota.recount.count import sum_in_scope
 from gpuquota.teams.lending import Terms
 from gpuquota.teams.offers import TeamOffers
 from gpuquota.teams.outlook import Outlook
@@ -57,7 +55,7 @@ def _outlook(rendered: Rendered, team: _Team, now: float) -> Outlook | None:
     if not rendered.stages and not any(SCHEDULE_ANNOTATION in each.annotations for each in quotas.values()):
         return None
     return Outlook(
-        rendered.stages or (BudgetStage(ALREADY, rendered.limits, Basis.POLICY),),
+        rendered.stages or (BudgetStage(ALWAYS_IN_FORCE, rendered.limits, Basis.POLICY),),
         rendered.budget.weights,
         [holding for _, holding in team.holdings.values()],
         {name: stored_rules(quota).at(now) for name, quota in quotas.items()},

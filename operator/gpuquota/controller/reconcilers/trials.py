@@ -9,7 +9,6 @@ from functools import partial
 from gpuquota.api.trial import TrialRecord, TrialStatus
 from gpuquota.budget.annotations import stored_rules
 from gpuquota.budget.charges import Charge
-from gpuquota.budget.recount import charge_of
 from gpuquota.cluster import kinds
 from gpuquota.controller.desired_quotas import DesiredQuotas
 from gpuquota.controller.owners import workload_of
@@ -20,9 +19,10 @@ from gpuquota.model.meta import Meta, Owner
 from gpuquota.model.names import QUOTA_PREFIX, TRIAL_REPORT
 from gpuquota.model.pods import Pod
 from gpuquota.model.records import Quota
-from gpuquota.policy.trial import Trial, TrialTerms, Watermarks
-from gpuquota.policy.trial_models import model_of_pod, with_claims, without_twins
-from gpuquota.policy.trial_records import (
+from gpuquota.recount.count import charge_of
+from gpuquota.trial.following import Trial, TrialTerms, Watermarks
+from gpuquota.trial.models import model_of_pod, with_claims, without_twins
+from gpuquota.trial.records import (
     TrialRefusal,
     in_words,
     is_lost,

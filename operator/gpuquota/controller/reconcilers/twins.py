@@ -8,11 +8,11 @@ from gpuquota.cluster import kinds, writes
 from gpuquota.cluster.client import MERGE, ApiError
 from gpuquota.controller.state import LeaderState
 from gpuquota.controller.tasks import WorkQueue
+from gpuquota.gpu_models.inventory import listed_models
 from gpuquota.model import names
 from gpuquota.model.meta import Json
 from gpuquota.model.pods import Pod
 from gpuquota.model.priority import PriorityClass, Twin, twin_of
-from gpuquota.policy.model_inventory import listed_models
 
 log = logging.getLogger(__name__)
 

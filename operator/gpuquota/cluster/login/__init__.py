@@ -1,0 +1,1 @@
+"""Finding a cluster and its credentials, as kubectl does."""

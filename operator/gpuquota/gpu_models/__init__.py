@@ -1,0 +1,1 @@
+"""Which GPU models a namespace may have, and a cap for each."""

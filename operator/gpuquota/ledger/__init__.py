@@ -1,0 +1,1 @@
+"""Metering, the stored ledger of GPU-hours, and reports from it."""

@@ -1,0 +1,1 @@
+"""Grants, and the limits that are to come."""

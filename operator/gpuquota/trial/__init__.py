@@ -1,0 +1,1 @@
+"""What a policy that only warns would have refused."""
