@@ -89,28 +89,38 @@ spec:
     expression: >-
       variables.quota.metadata.?annotations[?'status.gpuquota.dev/uncounted'].orValue('').split(',') .filter(text,
       text != '').map(text, text.split('='))
+  - name: heldMillionths
+    expression: >-
+      variables.uncounted.filter(pair, pair[0] == 'millionths.nvidia.com/gpu').map(pair, int(pair[1])).sum()
   - name: askedKeys
     expression: variables.asked.map(each, each.key)
   - name: overdrawn
     expression: >-
-      variables.lines.map(line, { 'line': dyn(line), 'requested': dyn(line.terms.filter(term, term.key
-      in variables.askedKeys).map(term, int(term.weight) * int(variables.asked[variables.askedKeys.indexOf(term.key)].count)).sum()
-      + variables.unserved.map(each, line.terms.filter(term, term.key == each.key) .map(term, int(term.weight)
-      * int(each.requested)).sum()).sum()), 'used': dyn(line.terms.map(term, int(term.weight) * quantity(variables.quota.?status.?used[?term.key].orValue('0')).asInteger()).sum()
+      variables.lines.map(line, { 'line': dyn(line), 'parts': dyn(0 + variables.heldMillionths == 0 ?
+      [0.0, 0.0, 0.0] : [0, variables.heldMillionths, 0 + variables.heldMillionths].map(count, double(count)
+      * double(line.terms.filter(term, term.key == 'requests.nvidia.com/gpu').map(term, int(term.weight)).sum())
+      / 1e6)), 'requested': dyn(line.terms.filter(term, term.key in variables.askedKeys).map(term, int(term.weight)
+      * int(variables.asked[variables.askedKeys.indexOf(term.key)].count)).sum() + variables.unserved.map(each,
+      line.terms.filter(term, term.key == each.key) .map(term, int(term.weight) * int(each.requested)).sum()).sum()),
+      'used': dyn(line.terms.map(term, int(term.weight) * quantity(variables.quota.?status.?used[?term.key].orValue('0')).asInteger()).sum()
       + variables.uncounted.map(pair, line.terms.filter(term, term.key == pair[0]) .map(term, int(term.weight)
       * int(pair[1])).sum()).sum() + variables.unserved.map(each, line.terms.filter(term, term.key ==
-      each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()) }).filter(sum, sum.requested
-      > 0 && sum.used + sum.requested > sum.line.limit)
+      each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()) }).filter(sum, (sum.requested
+      > 0 || sum.parts[0] > 0.0) && double(sum.used + sum.requested - sum.line.limit) + sum.parts[2] >
+      0.0)
   - name: overdraft
     expression: variables.overdrawn[0]
   - name: figures
     expression: >-
-      [variables.overdraft.requested, variables.overdraft.used, variables.overdraft.line.limit].map(units,
-      units % variables.overdraft.line.gpu == 0 ? string(units / variables.overdraft.line.gpu) : '%.2f'.format([double(units)
-      / double(variables.overdraft.line.gpu)]).replace(',', ''))
+      [[variables.overdraft.requested, variables.overdraft.parts[0]], [variables.overdraft.used, variables.overdraft.parts[1]],
+      [variables.overdraft.line.limit, dyn(0.0)]].map(pair, pair[1] == 0.0 && pair[0] % variables.overdraft.line.gpu
+      == 0 ? string(pair[0] / variables.overdraft.line.gpu) : ['%.2f'.format([(double(pair[0]) + pair[1])
+      / double(variables.overdraft.line.gpu)]).replace(',', '')] .map(text, pair[1] == 0.0 ? text : text.replace('.00',
+      ''))[0])
   - name: wantedGPUs
     expression: >-
-      double(variables.overdraft.used + variables.overdraft.requested) / double(variables.overdraft.line.gpu)
+      (double(variables.overdraft.used + variables.overdraft.requested) + variables.overdraft.parts[2])
+      / double(variables.overdraft.line.gpu)
   - name: notice
     expression: >-
       variables.quota.metadata.?annotations[?'gpuquota.dev/team'].orValue('').split(' ')
@@ -141,11 +151,11 @@ spec:
       + '=' + cap.limit)
   - name: budgetRefusal
     expression: >-
-      size(variables.asked) == 0 ? '' : size(variables.overdrawn) == 0 ? (variables.capRefusals + [''])[0]
-      : 'exceeded quota: ' + variables.quota.metadata.name + ': exceeded GPU budget of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy']
-      + ': requested ' + variables.figures[0] + ', in use ' + variables.figures[1] + (variables.inTeam
-      ? ', allowance ' : ', budget ') + variables.figures[2] + ' (GPUs, by ' + variables.overdraft.line.dimension
-      + '). ' + variables.advice + variables.modelAdvice
+      size(variables.asked) == 0 && 0 == 0 ? '' : size(variables.overdrawn) == 0 ? (variables.capRefusals
+      + [''])[0] : 'exceeded quota: ' + variables.quota.metadata.name + ': exceeded GPU budget of policy
+      ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ': requested ' + variables.figures[0]
+      + ', in use ' + variables.figures[1] + (variables.inTeam ? ', allowance ' : ', budget ') + variables.figures[2]
+      + ' (GPUs, by ' + variables.overdraft.line.dimension + '). ' + variables.advice + variables.modelAdvice
   - name: isOperator
     expression: >-
       dyn(request).?options.?fieldManager.orValue('') == 'gpuquota' && authorizer.group('gpuquota.dev').resource('gpuquotapolicies').subresource('status').check('patch').allowed()
@@ -279,7 +289,9 @@ spec:
   matchConditions:
   - name: mayLackAKeyOrRoom
     expression: >-
-      has(object.spec.overhead) && object.spec.overhead.exists(name, name.contains('/')) || [object.spec.containers
+      object.spec.?schedulerName.orValue('default-scheduler') != 'default-scheduler' && has(object.metadata.annotations)
+      && object.metadata.annotations.exists(name, name.startsWith('gpu-') || name.startsWith('nvidia.com/container.'))
+      || has(object.spec.overhead) && object.spec.overhead.exists(name, name.contains('/')) || [object.spec.containers
       + object.spec.?initContainers.orValue([])].exists(containers, containers.exists(container, container.?resources.?requests.orValue({}).exists(name,
       name.contains('/') && ( !params.spec.?hard[?('requests.' + name)].hasValue() || params.metadata.labels[?'gpuquota.dev/model'].optMap(model,
       object.spec.?priorityClassName.orValue('').contains(model)).orValue(true) && ( params.metadata.?annotations[?'gpuquota.dev/schedule'].orValue('~')
@@ -353,6 +365,36 @@ spec:
       + quantity(each.side == 'limits' ? '0' : variables.overhead[?each.name].orValue('0')).asApproximateFloat())
       }).filter(each, each.count > 0.0) + variables.countedKeys.filter(each, each.key in ['pods', 'count/pods']).map(each,
       {'key': dyn(each.key), 'count': dyn(1.0)})
+  - name: partNotes
+    expression: dyn(object).metadata.?annotations.orValue({})
+  - name: containerNotes
+    expression: >-
+      ('gpu-fraction' in variables.partNotes ? dyn([]) : dyn(variables.partNotes)).filter(name, name.startsWith('nvidia.com/container.'))
+  - name: fractions
+    expression: >-
+      (['gpu-fraction'].filter(name, name in variables.partNotes) + variables.containerNotes.filter(name,
+      name.endsWith('.gpu-compute.request'))) .map(name, string(variables.partNotes[name])).map(text,
+      text.matches('^0?[.]0{0,5}[1-9][0-9]{0,30}$') ? int((text.split('.')[1] + '00000').substring(0,
+      6)) : 1000000)
+  - name: containerMebibytes
+    expression: >-
+      variables.containerNotes.filter(name, name.endsWith('.gpu-memory.request') || name.endsWith('.gpu-memory.limit')
+      && !((name.substring(0, size(name) - 5) + 'request') in variables.partNotes)) .map(name, string(variables.partNotes[name])).map(text,
+      text.matches('^[0-9]{1,9}([.][0-9]{1,3})?[MG]i?$') ? int(quantity(text).asApproximateFloat() / 1048576.0)
+      : 0) .map(size, size > 0 && size < 1000000000 ? size : 1000000000).sum()
+  - name: mebibytes
+    expression: >-
+      [ variables.containerMebibytes, !('gpu-memory' in variables.partNotes) ? 0 : variables.partNotes['gpu-memory'].matches('^[1-9][0-9]{0,8}$')
+      ? int(variables.partNotes['gpu-memory']) : 1000000000 ].max()
+  - name: byMemory
+    expression: >-
+      [int(variables.quota.metadata.?annotations[?'status.gpuquota.dev/card-memory'].orValue('1'))].map(card,
+      variables.mebibytes >= card ? 1000000 : variables.mebibytes * 1000000 / card)[0]
+  - name: askedMillionths
+    expression: >-
+      dyn(object).spec.?schedulerName.orValue('default-scheduler') == 'default-scheduler' || !variables.inScope
+      ? 0 : [variables.fractions.sum(), variables.byMemory].max() * [string(variables.partNotes[?'gpu-fraction-num-devices'].orValue('1'))]
+      .map(text, text.matches('^[+]?0{0,9}[1-9][0-9]{0,3}$') ? int(text) : 1)[0]
   - name: names
     expression: >-
       (variables.containers.map(container, container.?resources.?requests.orValue({})) + [variables.overhead])
@@ -449,28 +491,38 @@ spec:
     expression: >-
       variables.quota.metadata.?annotations[?'status.gpuquota.dev/uncounted'].orValue('').split(',') .filter(text,
       text != '').map(text, text.split('='))
+  - name: heldMillionths
+    expression: >-
+      variables.uncounted.filter(pair, pair[0] == 'millionths.nvidia.com/gpu').map(pair, int(pair[1])).sum()
   - name: askedKeys
     expression: variables.asked.map(each, each.key)
   - name: overdrawn
     expression: >-
-      variables.lines.map(line, { 'line': dyn(line), 'requested': dyn(line.terms.filter(term, term.key
-      in variables.askedKeys).map(term, int(term.weight) * int(variables.asked[variables.askedKeys.indexOf(term.key)].count)).sum()
+      variables.lines.map(line, { 'line': dyn(line), 'parts': dyn(variables.askedMillionths + variables.heldMillionths
+      == 0 ? [0.0, 0.0, 0.0] : [variables.askedMillionths, variables.heldMillionths, variables.askedMillionths
+      + variables.heldMillionths].map(count, double(count) * double(line.terms.filter(term, term.key ==
+      'requests.nvidia.com/gpu').map(term, int(term.weight)).sum()) / 1e6)), 'requested': dyn(line.terms.filter(term,
+      term.key in variables.askedKeys).map(term, int(term.weight) * int(variables.asked[variables.askedKeys.indexOf(term.key)].count)).sum()
       + variables.unserved.map(each, line.terms.filter(term, term.key == each.key) .map(term, int(term.weight)
       * int(each.requested)).sum()).sum()), 'used': dyn(line.terms.map(term, int(term.weight) * quantity(variables.quota.?status.?used[?term.key].orValue('0')).asInteger()).sum()
       + variables.uncounted.map(pair, line.terms.filter(term, term.key == pair[0]) .map(term, int(term.weight)
       * int(pair[1])).sum()).sum() + variables.unserved.map(each, line.terms.filter(term, term.key ==
-      each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()) }).filter(sum, sum.requested
-      > 0 && sum.used + sum.requested > sum.line.limit)
+      each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()) }).filter(sum, (sum.requested
+      > 0 || sum.parts[0] > 0.0) && double(sum.used + sum.requested - sum.line.limit) + sum.parts[2] >
+      0.0)
   - name: overdraft
     expression: variables.overdrawn[0]
   - name: figures
     expression: >-
-      [variables.overdraft.requested, variables.overdraft.used, variables.overdraft.line.limit].map(units,
-      units % variables.overdraft.line.gpu == 0 ? string(units / variables.overdraft.line.gpu) : '%.2f'.format([double(units)
-      / double(variables.overdraft.line.gpu)]).replace(',', ''))
+      [[variables.overdraft.requested, variables.overdraft.parts[0]], [variables.overdraft.used, variables.overdraft.parts[1]],
+      [variables.overdraft.line.limit, dyn(0.0)]].map(pair, pair[1] == 0.0 && pair[0] % variables.overdraft.line.gpu
+      == 0 ? string(pair[0] / variables.overdraft.line.gpu) : ['%.2f'.format([(double(pair[0]) + pair[1])
+      / double(variables.overdraft.line.gpu)]).replace(',', '')] .map(text, pair[1] == 0.0 ? text : text.replace('.00',
+      ''))[0])
   - name: wantedGPUs
     expression: >-
-      double(variables.overdraft.used + variables.overdraft.requested) / double(variables.overdraft.line.gpu)
+      (double(variables.overdraft.used + variables.overdraft.requested) + variables.overdraft.parts[2])
+      / double(variables.overdraft.line.gpu)
   - name: notice
     expression: >-
       variables.quota.metadata.?annotations[?'gpuquota.dev/team'].orValue('').split(' ')
@@ -501,11 +553,12 @@ spec:
       + '=' + cap.limit)
   - name: budgetRefusal
     expression: >-
-      size(variables.asked) == 0 ? '' : size(variables.overdrawn) == 0 ? (variables.capRefusals + [''])[0]
-      : 'exceeded quota: ' + variables.quota.metadata.name + ': exceeded GPU budget of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy']
-      + ': requested ' + variables.figures[0] + ', in use ' + variables.figures[1] + (variables.inTeam
-      ? ', allowance ' : ', budget ') + variables.figures[2] + ' (GPUs, by ' + variables.overdraft.line.dimension
-      + '). ' + variables.advice + variables.modelAdvice
+      size(variables.asked) == 0 && variables.askedMillionths == 0 ? '' : size(variables.overdrawn) ==
+      0 ? (variables.capRefusals + [''])[0] : 'exceeded quota: ' + variables.quota.metadata.name + ':
+      exceeded GPU budget of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ': requested
+      ' + variables.figures[0] + ', in use ' + variables.figures[1] + (variables.inTeam ? ', allowance
+      ' : ', budget ') + variables.figures[2] + ' (GPUs, by ' + variables.overdraft.line.dimension + ').
+      ' + variables.advice + variables.modelAdvice
   - name: annotations
     expression: variables.quota.metadata.?annotations.orValue({})
   - name: inSpec
@@ -685,28 +738,38 @@ spec:
     expression: >-
       variables.quota.metadata.?annotations[?'status.gpuquota.dev/uncounted'].orValue('').split(',') .filter(text,
       text != '').map(text, text.split('='))
+  - name: heldMillionths
+    expression: >-
+      variables.uncounted.filter(pair, pair[0] == 'millionths.nvidia.com/gpu').map(pair, int(pair[1])).sum()
   - name: askedKeys
     expression: variables.asked.map(each, each.key)
   - name: overdrawn
     expression: >-
-      variables.lines.map(line, { 'line': dyn(line), 'requested': dyn(line.terms.filter(term, term.key
-      in variables.askedKeys).map(term, int(term.weight) * int(variables.asked[variables.askedKeys.indexOf(term.key)].count)).sum()
-      + variables.unserved.map(each, line.terms.filter(term, term.key == each.key) .map(term, int(term.weight)
-      * int(each.requested)).sum()).sum()), 'used': dyn(line.terms.map(term, int(term.weight) * quantity(variables.quota.?status.?used[?term.key].orValue('0')).asInteger()).sum()
+      variables.lines.map(line, { 'line': dyn(line), 'parts': dyn(0 + variables.heldMillionths == 0 ?
+      [0.0, 0.0, 0.0] : [0, variables.heldMillionths, 0 + variables.heldMillionths].map(count, double(count)
+      * double(line.terms.filter(term, term.key == 'requests.nvidia.com/gpu').map(term, int(term.weight)).sum())
+      / 1e6)), 'requested': dyn(line.terms.filter(term, term.key in variables.askedKeys).map(term, int(term.weight)
+      * int(variables.asked[variables.askedKeys.indexOf(term.key)].count)).sum() + variables.unserved.map(each,
+      line.terms.filter(term, term.key == each.key) .map(term, int(term.weight) * int(each.requested)).sum()).sum()),
+      'used': dyn(line.terms.map(term, int(term.weight) * quantity(variables.quota.?status.?used[?term.key].orValue('0')).asInteger()).sum()
       + variables.uncounted.map(pair, line.terms.filter(term, term.key == pair[0]) .map(term, int(term.weight)
       * int(pair[1])).sum()).sum() + variables.unserved.map(each, line.terms.filter(term, term.key ==
-      each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()) }).filter(sum, sum.requested
-      > 0 && sum.used + sum.requested > sum.line.limit)
+      each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()) }).filter(sum, (sum.requested
+      > 0 || sum.parts[0] > 0.0) && double(sum.used + sum.requested - sum.line.limit) + sum.parts[2] >
+      0.0)
   - name: overdraft
     expression: variables.overdrawn[0]
   - name: figures
     expression: >-
-      [variables.overdraft.requested, variables.overdraft.used, variables.overdraft.line.limit].map(units,
-      units % variables.overdraft.line.gpu == 0 ? string(units / variables.overdraft.line.gpu) : '%.2f'.format([double(units)
-      / double(variables.overdraft.line.gpu)]).replace(',', ''))
+      [[variables.overdraft.requested, variables.overdraft.parts[0]], [variables.overdraft.used, variables.overdraft.parts[1]],
+      [variables.overdraft.line.limit, dyn(0.0)]].map(pair, pair[1] == 0.0 && pair[0] % variables.overdraft.line.gpu
+      == 0 ? string(pair[0] / variables.overdraft.line.gpu) : ['%.2f'.format([(double(pair[0]) + pair[1])
+      / double(variables.overdraft.line.gpu)]).replace(',', '')] .map(text, pair[1] == 0.0 ? text : text.replace('.00',
+      ''))[0])
   - name: wantedGPUs
     expression: >-
-      double(variables.overdraft.used + variables.overdraft.requested) / double(variables.overdraft.line.gpu)
+      (double(variables.overdraft.used + variables.overdraft.requested) + variables.overdraft.parts[2])
+      / double(variables.overdraft.line.gpu)
   - name: notice
     expression: >-
       variables.quota.metadata.?annotations[?'gpuquota.dev/team'].orValue('').split(' ')
@@ -737,11 +800,11 @@ spec:
       + '=' + cap.limit)
   - name: budgetRefusal
     expression: >-
-      size(variables.asked) == 0 ? '' : size(variables.overdrawn) == 0 ? (variables.capRefusals + [''])[0]
-      : 'exceeded quota: ' + variables.quota.metadata.name + ': exceeded GPU budget of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy']
-      + ': requested ' + variables.figures[0] + ', in use ' + variables.figures[1] + (variables.inTeam
-      ? ', allowance ' : ', budget ') + variables.figures[2] + ' (GPUs, by ' + variables.overdraft.line.dimension
-      + '). ' + variables.advice + variables.modelAdvice
+      size(variables.asked) == 0 && 0 == 0 ? '' : size(variables.overdrawn) == 0 ? (variables.capRefusals
+      + [''])[0] : 'exceeded quota: ' + variables.quota.metadata.name + ': exceeded GPU budget of policy
+      ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ': requested ' + variables.figures[0]
+      + ', in use ' + variables.figures[1] + (variables.inTeam ? ', allowance ' : ', budget ') + variables.figures[2]
+      + ' (GPUs, by ' + variables.overdraft.line.dimension + '). ' + variables.advice + variables.modelAdvice
   - name: annotations
     expression: variables.quota.metadata.?annotations.orValue({})
   - name: inSpec
@@ -1767,6 +1830,36 @@ spec:
       + quantity(each.side == 'limits' ? '0' : variables.overhead[?each.name].orValue('0')).asApproximateFloat())
       }).filter(each, each.count > 0.0) + variables.countedKeys.filter(each, each.key in ['pods', 'count/pods']).map(each,
       {'key': dyn(each.key), 'count': dyn(1.0)})
+  - name: partNotes
+    expression: dyn(object).metadata.?annotations.orValue({})
+  - name: containerNotes
+    expression: >-
+      ('gpu-fraction' in variables.partNotes ? dyn([]) : dyn(variables.partNotes)).filter(name, name.startsWith('nvidia.com/container.'))
+  - name: fractions
+    expression: >-
+      (['gpu-fraction'].filter(name, name in variables.partNotes) + variables.containerNotes.filter(name,
+      name.endsWith('.gpu-compute.request'))) .map(name, string(variables.partNotes[name])).map(text,
+      text.matches('^0?[.]0{0,5}[1-9][0-9]{0,30}$') ? int((text.split('.')[1] + '00000').substring(0,
+      6)) : 1000000)
+  - name: containerMebibytes
+    expression: >-
+      variables.containerNotes.filter(name, name.endsWith('.gpu-memory.request') || name.endsWith('.gpu-memory.limit')
+      && !((name.substring(0, size(name) - 5) + 'request') in variables.partNotes)) .map(name, string(variables.partNotes[name])).map(text,
+      text.matches('^[0-9]{1,9}([.][0-9]{1,3})?[MG]i?$') ? int(quantity(text).asApproximateFloat() / 1048576.0)
+      : 0) .map(size, size > 0 && size < 1000000000 ? size : 1000000000).sum()
+  - name: mebibytes
+    expression: >-
+      [ variables.containerMebibytes, !('gpu-memory' in variables.partNotes) ? 0 : variables.partNotes['gpu-memory'].matches('^[1-9][0-9]{0,8}$')
+      ? int(variables.partNotes['gpu-memory']) : 1000000000 ].max()
+  - name: byMemory
+    expression: >-
+      [int(variables.quota.metadata.?annotations[?'status.gpuquota.dev/card-memory'].orValue('1'))].map(card,
+      variables.mebibytes >= card ? 1000000 : variables.mebibytes * 1000000 / card)[0]
+  - name: askedMillionths
+    expression: >-
+      dyn(object).spec.?schedulerName.orValue('default-scheduler') == 'default-scheduler' || !variables.inScope
+      ? 0 : [variables.fractions.sum(), variables.byMemory].max() * [string(variables.partNotes[?'gpu-fraction-num-devices'].orValue('1'))]
+      .map(text, text.matches('^[+]?0{0,9}[1-9][0-9]{0,3}$') ? int(text) : 1)[0]
   - name: names
     expression: >-
       (variables.containers.map(container, container.?resources.?requests.orValue({})) + [variables.overhead])
@@ -1864,28 +1957,38 @@ spec:
     expression: >-
       variables.quota.metadata.?annotations[?'status.gpuquota.dev/uncounted'].orValue('').split(',') .filter(text,
       text != '').map(text, text.split('='))
+  - name: heldMillionths
+    expression: >-
+      variables.uncounted.filter(pair, pair[0] == 'millionths.nvidia.com/gpu').map(pair, int(pair[1])).sum()
   - name: askedKeys
     expression: variables.asked.map(each, each.key)
   - name: overdrawn
     expression: >-
-      variables.lines.map(line, { 'line': dyn(line), 'requested': dyn(line.terms.filter(term, term.key
-      in variables.askedKeys).map(term, int(term.weight) * int(variables.asked[variables.askedKeys.indexOf(term.key)].count)).sum()
+      variables.lines.map(line, { 'line': dyn(line), 'parts': dyn(variables.askedMillionths + variables.heldMillionths
+      == 0 ? [0.0, 0.0, 0.0] : [variables.askedMillionths, variables.heldMillionths, variables.askedMillionths
+      + variables.heldMillionths].map(count, double(count) * double(line.terms.filter(term, term.key ==
+      'requests.nvidia.com/gpu').map(term, int(term.weight)).sum()) / 1e6)), 'requested': dyn(line.terms.filter(term,
+      term.key in variables.askedKeys).map(term, int(term.weight) * int(variables.asked[variables.askedKeys.indexOf(term.key)].count)).sum()
       + variables.unserved.map(each, line.terms.filter(term, term.key == each.key) .map(term, int(term.weight)
       * int(each.requested)).sum()).sum()), 'used': dyn(line.terms.map(term, int(term.weight) * quantity(variables.quota.?status.?used[?term.key].orValue('0')).asInteger()).sum()
       + variables.uncounted.map(pair, line.terms.filter(term, term.key == pair[0]) .map(term, int(term.weight)
       * int(pair[1])).sum()).sum() + variables.unserved.map(each, line.terms.filter(term, term.key ==
-      each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()) }).filter(sum, sum.requested
-      > 0 && sum.used + sum.requested > sum.line.limit)
+      each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()) }).filter(sum, (sum.requested
+      > 0 || sum.parts[0] > 0.0) && double(sum.used + sum.requested - sum.line.limit) + sum.parts[2] >
+      0.0)
   - name: overdraft
     expression: variables.overdrawn[0]
   - name: figures
     expression: >-
-      [variables.overdraft.requested, variables.overdraft.used, variables.overdraft.line.limit].map(units,
-      units % variables.overdraft.line.gpu == 0 ? string(units / variables.overdraft.line.gpu) : '%.2f'.format([double(units)
-      / double(variables.overdraft.line.gpu)]).replace(',', ''))
+      [[variables.overdraft.requested, variables.overdraft.parts[0]], [variables.overdraft.used, variables.overdraft.parts[1]],
+      [variables.overdraft.line.limit, dyn(0.0)]].map(pair, pair[1] == 0.0 && pair[0] % variables.overdraft.line.gpu
+      == 0 ? string(pair[0] / variables.overdraft.line.gpu) : ['%.2f'.format([(double(pair[0]) + pair[1])
+      / double(variables.overdraft.line.gpu)]).replace(',', '')] .map(text, pair[1] == 0.0 ? text : text.replace('.00',
+      ''))[0])
   - name: wantedGPUs
     expression: >-
-      double(variables.overdraft.used + variables.overdraft.requested) / double(variables.overdraft.line.gpu)
+      (double(variables.overdraft.used + variables.overdraft.requested) + variables.overdraft.parts[2])
+      / double(variables.overdraft.line.gpu)
   - name: notice
     expression: >-
       variables.quota.metadata.?annotations[?'gpuquota.dev/warn.team'].orValue('').split(' ')
@@ -1916,11 +2019,12 @@ spec:
       + '=' + cap.limit)
   - name: budgetRefusal
     expression: >-
-      size(variables.asked) == 0 ? '' : size(variables.overdrawn) == 0 ? (variables.capRefusals + [''])[0]
-      : 'exceeded quota: ' + variables.quota.metadata.name + ': exceeded GPU budget of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy']
-      + ': requested ' + variables.figures[0] + ', in use ' + variables.figures[1] + (variables.inTeam
-      ? ', allowance ' : ', budget ') + variables.figures[2] + ' (GPUs, by ' + variables.overdraft.line.dimension
-      + '). ' + variables.advice + variables.modelAdvice
+      size(variables.asked) == 0 && variables.askedMillionths == 0 ? '' : size(variables.overdrawn) ==
+      0 ? (variables.capRefusals + [''])[0] : 'exceeded quota: ' + variables.quota.metadata.name + ':
+      exceeded GPU budget of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ': requested
+      ' + variables.figures[0] + ', in use ' + variables.figures[1] + (variables.inTeam ? ', allowance
+      ' : ', budget ') + variables.figures[2] + ' (GPUs, by ' + variables.overdraft.line.dimension + ').
+      ' + variables.advice + variables.modelAdvice
   - name: annotations
     expression: variables.quota.metadata.?annotations.orValue({})
   - name: inSpec
@@ -2107,28 +2211,38 @@ spec:
     expression: >-
       variables.quota.metadata.?annotations[?'status.gpuquota.dev/uncounted'].orValue('').split(',') .filter(text,
       text != '').map(text, text.split('='))
+  - name: heldMillionths
+    expression: >-
+      variables.uncounted.filter(pair, pair[0] == 'millionths.nvidia.com/gpu').map(pair, int(pair[1])).sum()
   - name: askedKeys
     expression: variables.asked.map(each, each.key)
   - name: overdrawn
     expression: >-
-      variables.lines.map(line, { 'line': dyn(line), 'requested': dyn(line.terms.filter(term, term.key
-      in variables.askedKeys).map(term, int(term.weight) * int(variables.asked[variables.askedKeys.indexOf(term.key)].count)).sum()
-      + variables.unserved.map(each, line.terms.filter(term, term.key == each.key) .map(term, int(term.weight)
-      * int(each.requested)).sum()).sum()), 'used': dyn(line.terms.map(term, int(term.weight) * quantity(variables.quota.?status.?used[?term.key].orValue('0')).asInteger()).sum()
+      variables.lines.map(line, { 'line': dyn(line), 'parts': dyn(0 + variables.heldMillionths == 0 ?
+      [0.0, 0.0, 0.0] : [0, variables.heldMillionths, 0 + variables.heldMillionths].map(count, double(count)
+      * double(line.terms.filter(term, term.key == 'requests.nvidia.com/gpu').map(term, int(term.weight)).sum())
+      / 1e6)), 'requested': dyn(line.terms.filter(term, term.key in variables.askedKeys).map(term, int(term.weight)
+      * int(variables.asked[variables.askedKeys.indexOf(term.key)].count)).sum() + variables.unserved.map(each,
+      line.terms.filter(term, term.key == each.key) .map(term, int(term.weight) * int(each.requested)).sum()).sum()),
+      'used': dyn(line.terms.map(term, int(term.weight) * quantity(variables.quota.?status.?used[?term.key].orValue('0')).asInteger()).sum()
       + variables.uncounted.map(pair, line.terms.filter(term, term.key == pair[0]) .map(term, int(term.weight)
       * int(pair[1])).sum()).sum() + variables.unserved.map(each, line.terms.filter(term, term.key ==
-      each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()) }).filter(sum, sum.requested
-      > 0 && sum.used + sum.requested > sum.line.limit)
+      each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()) }).filter(sum, (sum.requested
+      > 0 || sum.parts[0] > 0.0) && double(sum.used + sum.requested - sum.line.limit) + sum.parts[2] >
+      0.0)
   - name: overdraft
     expression: variables.overdrawn[0]
   - name: figures
     expression: >-
-      [variables.overdraft.requested, variables.overdraft.used, variables.overdraft.line.limit].map(units,
-      units % variables.overdraft.line.gpu == 0 ? string(units / variables.overdraft.line.gpu) : '%.2f'.format([double(units)
-      / double(variables.overdraft.line.gpu)]).replace(',', ''))
+      [[variables.overdraft.requested, variables.overdraft.parts[0]], [variables.overdraft.used, variables.overdraft.parts[1]],
+      [variables.overdraft.line.limit, dyn(0.0)]].map(pair, pair[1] == 0.0 && pair[0] % variables.overdraft.line.gpu
+      == 0 ? string(pair[0] / variables.overdraft.line.gpu) : ['%.2f'.format([(double(pair[0]) + pair[1])
+      / double(variables.overdraft.line.gpu)]).replace(',', '')] .map(text, pair[1] == 0.0 ? text : text.replace('.00',
+      ''))[0])
   - name: wantedGPUs
     expression: >-
-      double(variables.overdraft.used + variables.overdraft.requested) / double(variables.overdraft.line.gpu)
+      (double(variables.overdraft.used + variables.overdraft.requested) + variables.overdraft.parts[2])
+      / double(variables.overdraft.line.gpu)
   - name: notice
     expression: >-
       variables.quota.metadata.?annotations[?'gpuquota.dev/warn.team'].orValue('').split(' ')
@@ -2159,11 +2273,11 @@ spec:
       + '=' + cap.limit)
   - name: budgetRefusal
     expression: >-
-      size(variables.asked) == 0 ? '' : size(variables.overdrawn) == 0 ? (variables.capRefusals + [''])[0]
-      : 'exceeded quota: ' + variables.quota.metadata.name + ': exceeded GPU budget of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy']
-      + ': requested ' + variables.figures[0] + ', in use ' + variables.figures[1] + (variables.inTeam
-      ? ', allowance ' : ', budget ') + variables.figures[2] + ' (GPUs, by ' + variables.overdraft.line.dimension
-      + '). ' + variables.advice + variables.modelAdvice
+      size(variables.asked) == 0 && 0 == 0 ? '' : size(variables.overdrawn) == 0 ? (variables.capRefusals
+      + [''])[0] : 'exceeded quota: ' + variables.quota.metadata.name + ': exceeded GPU budget of policy
+      ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ': requested ' + variables.figures[0]
+      + ', in use ' + variables.figures[1] + (variables.inTeam ? ', allowance ' : ', budget ') + variables.figures[2]
+      + ' (GPUs, by ' + variables.overdraft.line.dimension + '). ' + variables.advice + variables.modelAdvice
   - name: annotations
     expression: variables.quota.metadata.?annotations.orValue({})
   - name: inSpec
