@@ -2049,6 +2049,9 @@ spec:
                         type: object
                       type: array
                       description: Its namespaceSelector, if it has one.
+                    budget:
+                      type: string
+                      description: In words, for the refusal.
                     limitsClaims:
                       description: False if it has a scopeSelector.
                       type: boolean

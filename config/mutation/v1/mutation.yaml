@@ -454,7 +454,7 @@ spec:
   - name: hoursAdvice
     expression: >-
       'The GPU-hours are spent, and ' + (size(variables.reopenings) == 0 ? 'do not come back. Ask for
-      a grant.' : 'come back at ' + variables.reopenings[0][0] + '.')
+      a grant.' : 'come back at ' + variables.reopenings[0][0] + '. Wait, or ask for a grant.')
   - name: model
     expression: variables.quota.metadata.?labels[?'gpuquota.dev/model'].orValue('')
   - name: withRoom
@@ -483,7 +483,7 @@ spec:
       variables.uncounted.filter(pair, pair[0] == 'millionths.nvidia.com/gpu').map(pair, int(pair[1])).sum()
   - name: askedKeys
     expression: variables.asked.map(each, each.key)
-  - name: overdrawn
+  - name: sums
     expression: >-
       variables.lines.map(line, { 'line': dyn(line), 'parts': dyn(variables.askedMillionths + variables.heldMillionths
       == 0 ? [0.0, 0.0, 0.0] : [variables.askedMillionths, variables.heldMillionths, variables.askedMillionths
@@ -494,11 +494,18 @@ spec:
       * int(each.requested)).sum()).sum()), 'used': dyn(line.terms.map(term, int(term.weight) * quantity(variables.quota.?status.?used[?term.key].orValue('0')).asInteger()).sum()
       + variables.uncounted.map(pair, line.terms.filter(term, term.key == pair[0]) .map(term, int(term.weight)
       * int(pair[1])).sum()).sum() + variables.unserved.map(each, line.terms.filter(term, term.key ==
-      each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()) }).filter(sum, (sum.requested
-      > 0 || sum.parts[0] > 0.0) && double(sum.used + sum.requested - sum.line.limit) + sum.parts[2] >
-      0.0)
+      each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()) })
+  - name: overdrawn
+    expression: >-
+      variables.sums.filter(sum, (sum.requested > 0 || sum.parts[0] > 0.0) && double(sum.used + sum.requested
+      - sum.line.limit) + sum.parts[2] > 0.0)
+  - name: leftOver
+    expression: >-
+      variables.sums.map(sum, double(sum.line.limit - sum.used) / double(sum.line.gpu))
   - name: overdraft
-    expression: variables.overdrawn[0]
+    expression: >-
+      size(variables.overdrawn) > 0 ? variables.overdrawn[0] : variables.sums.filter(sum, double(sum.line.limit
+      - sum.used) / double(sum.line.gpu) == variables.leftOver.min())[0]
   - name: figures
     expression: >-
       [[variables.overdraft.requested, variables.overdraft.parts[0]], [variables.overdraft.used, variables.overdraft.parts[1]],
@@ -523,12 +530,31 @@ spec:
     expression: >-
       variables.hoursSpent ? variables.hoursAdvice : !variables.inTeam ? 'Free some GPUs, or ask for a
       larger budget.' : variables.wantedGPUs > double(variables.team[1]) && variables.team[0] != variables.team[1]
-      ? 'One namespace may hold at most ' + variables.team[1] + ' GPUs.' : variables.step[2] == 'fallback'
-      ? 'The gpuquota operator is not running, so each namespace is held to its own part of the team budget.'
+      ? 'One namespace may hold at most ' + variables.team[1] + ' GPUs. Free some here, or ask for a higher
+      limit.' : variables.step[2] == 'fallback' ? 'The gpuquota operator is not running, so each namespace
+      is held to its own part of the team budget.' + ' Free some GPUs, or tell a cluster administrator.'
       : 'The team budget of ' + variables.team[0] + ' GPUs ' + (variables.team[2] == 'spent' || variables.wantedGPUs
-      > double(variables.team[0]) ? 'is spent.' : 'has room, so allowance may be on its way: retry.' +
-      ' A Job or Deployment calls for allowance; a bare pod or claim does not.' + ' Retrying one may never
-      work: run it as a Job, or ask for guaranteedGPUs or for sharing: Optimistic.')
+      > double(variables.team[0]) ? 'is spent. Free some GPUs in the team, or ask for a larger budget.'
+      : 'has room, so allowance may be on its way: retry.' + ' A Job or Deployment calls for allowance;
+      a bare pod or claim does not.' + ' Retrying one may never work: run it as a Job, or ask for guaranteedGPUs
+      or for sharing: Optimistic.')
+  - name: canBeWeighed
+    expression: >-
+      variables.lines.all(line, line.terms.all(term, !(term.key in variables.askedKeys) || double(term.weight)
+      * double(variables.asked[variables.askedKeys.indexOf(term.key)].count) < 1e16))
+  - name: policyName
+    expression: variables.quota.metadata.labels['gpuquota.dev/policy']
+  - name: standing
+    expression: >-
+      size(variables.lines) == 0 || !variables.canBeWeighed ? '' : (variables.inTeam ? ' The allowance'
+      : ' The budget') + (variables.model == '' ? '' : ' for model ' + variables.model) + ' is ' + variables.figures[2]
+      + (variables.figures[2] == '1' ? ' GPU' : ' GPUs') + (variables.lines.all(line, line.terms.all(term,
+      variables.quota.?status.?used[?term.key].hasValue())) ? ', with ' + variables.figures[1] + ' in
+      use.' : ', and its use is still being counted.')
+  - name: capAdvice
+    expression: >-
+      '. That is the cap which policy ' + variables.policyName + ' puts on this resource.' + variables.standing
+      + ' Use less of it, or ask for a higher cap.' + variables.modelAdvice
   - name: capRefusals
     expression: >-
       variables.quota.metadata.?annotations[?'gpuquota.dev/lifted-caps'].orValue('').split(',').map(text,
@@ -537,15 +563,14 @@ spec:
       }).filter(cap, double(cap.requested) > 0.0 && quantity(cap.used).asApproximateFloat() + double(cap.requested)
       > double(cap.limit)) .map(cap, 'exceeded quota: ' + variables.quota.metadata.name + ', requested:
       ' + cap.key + '=' + cap.requested + ', used: ' + cap.key + '=' + cap.used + ', limited: ' + cap.key
-      + '=' + cap.limit)
+      + '=' + cap.limit + variables.capAdvice)
   - name: budgetRefusal
     expression: >-
       size(variables.asked) == 0 && variables.askedMillionths == 0 ? '' : size(variables.overdrawn) ==
       0 ? (variables.capRefusals + [''])[0] : 'exceeded quota: ' + variables.quota.metadata.name + ':
-      exceeded GPU budget of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ': requested
-      ' + variables.figures[0] + ', in use ' + variables.figures[1] + (variables.inTeam ? ', allowance
-      ' : ', budget ') + variables.figures[2] + ' (GPUs, by ' + variables.overdraft.line.dimension + ').
-      ' + variables.advice + variables.modelAdvice
+      exceeded GPU budget of policy ' + variables.policyName + ': requested ' + variables.figures[0] +
+      ', in use ' + variables.figures[1] + (variables.inTeam ? ', allowance ' : ', budget ') + variables.figures[2]
+      + ' (GPUs, by ' + variables.overdraft.line.dimension + '). ' + variables.advice + variables.modelAdvice
   - name: annotations
     expression: variables.quota.metadata.?annotations.orValue({})
   - name: inSpec
@@ -561,16 +586,22 @@ spec:
       ? !(('requests.' + name) in variables.inStatus) : name.matches(variables.annotations[?'gpuquota.dev/governs'].orValue('^$'))
       && !name.matches(variables.annotations[?'gpuquota.dev/ignores'].orValue('^$')))) .filter(names,
       size(names) > 0).map(names, names.map(name, string(name)).min())
+  - name: budgetSpeaksFirst
+    expression: >-
+      size(variables.overSpec) == 0 || variables.canBeWeighed && (variables.hoursSpent || !variables.inTeam
+      || variables.wantedGPUs > double(variables.team[1]))
   - name: refusal
     expression: >-
       size(variables.keyless) > 0 ? 'exceeded quota: ' + variables.quota.metadata.name + ': ' + (request.kind.kind
       == 'Pod' ? variables.keyless.min() : variables.keyless.min().split('/')[1]) + ' has no key in the
-      GPU quota of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ' yet, so it cannot
-      be counted. ' + variables.keylessAdvice : size(variables.uncountable) > 0 ? string(variables.uncountable.min())
-      + ' cannot be counted by policy ' + variables.quota.metadata.labels['gpuquota.dev/policy'] + ',
-      which has a scopeSelector. Ask by the extendedResourceName of the class.' : (size(variables.overSpec)
-      == 0 || variables.hoursSpent) && variables.budgetRefusal != '' ? variables.budgetRefusal : variables.keyRefusal
-      + (variables.keyRefusal == '' || variables.model == '' ? '' : '.' + variables.modelAdvice)
+      GPU quota of policy ' + variables.policyName + ' yet, so it cannot be counted.' + variables.standing
+      + ' ' + variables.keylessAdvice : size(variables.uncountable) > 0 ? string(variables.uncountable.min())
+      + ' cannot be counted by policy ' + variables.policyName + ', which has a scopeSelector.' + variables.standing
+      + ' Ask by the extendedResourceName of the class.' : variables.budgetSpeaksFirst && variables.budgetRefusal
+      != '' ? variables.budgetRefusal : variables.keyRefusal == '' ? '' : variables.keyRefusal + (!variables.canBeWeighed
+      ? '. No GPU quota has room for that. Check the amount.' : size(variables.overSpec) > 0 ? variables.capAdvice
+      : '. Policy ' + variables.policyName + ' has room, and its quota has not caught up.' + variables.standing
+      + ' Retry in a few seconds.' + variables.modelAdvice)
   - name: room
     expression: >-
       size(variables.overSpec) == 0 && size(variables.overdrawn) > 0 && variables.advice.contains('may

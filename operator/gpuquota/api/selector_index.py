@@ -19,6 +19,8 @@ class IndexedPolicy(ApiModel):
     """The policy counts only while an owner of the index has this UID."""
     requirements: list[IndexedRequirement] | None = None
     """Its namespaceSelector, if it has one."""
+    budget: str | None = None
+    """In words, for the refusal."""
     limits_claims: bool
     """False if it has a scopeSelector."""
     settled: dict[str, str]

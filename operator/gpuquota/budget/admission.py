@@ -43,19 +43,20 @@ def admit(quota: Quota, request: Charge, now: float = ALWAYS_IN_FORCE) -> Decisi
         limits = {**limits, **{key: quota.hard[key] for key in quota.lifted if key in limits}}
         asked = {key: count for key, count in sorted(request.amounts.items()) if key in limits and count}
         full = [key for key, count in asked.items() if used[key] + count > limits[key]]
-        # The operator lowers status.hard to what the budget leaves. The budget explains that refusal better.
-        lowered = [key for key in full if used[key] + asked[key] <= quota.hard.get(key, 0)]
         by_key = {
             key: KeyRefusal(quota.meta.name, {key: asked[key]}, {key: used[key]}, {key: limits[key]})
             for key in full
         }
-        over = next(_over_budget(quota, rules, asked), None)
-        if over and over.hours_spent:  # freeing GPUs would not help, as a full key suggests
-            lowered = full
-        elif over and quota.lifted:
-            lowered = [key for key in full if key in lowered or key in quota.lifted]
-        refusals += [by_key[key] for key in full if key not in lowered]
-        refusals += [over] if over else [by_key[key] for key in lowered]
+        # The others are full only because the operator lowers status.hard to what the budget leaves.
+        over_spec = [key for key in full if used[key] + asked[key] > quota.hard.get(key, 0)]
+        if over := next(_over_budget(quota, rules, asked), None):
+            # With the hours spent, freeing GPUs would not help, as a full key suggests.
+            keys = [by_key[key] for key in over_spec if key not in quota.lifted and not over.hours_spent]
+            # Most keys only restate the budget. But more allowance would not help a team's pod that is over a cap.
+            lacks_allowance = rules.team and over.used + over.requested <= rules.team.ceiling
+            refusals += [*keys, over] if lacks_allowance else [over, *keys]
+        else:
+            refusals += [by_key[key] for key in sorted(full, key=lambda key: key not in over_spec)]
     return Decision(tuple(refusals))
 
 

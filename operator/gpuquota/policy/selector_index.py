@@ -7,12 +7,15 @@ new policy stops a team that fits.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from fractions import Fraction
 
 from gpuquota.api.policy import LabelSelector
 from gpuquota.api.selector_index import IndexedPolicy, IndexedRequirement, SelectorIndexSpec
 from gpuquota.budget.desired_quota import Rendered
+from gpuquota.budget.limits import PolicyLimits
 from gpuquota.fleet.inventory import Inventory
 from gpuquota.fleet.vendors import GPU_NAMES
+from gpuquota.model.quantity import format_gpus
 from gpuquota.model.records import Namespace, Quota
 from gpuquota.policy.coverage import gives_cover
 
@@ -48,6 +51,7 @@ def selector_index(
         entries[policy.name] = IndexedPolicy(
             uid=policy.owner.uid,
             requirements=requirements,
+            budget=_in_words(policy.limits),
             limits_claims=not policy.selector,
             settled={
                 each.meta.name: each.meta.uid[:_UID_START]
@@ -72,6 +76,11 @@ def selector_index(
         ignores=inventory.classifier.ignores,
         free_classes=sorted(inventory.free_classes),
     )
+
+
+def _in_words(limits: PolicyLimits) -> str:
+    gpus, whose = (limits.ceiling, "each namespace") if limits.team is None else (limits.team, "the team")
+    return f"{format_gpus(gpus or Fraction(0))} GPU{'' if gpus == 1 else 's'} for {whose}"
 
 
 def _requirements(selector: LabelSelector) -> Iterator[IndexedRequirement]:

@@ -116,3 +116,18 @@ def test_the_guard_selects_the_namespaces_that_the_operator_does(selectors, labe
     home = {"metadata": {"name": "a", "uid": "1", "labels": labels}}
     refusal = GUARD.refusal(asking("a", {GPU: 1}), params=index, namespace=home)
     assert bool(refusal) == any(LabelSelector.model_validate(each).matches(labels) for each in selectors)
+
+
+def test_a_new_namespace_is_told_the_budget_as_it_is_now(cluster):
+    cluster.start()
+    cluster.apply(policy("ml", gpus=2, **ML))
+    cluster.api.fault = refusing_quotas
+    cluster.apply(namespace("prod", team="ml"))
+    cluster.apply(policy("ml", gpus=3, **ML))
+    index, home = (
+        cluster.api.stored("gpuselectorindexes", "cluster"),
+        cluster.api.stored("namespaces", "prod"),
+    )
+    assert "The budget is 3 GPUs for each namespace, and use here is not counted yet. Retry" in GUARD.refusal(
+        asking("prod", {GPU: 1}), params=index, namespace=home
+    )
