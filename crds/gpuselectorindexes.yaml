@@ -68,6 +68,9 @@ spec:
                         type: object
                       type: array
                       description: Its namespaceSelector, if it has one.
+                    budget:
+                      type: string
+                      description: In words, for the refusal.
                     limitsClaims:
                       description: False if it has a scopeSelector.
                       type: boolean

@@ -413,6 +413,7 @@ rules:
   - gpuquota-claim-edits
   - gpuquota-models
   - gpuquota-model-claims
+  - gpuquota-card-parts
   - gpuquota-neighbours
   - gpuquota-twins
   - gpuquota-quotas
@@ -424,6 +425,7 @@ rules:
   - gpuquota-warn-claim-edits
   - gpuquota-warn-models
   - gpuquota-warn-model-claims
+  - gpuquota-warn-card-parts
   - gpuquota-coverage
   - gpuquota-coverage-claims
 - apiGroups:

@@ -9,7 +9,7 @@ import yaml
 from gpuquota.guards.mutations import mutations
 from gpuquota.sandbox import devices, objects
 from gpuquota.sandbox.api import path_of
-from gpuquota.sandbox.objects import GPU, mig, pod
+from gpuquota.sandbox.objects import GPU, mig, pod, whole_node
 from gpuquota.sandbox.processes import wait_for
 from tests.support.models import (
     A100,
@@ -336,3 +336,21 @@ def test_claims_and_pods_together_keep_to_a_models_cap(world):
         api.create(devices.claim_pod(research, name))
     nodes = bound(world, research)
     assert nodes["h100"] + nodes["dra-h100"] == 8 == nodes.total()
+
+
+def test_a_cordoned_model_is_chosen_last_and_never_refused(world, mutating, clean_classes):
+    home, h100, l4 = world.namespace(), whole_node("h100", 8, H100), whole_node("l4", 8, L4)
+    world.api.apply(h100, l4)
+    world.start_operator()
+    world.enforce("p", home, gpus=8, models=[{"name": "h100", "gpus": 4}, {"name": "l4"}])
+
+    def is_sent_to(model):
+        notes = world.api.dry_run(pod(home, {GPU: 1})).body.get("metadata", {}).get("annotations", {})
+        return notes.get("gpuquota.dev/chosen-model") == f"p/{model}"
+
+    wait_for("the first model", lambda: is_sent_to("h100"))
+    world.api.patch(path_of(h100), {"spec": {"unschedulable": True}})
+    wait_for("the model with a schedulable node", lambda: is_sent_to("l4"))
+    assert world.api.dry_run(pod(home, {GPU: 1}, **on(H100))).ok
+    world.api.delete(path_of(h100))
+    wait_for("the model that an autoscaler can bring up", lambda: is_sent_to("h100"))

@@ -22,13 +22,17 @@ spec:
       - key: kubernetes.io/metadata.name
         operator: NotIn
         values: {{ toJson .Values.coverage.exemptNamespaces }}
+        - kai-resource-reservation
+        - runai-reservation
   matchConditions:
   - name: asksForGPUs
     expression: >-
-      request.kind.kind == 'Pod' ? (dyn(object).spec.containers + dyn(object).spec.?initContainers.orValue([]))
-      .map(container, container.?resources.?requests.orValue({})).exists(requests, requests.exists(name,
-      name.contains('/') && requests[name] != '0' && (name.startsWith('deviceclass.resource.kubernetes.io/')
-      ? !(name.split('/')[1] in dyn({{ toJson .Values.coverage.freeClasses | replace "," ", " }})) : name.matches(r'^(nvidia\.com/gpu(\.shared)?|nvidia\.com/mig-.+|nvidia\.com/pgpu|nvidia\.com/(G[ABHKMPV]|TU|AD)[0-9]{3}[A-Z]*(_.+)?|nvidia\.com/[1-5][0-9a-fA-F]{3}|nvidia\.com/(NVIDIA|GRID)_.+|amd\.com/(gpu|[cdqst]px_nps[0-9])|gpu\.intel\.com/(i915|xe)|habana\.ai/gaudi|volcano\.sh/gpu-number|volcano\.sh/vgpu-number|aliyun\.com/gpu-mem|volcano\.sh/gpu-memory|(?i:.+/(.*[-_.])?([ah][18]00([0-9]{2}g)?|g?[bh][1-3]00|[pv]100|a[2-6][05]00|l40|a10g|mi[1-4][0-9][05]|mi308|[1-5]0[6-9]0[-_]?ti|[gr]tx[-_]?(pro|a)?[-_]?[0-9]{4}|tesla|titan[-_]?(rtx|v|x)|geforce|quadro|radeon)[a-z]{0,4}([-_.].*)?)|(?i:(nvidia\.com/(.*[-_.])?|.+/((nvidia|v?gpu)[-_.])*)([lpt]4|t4g|a1[06]|a[34]0|[al]2|[hl]20|[mp]40|m60|k80|gb10|mi[56]0)([-_.]([0-9]|gpu|mig|pcie|shared).*)?))$')
+      request.kind.kind == 'Pod' ? dyn(object).spec.?schedulerName.orValue('default-scheduler') != 'default-scheduler'
+      && has(object.metadata.annotations) && object.metadata.annotations.exists(name, name.matches('^(gpu-fraction|gpu-memory|nvidia[.]com/container([.].*)?[.]gpu-memory[.](request|limit))$'))
+      || (dyn(object).spec.containers + dyn(object).spec.?initContainers.orValue([])) .map(container,
+      container.?resources.?requests.orValue({})).exists(requests, requests.exists(name, name.contains('/')
+      && requests[name] != '0' && (name.startsWith('deviceclass.resource.kubernetes.io/') ? !(name.split('/')[1]
+      in dyn({{ toJson .Values.coverage.freeClasses | replace "," ", " }})) : name.matches(r'^(nvidia\.com/gpu(\.shared)?|nvidia\.com/mig-.+|nvidia\.com/pgpu|nvidia\.com/(G[ABHKMPV]|TU|AD)[0-9]{3}[A-Z]*(_.+)?|nvidia\.com/[1-5][0-9a-fA-F]{3}|nvidia\.com/(NVIDIA|GRID)_.+|amd\.com/(gpu|[cdqst]px_nps[0-9])|gpu\.intel\.com/(i915|xe)|habana\.ai/gaudi|volcano\.sh/gpu-number|volcano\.sh/vgpu-number|aliyun\.com/gpu-mem|volcano\.sh/gpu-memory|(?i:.+/(.*[-_.])?([ah][18]00([0-9]{2}g)?|g?[bh][1-3]00|[pv]100|a[2-6][05]00|l40|a10g|mi[1-4][0-9][05]|mi308|[1-5]0[6-9]0[-_]?ti|[gr]tx[-_]?(pro|a)?[-_]?[0-9]{4}|tesla|titan[-_]?(rtx|v|x)|geforce|quadro|radeon)[a-z]{0,4}([-_.].*)?)|(?i:(nvidia\.com/(.*[-_.])?|.+/((nvidia|v?gpu)[-_.])*)([lpt]4|t4g|a1[06]|a[34]0|[al]2|[hl]20|[mp]40|m60|k80|gb10|mi[56]0)([-_.]([0-9]|gpu|mig|pcie|shared).*)?))$')
       && !name.matches(r'(?i)/(1ac2|1af1|22a3)$|kubernetes[.]io/|(^|[-.])(nics?|rdma|roce|ib|hca|usb)([-.].*)?/|/(nics?|rdma|roce|ib|hca|usb)([-_.]|$)|/(mi?|([^m]|m[^i]|mi[^g]|mig[^-]).*)?(nvswitch|audio|[-_.](nics?|rdma|roce|ib|hca|usb)([-_.]|$)|[0-9][a-z]?[-_.](mem|memory|cores?)([-_.]percent(age)?)?$)'))))
       : dyn(object).spec.?devices.?requests.orValue(null) != null && dyn(object).spec.devices.requests.exists(each,
       each.?firstAvailable.orValue([each.?exactly.orValue(each)]) .exists(alternative, !(alternative.deviceClassName
@@ -79,13 +83,17 @@ spec:
       - key: kubernetes.io/metadata.name
         operator: NotIn
         values: {{ toJson .Values.coverage.exemptNamespaces }}
+        - kai-resource-reservation
+        - runai-reservation
   matchConditions:
   - name: asksForGPUs
     expression: >-
-      request.kind.kind == 'Pod' ? (dyn(object).spec.containers + dyn(object).spec.?initContainers.orValue([]))
-      .map(container, container.?resources.?requests.orValue({})).exists(requests, requests.exists(name,
-      name.contains('/') && requests[name] != '0' && (name.startsWith('deviceclass.resource.kubernetes.io/')
-      ? !(name.split('/')[1] in dyn({{ toJson .Values.coverage.freeClasses | replace "," ", " }})) : name.matches(r'^(nvidia\.com/gpu(\.shared)?|nvidia\.com/mig-.+|nvidia\.com/pgpu|nvidia\.com/(G[ABHKMPV]|TU|AD)[0-9]{3}[A-Z]*(_.+)?|nvidia\.com/[1-5][0-9a-fA-F]{3}|nvidia\.com/(NVIDIA|GRID)_.+|amd\.com/(gpu|[cdqst]px_nps[0-9])|gpu\.intel\.com/(i915|xe)|habana\.ai/gaudi|volcano\.sh/gpu-number|volcano\.sh/vgpu-number|aliyun\.com/gpu-mem|volcano\.sh/gpu-memory|(?i:.+/(.*[-_.])?([ah][18]00([0-9]{2}g)?|g?[bh][1-3]00|[pv]100|a[2-6][05]00|l40|a10g|mi[1-4][0-9][05]|mi308|[1-5]0[6-9]0[-_]?ti|[gr]tx[-_]?(pro|a)?[-_]?[0-9]{4}|tesla|titan[-_]?(rtx|v|x)|geforce|quadro|radeon)[a-z]{0,4}([-_.].*)?)|(?i:(nvidia\.com/(.*[-_.])?|.+/((nvidia|v?gpu)[-_.])*)([lpt]4|t4g|a1[06]|a[34]0|[al]2|[hl]20|[mp]40|m60|k80|gb10|mi[56]0)([-_.]([0-9]|gpu|mig|pcie|shared).*)?))$')
+      request.kind.kind == 'Pod' ? dyn(object).spec.?schedulerName.orValue('default-scheduler') != 'default-scheduler'
+      && has(object.metadata.annotations) && object.metadata.annotations.exists(name, name.matches('^(gpu-fraction|gpu-memory|nvidia[.]com/container([.].*)?[.]gpu-memory[.](request|limit))$'))
+      || (dyn(object).spec.containers + dyn(object).spec.?initContainers.orValue([])) .map(container,
+      container.?resources.?requests.orValue({})).exists(requests, requests.exists(name, name.contains('/')
+      && requests[name] != '0' && (name.startsWith('deviceclass.resource.kubernetes.io/') ? !(name.split('/')[1]
+      in dyn({{ toJson .Values.coverage.freeClasses | replace "," ", " }})) : name.matches(r'^(nvidia\.com/gpu(\.shared)?|nvidia\.com/mig-.+|nvidia\.com/pgpu|nvidia\.com/(G[ABHKMPV]|TU|AD)[0-9]{3}[A-Z]*(_.+)?|nvidia\.com/[1-5][0-9a-fA-F]{3}|nvidia\.com/(NVIDIA|GRID)_.+|amd\.com/(gpu|[cdqst]px_nps[0-9])|gpu\.intel\.com/(i915|xe)|habana\.ai/gaudi|volcano\.sh/gpu-number|volcano\.sh/vgpu-number|aliyun\.com/gpu-mem|volcano\.sh/gpu-memory|(?i:.+/(.*[-_.])?([ah][18]00([0-9]{2}g)?|g?[bh][1-3]00|[pv]100|a[2-6][05]00|l40|a10g|mi[1-4][0-9][05]|mi308|[1-5]0[6-9]0[-_]?ti|[gr]tx[-_]?(pro|a)?[-_]?[0-9]{4}|tesla|titan[-_]?(rtx|v|x)|geforce|quadro|radeon)[a-z]{0,4}([-_.].*)?)|(?i:(nvidia\.com/(.*[-_.])?|.+/((nvidia|v?gpu)[-_.])*)([lpt]4|t4g|a1[06]|a[34]0|[al]2|[hl]20|[mp]40|m60|k80|gb10|mi[56]0)([-_.]([0-9]|gpu|mig|pcie|shared).*)?))$')
       && !name.matches(r'(?i)/(1ac2|1af1|22a3)$|kubernetes[.]io/|(^|[-.])(nics?|rdma|roce|ib|hca|usb)([-.].*)?/|/(nics?|rdma|roce|ib|hca|usb)([-_.]|$)|/(mi?|([^m]|m[^i]|mi[^g]|mig[^-]).*)?(nvswitch|audio|[-_.](nics?|rdma|roce|ib|hca|usb)([-_.]|$)|[0-9][a-z]?[-_.](mem|memory|cores?)([-_.]percent(age)?)?$)'))))
       : dyn(object).spec.?devices.?requests.orValue(null) != null && dyn(object).spec.devices.requests.exists(each,
       each.?firstAvailable.orValue([each.?exactly.orValue(each)]) .exists(alternative, !(alternative.deviceClassName

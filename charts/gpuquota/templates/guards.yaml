@@ -315,8 +315,8 @@ spec:
   matchConditions:
   - name: mayLackAKeyOrRoom
     expression: >-
-      object.spec.?schedulerName.orValue('default-scheduler') != 'default-scheduler' && has(object.metadata.annotations)
-      && object.metadata.annotations.exists(name, name.startsWith('gpu-') || name.startsWith('nvidia.com/container.'))
+      dyn(object).spec.?schedulerName.orValue('default-scheduler') != 'default-scheduler' && has(object.metadata.annotations)
+      && object.metadata.annotations.exists(name, name.matches('^(gpu-fraction|gpu-memory|nvidia[.]com/container([.].*)?[.]gpu-memory[.](request|limit))$'))
       || has(object.spec.overhead) && object.spec.overhead.exists(name, name.contains('/')) || [object.spec.containers
       + object.spec.?initContainers.orValue([])].exists(containers, containers.exists(container, container.?resources.?requests.orValue({}).exists(name,
       name.contains('/') && ( !params.spec.?hard[?('requests.' + name)].hasValue() || params.metadata.labels[?'gpuquota.dev/model'].optMap(model,
@@ -396,18 +396,17 @@ spec:
   - name: containerNotes
     expression: >-
       ('gpu-fraction' in variables.partNotes ? dyn([]) : dyn(variables.partNotes)).filter(name, name.startsWith('nvidia.com/container.'))
-  - name: fractions
+  - name: fraction
     expression: >-
-      (['gpu-fraction'].filter(name, name in variables.partNotes) + variables.containerNotes.filter(name,
-      name.endsWith('.gpu-compute.request'))) .map(name, string(variables.partNotes[name])).map(text,
+      !('gpu-fraction' in variables.partNotes) ? 0 : [string(variables.partNotes['gpu-fraction'])].map(text,
       text.matches('^0?[.]0{0,5}[1-9][0-9]{0,30}$') ? int((text.split('.')[1] + '00000').substring(0,
-      6)) : 1000000)
+      6)) : 1000000)[0]
   - name: containerMebibytes
     expression: >-
       variables.containerNotes.filter(name, name.endsWith('.gpu-memory.request') || name.endsWith('.gpu-memory.limit')
       && !((name.substring(0, size(name) - 5) + 'request') in variables.partNotes)) .map(name, string(variables.partNotes[name])).map(text,
       text.matches('^[0-9]{1,9}([.][0-9]{1,3})?[MG]i?$') ? int(quantity(text).asApproximateFloat() / 1048576.0)
-      : 0) .map(size, size > 0 && size < 1000000000 ? size : 1000000000).sum()
+      : 0) .map(amount, amount > 0 && amount < 1000000000 ? amount : 1000000000).sum()
   - name: mebibytes
     expression: >-
       [ variables.containerMebibytes, !('gpu-memory' in variables.partNotes) ? 0 : variables.partNotes['gpu-memory'].matches('^[1-9][0-9]{0,8}$')
@@ -419,8 +418,9 @@ spec:
   - name: askedMillionths
     expression: >-
       dyn(object).spec.?schedulerName.orValue('default-scheduler') == 'default-scheduler' || !variables.inScope
-      ? 0 : [variables.fractions.sum(), variables.byMemory].max() * [string(variables.partNotes[?'gpu-fraction-num-devices'].orValue('1'))]
-      .map(text, text.matches('^[+]?0{0,9}[1-9][0-9]{0,3}$') ? int(text) : 1)[0]
+      || 'gpuquota.dev/model' in variables.quota.metadata.labels ? 0 : [variables.fraction, variables.byMemory].max()
+      * [string(variables.partNotes[?'gpu-fraction-num-devices'].orValue('1'))] .map(text, text.matches('^[+]?0{0,9}[1-9][0-9]{0,3}$')
+      ? int(text) : 1)[0]
   - name: names
     expression: >-
       (variables.containers.map(container, container.?resources.?requests.orValue({})) + [variables.overhead])
@@ -1382,6 +1382,66 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: gpuquota-card-parts
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - pods
+      scope: '*'
+  paramKind:
+    apiVersion: v1
+    kind: ResourceQuota
+  matchConditions:
+  - name: changesItsPartOfACard
+    expression: >-
+      object.spec.?schedulerName.orValue('default-scheduler') != 'default-scheduler' && [[object.metadata.?annotations.orValue({}),
+      oldObject.metadata.?annotations.orValue({})]].exists(both, both.exists(notes, notes.exists(name,
+      (name in ['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices'] || name.startsWith('nvidia.com/container.')
+      && name.contains('.gpu-memory.')) && both[0][?name] != both[1][?name])))
+  variables:
+  - name: admitted
+    expression: authorizer.group('').resource('pods').subresource('binding').check('create').allowed()
+  - name: refusal
+    expression: >-
+      'a GPU quota counts this pod by gpu-fraction, gpu-memory and the annotations like them, so they
+      cannot be changed.' + ' Create a new pod with the values that you want.'
+  validations:
+  - expression: variables.admitted
+    reason: Forbidden
+    messageExpression: variables.refusal
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuquota-card-parts
+spec:
+  policyName: gpuquota-card-parts
+  validationActions:
+  - Deny
+  paramRef:
+    parameterNotFoundAction: Allow
+    selector:
+      matchExpressions:
+      - key: gpuquota.dev/policy
+        operator: Exists
+      - key: gpuquota.dev/enforcement
+        operator: NotIn
+        values:
+        - Warn
+      - key: gpuquota.dev/card-parts
+        operator: Exists
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: gpuquota-neighbours
 spec:
   failurePolicy: Ignore
@@ -1695,6 +1755,13 @@ spec:
       resources:
       - pods
       scope: '*'
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kai-resource-reservation
+        - runai-reservation
   paramKind:
     apiVersion: gpuquota.dev/v1alpha1
     kind: GPUSelectorIndex
@@ -1857,7 +1924,9 @@ spec:
   matchConditions:
   - name: asksForADevice
     expression: >-
-      has(object.spec.overhead) || (object.spec.containers + object.spec.?initContainers.orValue([])).exists(container,
+      dyn(object).spec.?schedulerName.orValue('default-scheduler') != 'default-scheduler' && has(object.metadata.annotations)
+      && object.metadata.annotations.exists(name, name.matches('^(gpu-fraction|gpu-memory|nvidia[.]com/container([.].*)?[.]gpu-memory[.](request|limit))$'))
+      || has(object.spec.overhead) || (object.spec.containers + object.spec.?initContainers.orValue([])).exists(container,
       container.?resources.?requests.orValue({}).exists(name, name.contains('/')))
   variables:
   - name: warnLimits
@@ -1926,18 +1995,17 @@ spec:
   - name: containerNotes
     expression: >-
       ('gpu-fraction' in variables.partNotes ? dyn([]) : dyn(variables.partNotes)).filter(name, name.startsWith('nvidia.com/container.'))
-  - name: fractions
+  - name: fraction
     expression: >-
-      (['gpu-fraction'].filter(name, name in variables.partNotes) + variables.containerNotes.filter(name,
-      name.endsWith('.gpu-compute.request'))) .map(name, string(variables.partNotes[name])).map(text,
+      !('gpu-fraction' in variables.partNotes) ? 0 : [string(variables.partNotes['gpu-fraction'])].map(text,
       text.matches('^0?[.]0{0,5}[1-9][0-9]{0,30}$') ? int((text.split('.')[1] + '00000').substring(0,
-      6)) : 1000000)
+      6)) : 1000000)[0]
   - name: containerMebibytes
     expression: >-
       variables.containerNotes.filter(name, name.endsWith('.gpu-memory.request') || name.endsWith('.gpu-memory.limit')
       && !((name.substring(0, size(name) - 5) + 'request') in variables.partNotes)) .map(name, string(variables.partNotes[name])).map(text,
       text.matches('^[0-9]{1,9}([.][0-9]{1,3})?[MG]i?$') ? int(quantity(text).asApproximateFloat() / 1048576.0)
-      : 0) .map(size, size > 0 && size < 1000000000 ? size : 1000000000).sum()
+      : 0) .map(amount, amount > 0 && amount < 1000000000 ? amount : 1000000000).sum()
   - name: mebibytes
     expression: >-
       [ variables.containerMebibytes, !('gpu-memory' in variables.partNotes) ? 0 : variables.partNotes['gpu-memory'].matches('^[1-9][0-9]{0,8}$')
@@ -1949,8 +2017,9 @@ spec:
   - name: askedMillionths
     expression: >-
       dyn(object).spec.?schedulerName.orValue('default-scheduler') == 'default-scheduler' || !variables.inScope
-      ? 0 : [variables.fractions.sum(), variables.byMemory].max() * [string(variables.partNotes[?'gpu-fraction-num-devices'].orValue('1'))]
-      .map(text, text.matches('^[+]?0{0,9}[1-9][0-9]{0,3}$') ? int(text) : 1)[0]
+      || 'gpuquota.dev/model' in variables.quota.metadata.labels ? 0 : [variables.fraction, variables.byMemory].max()
+      * [string(variables.partNotes[?'gpu-fraction-num-devices'].orValue('1'))] .map(text, text.matches('^[+]?0{0,9}[1-9][0-9]{0,3}$')
+      ? int(text) : 1)[0]
   - name: names
     expression: >-
       (variables.containers.map(container, container.?resources.?requests.orValue({})) + [variables.overhead])
@@ -2936,4 +3005,70 @@ spec:
         values:
         - Warn
       - key: gpuquota.dev/models
+        operator: Exists
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuquota-warn-card-parts
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - pods
+      scope: '*'
+  paramKind:
+    apiVersion: v1
+    kind: ResourceQuota
+  matchConditions:
+  - name: changesItsPartOfACard
+    expression: >-
+      object.spec.?schedulerName.orValue('default-scheduler') != 'default-scheduler' && [[object.metadata.?annotations.orValue({}),
+      oldObject.metadata.?annotations.orValue({})]].exists(both, both.exists(notes, notes.exists(name,
+      (name in ['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices'] || name.startsWith('nvidia.com/container.')
+      && name.contains('.gpu-memory.')) && both[0][?name] != both[1][?name])))
+  variables:
+  - name: warnLimits
+    expression: >-
+      params.metadata.?annotations[?'gpuquota.dev/warn.hard'].orValue('').split(',').map(term, term.split('='))
+  - name: admitted
+    expression: authorizer.group('').resource('pods').subresource('binding').check('create').allowed()
+  - name: refusal
+    expression: >-
+      'a GPU quota counts this pod by gpu-fraction, gpu-memory and the annotations like them, so they
+      cannot be changed.' + ' Create a new pod with the values that you want.'
+  validations:
+  - expression: variables.admitted
+    reason: Forbidden
+    messageExpression: >-
+      'admitted only because policy ' + params.metadata.labels['gpuquota.dev/policy'] + ' has enforcement:
+      Warn. It would be refused with: ' + variables.refusal
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuquota-warn-card-parts
+spec:
+  policyName: gpuquota-warn-card-parts
+  validationActions:
+  - Warn
+  - Audit
+  paramRef:
+    parameterNotFoundAction: Allow
+    selector:
+      matchExpressions:
+      - key: gpuquota.dev/policy
+        operator: Exists
+      - key: gpuquota.dev/enforcement
+        operator: In
+        values:
+        - Warn
+      - key: gpuquota.dev/card-parts
         operator: Exists

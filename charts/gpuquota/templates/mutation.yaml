@@ -206,11 +206,16 @@ spec:
   - name: usable
     expression: >-
       variables.possible.filter(model, variables.hasTwins || !model.capped)
-  - name: candidates
+  - name: allowed
     expression: >-
       (variables.inScope && variables.gpuRequests.exists(names, size(names) > 0) && (size(variables.terms)
       > 0 || size(variables.storedTerms) == 0) ? variables.usable : dyn([])) .filter(model, variables.twinModel
       in ['', string(model.name)] || size(variables.unchosen) > 0)
+  - name: candidates
+    expression: >-
+      !variables.table['gpuquota.dev/model-values'].contains('cordoned: ') ? variables.allowed : variables.allowed.filter(model,
+      size(model.offers) > 0 && !variables.table['gpuquota.dev/model-values'].contains('cordoned: ' +
+      model.name + ' ')) + variables.allowed
   - name: best
     expression: >-
       variables.candidates.filter(model, !(('gpuquota.dev/room.' + model.name) in variables.notes)) +
@@ -290,8 +295,8 @@ spec:
   matchConditions:
   - name: mayLackAKeyOrRoom
     expression: >-
-      object.spec.?schedulerName.orValue('default-scheduler') != 'default-scheduler' && has(object.metadata.annotations)
-      && object.metadata.annotations.exists(name, name.startsWith('gpu-') || name.startsWith('nvidia.com/container.'))
+      dyn(object).spec.?schedulerName.orValue('default-scheduler') != 'default-scheduler' && has(object.metadata.annotations)
+      && object.metadata.annotations.exists(name, name.matches('^(gpu-fraction|gpu-memory|nvidia[.]com/container([.].*)?[.]gpu-memory[.](request|limit))$'))
       || has(object.spec.overhead) && object.spec.overhead.exists(name, name.contains('/')) || [object.spec.containers
       + object.spec.?initContainers.orValue([])].exists(containers, containers.exists(container, container.?resources.?requests.orValue({}).exists(name,
       name.contains('/') && ( !params.spec.?hard[?('requests.' + name)].hasValue() || true && ( params.metadata.?annotations[?'gpuquota.dev/schedule'].orValue('~')
@@ -365,18 +370,17 @@ spec:
   - name: containerNotes
     expression: >-
       ('gpu-fraction' in variables.partNotes ? dyn([]) : dyn(variables.partNotes)).filter(name, name.startsWith('nvidia.com/container.'))
-  - name: fractions
+  - name: fraction
     expression: >-
-      (['gpu-fraction'].filter(name, name in variables.partNotes) + variables.containerNotes.filter(name,
-      name.endsWith('.gpu-compute.request'))) .map(name, string(variables.partNotes[name])).map(text,
+      !('gpu-fraction' in variables.partNotes) ? 0 : [string(variables.partNotes['gpu-fraction'])].map(text,
       text.matches('^0?[.]0{0,5}[1-9][0-9]{0,30}$') ? int((text.split('.')[1] + '00000').substring(0,
-      6)) : 1000000)
+      6)) : 1000000)[0]
   - name: containerMebibytes
     expression: >-
       variables.containerNotes.filter(name, name.endsWith('.gpu-memory.request') || name.endsWith('.gpu-memory.limit')
       && !((name.substring(0, size(name) - 5) + 'request') in variables.partNotes)) .map(name, string(variables.partNotes[name])).map(text,
       text.matches('^[0-9]{1,9}([.][0-9]{1,3})?[MG]i?$') ? int(quantity(text).asApproximateFloat() / 1048576.0)
-      : 0) .map(size, size > 0 && size < 1000000000 ? size : 1000000000).sum()
+      : 0) .map(amount, amount > 0 && amount < 1000000000 ? amount : 1000000000).sum()
   - name: mebibytes
     expression: >-
       [ variables.containerMebibytes, !('gpu-memory' in variables.partNotes) ? 0 : variables.partNotes['gpu-memory'].matches('^[1-9][0-9]{0,8}$')
@@ -388,8 +392,9 @@ spec:
   - name: askedMillionths
     expression: >-
       dyn(object).spec.?schedulerName.orValue('default-scheduler') == 'default-scheduler' || !variables.inScope
-      ? 0 : [variables.fractions.sum(), variables.byMemory].max() * [string(variables.partNotes[?'gpu-fraction-num-devices'].orValue('1'))]
-      .map(text, text.matches('^[+]?0{0,9}[1-9][0-9]{0,3}$') ? int(text) : 1)[0]
+      || 'gpuquota.dev/model' in variables.quota.metadata.labels ? 0 : [variables.fraction, variables.byMemory].max()
+      * [string(variables.partNotes[?'gpu-fraction-num-devices'].orValue('1'))] .map(text, text.matches('^[+]?0{0,9}[1-9][0-9]{0,3}$')
+      ? int(text) : 1)[0]
   - name: names
     expression: >-
       (variables.containers.map(container, container.?resources.?requests.orValue({})) + [variables.overhead])

@@ -18,6 +18,7 @@ from pydantic import (
 )
 
 from gpuquota.api.base import ApiModel
+from gpuquota.model.card_parts import RESERVATION_NAMESPACES
 from gpuquota.model.errors import InputError
 from gpuquota.model.periods import CalendarPeriod, PeriodKind, period_at, time_zone
 from gpuquota.model.priority import LONGEST_SCOPE_VALUE
@@ -375,7 +376,8 @@ class PolicySpec(SpecModel):
         return frozenset(self.namespaces or ())
 
     def selects(self, namespace: str, labels: Mapping[str, str]) -> bool:
-        selector = self.namespace_selector
+        """No selector takes in a scheduler's reservation pods: those who share their cards are charged."""
+        selector = None if namespace in RESERVATION_NAMESPACES else self.namespace_selector
         return namespace in self.listed or (selector is not None and selector.matches(labels))
 
     @property

@@ -229,12 +229,12 @@ CATALOG = {
         "warning; info for a DaemonSet",
         "A pod reaches GPUs without asking for them, so no quota counts them.",
         "A container sets `NVIDIA_VISIBLE_DEVICES`, `AMD_VISIBLE_DEVICES` or `HABANA_VISIBLE_DEVICES`, and the "
-        "vendor's runtime mounts those cards. Or the pod has KAI's annotation `gpu-fraction` or `gpu-memory`, and a "
-        "pod in KAI's own namespace holds the card. A variable that comes from the image, `envFrom` or `valueFrom` "
+        "vendor's runtime mounts those cards. Or the pod has KAI's annotation `gpu-fraction` or `gpu-memory`, and "
+        "no policy's budget [counts it](card-parts.md). A variable that comes from the image, `envFrom` or `valueFrom` "
         "is not seen.",
         "env:\n- {name: NVIDIA_VISIBLE_DEVICES, value: all}",
         "Remove the variable, and ask for GPUs in `resources.limits`. To close this way for every pod, configure the "
-        "container runtime to ignore the variable in unprivileged containers. Limit KAI's fractions in its queues.",
+        "container runtime to ignore the variable in unprivileged containers. A policy's budget limits KAI's fractions.",
     ),
     Code.KUEUE_MISMATCH: Entry(
         "workloads",

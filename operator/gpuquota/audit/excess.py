@@ -2,8 +2,10 @@
 
 from gpuquota.audit.limits import Limit
 from gpuquota.budget.charges import KeyAmounts
+from gpuquota.model.card_parts import PARTS_KEY
 
 
 def exceeds(limit: Limit, amounts: KeyAmounts) -> bool:
     counted = {key: amount for key, amount in amounts.items() if key in limit.hard}
-    return bool(limit.overdraft(counted)) or any(amount > limit.hard[key] for key, amount in counted.items())
+    weighed = {key: amount for key, amount in amounts.items() if key in counted or key == PARTS_KEY}
+    return bool(limit.overdraft(weighed)) or any(amount > limit.hard[key] for key, amount in counted.items())

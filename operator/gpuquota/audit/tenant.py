@@ -12,6 +12,7 @@ from gpuquota.audit.offers import Offers
 from gpuquota.budget.charges import KeyAmounts, claim_cost, pod_cost, total
 from gpuquota.budget.scopes import matches_scopes
 from gpuquota.budget.warn_only import if_enforced
+from gpuquota.model.card_parts import RESERVATION_NAMESPACES
 from gpuquota.model.devices import Claim
 from gpuquota.model.kueue import ClusterQueue
 from gpuquota.model.meta import Meta
@@ -77,7 +78,9 @@ class Tenant:
 
     @cached_property
     def charged(self) -> list[tuple[Pod, KeyAmounts]]:
-        return [(pod, pod_cost(pod.spec)) for pod in self.pods if exists(pod) and pod.is_charged(self.now)]
+        """A scheduler's reservation pod is charged to nobody, unless someone has put a quota on it."""
+        pods = () if self.name in RESERVATION_NAMESPACES and not self.limits else self.pods
+        return [(pod, pod_cost(pod.spec)) for pod in pods if exists(pod) and pod.is_charged(self.now)]
 
     @cached_property
     def claimed(self) -> list[tuple[Claim, KeyAmounts]]:

@@ -8,7 +8,7 @@ from math import floor
 
 from gpuquota.budget.aliases import as_claimed
 from gpuquota.budget.annotations import QuotaRules, counted, stored_rules
-from gpuquota.budget.charges import Charge
+from gpuquota.budget.charges import Charge, part_cost
 from gpuquota.budget.refusals import BudgetRefusal, KeyRefusal, NameRefusal, Refusal, TeamState
 from gpuquota.budget.schedule import ALWAYS_IN_FORCE, hours_return_at
 from gpuquota.budget.uncounted import with_uncounted
@@ -49,7 +49,8 @@ def admit(quota: Quota, request: Charge, now: float = ALWAYS_IN_FORCE) -> Decisi
         }
         # The others are full only because the operator lowers status.hard to what the budget leaves.
         over_spec = [key for key in full if used[key] + asked[key] > quota.hard.get(key, 0)]
-        if over := next(_over_budget(quota, rules, asked), None):
+        part = part_cost(request.spec) if request.spec and not quota.model else {}
+        if over := next(_over_budget(quota, rules, asked | part), None):
             # With the hours spent, freeing GPUs would not help, as a full key suggests.
             keys = [by_key[key] for key in over_spec if key not in quota.lifted and not over.hours_spent]
             # Most keys only restate the budget. But more allowance would not help a team's pod that is over a cap.
@@ -138,8 +139,8 @@ def _over_budget(quota: Quota, rules: QuotaRules, asked: Mapping[str, Fraction])
         return
     for line in rules.budget.weights.lines:
         amounts = (
-            line.total(as_claimed(rules.aliases, asked)),
-            line.total(counted(quota)),
+            line.exact_total(as_claimed(rules.aliases, asked)),
+            line.exact_total(counted(quota)),
             limits[line.dimension],
         )
         requested, used, limit = (

@@ -5,10 +5,19 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
+from gpuquota.budget.lifted import parse_limits
 from gpuquota.budget.scopes import matches_scopes
+from gpuquota.model.card_parts import MILLION, PARTS_KEY, WHOLE_KEY
 from gpuquota.model.devices import Claim, DeviceClass
 from gpuquota.model.meta import Meta
-from gpuquota.model.names import CLASS_KEY_SUFFIX, CLASS_RESOURCE_PREFIX, class_key, key_subject, resource_key
+from gpuquota.model.names import (
+    CLASS_KEY_SUFFIX,
+    CLASS_RESOURCE_PREFIX,
+    UNCOUNTED_REPORT,
+    class_key,
+    key_subject,
+    resource_key,
+)
 from gpuquota.model.pods import Pod, PodSpec
 from gpuquota.model.records import Quota, Scope
 from gpuquota.model.snapshot import Snapshot
@@ -23,7 +32,17 @@ def pod_cost(spec: PodSpec) -> dict[str, Fraction]:
         resource_key(name): amount
         for name, amount in spec.cost.items()
         if not name.startswith(CLASS_RESOURCE_PREFIX)
-    }
+    } | part_cost(spec)
+
+
+def part_cost(spec: PodSpec) -> dict[str, Fraction]:
+    """Only a budget's weights count it. Kubernetes does not."""
+    return {PARTS_KEY: Fraction(spec.card_part.millionths)} if spec.card_part else {}
+
+
+def as_named(key: str, amount: Fraction) -> tuple[str, Fraction]:
+    """A resource and how many of it, for a reader."""
+    return (key_subject(WHOLE_KEY), amount / MILLION) if key == PARTS_KEY else (key_subject(key), amount)
 
 
 def claim_cost(claim: Claim) -> dict[str, Fraction]:
@@ -74,7 +93,8 @@ class ChargeRules:
     def of_pod(self, meta: Meta, spec: PodSpec) -> Charge:
         if self.class_names is None:
             return Charge.of_pod(meta, spec)
-        return Charge(meta, {resource_key(name): amount for name, amount in spec.cost.items()}, spec)
+        amounts = {resource_key(name): amount for name, amount in spec.cost.items()}
+        return Charge(meta, amounts | part_cost(spec), spec)
 
     def of_claim(self, claim: Claim, paid_by_pod: KeyAmounts | None = None) -> Charge:
         """`paid_by_pod` is the charge of the pod for which the scheduler made the claim."""
@@ -148,6 +168,9 @@ class Holders:
                 used[key] = max(counted)
             elif self._knows_holders(key, bool(scopes)):
                 used.setdefault(key, Fraction(0))
+        reported = (parse_limits(each.reports.get(UNCOUNTED_REPORT, "")).get(PARTS_KEY) for each in alike)
+        if not self.knows_pods and (parts := max(filter(None, reported), default=None)):
+            used[PARTS_KEY] = parts
         return used
 
     def _knows_holders(self, key: str, is_scoped: bool) -> bool:

@@ -52,6 +52,7 @@ class ModelTable:
     mixed_classes: tuple[str, ...] = ()  # DeviceClasses that can select several models, none of them capped
     # DeviceClasses that only the scheduler may claim, for a pod that the model guard has kept to a model.
     scheduler_classes: tuple[str, ...] = ()
+    cordoned: tuple[str, ...] = ()  # the models whose every node is
 
     def named(self, name: str | None) -> AllowedModel | None:
         return next((each for each in self.models if each.name == name), None)
@@ -80,6 +81,7 @@ class ModelTable:
         # This one repeats the others, in a form that the guard can search without parsing it.
         values = [
             *(f"resource: {each} " for each in self.resources),
+            *(f"cordoned: {each} " for each in self.cordoned),
             *(
                 f"{Twin(model.name, '').name if model.capped else 'free:'} {label}={value} "
                 for model in self.models
@@ -118,6 +120,7 @@ def _parse(models: str, rules: str, lists: str, values: str) -> ModelTable | Non
             tuple("" if each == "." else each for each in listed["priorities"]),
             listed["mixed-classes"],
             listed.get("scheduler-classes", ()),
+            tuple(each.split()[1] for each in values.split("\n") if each.startswith("cordoned: ")),
         )
     except (ValueError, LookupError):
         return None

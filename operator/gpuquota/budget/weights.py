@@ -8,6 +8,7 @@ from math import ceil, floor, lcm
 from typing import NamedTuple
 
 from gpuquota.budget.amounts import Units
+from gpuquota.model.card_parts import MILLION, PARTS_KEY, WHOLE_KEY
 from gpuquota.model.share import DIMENSIONS, Share
 
 KeyCounts = Mapping[str, Fraction | int]  # by quota key
@@ -20,7 +21,14 @@ class Line(NamedTuple):
     weights: tuple[tuple[str, int], ...]  # by key
 
     def total(self, counts: KeyCounts) -> int:
-        return sum(weight * ceil(counts[key]) for key, weight in self.weights if key in counts)
+        return ceil(self.exact_total(counts))
+
+    def exact_total(self, counts: KeyCounts) -> Fraction | int:
+        """Parts of cards need not come to whole units."""
+        whole = sum(weight * ceil(counts[key]) for key, weight in self.weights if key in counts)
+        if PARTS_KEY not in counts:
+            return whole
+        return whole + Fraction(dict(self.weights).get(WHOLE_KEY, 0) * counts[PARTS_KEY], MILLION)
 
 
 @dataclass(frozen=True)
@@ -49,7 +57,13 @@ class Weights:
         return Units.of(totals)
 
     def cost(self, amounts: KeyCounts) -> Share:
-        return self.in_gpus(self.total(amounts))
+        if PARTS_KEY not in amounts:
+            return self.in_gpus(self.total(amounts))
+        totals = (
+            max(line.exact_total(amounts) for line in self.lines if line.dimension == name)
+            for name in DIMENSIONS
+        )
+        return Share(*map(Fraction, totals, self.units))
 
     def in_gpus(self, amount: Units) -> Share:
         return Share(*map(Fraction, amount[: len(DIMENSIONS)], self.units))

@@ -12,6 +12,7 @@ from gpuquota.cluster.parse import devices as parse_devices
 from gpuquota.cluster.parse import pods as parse_pods
 from gpuquota.cluster.parse import refusals as parse_refusals
 from gpuquota.cluster.parse.fields import Raw, parse_meta
+from gpuquota.fleet.card_memory import with_card_memory
 from gpuquota.model import names
 from gpuquota.model.custom import CustomObject
 from gpuquota.model.errors import InputError
@@ -211,4 +212,4 @@ def build_snapshot(records: Iterable[tuple[Kind, Record]], **facts: Any) -> Snap
             if not (record.quotas or record.unjudged or record.kueue or record.queues):
                 continue
         fields[kind.field].append(record)
-    return Snapshot(**{**{name: tuple(found) for name, found in fields.items()}, **facts})
+    return with_card_memory(Snapshot(**{**{name: tuple(found) for name, found in fields.items()}, **facts}))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 from gpuquota.cluster.kinds import NAMESPACE, USE_AND_LIMITS, Kind, Unreadable
+from gpuquota.fleet.card_memory import with_card_memory
 from gpuquota.model.snapshot import Record, Snapshot
 
 log = logging.getLogger(__name__)
@@ -202,9 +203,10 @@ class Store:
         # Only some reasons' Events are watched, so that kind is never complete.
         whole = [cache for cache in self.caches.values() if not cache.kind.field_selector]
         unread = {cache.kind.name: gap for cache in whole if (gap := cache.gap(namespaces))}
-        return Snapshot(
+        snapshot = Snapshot(
             **fields,
             complete=frozenset(cache.kind.name for cache in whole if cache.kind.name not in unread),
             unread=unread,
             kubernetes=self.kubernetes,
         )
+        return with_card_memory(snapshot)

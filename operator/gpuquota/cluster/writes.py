@@ -13,7 +13,13 @@ from gpuquota.cluster.client import MERGE, ApiError, Client
 from gpuquota.cluster.kinds import QUOTA
 from gpuquota.cluster.store import Cache
 from gpuquota.model.meta import Json
-from gpuquota.model.names import ENFORCEMENT_LABEL, MODELS_LABEL, RECOUNT_KEY
+from gpuquota.model.names import (
+    CARD_MEMORY_REPORT,
+    CARD_PARTS_LABEL,
+    ENFORCEMENT_LABEL,
+    MODELS_LABEL,
+    RECOUNT_KEY,
+)
 from gpuquota.model.quantity import format_quantity
 from gpuquota.model.records import Document, Quota
 from gpuquota.model.snapshot import Record
@@ -87,6 +93,8 @@ async def patch_quota(
 ) -> None:
     """Of one that is as its policy wants it. No guard reads `reports`, so a charge need not make those alone fail."""
     change: Json = {"metadata": {"uid": old.meta.uid, "annotations": {**counts, **reports}}}
+    if CARD_MEMORY_REPORT in counts:
+        change["metadata"]["labels"] = {CARD_PARTS_LABEL: "true"}
     if lifted != old.lifted:
         hard, notes = lifting(old.hard, lifted, caps_among(old, lifted))
         change["spec"] = {"hard": hard}

@@ -7,9 +7,10 @@ from gpuquota.cluster.kinds import Kind
 from gpuquota.cluster.live import list_kind
 from gpuquota.controller.gate import PAUSE
 from gpuquota.controller.state import HOLDERS, LeaderState, subscribe
+from gpuquota.model.card_parts import RESERVATION_NAMESPACES
 from gpuquota.model.devices import Claim
 from gpuquota.model.pods import Pod
-from gpuquota.model.records import Quota
+from gpuquota.model.records import Namespace, Quota
 from gpuquota.recount.unseen import SETTLE_SECONDS, UnseenCharges
 
 
@@ -36,6 +37,7 @@ class ChargeWatch:
         subscribe(leader.store.on_unreadable, self._unreadable_changed, leader.cleanup)
         for kind in HOLDERS:
             leader.listen(kind, self._holder_changed)
+        leader.listen(kinds.NAMESPACE, self._namespace_changed)
         leader.on_health(self._health_changed)
 
     def can_see(self, namespace: str) -> bool:
@@ -62,6 +64,12 @@ class ChargeWatch:
         if self.has_a_gap():
             self._unseen.clear()
 
+    def _namespace_changed(self, old: Namespace | None, new: Namespace | None) -> None:
+        """Once a scheduler that shares out cards is installed, each quota needs to know their size."""
+        if new and not old and new.meta.name in RESERVATION_NAMESPACES:
+            for quota in self._leader.store[kinds.QUOTA].all():
+                self._leader.look_at(quota.meta.namespace, PAUSE)
+
     def _unreadable_changed(self, namespace: str) -> None:
         self._unseen.pop(namespace, None)
         self._leader.look_at(namespace, PAUSE)
@@ -84,8 +92,8 @@ class ChargeWatch:
                 unseen.arrived(self._leader.charge_rules().surely_charged(new), self._now())
         elif old and new and _bearing_on_use(old) == _bearing_on_use(new):
             return
-        # Kubernetes is about to free what this pod still holds.
-        is_urgent = isinstance(new, Pod) and new.grace_overflowed
+        # Kubernetes is about to free what this pod still holds, or has never counted it.
+        is_urgent = isinstance(new, Pod) and (new.grace_overflowed or new.spec.card_part)
         self._leader.look_at(namespace, 0 if is_urgent else PAUSE)
 
 

@@ -5,7 +5,7 @@ The recount guard holds Kubernetes' own count back while charges arrive, so this
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from fractions import Fraction
 
@@ -13,7 +13,7 @@ from gpuquota.budget.aliases import served_report
 from gpuquota.budget.annotations import quota_at, stored_rules
 from gpuquota.budget.charges import KeyAmounts
 from gpuquota.budget.status_limits import status_limits
-from gpuquota.budget.uncounted import never_stopping, uncounted_text
+from gpuquota.budget.uncounted import never_stopping, parts_of_cards, uncounted_text
 from gpuquota.cluster import kinds, writes
 from gpuquota.cluster.client import ApiError
 from gpuquota.controller.charges import ChargeWatch, list_holders
@@ -21,9 +21,16 @@ from gpuquota.controller.gate import PAUSE, Gate, Urgency
 from gpuquota.controller.state import HOLDERS, LeaderState
 from gpuquota.controller.tasks import NotYet, Retries
 from gpuquota.gpu_models.use import older_than_the_cap
+from gpuquota.model.card_parts import RESERVATION_NAMESPACES
 from gpuquota.model.devices import Claim
 from gpuquota.model.errors import GpuquotaError
-from gpuquota.model.names import CLASS_KEY_SUFFIX, RECOUNT_KEY, SERVED_REPORT, UNCOUNTED_REPORT
+from gpuquota.model.names import (
+    CARD_MEMORY_REPORT,
+    CLASS_KEY_SUFFIX,
+    RECOUNT_KEY,
+    SERVED_REPORT,
+    UNCOUNTED_REPORT,
+)
 from gpuquota.model.pods import Pod
 from gpuquota.model.records import Quota
 from gpuquota.recount.count import charges_at, freed, sum_in_scope, uncharged
@@ -78,16 +85,26 @@ class UseCounter:
         texts = {
             SERVED_REPORT: served_report(aliases, pods, claims) if aliases else None,
             UNCOUNTED_REPORT: self.uncounted(quota),
+            CARD_MEMORY_REPORT: self._card_memory(quota, pods),
         }
         return {name: text for name, text in texts.items() if quota.reports.get(name) != text}
 
+    def _card_memory(self, quota: Quota, pods: Iterable[Pod]) -> str | None:
+        """Only where cards are shared out, so that no other cluster's quotas change with it."""
+        is_installed = any(map(self._leader.store[kinds.NAMESPACE].get, RESERVATION_NAMESPACES))
+        is_needed = (
+            is_installed or CARD_MEMORY_REPORT in quota.reports or any(each.spec.card_part for each in pods)
+        )
+        return str(self._leader.inventory.card_mebibytes or 1) if is_needed and not quota.model else None
+
     def uncounted(self, quota: Quota) -> str | None:
-        """A trial counts every pod by itself."""
+        """A trial counts every pod by itself, but its status needs the parts of cards."""
         leader, began = self._leader, self._now()
         holders, policy = leader.holders_in(quota.meta.namespace), leader.policies.get(quota.policy or "")
+        amounts = list(parts_of_cards(quota, holders, leader.inventory.card_mebibytes, leader.server_now()))
         if quota.warn_only:
-            return None
-        amounts = list(never_stopping(quota, holders))
+            return uncounted_text(quota, amounts)
+        amounts += never_stopping(quota, holders)
         if quota.model:
             if not (policy and policy.rendered):
                 return quota.reports.get(UNCOUNTED_REPORT)  # nothing says which model a pod has

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from gpuquota.explain.causes import Cause, Holder
+from gpuquota.model.card_parts import RESERVATION_NAMESPACES
 from gpuquota.model.pods import Pod
 from gpuquota.model.quantity import format_duration
 from gpuquota.model.snapshot import Snapshot
@@ -17,7 +18,7 @@ class StuckHolders:
         self._now = now
         self._pods: dict[str, list[Pod]] = defaultdict(list)  # by a holder's name
         for pod in (each for each in snapshot.pods if each.trouble_at(now) and each.is_charged(now)):
-            if pod.node:
+            if pod.node and pod.meta.namespace not in RESERVATION_NAMESPACES:
                 self._pods[f"Namespace/{pod.meta.namespace}"].append(pod)
             if pod.meta.namespace == namespace:
                 claims = {each.claim for each in pod.spec.claims} | {name for _, name in pod.made_claims}

@@ -13,7 +13,7 @@ from gpuquota.budget.annotations import (
     stored_team_hint,
     stored_use,
 )
-from gpuquota.budget.charges import Charge, Holders, total
+from gpuquota.budget.charges import Charge, Holders, as_named, total
 from gpuquota.budget.refusals import BudgetRefusal, KeyRefusal, NameRefusal, TeamState, parse_refusal
 from gpuquota.budget.weights import Budget
 from gpuquota.explain.causes import Cause, CauseReason, Holder, Team, TeamNamespace
@@ -21,6 +21,7 @@ from gpuquota.explain.limits import coverage_causes, reported_coverage
 from gpuquota.explain.models import ModelChoice
 from gpuquota.gpu_models.admission import reported_fault
 from gpuquota.model import names
+from gpuquota.model.card_parts import PARTS_KEY, WHOLE_KEY
 from gpuquota.model.devices import Claim
 from gpuquota.model.meta import format_time
 from gpuquota.model.quantity import format_gpus
@@ -165,12 +166,13 @@ class Admission:
 
     def _held(self, quota: Quota, keys: Collection[str], budget: Budget | None = None) -> tuple[Holder, ...]:
         found = []
+        keys = {*keys, PARTS_KEY} if budget and WHOLE_KEY in keys else keys
         for each in self._holders.charges(quota.meta.namespace, quota.all_scopes):
             amounts = {key: amount for key, amount in sorted(each.amounts.items()) if key in keys}
             if amounts:
                 # A claim may be counted under its class and again under the class's name. It is shown once.
                 shown = [key for key in amounts if key.endswith(names.CLASS_KEY_SUFFIX)] or amounts
-                named = tuple((names.key_subject(key), amounts[key]) for key in shown)
+                named = tuple(as_named(key, amounts[key]) for key in shown)
                 found.append(Holder(each.meta.ref, named, budget.weights.cost(amounts) if budget else None))
         return tuple(
             sorted(

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from gpuquota.fleet.card_memory import smallest_card
 from gpuquota.fleet.classifier import BY_NAME, Classifier, ResourceKind
 from gpuquota.fleet.dra.classes import ClassWeight
 from gpuquota.fleet.nodes import advertised, is_reconfiguring, node_offers
@@ -109,6 +110,7 @@ class Inventory:
     left_out: int = 0  # names beyond MOST_NAMES; the name guard refuses them
     uncharged: tuple[Uncharged, ...] = ()
     classifier: Classifier = BY_NAME  # with every name in `resources` as a GPU
+    card_mebibytes: int | None = None  # of the smallest card that is offered as nvidia.com/gpu
     # gpu_models/inventory.py fills in the rest.
     products: tuple[Product[Resource], ...] = ()
     unknown_nodes: Mapping[str, tuple[str, ...]] = field(
@@ -214,6 +216,7 @@ def take_inventory(
         sum(key in current for key in losers),
         _uncharged(nodes, classifier),
         classifier.with_gpus(each.name for each in resources.values() if not each.is_class),
+        smallest_card(nodes) or before.card_mebibytes,
     )
 
 

@@ -63,6 +63,7 @@ class Product(Generic[Weighed]):
     most_on_a_node: Mapping[str, int] = field(default_factory=dict)  # by resource name
     nodes: tuple[str, ...] = ()  # those that it has now
     served: frozenset[ServedCard] = frozenset()
+    is_cordoned: bool = False  # it has nodes, and each of them is
 
     @property
     def model_labels(self) -> list[Label]:
@@ -113,7 +114,7 @@ def find_products(
     for key, value in (each for found in labels.values() for each in found):
         values[key].add(value)
 
-    products = {name: replace(each, nodes=()) for name, each in known.items()}
+    products = {name: replace(each, nodes=(), is_cordoned=False) for name, each in known.items()}
     for name in (name for name in labels if groups[name]):
         old = known.get(name) or Product[Weighed](name, read_from)
         now = sorted(
@@ -135,6 +136,7 @@ def find_products(
             resources=weigh(groups[name], old.resources),
             most_on_a_node=most,
             nodes=tuple(sorted(each.meta.name for each in groups[name])),
+            is_cordoned=all(each.unschedulable for each in groups[name]),
         )
     # A model whose nodes are all still there, as another model, was only a wrong label.
     present = {node for each in products.values() for node in each.nodes}

@@ -175,7 +175,10 @@ def mutation_candidates(table: ModelTable, spec: PodSpec) -> list[AllowedModel]:
     """It takes the first of these that has room. A twin that the tenant wrote names its model."""
     twin = twin_of(spec.priority_class)
     found = [] if spec.scheduling.has_node_name or _way_round(table, spec) else usable_models(table, spec)
-    return [each for each in found if twin is None or twin.model == each.name]
+    named = (each for each in found if twin is None or twin.model == each.name)
+    return sorted(
+        named, key=lambda each: bool(table.cordoned) and (each.name in table.cordoned or not each.offers)
+    )
 
 
 def settings_for(model: AllowedModel, table: ModelTable, spec: PodSpec) -> dict[str, str | dict[str, str]]:

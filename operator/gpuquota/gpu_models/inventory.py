@@ -119,9 +119,11 @@ def uses_models(policy: Document | None) -> bool:
 
 def rendering_inputs(inventory: Inventory) -> object:
     """All that `render` reads of this part. Nodes coming and going seldom change it."""
+    has_a_cordon = any(each.is_cordoned for each in inventory.products)
     products = [
         (
             replace(each, nodes=(), resources={}),
+            has_a_cordon and bool(each.nodes),
             {key: (one.share, one.known_share) for key, one in each.resources.items()},
         )
         for each in inventory.products

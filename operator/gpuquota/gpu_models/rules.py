@@ -151,6 +151,7 @@ class Models:
             table,
             models=tuple(models),
             pool_keys=tuple(sorted(pool_keys)),
+            cordoned=tuple(rule.name for rule in self.rules if self._is_cordoned(rule)),
             priorities=tuple(self._inventory.twins.originals_for(*capped)) if capped else (),
             mixed_classes=tuple(
                 name for name, each in self._class_models.items() if len(each) > 1 and each <= free
@@ -158,6 +159,11 @@ class Models:
         )
         by_name = (name for name in self._class_models if self._resource_name(name) in table.resources)
         return replace(table, scheduler_classes=tuple(closed_classes(table, list(by_name))))
+
+    def _is_cordoned(self, rule: ModelRule) -> bool:
+        """One without nodes is not: a pod that waits for it is what makes an autoscaler add one."""
+        present = [each for each in self._by_model[rule.name] if each.nodes]
+        return bool(present) and all(each.is_cordoned for each in present)
 
     def _resource_name(self, device_class: str) -> str | None:
         found = self._inventory.device_class(device_class)

@@ -14,6 +14,7 @@ from gpuquota.guards.admission import guard, on
 from gpuquota.guards.programs import program
 from gpuquota.guards.warnings import warning_guard
 from gpuquota.model import names
+from gpuquota.model.card_parts import RESERVATION_NAMESPACES
 from gpuquota.model.meta import Json
 
 
@@ -76,6 +77,16 @@ def claim_edit_guard() -> list[Json]:
     return _for_each_quota(names.CLAIM_EDIT_GUARD, rule, "claim_edit_guard", enforcing())
 
 
+def card_part_guard() -> list[Json]:
+    rule = on("", "pods", "UPDATE")
+    return _for_each_quota(names.CARD_PART_GUARD, rule, "card_part_guard", enforcing(names.CARD_PARTS_LABEL))
+
+
+def _namespaces(operator: str, values: Sequence[str]) -> Json:
+    by_name = {"key": "kubernetes.io/metadata.name", "operator": operator, "values": list(values)}
+    return {"matchExpressions": [by_name]}
+
+
 def neighbour_guard() -> list[Json]:
     """It only repeats Kubernetes' own check, and sees namespaces without a policy, so an error admits."""
     strangers = _labelled("DoesNotExist")
@@ -126,7 +137,13 @@ def new_namespace_guards() -> list[Json]:
     }
     binding = {"paramRef": {"name": names.INDEX_NAME, "parameterNotFoundAction": "Allow"}}
     return [
-        *guard(names.NEW_NAMESPACE_GUARD, [_pods()], index | program("new_namespace_guard"), binding),
+        *guard(
+            names.NEW_NAMESPACE_GUARD,
+            [_pods()],
+            index | program("new_namespace_guard"),
+            binding,
+            namespaceSelector=_namespaces("NotIn", RESERVATION_NAMESPACES),
+        ),
         *guard(
             names.NEW_NAMESPACE_CLAIM_GUARD,
             [_claims()],
@@ -138,7 +155,14 @@ def new_namespace_guards() -> list[Json]:
 
 def guards(home: str = names.SYSTEM_NAMESPACE) -> list[Json]:
     """`home` is the namespace of the operator's Lease."""
-    on_requests = (name_guard(), claim_guard(), claim_edit_guard(), model_guard(), model_claim_guard())
+    on_requests = (
+        name_guard(),
+        claim_guard(),
+        claim_edit_guard(),
+        model_guard(),
+        model_claim_guard(),
+        card_part_guard(),
+    )
     return [
         *budget_guard(),
         *recount_guard(home),
@@ -162,8 +186,7 @@ def coverage_guards(exempt_namespaces: Sequence[str], free_classes: Sequence[str
     """These are opt-in."""
     free = json.dumps(list(free_classes))
     spec = program("coverage_guard", free_classes=free, gpu_names=GPU_NAMES, not_gpu_names=NOT_GPU_NAMES)
-    exempt = {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": list(exempt_namespaces)}
-    where = {"namespaceSelector": {"matchExpressions": [exempt]}} if exempt_namespaces else {}
+    where = {"namespaceSelector": _namespaces("NotIn", (*exempt_namespaces, *RESERVATION_NAMESPACES))}
     return [
         *guard(names.COVERAGE_GUARD, [_pods()], spec, None, **where),
         *guard(f"{names.COVERAGE_GUARD}-claims", [_claims()], spec, None, **where),

@@ -8,6 +8,7 @@ from gpuquota.fleet.vendors import DEFAULT_RESOURCE
 from gpuquota.layout.budgets import Budgets
 from gpuquota.layout.hardware import MIG_CONFIG, Partitioning, Strategy, depends_on_layout, resource_of
 from gpuquota.layout.hosts import Hosts, Needs, Wishes, belongs_to_node, devices_in
+from gpuquota.model.card_parts import RESERVATION_NAMESPACES
 from gpuquota.model.pods import Pod
 from gpuquota.model.share import NOTHING
 
@@ -53,6 +54,8 @@ def _must_stay(pod: Pod, needs: Needs, hosts: Hosts) -> str:
     detail = pod.detail
     if belongs_to_node(pod):
         return "it belongs to its node"
+    if pod.meta.namespace in RESERVATION_NAMESPACES:
+        return "it reserves a card that other pods share"
     if pod.meta.deleted_at is not None:
         return "it is still being deleted"
     if not devices_in(needs):

@@ -5,11 +5,14 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
+from gpuquota.fleet.card_memory import card_memory, on_card
 from gpuquota.fleet.dra.profiles import draws, read_device
 from gpuquota.fleet.dra.stock import counter_sets, newest
 from gpuquota.fleet.inventory import Inventory, Resource
 from gpuquota.fleet.models import device_model
 from gpuquota.fleet.shares import read_share
+from gpuquota.fleet.vendors import DEFAULT_RESOURCE
+from gpuquota.model.card_parts import MILLION
 from gpuquota.model.devices import Allocation, Claim, Device, Slice
 from gpuquota.model.names import CLASS_RESOURCE_PREFIX
 from gpuquota.model.pods import Pod
@@ -33,6 +36,9 @@ def held_resources(pod: Pod, node: Node | None, inventory: Inventory) -> Iterato
         if not is_offered and (name.startswith(CLASS_RESOURCE_PREFIX) or _is_served(name, node, inventory)):
             continue
         yield name, count
+    card = (node and card_memory(node.hardware)) or inventory.card_mebibytes
+    if part := on_card(pod.spec, card).card_part:
+        yield DEFAULT_RESOURCE, Fraction(part.millionths, MILLION)
 
 
 def _is_served(name: str, node: Node | None, inventory: Inventory) -> bool:

@@ -7,6 +7,7 @@ What the meter reads, and who can write it. A tenant is someone with `edit` or `
 | uid, creationTimestamp | the API server | none is needed |
 | spec.nodeName | a binding, or the tenant as it creates the pod | it cannot change |
 | resources, priorityClassName, affinity | the tenant | what a GPU costs, and its scope, cannot change |
+| gpu-fraction and the like | the tenant, as it creates the pod | guards/cel/card_part_guard.cel keeps them so |
 | spec.activeDeadlineSeconds | the tenant, at any time | it moves the hours from when it is seen |
 | PodScheduled's time | a binding, or the node | between the creation and when it was seen |
 | deletionTimestamp | the API server, from the tenant's grace period | void if that overflowed; not before last seen |
@@ -16,7 +17,7 @@ What the meter reads, and who can write it. A tenant is someone with `edit` or `
 | a claim's finalizer | the tenant, who can so delete one in use | it is held until its pods end |
 | labels of nodes and namespaces, slices | administrators and drivers | none: a tenant has no right to them |
 
-No label, annotation or owner reference of a pod or a claim is read, and no Event.
+No label, other annotation or owner reference of a pod or a claim is read, and no Event.
 """
 
 from collections.abc import Iterable

@@ -282,10 +282,10 @@ class Meter:
         node, inventory = holder.node, self._around.inventory()
         if isinstance(record, Pod) and matches_scopes(record.spec, tariff.scopes):
             model = (node and node_model(node, tariff.model_label)) or ""
-            for name, count in holdings.held_resources(record, node, inventory):
+            for index, (name, count) in enumerate(holdings.held_resources(record, node, inventory)):
                 if name in tariff.names or inventory.classifier.kind(name) is ResourceKind.GPU:
                     gpus = tariff.names.get(name) or holdings.resource_gpus(name, node, inventory)
-                    yield name, model, gpus * count
+                    yield (name, index), model, gpus * count
         for index, device in enumerate(() if tariff.scopes else holder.devices):
             of_class = inventory.device_class(device.device_class)
             if of_class or device.driver in self._around.drivers:

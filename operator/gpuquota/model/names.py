@@ -11,6 +11,7 @@ POLICY_LABEL = f"{GROUP}/policy"
 ENFORCEMENT_LABEL, WARN = f"{GROUP}/enforcement", "Warn"  # absent under Deny
 MODELS_LABEL = f"{GROUP}/models"  # on the main quota of a policy with models
 MODEL_LABEL = f"{GROUP}/model"  # on a capped model's quota
+CARD_PARTS_LABEL = f"{GROUP}/card-parts"  # on a quota that has CARD_MEMORY_REPORT; it arms CARD_PART_GUARD
 TWIN_LABEL = f"{GROUP}/twin-for"  # on a PriorityClass that gpuquota made
 TWIN_GUARD_LABEL = f"{GROUP}/twin-guard"  # on one of those
 
@@ -35,6 +36,7 @@ REPORT_PREFIX = f"status.{GROUP}/"
 REST_OF_TEAM_REPORT = f"{REPORT_PREFIX}rest-of-team"
 SERVED_REPORT = f"{REPORT_PREFIX}served"  # the name guards read it
 UNCOUNTED_REPORT = f"{REPORT_PREFIX}uncounted"  # the guards add it to status.used
+CARD_MEMORY_REPORT = f"{REPORT_PREFIX}card-memory"  # the name guard weighs gpu-memory by it
 HOURS_REPORT = f"{REPORT_PREFIX}hours"
 FULL_MODELS_REPORT = f"{REPORT_PREFIX}full-models"
 TRIAL_REPORT = f"{REPORT_PREFIX}trial"
@@ -46,6 +48,7 @@ LIFTED = 1_000_000_000
 
 BUDGET_GUARD = "gpuquota-budget"
 RECOUNT_GUARD = "gpuquota-recount"
+CARD_PART_GUARD = "gpuquota-card-parts"
 CLAIM_EDIT_GUARD = "gpuquota-claim-edits"
 NAME_GUARD = "gpuquota-names"
 CLAIM_GUARD = "gpuquota-claim-names"

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Literal
 
+from gpuquota.model.card_parts import CardPart
 from gpuquota.model.meta import Meta
 from gpuquota.model.schedulers import QueueName
 from gpuquota.model.scheduling import ANYWHERE, PodDetail, Scheduling
@@ -53,6 +54,7 @@ class PodSpec:
     stored_qos: str = ""  # a pod's status.qosClass, which is what quotas go by
     ranked_by_kind: bool = False  # KAI schedules it, and no label gives its priority
     queue: QueueName | None = None  # under a batch scheduler
+    card_part: CardPart | None = None
 
     @property
     def qos(self) -> str:

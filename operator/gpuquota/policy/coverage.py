@@ -40,7 +40,7 @@ class Coverage:
     def takes_for_gpus(self, request: Charge) -> bool:
         if request.spec is None:
             return not self.free_classes.issuperset(map(names.key_subject, request.amounts))
-        return any(map(self._is_a_gpu, request.spec.cost))
+        return bool(request.spec.card_part) or any(map(self._is_a_gpu, request.spec.cost))
 
     def _is_a_gpu(self, name: str) -> bool:
         if name.startswith(names.CLASS_RESOURCE_PREFIX):

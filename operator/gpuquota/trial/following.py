@@ -15,7 +15,7 @@ from gpuquota.budget.charges import Charge
 from gpuquota.budget.refusals import BudgetRefusal, TeamState
 from gpuquota.budget.warn_only import if_enforced
 from gpuquota.model.meta import format_time, parse_time
-from gpuquota.model.names import key_subject
+from gpuquota.model.names import UNCOUNTED_REPORT, key_subject
 from gpuquota.model.records import Quota
 from gpuquota.model.share import DIMENSIONS, NOTHING, Share, largest, stored_text
 from gpuquota.trial.records import TrialRefusal, refusals_if_enforced, telling_refusal
@@ -185,7 +185,9 @@ class Trial:
             self._settle(namespace, now)
 
     def _refusal(self, member: _Member, charge: Charge, now: float) -> TrialRefusal | None:
-        quota = quota_at(replace(member.quota, used=member.used), now)
+        # The operator's record of parts of cards may have this very pod already.
+        others = {name: text for name, text in member.quota.reports.items() if name != UNCOUNTED_REPORT}
+        quota = quota_at(replace(member.quota, used=member.used, reports=others), now)
         rules, refusals = stored_rules(quota), refusals_if_enforced(quota, charge)
         if rules.team:
             over = self._team_refusal(member, rules, charge) if charge.is_in(quota.all_scopes) else None

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import yaml
 
 from gpuquota.fleet.cards import find_card, profile_share
+from gpuquota.model.card_parts import RESERVATION_NAMESPACES
 from gpuquota.model.findings import Code, Finding, Severity
 from gpuquota.model.meta import Meta
 from gpuquota.model.names import GROUP
@@ -64,6 +65,8 @@ def idle_pods(usage: Usage, estate: Estate, settings: UsageSettings) -> list[Idl
     found = []
     start = (usage.period.end or 0) - settings.idle_after * (1 - dcgm.START_SLACK)
     for holder, group in usage.pods.items():
+        if holder.namespace in RESERVATION_NAMESPACES:  # the pods that share its card do the work
+            continue
         pod = estate.pods.get(holder)
         # A StatefulSet's new pod has the old one's name, and so its history.
         if pod and (not pod.running or (pod.since or 0) > start):

@@ -10,6 +10,7 @@ from gpuquota.audit.limits import Limit
 from gpuquota.audit.tenant import Tenant
 from gpuquota.budget.charges import KeyAmounts, pod_cost, total
 from gpuquota.budget.scopes import matches_scopes
+from gpuquota.model.card_parts import PARTS_KEY
 from gpuquota.model.findings import Code, Finding, Severity
 from gpuquota.model.meta import Meta
 from gpuquota.model.names import CLASS_KEY_SUFFIX, RECOUNT_KEY, key_subject
@@ -115,7 +116,7 @@ def over_budget(tenant: Tenant) -> Iterator[Finding]:
             yield Finding(Code.OVER_BUDGET, Severity.WARNING, about, limit.policy, message, _SHRINK)
             continue
         for key, amount in sorted(amounts.items()):
-            if amount > limit.hard[key]:
+            if amount > limit.hard.get(key, amount):
                 message = (
                     f"The namespace holds {number(amount)} of {key_subject(key)}, and {limit.owner} "
                     f"allows it {number(limit.hard[key])}."
@@ -148,7 +149,7 @@ def _in_use(tenant: Tenant, limit: Limit) -> KeyAmounts:
     )
     amounts = {
         key: max(recount.get(key, zero), used.get(key, zero))
-        for key in limit.hard
+        for key in (*limit.hard, PARTS_KEY)
         if (key in recount or used.get(key)) and key not in limit.guessed
     }
     return {key: amount for key, amount in amounts.items() if amount}

@@ -8,6 +8,7 @@ from gpuquota.audit.fixes import comment
 from gpuquota.audit.tenant import Tenant
 from gpuquota.budget.charges import KeyAmounts, total
 from gpuquota.budget.scopes import matches_scopes
+from gpuquota.model.card_parts import RESERVATION_NAMESPACES
 from gpuquota.model.findings import Code, Finding, Severity
 from gpuquota.model.names import key_subject
 from gpuquota.model.pods import Pod
@@ -30,7 +31,7 @@ def stuck_holders(tenant: Tenant) -> Iterator[Finding]:
     """The pods of one owner that fail in the same way are one finding."""
     alike: dict[tuple[object, PodFailure], list[tuple[Pod, KeyAmounts]]] = defaultdict(list)
     claims = {claim.meta.name: cost for claim, cost in tenant.claimed}
-    for pod, cost in tenant.charged:
+    for pod, cost in () if tenant.name in RESERVATION_NAMESPACES else tenant.charged:
         trouble = pod.trouble_at(tenant.now)
         if trouble and _counts_from(trouble) <= tenant.now and (gpus := _gpus(pod, cost, claims, tenant)):
             alike[pod.meta.owner or pod.meta, trouble.failure].append((pod, gpus))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gpuquota.audit.checks.workloads import Template, templates
 from gpuquota.audit.fixes import comment
 from gpuquota.audit.tenant import Tenant
+from gpuquota.budget.scopes import matches_scopes
 from gpuquota.model.findings import Code, Finding, Severity
 from gpuquota.model.pods import Bypass
 
@@ -19,8 +20,12 @@ def unmetered_access(tenant: Tenant) -> Iterator[Finding]:
     for template in templates(tenant):
         # Of pods whose maker was not seen, one speaks for all.
         speaker = (template.about.owner if template.pod else None) or template.about
+        is_counted = template.spec.card_part and any(
+            each.ceiling is not None and matches_scopes(template.spec, each.scopes)
+            for each in (*tenant.limits, *tenant.trial_limits)
+        )
         for bypass in template.spec.bypasses:
-            if (speaker, bypass.setting) not in said:
+            if not (is_counted and bypass.container is None) and (speaker, bypass.setting) not in said:
                 said.add((speaker, bypass.setting))
                 yield _finding(template, bypass, speaker.kind == "DaemonSet")
 
@@ -29,9 +34,13 @@ def _finding(template: Template, bypass: Bypass, is_node_agent: bool) -> Finding
     if bypass.container is None:
         message = (
             f"The pod asks KAI for part of a card with the annotation {bypass.setting}: {bypass.value}. "
-            "KAI's reservation pod holds the card, so no quota in this namespace counts it."
+            "KAI's reservation pod holds the card, so no ResourceQuota counts it."
         )
-        fix = "Limit it in KAI's queue, or ask for a MIG profile or a time-sliced replica."
+        fix = (
+            "Give the namespace a GPUQuotaPolicy with a budget, which counts it, or limit it in KAI's queue."
+            if template.spec.card_part
+            else "Set its schedulerName. A GPUQuotaPolicy's budget then counts it; the default scheduler gives it no GPU."
+        )
     else:
         reach = "every card of its node" if bypass.value == "all" else "the cards that it names"
         message = (

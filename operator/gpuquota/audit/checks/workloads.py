@@ -18,6 +18,7 @@ from gpuquota.audit.tenant import Tenant
 from gpuquota.budget.charges import KeyAmounts, claim_cost, pod_cost, total
 from gpuquota.budget.scopes import matches_scopes, surely_matches
 from gpuquota.fleet.dra.all_devices import ASK_FOR_A_COUNT, CHARGED_IN_FULL, requests_for_all
+from gpuquota.model.card_parts import RESERVATION_NAMESPACES
 from gpuquota.model.findings import Code, Finding, Severity
 from gpuquota.model.meta import Meta
 from gpuquota.model.names import CLASS_KEY_SUFFIX, CLASS_RESOURCE_PREFIX, key_subject, resource_key
@@ -38,7 +39,8 @@ class Template:
 
 def check_workloads(tenant: Tenant) -> Iterator[Finding]:
     said = set()
-    for template in templates(tenant):
+    # The scheduler writes its reservation pods, and nobody can change them.
+    for template in () if tenant.name in RESERVATION_NAMESPACES else templates(tenant):
         # Of pods whose maker was not seen, one speaks for all.
         maker = template.about.owner if template.pod else None
         for check in (

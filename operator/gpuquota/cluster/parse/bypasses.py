@@ -9,6 +9,7 @@ from gpuquota.model.pods import Bypass
 _VARIABLES = ("NVIDIA_VISIBLE_DEVICES", "AMD_VISIBLE_DEVICES", "HABANA_VISIBLE_DEVICES")
 _NO_DEVICES = ("", "none", "void")
 _KAI_ANNOTATIONS = ("gpu-fraction", "gpu-memory")
+_KAI_SUFFIX = ".gpu-memory.request"
 _LONGEST_VALUE = 80
 
 
@@ -29,7 +30,9 @@ def parse_bypasses(spec: Raw, metadata: object) -> tuple[Bypass, ...]:
     annotations = metadata.get("annotations") if isinstance(metadata, dict) else None
     if isinstance(annotations, dict):
         found += [
-            Bypass(name, _text(annotations[name])) for name in _KAI_ANNOTATIONS if annotations.get(name)
+            Bypass(name, _text(value))
+            for name, value in annotations.items()
+            if value and isinstance(name, str) and (name in _KAI_ANNOTATIONS or name.endswith(_KAI_SUFFIX))
         ]
     return tuple(found)
 

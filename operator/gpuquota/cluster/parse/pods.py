@@ -6,6 +6,7 @@ from sys import intern
 from typing import Literal
 
 from gpuquota.cluster.parse.bypasses import parse_bypasses
+from gpuquota.cluster.parse.card_parts import parse_card_part
 from gpuquota.cluster.parse.fields import Raw, amounts, entries, section, status_changed
 from gpuquota.cluster.parse.gangs import gang_sizes
 from gpuquota.cluster.parse.rollout import must_surge
@@ -53,6 +54,7 @@ def parse_pod_spec(spec: Raw, metadata: object = None, stored_qos: str = "") -> 
         intern(stored_qos),
         spec.get("schedulerName") == "kai-scheduler" and not _has_priority_label(metadata),
         queue_of_pod(spec, metadata),
+        parse_card_part(spec, metadata),
     )
 
 
@@ -93,7 +95,11 @@ def _crosses_namespaces(affinity: Raw) -> bool:
 
 def is_of_interest(spec: Raw, metadata: object) -> bool:
     holds_a_twin = str(spec.get("priorityClassName")).startswith(TWIN_PREFIX)  # which is then not deleted
-    return asks_for_devices(spec) or bool(parse_bypasses(spec, metadata)) or holds_a_twin
+    return (
+        asks_for_devices(spec)
+        or bool(parse_bypasses(spec, metadata) or parse_card_part(spec, metadata))
+        or holds_a_twin
+    )
 
 
 def parse_pod(meta: Meta, raw: Raw) -> Pod | None:

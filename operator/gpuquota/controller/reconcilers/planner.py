@@ -44,6 +44,7 @@ def _rendering_inputs(inventory: Inventory) -> object:
         [each.name for each in inventory.unclassified],
         inventory.free_classes,
         inventory.classifier,
+        inventory.card_mebibytes,
         model_inventory.rendering_inputs(inventory),
     )
 
@@ -108,8 +109,10 @@ class Planner:
             self._leader.enqueue_status(state.name)
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
-        relabelled = old and new and old.shared_labels != new.shared_labels
-        has_models = relabelled and any(
+        is_changed = (
+            old and new and (old.shared_labels, old.unschedulable) != (new.shared_labels, new.unschedulable)
+        )
+        has_models = is_changed and any(
             each.rendered and each.rendered.spec.models for each in self._leader.policies.values()
         )
         if has_models or (old and old.hardware) != (new and new.hardware):

@@ -14,6 +14,7 @@ from gpuquota.controller.desired_quotas import DesiredQuotas
 from gpuquota.controller.owners import workload_of
 from gpuquota.controller.state import HOLDERS, LeaderState
 from gpuquota.controller.tasks import WorkQueue, woken
+from gpuquota.fleet.card_memory import on_card
 from gpuquota.model.devices import Claim
 from gpuquota.model.meta import Meta, Owner
 from gpuquota.model.names import QUOTA_PREFIX, TRIAL_REPORT
@@ -153,7 +154,9 @@ class Trials:
         for kind in HOLDERS:
             holders = self._leader.store[kind].inside(namespace)
             yield from (
-                _as_created(each) for each in holders if self._holds(each) and self._counts(running, each)
+                _as_created(each, self._leader)
+                for each in holders
+                if self._holds(each) and self._counts(running, each)
             )
 
     def _counts(self, running: _Running, holder: Pod | Claim) -> bool:
@@ -222,7 +225,7 @@ class Trials:
                 running.trial.depart(namespace, new.meta.uid, now)
             elif new and (is_new or running.model) and self._counts(running, new):
                 # One that is counted only once it has a node would have been refused for naming no model.
-                refusal = running.trial.arrive(_as_created(new), now)
+                refusal = running.trial.arrive(_as_created(new, self._leader), now)
                 if refusal and is_new:
                     self._note(name, new.meta, refusal)
             self._records.add_after(name, _DELAY)
@@ -293,8 +296,10 @@ class Trials:
         return trial_status(found, [each.team for each in own.values() if each.team])
 
 
-def _as_created(holder: Pod | Claim) -> Charge:
+def _as_created(holder: Pod | Claim, leader: LeaderState) -> Charge:
     """Without the node that the scheduler has given it since."""
+    if isinstance(holder, Pod) and holder.spec.card_part:
+        holder = replace(holder, spec=on_card(holder.spec, leader.inventory.card_mebibytes))
     if isinstance(holder, Pod) and holder.scheduled_at is not None:
         scheduling = replace(holder.spec.scheduling, has_node_name=False)
         return Charge.of_pod(holder.meta, replace(holder.spec, scheduling=scheduling))
