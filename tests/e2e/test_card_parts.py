@@ -7,7 +7,7 @@ import pytest
 from gpuquota.budget.refusals import parse_refusal
 from gpuquota.model.names import CARD_MEMORY_REPORT
 from gpuquota.sandbox.api import path_of
-from gpuquota.sandbox.objects import GPU, pod, policy
+from gpuquota.sandbox.objects import GPU, deployment, pod, policy
 from gpuquota.sandbox.processes import wait_for
 from tests.support.card_parts import HALF, RESERVATIONS, SPELLINGS, part_pod, reservation_pod, sharing_node
 from tests.support.extremes import editor
@@ -75,3 +75,16 @@ def test_parts_of_cards_fill_a_budget_and_no_tenant_can_shed_them(world):
     assert wait_for("its hours", billed) == {home}
     tenant.delete(path_of(second))
     world.admit(part_pod(home, HALF))
+
+
+def test_a_refused_part_of_a_card_calls_for_a_teams_allowance(world):
+    home, other = world.namespace(), world.namespace()
+    world.api.apply(sharing_node())
+    world.start_operator()
+    world.enforce("team", home, other, sharedGPUs=2)
+    world.admit(pod(home, {GPU: 1}))
+    wait_for("its allowance to be full", lambda: not world.api.dry_run(part_pod(home, HALF)).ok)
+    serving = deployment(home, "serve", {}, 1, schedulerName="kai-scheduler")
+    serving["spec"]["template"]["metadata"]["annotations"] = HALF
+    world.api.create(serving)
+    wait_for("its pod", lambda: world.status("team")["used"] == "1.5")
