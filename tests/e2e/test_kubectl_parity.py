@@ -325,7 +325,8 @@ def test_a_plugin_can_prompt_on_a_terminal(home):
     home.write(user=home.plugin("echo Password: >&2; read word\n" + prints({"token": "$word"})))
     keyboard, terminal = pty.openpty()
     os.write(keyboard, b"typed\n")
-    code = "import asyncio, gpuquota.cluster.credentials as c; print(asyncio.run(c.load_credentials(None, None)).headers)"
+    code = "import asyncio, gpuquota.cluster.login.credentials as c\n"
+    code += "print(asyncio.run(c.load_credentials(None, None)).headers)"
     done = subprocess.run([sys.executable, "-c", code], stdin=terminal, capture_output=True, text=True)
     os.close(keyboard)
     os.close(terminal)

@@ -8,8 +8,9 @@ from contextlib import contextmanager
 import pytest
 
 from gpuquota.cluster.client import MERGE
-from gpuquota.guards.policies import name_guard
-from gpuquota.model.names import COUNTING_ANNOTATION
+from gpuquota.guards.policies import budget_guard, name_guard, recount_guard
+from gpuquota.model.meta import parse_time
+from gpuquota.model.names import COUNTING_ANNOTATION, HEARTBEAT_NAME, SYSTEM_NAMESPACE
 from gpuquota.sandbox import objects
 from gpuquota.sandbox.api import path_of
 from gpuquota.sandbox.devices import (
@@ -49,7 +50,9 @@ def cards_in_use(world, team):
 
 
 def is_counting(world):
-    return COUNTING_ANNOTATION in world.api.get(LEASE)["metadata"].get("annotations", {})
+    beat = world.api.find(f"/api/v1/namespaces/gpuquota-system/limitranges/{HEARTBEAT_NAME}")
+    renewed = world.api.get(LEASE)["spec"]["renewTime"]
+    return beat and parse_time(beat["metadata"]["annotations"][COUNTING_ANNOTATION]) > parse_time(renewed)
 
 
 @contextmanager
@@ -88,10 +91,18 @@ def test_creates_that_race_with_deletes_pass_no_budget(world, team):
 
 
 @pytest.mark.kubernetes("1.30", "1.34")
-def test_recounts_are_held_back_only_while_an_operator_counts(world, team):
+def test_recounts_are_held_back_only_while_an_operator_counts_even_after_a_reinstall(world, team):
+    # The API server stops its watch of most kinds of parameter for good when their last policy goes.
+    bindings = (recount_guard(SYSTEM_NAMESPACE)[1], budget_guard()[1])
+    for each in bindings:
+        world.api.delete(path_of(each))
     operator = world.start_operator()
-    world.enforce("research", team, gpus=8)
-    status = path_of(world.quota(team, "research")) + "/status"
+    world.api.apply(objects.policy("research", team, gpus=8))
+    status = path_of(wait_for("the quota", lambda: world.quota(team, "research"))) + "/status"
+    too_much = {"status": {"used": {CARDS: "9"}}}
+    wait_for("both to unload", lambda: world.api.request("PATCH", status, too_much, MERGE, dryRun="All").ok)
+    world.api.apply(*bindings)
+    world.wait_condition("research", "Enforced", "True")
 
     def early_recount():
         world.admit(pod(team, {SLICE: 1}))
@@ -99,7 +110,7 @@ def test_recounts_are_held_back_only_while_an_operator_counts(world, team):
 
     wait_for("a recount to be held back", lambda: "recount later" in early_recount().message, every=1)
     operator.stop(grace=0)
-    wait_for("the Lease to run out", lambda: early_recount().ok, every=1)
+    wait_for("the heartbeat to run out", lambda: early_recount().ok, every=1)
     world.api.delete(path_of(world.admit(pod(team, {GPU: 4}))))
     world.admit(pod(team, {GPU: 4}))
 
@@ -136,13 +147,13 @@ def test_an_operator_that_has_lost_its_pod_watch_leaves_the_count_to_kubernetes(
     with Proxy(world.api) as proxy:
         world.start_operator(server=proxy.url)
         world.enforce("research", team, gpus=5)
-        assert is_counting(world)
+        wait_for("the heartbeat", lambda: is_counting(world))
         proxy.fault = lambda each: refusal(500) if each.path.endswith("/pods") else None
         proxy.end_watches()
         with steady_arrivals(world, team):
             for _ in range(3):
                 world.api.delete(path_of(world.admit(pod(team, {GPU: 4}))))
-        assert not is_counting(world) and world.api.get(LEASE)["spec"]["holderIdentity"]
+        wait_for("the Lease to outlast the heartbeat", lambda: not is_counting(world))
 
 
 @pytest.mark.kubernetes("1.30", "1.34")
@@ -153,6 +164,10 @@ def test_a_grace_period_that_overflows_frees_nothing(world, team):
     forever = tenant.create(pod(team, {GPU: 2}, nodeName="whole"))
     assert tenant.request("DELETE", path_of(forever), gracePeriodSeconds=9_999_999_999).ok
     wait_for("Kubernetes' count to drop it", lambda: cards_in_use(world, team) == 0)
+    wait_for(
+        "the operator to record it",
+        lambda: "in use 2, budget 2" in tenant.dry_run(pod(team, {GPU: 1})).message,
+    )
     assert "in use 2, budget 2" in tenant.try_create(pod(team, {GPU: 1})).message
     world.api.delete(path_of(forever))
     world.admit(pod(team, {GPU: 2}))

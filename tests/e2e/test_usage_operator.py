@@ -117,6 +117,7 @@ def test_every_dashboard_query_gives_data_from_the_real_operator(world):
     world.enforce("team", team, sharedGPUs=2, gpuHours={"limit": 100, "period": "Once"})
     world.api.apply(objects.policy("trial", world.namespace(), gpus=1, enforcement="Warn"))
     world.enforce("capped", world.namespace(), gpus=2, models=[{"name": "a100", "gpus": 1}])
+    world.api.apply(objects.deployment(team, "refused", {objects.GPU: 3}, 1))
     cards = [Device("gpu", 0, 0.0, f"{team}/{run_pod(world, team, 'idle')}")]
     dashboard = json.loads((MONITORING / "dashboard.json").read_text())
     queries = [each["expr"] for panel in dashboard["panels"] for each in panel.get("targets", ())]
@@ -130,7 +131,7 @@ def test_every_dashboard_query_gives_data_from_the_real_operator(world):
             rules=[MONITORING / "rules.yaml"],
         ) as server,
     ):
-        for query in queries:
+        for query in (*queries, "gpuquota_refused_pods"):
             filled = re.sub(r"\$(policy|namespace)", ".*", query.replace("$__rate_interval", "1m"))
             wait_for(query, lambda filled=filled: server.query(filled))
         names = set(server.api("label/__name__/values")) | {

@@ -143,7 +143,7 @@ class FakeApi(Client):
         if call.method == "POST":
             key = (*key[:2], call.body["metadata"]["name"])
         old, body = deepcopy(self._objects.get(key)), call.body
-        if call.method == "PATCH" and call.plural == "rolebindings":  # server-side apply
+        if call.method == "PATCH" and call.plural in ("rolebindings", "limitranges"):  # server-side apply
             return self._store(key, deepcopy(body))
         if (old is None) != (call.method == "POST"):
             raise ApiError(409, "already exists") if old else ApiError(404, "not found")

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import aiohttp
 from aiohttp import web
 
+from gpuquota.model.names import HEARTBEAT_NAME
 from gpuquota.sandbox.processes import free_port
 
 # What a fault may return in place of a response.
@@ -61,6 +62,9 @@ class Request:
 
     @property
     def is_lease(self):
+        """Or the heartbeat, which is renewed with it."""
+        if HEARTBEAT_NAME in self.path:
+            return True
         return "/leases" in self.path
 
     @property

@@ -79,12 +79,13 @@ def recount(guard, seconds_later, used, strict=False, **request):
     return guard.refusal(new, old=old, **({"allowed": ["update"]} | request))
 
 
-def lease(until):
+def heartbeat(until):
     return {"metadata": {"annotations": {COUNTING_ANNOTATION: format_time(until)}} if until else {}}
 
 
 @pytest.mark.parametrize(
-    ("guard", "quiet", "held_back"), [(BUDGET, 5, {"strict": True}), (RECOUNT, 1, {"params": lease(2000)})]
+    ("guard", "quiet", "held_back"),
+    [(BUDGET, 5, {"strict": True}), (RECOUNT, 1, {"params": heartbeat(2000)})],
 )
 def test_only_the_operator_lowers_use_soon_after_a_charge(guard, quiet, held_back):
     refusal = partial(recount, guard, **held_back)
@@ -95,10 +96,10 @@ def test_only_the_operator_lowers_use_soon_after_a_charge(guard, quiet, held_bac
 
 
 def test_recounts_pass_once_no_operator_counts_unless_the_quota_is_strict():
-    assert recount(RECOUNT, 0, used=1, params=lease(1000))
+    assert recount(RECOUNT, 0, used=1, params=heartbeat(1000))
     assert (
-        recount(RECOUNT, 1, used=1, params=lease(1000))
-        == recount(RECOUNT, 0, used=1, params=lease(None))
+        recount(RECOUNT, 1, used=1, params=heartbeat(1000))
+        == recount(RECOUNT, 0, used=1, params=heartbeat(None))
         == ""
     )
     assert recount(BUDGET, 0, used=1) == ""

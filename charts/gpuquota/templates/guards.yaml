@@ -249,8 +249,8 @@ spec:
         values:
         - Warn
   paramKind:
-    apiVersion: coordination.k8s.io/v1
-    kind: Lease
+    apiVersion: v1
+    kind: LimitRange
   matchConditions:
   - name: recountWhileTheOperatorCounts
     expression: >-
@@ -288,7 +288,7 @@ spec:
   validationActions:
   - Deny
   paramRef:
-    name: gpuquota
+    name: gpuquota-heartbeat
     namespace: {{ .Release.Namespace | quote }}
     parameterNotFoundAction: Allow
 ---

@@ -243,6 +243,15 @@ rules:
   verbs:
   - create
 - apiGroups:
+  - ''
+  resources:
+  - limitranges
+  verbs:
+  - create
+  - patch
+  resourceNames:
+  - gpuquota-heartbeat
+- apiGroups:
   - coordination.k8s.io
   resources:
   - leases

@@ -56,7 +56,7 @@ class UseCounter:
         self.can_see = self._charges.can_see
 
     def is_counting(self) -> bool:
-        """Whether the operator can return freed GPUs. The Lease says so, and the recount guard goes by that."""
+        """Whether the operator can return freed GPUs. Its heartbeat says so, and the recount guard goes by that."""
         has_a_gap = self._charges.has_a_gap() or self._leader.unreadable
         return not has_a_gap and self._now() >= self._doubted_until
 

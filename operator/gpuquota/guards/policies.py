@@ -54,14 +54,14 @@ def budget_guard() -> list[Json]:
 
 def recount_guard(home: str) -> list[Json]:
     """It also sees every charge, so an error admits: the quota is then recounted as a plain one."""
-    lease = {"name": names.LEASE_NAME, "namespace": home, "parameterNotFoundAction": "Allow"}
+    heartbeat = {"name": names.HEARTBEAT_NAME, "namespace": home, "parameterNotFoundAction": "Allow"}
     spec = {
-        "paramKind": {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease"},
+        "paramKind": {"apiVersion": "v1", "kind": "LimitRange"},
         **program("recount_guard"),
         "failurePolicy": "Ignore",
     }
     rule = on("", "resourcequotas/status", "UPDATE")
-    return guard(names.RECOUNT_GUARD, [rule], spec, {"paramRef": lease}, objectSelector=enforcing())
+    return guard(names.RECOUNT_GUARD, [rule], spec, {"paramRef": heartbeat}, objectSelector=enforcing())
 
 
 def name_guard() -> list[Json]:

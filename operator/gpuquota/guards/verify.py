@@ -36,14 +36,14 @@ class GuardCheck:
 
 
 def check_guards(found: Iterable[Document], home: str | None = None) -> GuardCheck:
-    """`home` is the namespace of the operator's Lease. Without it, the guards may read a Lease in any."""
+    """`home` is the namespace of the operator's Lease. Without it, the guards may read a heartbeat in any."""
     by_ref = {each.meta.ref: each for each in found}
     intact = _check(by_ref, budget_guard()).problem is None
     reads = _lease_namespace(by_ref.get(_RECOUNT_BINDING))
     check = _check(by_ref, guards(reads))
     if check.problem is None and home not in (None, reads):
         message = (
-            f"{_RECOUNT_BINDING} reads the Lease in {reads}, but the operator holds the one in {home}. "
+            f"{_RECOUNT_BINDING} reads the heartbeat in {reads}, but the operator and its Lease are in {home}. "
             f"Install the guards for that namespace, as `gpuquota manifests -n {home}` prints them."
         )
         check = GuardCheck(Verdict("False", Reason.GUARD_MODIFIED, message))

@@ -2,7 +2,7 @@
 
 from gpuquota.cluster.parse.shortfall import KUBEFLOW, KUBEFLOW_JOBS
 from gpuquota.model.meta import Json
-from gpuquota.model.names import COVERAGE_MARK, GROUP, SYSTEM_NAMESPACE
+from gpuquota.model.names import COVERAGE_MARK, GROUP, HEARTBEAT_NAME, SYSTEM_NAMESPACE
 from gpuquota.policy.readers import PUBLIC_INFO, PUBLIC_INFO_FOR_TEAMS
 
 ACCOUNT = "gpuquota"
@@ -78,6 +78,7 @@ def rbac(home: str = SYSTEM_NAMESPACE) -> list[Json]:
     ]
     lease_rules = [
         rule("coordination.k8s.io", "leases", "create"),
+        rule("", "limitranges", "create patch", HEARTBEAT_NAME),
         rule("coordination.k8s.io", "leases", "get update", ACCOUNT),
     ]
     return [

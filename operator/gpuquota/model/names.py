@@ -6,6 +6,7 @@ REPORT_NAME = "cluster"
 QUOTA_PREFIX = "gpuquota-"
 SYSTEM_NAMESPACE = "gpuquota-system"
 LEASE_NAME = "gpuquota"
+HEARTBEAT_NAME = "gpuquota-heartbeat"  # an empty LimitRange beside the Lease
 
 POLICY_LABEL = f"{GROUP}/policy"
 ENFORCEMENT_LABEL, WARN = f"{GROUP}/enforcement", "Warn"  # absent under Deny
@@ -28,7 +29,7 @@ LIFTED_ANNOTATION = f"{GROUP}/lifted"
 LIFTED_CAPS_ANNOTATION = f"{GROUP}/lifted-caps"
 STRICT_ANNOTATION = f"{GROUP}/strict"
 OTHER_MODELS_ANNOTATION = f"{GROUP}/other-models"
-COUNTING_ANNOTATION = f"{GROUP}/counting-until"  # on the Lease
+COUNTING_ANNOTATION = f"{GROUP}/counting-until"  # on the heartbeat
 SILENCE_ANNOTATION = f"{GROUP}/ignore-findings"
 
 # Annotations that say what the operator sees, as opposed to what the policy wants.

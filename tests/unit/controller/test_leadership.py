@@ -1,4 +1,4 @@
-"""What the Lease tells the recount guard."""
+"""What the heartbeat tells the recount guard."""
 
 import asyncio
 from email.utils import formatdate
@@ -9,7 +9,7 @@ from gpuquota.controller.clock import Clock, ServerClock
 from gpuquota.controller.leadership import Leadership
 from gpuquota.controller.tasks import cancel
 from gpuquota.model.meta import parse_time
-from gpuquota.model.names import COUNTING_ANNOTATION
+from gpuquota.model.names import COUNTING_ANNOTATION, HEARTBEAT_NAME
 from tests.support.fake_api import FakeApi
 from tests.support.virtual_time import VirtualLoop
 
@@ -22,7 +22,7 @@ def test_the_operator_promises_to_count_for_seconds_of_the_servers_clock_whateve
     server.hear(formatdate(loop.clock.now(), usegmt=True), 0)
 
     def left():
-        annotations = api.stored("leases", "gpuquota", "home")["metadata"]["annotations"]
+        annotations = api.stored("limitranges", HEARTBEAT_NAME, "home")["metadata"]["annotations"]
         return (until := parse_time(annotations.get(COUNTING_ANNOTATION))) and until - loop.clock.now()
 
     leadership = Leadership(api, "home", 15, own)
@@ -34,11 +34,12 @@ def test_the_operator_promises_to_count_for_seconds_of_the_servers_clock_whateve
         loop.advance(0.25)
         assert 0 < left() <= 6
     counting[0] = False
-    loop.advance(3)
-    assert left() is None
+    loop.advance(6)
+    assert left() <= 0
     counting[0] = True
     loop.advance(3)
-    assert left()
+    assert left() > 0
     loop.run_until_complete(cancel(task))
-    assert left() is None
+    loop.advance(6)
+    assert left() <= 0
     loop.close()
