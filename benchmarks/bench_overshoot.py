@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from benchmarks.result import Result
 from benchmarks.stage import bare_cluster, enforce, operating
 from gpuquota.budget.admission import room
+from gpuquota.budget.annotations import quota_at
 from gpuquota.cluster import kinds
 from gpuquota.sandbox.objects import GPU, pod, policy
 from gpuquota.sandbox.processes import wait_for
@@ -52,7 +53,7 @@ def run():
 
 def _rooms(cluster, name):
     quotas = cluster.api.items("/api/v1/resourcequotas", labelSelector=f"gpuquota.dev/policy={name}")
-    return {room(kinds.QUOTA.parse(each), time.time()).get(f"requests.{GPU}") for each in quotas}
+    return {room(quota_at(kinds.QUOTA.parse(each), time.time())).get(f"requests.{GPU}") for each in quotas}
 
 
 def _rounds(cluster, name, team):

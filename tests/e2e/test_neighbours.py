@@ -146,7 +146,7 @@ def test_a_pod_that_got_in_uncharged_is_recorded_at_once(world, team):
     # What such a pod leaves behind. Kubernetes would correct it only at its next recount, minutes later.
     status = path_of(world.quota(team, "research")) + "/status"
     world.api.request("PATCH", status, {"status": {"used": {CARDS: "0"}}}, MERGE, fieldManager="gpuquota")
-    wait_for("the charge", lambda: used(world.quota(team, "research"))[CARDS] == 2, timeout=30)
+    wait_for("the charge", lambda: used(world.quota(team, "research"))[CARDS] == 2)
     assert "exceeded quota" in world.api.try_create(pod(team, {GPU: 1})).message
     assert "admitted without a charge" in world.operators[0].log.read_text()
 
@@ -155,7 +155,7 @@ def test_a_charge_for_a_pod_that_never_came_is_taken_back(world, team):
     world.enforce("research", team, gpus=2)
     world.admit(pod(team, {GPU: 1}, "taken"))
     assert world.api.try_create(pod(team, {GPU: 1}, "taken")).status == 409  # after it was charged
-    world.admit(pod(team, {GPU: 1}), timeout=30)
+    world.admit(pod(team, {GPU: 1}))
     assert held(world, team, GPU) == 2
 
 

@@ -8,7 +8,7 @@ from collections import Counter
 from functools import partial
 
 from gpuquota.budget.admission import admit
-from gpuquota.budget.annotations import stored_budget
+from gpuquota.budget.annotations import quota_at, stored_budget
 from gpuquota.budget.charges import Charge
 from gpuquota.budget.refusals import KeyRefusal
 from gpuquota.cluster import kinds
@@ -72,7 +72,9 @@ class Pods:
         pod = objects.pod(namespace, {objects.GPU: gpus}, name or f"pod-{next(self._numbers)}")
         quota = kinds.QUOTA.parse(self.api.stored("resourcequotas", self.quota, namespace))
         record = kinds.POD.parse(pod)
-        refusals = admit(quota, Charge.of_pod(record.meta, record.spec), self.cluster.clock.now()).refusals
+        refusals = admit(
+            quota_at(quota, self.cluster.clock.now()), Charge.of_pod(record.meta, record.spec)
+        ).refusals
         if refusals:
             return None, f"pods is forbidden: exceeded quota: {self.quota}{_words(refusals[0])}"
         if owner:

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuquota.budget.admission import admit, room
-from gpuquota.budget.annotations import TeamBudgetHint, stored_rules
+from gpuquota.budget.annotations import TeamBudgetHint, quota_at, stored_rules
 from gpuquota.budget.charges import Charge
 from gpuquota.budget.lifted import lifting
 from gpuquota.budget.refusals import BudgetRefusal, NameRefusal, TeamState, parse_refusal
@@ -167,7 +167,7 @@ def decide(quota, manifest):
         *(Charge.of_pod(each.meta, each.spec) for each in seen.pods),
         *map(Charge.of_claim, seen.claims),
     ]
-    return admit(seen.quotas[0], charges[0], NOW).refusals if charges else ()
+    return admit(quota_at(seen.quotas[0], NOW), charges[0]).refusals if charges else ()
 
 
 def assert_says(message, refusal):
@@ -217,7 +217,7 @@ def test_both_guards_hold_lifted_keys_and_add_uncounted_use_as_room_does():
     chance, outcomes = Random(2), set()
     for quota in (lifted_with_uncounted_use(chance) for _ in range(80)):
         read = snapshot(quota).quotas[0]
-        for key, more in room(read, NOW).items():
+        for key, more in room(quota_at(read, NOW)).items():
             for count in filter(None, (more, more + 1)) if key in read.lifted and "requests." in key else ():
                 asking = defaulted(pod("a", {key.removeprefix("requests."): count}))
                 first = next(iter(decide(quota, asking)), None)
@@ -243,7 +243,7 @@ def test_the_budget_guard_and_room_agree_with_admit(chance):
     quota = random_quota(chance)
     quota["spec"].pop("scopeSelector", None)
     quota["metadata"]["annotations"].pop("gpuquota.dev/aliases", None)  # only the name guards read it
-    for key, more in room(snapshot(quota).quotas[0], NOW).items():
+    for key, more in room(quota_at(snapshot(quota).quotas[0], NOW)).items():
         if not key.startswith("requests.") or quota["status"]["hard"][key] != quota["spec"]["hard"][key]:
             continue
         for count in filter(None, (more, more + 1)):

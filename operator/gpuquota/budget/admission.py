@@ -1,4 +1,7 @@
-"""Whether a quota admits a pod or claim, and how much more it would. guards/ has the same rules in CEL."""
+"""Whether a quota admits a pod or claim, and how much more it would. guards/ has the same rules in CEL.
+
+A quota with a schedule is judged as it stands, so pass it through `quota_at` first.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -28,11 +31,11 @@ class Decision:
         return not self.refusals
 
 
-def admit(quota: Quota, request: Charge, now: float = ALWAYS_IN_FORCE) -> Decision:
+def admit(quota: Quota, request: Charge) -> Decision:
     """For any quota: one that is not managed has only its keys."""
     if quota.warn_only:
         return Decision()
-    rules = stored_rules(quota).at(now) if quota.policy else _NO_RULES
+    rules = stored_rules(quota).at(ALWAYS_IN_FORCE) if quota.policy else _NO_RULES
     refusals: list[Refusal] = [NameRefusal(quota.policy or "", each) for each in _keyless(quota, request)]
     if request.is_in(quota.all_scopes):
         refusals += [NameRefusal(quota.policy or "", each, True) for each in _uncountable(quota, request)]
@@ -61,19 +64,19 @@ def admit(quota: Quota, request: Charge, now: float = ALWAYS_IN_FORCE) -> Decisi
     return Decision(tuple(refusals))
 
 
-def room(quota: Quota, now: float = ALWAYS_IN_FORCE) -> dict[str, int]:
+def room(quota: Quota) -> dict[str, int]:
     """For each key whose use is known, how many more would be admitted."""
     limits = enforced_limits(quota)
     return {
         key: min(most, max(floor(limits[key] - quota.used[key]), 0))
-        for key, most in policy_room(quota, now).items()
+        for key, most in policy_room(quota).items()
         if key in limits
     }
 
 
-def policy_room(quota: Quota, now: float = ALWAYS_IN_FORCE) -> dict[str, int]:
+def policy_room(quota: Quota) -> dict[str, int]:
     """The same by the spec and the budget alone, whatever status.hard says."""
-    budget = stored_rules(quota).at(now).budget if quota.policy else None
+    budget = stored_rules(quota).at(ALWAYS_IN_FORCE).budget if quota.policy else None
     used = with_uncounted(quota.used, quota)
     most = {key: floor(limit - used[key]) for key, limit in quota.hard.items() if key in quota.used}
     if budget and budget.limit:

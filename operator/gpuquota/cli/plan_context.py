@@ -9,8 +9,9 @@ import click
 from gpuquota.audit.plan_review import PlanContext
 from gpuquota.budget.annotations import stored_use
 from gpuquota.cli.output import print_table, printable, styled
-from gpuquota.cli.prose import say, share_json, some
+from gpuquota.cli.prose import say, share_json
 from gpuquota.model.quantity import format_gpus
+from gpuquota.model.wording import some
 from gpuquota.policy.removal import Removal
 
 _MOST = 20

@@ -10,9 +10,10 @@ from gpuquota.audit.plan_review import PlanContext, Planned
 from gpuquota.cli.output import print_table, printable, styled
 from gpuquota.cli.plan_context import context_json, print_context, removal_json
 from gpuquota.cli.plan_models import model_impact_json, print_model_impacts
-from gpuquota.cli.prose import say, share_json, some
+from gpuquota.cli.prose import say, share_json
 from gpuquota.model.names import key_subject, quota_name
 from gpuquota.model.quantity import format_gpus
+from gpuquota.model.wording import some
 from gpuquota.policy.impact import Impact, Use
 from gpuquota.policy.plan import Change, PolicyPlan
 

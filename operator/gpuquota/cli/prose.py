@@ -7,7 +7,6 @@ import click
 
 from gpuquota.cli.output import printable, styled
 from gpuquota.model.share import Share
-from gpuquota.model.wording import some as some
 
 _WIDEST = 100
 

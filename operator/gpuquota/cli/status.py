@@ -10,7 +10,6 @@ from gpuquota.api.status import Reason
 from gpuquota.cli.main import EXIT_FAILED
 from gpuquota.cli.options import output_option
 from gpuquota.cli.output import print_data, warn
-from gpuquota.cli.prose import some
 from gpuquota.cli.source import Input, report_gaps, source_options, version_option
 from gpuquota.cli.status_fleet import fleet_totals
 from gpuquota.cli.status_models import print_models, read_models, with_models_json
@@ -20,6 +19,7 @@ from gpuquota.fleet.slots import slot_note
 from gpuquota.model.errors import GpuquotaError
 from gpuquota.model.quantity import format_duration
 from gpuquota.model.snapshot import Forbidden, Snapshot
+from gpuquota.model.wording import some
 from gpuquota.policy.applying import QuotaIndex
 from gpuquota.policy.enforcement import QUOTA_MISSING, Evidence
 from gpuquota.policy.recall import inventory_of, recall

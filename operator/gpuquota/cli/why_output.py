@@ -7,12 +7,13 @@ from typing import Any
 import click
 
 from gpuquota.cli.output import printable
-from gpuquota.cli.prose import say, share_json, some
+from gpuquota.cli.prose import say, share_json
 from gpuquota.explain.causes import Blockage, Cause, Explanation, Holder, Team
 from gpuquota.gpu_models.use import ModelUse
 from gpuquota.model.meta import format_time
 from gpuquota.model.quantity import format_duration, format_gpus
 from gpuquota.model.share import Share
+from gpuquota.model.wording import some
 
 _MOST_ROWS = 8
 _INDENT = "    "

@@ -17,10 +17,10 @@ from gpuquota.gpu_models.admission import closed_classes
 from gpuquota.model.names import CLASS_KEY_SUFFIX, key_subject
 from gpuquota.model.parts import PartKind
 from gpuquota.model.priority import LONGEST_SCOPE_VALUE
+from gpuquota.model.wording import some
 
 # The guards read the table for every pod that names no model.
 _MOST_POOL_TEXT = 6000
-_MOST_NAMED = 3
 _MODEL_NUMBER = re.compile(r"[A-Z]+[0-9]+[A-Z]*")
 
 
@@ -257,7 +257,7 @@ class Models:
         for rule, model in zip(self.rules, table.models, strict=True):
             if mixed := [each.name for each in self._by_model[rule.name] if each in self._mixed_products]:
                 yield (
-                    f"No pod can select {_some(mixed)} by its label, because DRA could give it a card of another "
+                    f"No pod can select {some(mixed)} by its label, because DRA could give it a card of another "
                     "model on those nodes. Claim a class of one model, or set modelLabel."
                 )
             elif self.has_nodes(rule) and not self._takes_pods(rule):
@@ -276,11 +276,11 @@ class Models:
                     "sharedGPUs cannot count both. Use gpus for it, or serve it in one way."
                 )
             elif not self.has_nodes(rule) and not model.classes and rule.match != [ANY_MODEL]:
-                seen = _some([each.name for each in self._products]) or "none"
+                seen = some([each.name for each in self._products]) or "none"
                 yield f"No node of model {rule.name} has been seen. Check its match against the models that were: {seen}."
         if unknown := self._inventory.unknown_nodes.get(self._read_from):
             yield (
-                f"No label names the model of {_some(unknown)}, so no pod that asks by a resource name can run there. "
+                f"No label names the model of {some(unknown)}, so no pod that asks by a resource name can run there. "
                 "Run GPU Feature Discovery, or set modelLabel."
             )
         usable = {*table.mixed_classes, *(each for model in table.models for each in model.classes)}
@@ -288,7 +288,7 @@ class Models:
             name for name, models in self._class_models.items() if name not in usable and len(models) > 1
         ]:
             yield (
-                f"Claims through {_some(closed)} are refused, because they could get a model that is capped or "
+                f"Claims through {some(closed)} are refused, because they could get a model that is capped or "
                 "not allowed. `gpuquota classes` prints a class for each model."
                 + " Pods can still ask by a resource name."
                 * bool(table.scheduler_classes)
@@ -298,7 +298,7 @@ class Models:
             yield from _withheld(twins.withheld)
             if too_long := [each for each in twins.originals if each not in table.priorities]:
                 yield (
-                    f"Pods of the PriorityClasses {_some(too_long)} cannot use a capped model, because "
+                    f"Pods of the PriorityClasses {some(too_long)} cannot use a capped model, because "
                     f"gpuquota.MODEL.CLASS may have at most {LONGEST_SCOPE_VALUE} characters. Shorten one of the names."
                 )
 
@@ -306,7 +306,7 @@ class Models:
 def _withheld(withheld: Mapping[str, str]) -> Iterator[str]:
     for policy in sorted(set(withheld.values())):
         yield (
-            f"Pods of the PriorityClasses {_some([name for name, by in withheld.items() if by == policy])} cannot use a "
+            f"Pods of the PriorityClasses {some([name for name, by in withheld.items() if by == policy])} cannot use a "
             f"capped model, because a twin would get past {policy}. Make it treat gpuquota.MODEL.CLASS as CLASS."
         )
 
@@ -323,8 +323,3 @@ def _on(
     found = [each.resources[resource.key] for each in products if resource.key in each.resources]
     found += [each for each in classes if each.extended_resource == resource.name]
     return replace(resource, sources=tuple(source for each in found for source in each.sources))
-
-
-def _some(names: Collection[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(list(names)[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

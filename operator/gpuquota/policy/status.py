@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
-from itertools import islice
 from typing import Any
 
 from gpuquota.api.base import Condition
@@ -21,6 +20,7 @@ from gpuquota.model.findings import Code, Finding
 from gpuquota.model.names import quota_name
 from gpuquota.model.quantity import format_gpus
 from gpuquota.model.records import Document
+from gpuquota.model.wording import some
 from gpuquota.policy.namespaces import NamespaceRow, NamespaceTable, State
 
 MOST_NAMESPACES = 100
@@ -149,10 +149,6 @@ def _conditions(facts: Facts, now: float) -> list[Condition]:
     return conditions_of(facts.policy, verdicts, now)
 
 
-def _some(names: Collection[str]) -> str:
-    return ", ".join(islice(names, 3)) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
-
-
 def _enforced(facts: Facts, now: float) -> Verdict:
     table, quota = (
         facts.namespaces,
@@ -174,11 +170,11 @@ def _enforced(facts: Facts, now: float) -> Verdict:
         return Verdict("False", Reason.CONFLICT, message)
     if names := table.by_state[State.CONFLICT]:
         message = (
-            f"A quota named {quota} that gpuquota did not create is in {_some(names)}. Delete or rename it."
+            f"A quota named {quota} that gpuquota did not create is in {some(names)}. Delete or rename it."
         )
         return Verdict("False", Reason.CONFLICT, message)
     if names := table.by_state[State.WRITE_FAILED]:
-        message = f"Cannot write {quota} in {_some(names)}: {table.rows[next(iter(names))].detail}"
+        message = f"Cannot write {quota} in {some(names)}: {table.rows[next(iter(names))].detail}"
         return Verdict("False", Reason.WRITE_FAILED, message)
     if not table.active and not facts.pending:
         return Verdict(
@@ -196,7 +192,7 @@ def _enforced(facts: Facts, now: float) -> Verdict:
     syncing = table.by_state[State.SYNCING]
     if syncing and now - next(iter(syncing.values())) >= SYNC_PATIENCE:
         message = (
-            f"Kubernetes has not synced {quota} in {_some(syncing)}. Check that kube-controller-manager runs."
+            f"Kubernetes has not synced {quota} in {some(syncing)}. Check that kube-controller-manager runs."
         )
         return Verdict("False", Reason.QUOTA_NOT_SYNCED, message)
     if syncing or facts.pending:
@@ -257,7 +253,7 @@ def _within_hours(facts: Facts) -> Verdict | None:
     message = f"{name or 'The team'}: {describe_hours(report, report.at)}"
     if not spent:
         return Verdict("True", Reason.HOURS_LEFT, message)
-    others = f" They are spent in {_some(spent)}." if len(spent) > 1 else ""
+    others = f" They are spent in {some(spent)}." if len(spent) > 1 else ""
     return Verdict(
         "False", Reason.HOURS_SPENT, f"{message}{others} Nothing is evicted. A GPUGrant adds more."
     )
@@ -278,14 +274,14 @@ def _found(facts: Facts) -> Verdict | None:
     if facts.rendered is None:
         return None
     if facts.missing:
-        message = f"No such namespace: {_some(facts.missing)}. Create it, or correct spec.namespaces."
+        message = f"No such namespace: {some(facts.missing)}. Create it, or correct spec.namespaces."
         return Verdict("False", Reason.NAMESPACE_MISSING, message)
     members = (each.namespace for each in facts.rendered.spec.members or ())
     if not facts.pending and (strangers := [name for name in members if name not in facts.namespaces.rows]):
-        message = f"spec.members is for {_some(strangers)}, which the policy does not select. Check the name and its labels."
+        message = f"spec.members is for {some(strangers)}, which the policy does not select. Check the name and its labels."
         return Verdict("False", Reason.NAMESPACE_MISSING, message)
     if names := facts.namespaces.by_state[State.TERMINATING]:
-        message = f"Being deleted: {_some(names)}. Nothing can be created there, so its quota is left alone."
+        message = f"Being deleted: {some(names)}. Nothing can be created there, so its quota is left alone."
         return Verdict("False", Reason.NAMESPACE_TERMINATING, message)
     return Verdict("True", Reason.ALL_FOUND, "Every namespace that the policy names exists.")
 
