@@ -1,4 +1,4 @@
-"""How long a namespace is without a limit after it is created or labelled, and what gets in meanwhile.
+"""How long a namespace waits for its quota after it is created or labelled, and what gets in meanwhile.
 
 The time runs from the request that creates or labels the namespace to a watch showing its quota
 synced. Then, for fresh namespaces, one client asks for 2 GPUs under a budget of 1, over and over, from
@@ -36,7 +36,7 @@ def run():
             )
             yield Result(f"namespace {how} to quota in force, longest", 1000 * max(windows), "ms")
         slipped = sum(_slip(cluster, f"open-{index}") for index in range(ROUNDS))
-        yield Result(f"pods over budget in {ROUNDS} windows, no coverage guard", slipped)
+        yield Result(f"pods over budget in {ROUNDS} windows, no coverage guard", slipped, at_most=0)
         cluster.api.apply(*coverage())
         wait_for("the guard to load", lambda: not cluster.api.try_create(pod("default", {GPU: 1})).ok)
         slipped = sum(_slip(cluster, f"closed-{index}") for index in range(ROUNDS))
