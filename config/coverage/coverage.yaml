@@ -24,6 +24,9 @@ spec:
         - kube-system
         - gpu-operator
         - nvidia-gpu-operator
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
         - kai-resource-reservation
         - runai-reservation
   matchConditions:
@@ -88,6 +91,9 @@ spec:
         - kube-system
         - gpu-operator
         - nvidia-gpu-operator
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
         - kai-resource-reservation
         - runai-reservation
   matchConditions:

@@ -22,6 +22,9 @@ spec:
       - key: kubernetes.io/metadata.name
         operator: NotIn
         values: {{ toJson .Values.coverage.exemptNamespaces }}
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
         - kai-resource-reservation
         - runai-reservation
   matchConditions:
@@ -83,6 +86,9 @@ spec:
       - key: kubernetes.io/metadata.name
         operator: NotIn
         values: {{ toJson .Values.coverage.exemptNamespaces }}
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
         - kai-resource-reservation
         - runai-reservation
   matchConditions:

@@ -186,7 +186,9 @@ def coverage_guards(exempt_namespaces: Sequence[str], free_classes: Sequence[str
     """These are opt-in."""
     free = json.dumps(list(free_classes))
     spec = program("coverage_guard", free_classes=free, gpu_names=GPU_NAMES, not_gpu_names=NOT_GPU_NAMES)
-    where = {"namespaceSelector": _namespaces("NotIn", (*exempt_namespaces, *RESERVATION_NAMESPACES))}
+    # Apart, so that the chart can fill in the first.
+    lists = (_namespaces("NotIn", each) for each in (exempt_namespaces, RESERVATION_NAMESPACES) if each)
+    where = {"namespaceSelector": {"matchExpressions": [each["matchExpressions"][0] for each in lists]}}
     return [
         *guard(names.COVERAGE_GUARD, [_pods()], spec, None, **where),
         *guard(f"{names.COVERAGE_GUARD}-claims", [_claims()], spec, None, **where),
