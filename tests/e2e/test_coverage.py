@@ -3,6 +3,7 @@
 import pytest
 
 from gpuquota.install.coverage import FREE_CLASSES, coverage
+from gpuquota.model.names import COVERAGE_MARK
 from gpuquota.sandbox.api import path_of
 from gpuquota.sandbox.devices import claim, request
 from gpuquota.sandbox.objects import GPU, pod, policy
@@ -14,6 +15,11 @@ pytestmark = pytest.mark.kubernetes("1.30", "1.34")
 
 def is_uncovered(world, manifest):
     return "has no GPU quota in force" in world.api.dry_run(manifest).message
+
+
+def awaits_its_quota(world, namespace):
+    message = world.api.dry_run(pod(namespace, {GPU: 1})).message
+    return "has no GPU quota in force" in message or "is not in force in namespace" in message
 
 
 @pytest.fixture
@@ -54,7 +60,11 @@ def test_a_namespace_gets_no_more_than_its_budget_from_the_moment_it_is_labelled
     wait_for("a namespace that left to be refused", lambda: is_uncovered(world, pod(guarded, {GPU: 1})))
 
     world.cluster.add_namespace(guarded, {"covered": "yes"})
-    wait_for("it to be covered again", lambda: not is_uncovered(world, pod(guarded, {GPU: 1})))
+    # The guard on new namespaces refuses such a pod too, in its own words, and either can answer first.
+    wait_for("it to be covered again", lambda: not awaits_its_quota(world, guarded))
+    mark = f"/apis/rbac.authorization.k8s.io/v1/namespaces/{guarded}/rolebindings/{COVERAGE_MARK}"
+    assert world.api.find(mark)
     operator.stop(grace=0)
     world.api.delete(path_of(world.quota(guarded, "covered")))
-    wait_for("the mark to go with the quota", lambda: is_uncovered(world, pod(guarded, {GPU: 1})))
+    wait_for("the mark to go with the quota", lambda: not world.api.find(mark))
+    wait_for("GPUs to be refused again", lambda: awaits_its_quota(world, guarded))

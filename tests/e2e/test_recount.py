@@ -80,13 +80,12 @@ def test_creates_that_race_with_deletes_pass_no_budget(world, team):
     world.plain_quota(team, "compute", {"requests.cpu": 1000})
     world.enforce("research", team, gpus=8)
     sizes = itertools.cycle((1, 1, 2))
-    with (
-        holdings(world.api, team, cards) as held,
-        churning(
+    with holdings(world.api, team, cards) as held:
+        with churning(
             world.api, lambda: pod(team, {GPU: next(sizes), "cpu": "10m"}), clients=8, kept=4
-        ) as created,
-    ):
-        wait_for("steady churn", lambda: len(created) >= 120)
+        ) as created:
+            wait_for("steady churn", lambda: len(created) >= 120)
+        world.fill(team, 8)
     assert held.peak == 8
 
 

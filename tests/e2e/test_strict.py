@@ -32,18 +32,19 @@ def test_churn_never_passes_it_beside_two_quotas_through_a_failover(world, team)
     world.plain_quota(team, "objects", {"count/configmaps": 1000})
     world.enforce("research", team, gpus=8, strict=True)
     sizes = itertools.cycle((1, 1, 2))
-    with (
-        holdings(world.api, team, cards) as held,
-        churning(world.api, lambda: config_map(team), clients=1, kept=4),
-        churning(
-            world.api, lambda: pod(team, {GPU: next(sizes), "cpu": "10m"}), clients=4, kept=4
-        ) as created,
-    ):
-        wait_for("steady churn", lambda: len(created) >= 60)
-        world.operators[0].stop()
-        world.start_operator()
-        before = len(created)
-        wait_for("the new leader to free GPUs", lambda: len(created) >= before + 30)
+    with holdings(world.api, team, cards) as held:
+        with (
+            churning(world.api, lambda: config_map(team), clients=1, kept=4),
+            churning(
+                world.api, lambda: pod(team, {GPU: next(sizes), "cpu": "10m"}), clients=4, kept=4
+            ) as created,
+        ):
+            wait_for("steady churn", lambda: len(created) >= 60)
+            world.operators[0].stop()
+            world.start_operator()
+            before = len(created)
+            wait_for("the new leader to free GPUs", lambda: len(created) >= before + 30)
+        world.fill(team, 8)
     assert held.peak == 8
 
 

@@ -89,6 +89,16 @@ class World:
     def pods(self, namespace):
         return self.api.items(f"/api/v1/namespaces/{namespace}/pods")
 
+    def fill(self, namespace, gpus):
+        """Adds pods of one card until the namespace holds that many. Churn alone may never reach its limit."""
+
+        def is_full():
+            self.api.try_create(objects.pod(namespace, {objects.GPU: 1, "cpu": "10m"}))
+            limits = [each["spec"]["containers"][0]["resources"]["limits"] for each in self.pods(namespace)]
+            return sum(int(each.get(objects.GPU, 0)) for each in limits) >= gpus
+
+        wait_for("the budget to fill", is_full)
+
     def burst(self, manifests, clients=16):
         return traffic.burst(self.api, manifests, clients)
 
