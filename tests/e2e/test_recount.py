@@ -30,7 +30,7 @@ from tests.support.extremes import editor
 from tests.support.history import used
 from tests.support.models import stock_class
 from tests.support.proxy import Proxy, refusal
-from tests.support.world import LEASE
+from tests.support.world import LEASE, cards
 
 CARDS, SLICE = f"requests.{GPU}", mig("1g.10gb")
 
@@ -39,10 +39,6 @@ CARDS, SLICE = f"requests.{GPU}", mig("1g.10gb")
 def team(world):
     world.api.apply(objects.whole_node("whole"), objects.mig_node("mig", {"1g.10gb": 56}))
     return world.namespace()
-
-
-def cards(stored):
-    return int(stored["spec"]["containers"][0]["resources"]["limits"].get(GPU, 0))
 
 
 def cards_in_use(world, team):

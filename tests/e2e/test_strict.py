@@ -11,12 +11,9 @@ from gpuquota.sandbox.objects import GPU, pod
 from gpuquota.sandbox.processes import wait_for
 from gpuquota.sandbox.traffic import churning, config_map, holdings
 from tests.support.history import used
+from tests.support.world import cards
 
 CARDS = f"requests.{GPU}"
-
-
-def cards(stored):
-    return int(stored["spec"]["containers"][0]["resources"]["limits"].get(GPU, 0))
 
 
 @pytest.fixture

@@ -21,6 +21,10 @@ _numbers = itertools.count()
 _intact = set()  # revisions of installed objects
 
 
+def cards(stored):
+    return int(stored["spec"]["containers"][0]["resources"]["limits"].get(objects.GPU, 0))
+
+
 class World:
     def __init__(self, cluster):
         self.cluster = cluster
@@ -94,8 +98,7 @@ class World:
 
         def is_full():
             self.api.try_create(objects.pod(namespace, {objects.GPU: 1, "cpu": "10m"}))
-            limits = [each["spec"]["containers"][0]["resources"]["limits"] for each in self.pods(namespace)]
-            return sum(int(each.get(objects.GPU, 0)) for each in limits) >= gpus
+            return sum(map(cards, self.pods(namespace))) >= gpus
 
         wait_for("the budget to fill", is_full)
 
