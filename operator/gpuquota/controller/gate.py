@@ -20,9 +20,10 @@ def was_charged(old: Quota, new: Quota) -> bool:
 
 
 class Urgency(IntEnum):
+    """Limits and freed GPUs are written at once, and do not ask."""
+
     LATER = 0  # what people read: between bursts, one at a time, and after every limit in the cluster
     SOON = 1  # what makes refusals more exact: between bursts
-    NOW = 2  # limits, and freed GPUs
 
 
 @dataclass(slots=True)
@@ -52,8 +53,6 @@ class Gate:
     def delay(self, quota: Quota, urgency: Urgency, has_backlog: bool) -> float:
         """How long to wait before asking again. 0 gives the write its turn."""
         now, place = self._now(), (quota.meta.namespace, quota.meta.name)
-        if urgency is Urgency.NOW:
-            return 0
         if urgency is Urgency.LATER:
             if place not in self._turns or (has_backlog and self._turns[place] <= now):
                 self._turns[place] = self._last_turn = max(
