@@ -1,4 +1,4 @@
-"""The recipes of docs/recipes.md, as they are printed."""
+"""The recipes of docs/reference/recipes.md, as they are printed."""
 
 import yaml
 
@@ -10,7 +10,7 @@ PRIORITY_CLASS = "/apis/scheduling.k8s.io/v1/priorityclasses/preemptible"
 
 
 def apply_recipe(world, heading):
-    objects = list(yaml.safe_load_all(blocks("recipes.md", heading, "yaml")[0]))
+    objects = list(yaml.safe_load_all(blocks("reference/recipes.md", heading, "yaml")[0]))
     world.api.apply(*objects)
     for each in objects:
         if each["kind"] == "GPUQuotaPolicy":

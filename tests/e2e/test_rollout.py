@@ -156,7 +156,7 @@ def test_the_guide_works_as_it_is_written(world, tmp_path):
     world.start_operator()
 
     def follow(heading):
-        return shell(world, "".join(blocks("rollout.md", heading, "sh")[:1]), tmp_path).stdout
+        return shell(world, "".join(blocks("tasks/migrate.md", heading, "sh")[:1]), tmp_path).stdout
 
     assert "DeadKey" in follow("1. Audit")
     follow("2. Import, with warnings only")
@@ -182,6 +182,6 @@ def test_the_guide_works_as_it_is_written(world, tmp_path):
         "the old quota alone to refuse",
         lambda: "exceeded quota: compute" in refusal(world, pod("vision", {GPU: 2})),
     )
-    shell(world, blocks("rollout.md", "Roll back", "sh")[1], tmp_path)
+    shell(world, blocks("tasks/migrate.md", "Roll back", "sh")[1], tmp_path)
     wait_for("the quotas to go", lambda: not world.quota("vision", "vision-compute"))
     assert len(world.pods("vision")) == len(world.pods("speech")) == 1

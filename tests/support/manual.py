@@ -1,4 +1,4 @@
-"""Running the commands of docs/install.md as they are written."""
+"""Running the commands of docs/reference/install.md as they are written."""
 
 import re
 import shlex
@@ -8,7 +8,7 @@ from tests.support.installers import ROOT
 
 def commands_under(heading):
     """The lines of the first shell block below a heading, as lists of words."""
-    page = (ROOT / "docs" / "install.md").read_text()
+    page = (ROOT / "docs" / "reference" / "install.md").read_text()
     block = re.search(rf"^#+ {re.escape(heading)}\n.*?^```sh\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
     lines = [shlex.split(line, comments=True) for line in block[1].replace("\\\n", " ").splitlines()]
     return [

@@ -126,7 +126,9 @@ def test_help_and_files_import_neither_kopf_nor_the_kubernetes_client(args):
 
 def test_every_code_has_a_heading_in_the_manual_and_an_example_that_parses():
     headings = [
-        line[3:] for line in (ROOT / "docs" / "findings.md").read_text().splitlines() if line[:3] == "## "
+        line[3:]
+        for line in (ROOT / "docs" / "reference" / "findings.md").read_text().splitlines()
+        if line[:3] == "## "
     ]
     assert headings == [code.value for code in Code]
     assert all(isinstance(yaml.safe_load(entry.example), dict) for entry in CATALOG.values())

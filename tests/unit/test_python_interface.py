@@ -5,7 +5,7 @@ from pkgutil import resolve_name
 
 import pytest
 
-PAGE = Path(__file__).parents[2] / "docs" / "python.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference" / "python.md"
 
 RELEASED_SIGNATURES = {
     "gpuquota.files.read:read_files": lambda paths, namespace=None: None,

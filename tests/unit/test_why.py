@@ -288,7 +288,7 @@ def test_an_event_cannot_drive_the_terminal():
 
 
 def test_the_manual_has_every_reason():
-    manual = (GOLDEN.parents[1] / "docs" / "plan-import-why.md").read_text()
+    manual = (GOLDEN.parents[1] / "docs" / "reference" / "plan-import-why.md").read_text()
     assert [each for each in (*CauseReason, *Outcome) if f"`{each}`" not in manual] == [Outcome.FITS]
 
 

@@ -1,4 +1,4 @@
-"""docs/findings.md, from the catalog. Alerts link to its headings, so each is exactly a code."""
+"""docs/reference/findings.md, from the catalog. Alerts link to its headings, so each is exactly a code."""
 
 from gpuquota.audit.catalog import CATALOG, Entry
 from gpuquota.model.findings import Code
@@ -33,4 +33,4 @@ def files() -> dict[str, str]:
         f"| [`{code}`](#{code.lower()}) | {entry.area} | {entry.summary} |" for code, entry in CATALOG.items()
     )
     sections = (_section(code, entry) for code, entry in CATALOG.items())
-    return {"docs/findings.md": HEADER + "\n".join(rows) + "\n\n" + "\n\n".join(sections) + "\n"}
+    return {"docs/reference/findings.md": HEADER + "\n".join(rows) + "\n\n" + "\n\n".join(sections) + "\n"}

@@ -245,7 +245,7 @@ def gpus() -> str:
 
 def files() -> dict[str, str]:
     return {
-        "docs/policy-reference.md": policy_reference(),
-        "docs/commands.md": commands(),
-        "docs/gpus.md": gpus(),
+        "docs/reference/policy-reference.md": policy_reference(),
+        "docs/reference/commands.md": commands(),
+        "docs/reference/gpus.md": gpus(),
     }
