@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from fractions import Fraction
 from math import log10
 
+from gpuquota.api.fields import MOST_GPUS, MOST_HOURS
 from gpuquota.api.grant import parse_grant
-from gpuquota.api.policy import MOST_GPUS, MOST_HOURS, parse_spec
+from gpuquota.api.policy import parse_spec
 from gpuquota.api.status import PolicyStatus
 from gpuquota.budget.annotations import stored_rules
 from gpuquota.cluster import kinds

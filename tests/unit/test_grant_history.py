@@ -3,7 +3,7 @@
 from fractions import Fraction
 from random import Random
 
-from gpuquota.api.policy import GpuHours
+from gpuquota.api.fields import GpuHours
 from gpuquota.hours.balance import HoursGrant, balance, opening
 from gpuquota.ledger.grant_history import changed_records, grant_uid
 from gpuquota.ledger.page import GrantRecord

@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from gpuquota.api.policy import GpuHours
+from gpuquota.api.fields import GpuHours
 from gpuquota.budget.schedule import ALWAYS_IN_FORCE
 from gpuquota.hours.balance import HoursGrant, balance, opening
 from gpuquota.hours.report import stored_hours

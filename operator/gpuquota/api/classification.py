@@ -4,7 +4,8 @@ from typing import Annotated, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
-from gpuquota.api.policy import RESOURCE_NAME_PATTERN, SpecModel
+from gpuquota.api.fields import SpecModel
+from gpuquota.api.policy import RESOURCE_NAME_PATTERN
 
 MOST_DECLARED = 100
 

@@ -8,7 +8,8 @@ from typing import Annotated, Self
 from pydantic import ConfigDict, Field, PlainSerializer, PlainValidator, WithJsonSchema, model_validator
 
 from gpuquota.api.base import ApiModel, Condition
-from gpuquota.api.policy import LONGEST_POLICY_NAME, Gpus, Hours, NamespaceName, SpecModel, parse_model
+from gpuquota.api.fields import Gpus, Hours, NamespaceName, SpecModel
+from gpuquota.api.policy import LONGEST_POLICY_NAME, parse_model
 from gpuquota.model.errors import InputError
 from gpuquota.model.meta import format_time
 from gpuquota.model.periods import FOREVER

@@ -9,7 +9,7 @@ from fractions import Fraction
 from math import ceil
 from typing import NamedTuple
 
-from gpuquota.api.policy import GpuHours
+from gpuquota.api.fields import GpuHours
 from gpuquota.budget.schedule import ALWAYS_IN_FORCE, HoursSpentPeriod
 from gpuquota.hours.report import HoursReport
 from gpuquota.model.periods import FOREVER, CalendarPeriod

@@ -5,8 +5,8 @@ from dataclasses import replace
 from fractions import Fraction
 from functools import lru_cache
 
+from gpuquota.api.fields import GpuHours
 from gpuquota.api.hours import HoursStatus
-from gpuquota.api.policy import GpuHours
 from gpuquota.budget.limits import PolicyLimits
 from gpuquota.hours.report import HoursReport, format_hours
 from gpuquota.model.meta import format_time

@@ -9,7 +9,7 @@ from fractions import Fraction
 from functools import partial
 from itertools import chain
 
-from gpuquota.api.policy import GpuHours
+from gpuquota.api.fields import GpuHours
 from gpuquota.budget.annotations import stored_rules
 from gpuquota.budget.schedule import ALWAYS_IN_FORCE, HoursSpentPeriod, hours_spent_periods
 from gpuquota.cluster import kinds
