@@ -339,6 +339,79 @@ spec:
                 type: object
                 description: >-
                   A bound on GPU-hours for each namespace, or under sharedGPUs for the team.
+              perUser:
+                properties:
+                  label:
+                    description: >-
+                      The pod label that names the user. GPU pods without it count together as one user.
+                    maxLength: 317
+                    pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                    type: string
+                  gpus:
+                    allOf:
+                    - anyOf:
+                      - minimum: 1.0e-09
+                      - maximum: 0
+                    maximum: 1000000
+                    minimum: 0
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: >-
+                      The most that one user may hold in all the policy's namespaces together, in physical
+                      GPUs.
+                  gpuHours:
+                    properties:
+                      limit:
+                        allOf:
+                        - anyOf:
+                          - minimum: 1.0e-09
+                          - maximum: 0
+                        description: >-
+                          GPU-hours for each period: what pods and claims hold, by share of a card, times
+                          the model's rate.
+                        maximum: 100000000000
+                        minimum: 0
+                        pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
+                        x-kubernetes-preserve-unknown-fields: true
+                      period:
+                        description: >-
+                          A calendar period. A Week starts on Monday, and Once never ends.
+                        enum:
+                        - Day
+                        - Week
+                        - Month
+                        - Quarter
+                        - Year
+                        - Once
+                        type: string
+                      timeZone:
+                        maxLength: 64
+                        type: string
+                        description: >-
+                          Where periods begin and end, such as Europe/Paris. Default: UTC.
+                      gpusWhenSpent:
+                        allOf:
+                        - anyOf:
+                          - minimum: 1.0e-09
+                          - maximum: 0
+                        maximum: 1000000
+                        minimum: 0
+                        pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
+                        x-kubernetes-preserve-unknown-fields: true
+                        description: >-
+                          The budget while the hours are spent. Default: 0. Nothing is evicted.
+                    required:
+                    - limit
+                    - period
+                    type: object
+                    description: >-
+                      A bound on each user's GPU-hours. With neither this nor gpus, users are only metered.
+                required:
+                - label
+                type: object
+                description: >-
+                  Tells the users of a hub apart by a pod label, and limits each of them across the policy's
+                  namespaces.
               resources:
                 items:
                   properties:

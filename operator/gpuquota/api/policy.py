@@ -1,82 +1,30 @@
 """GPUQuotaPolicy's spec."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from fractions import Fraction
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
-    ConfigDict,
     Field,
-    PlainSerializer,
-    PlainValidator,
     ValidationError,
-    WithJsonSchema,
-    field_validator,
     model_validator,
 )
 
-from gpuquota.api.base import ApiModel
+from gpuquota.api.fields import DNS_NAME, LABEL_NAME, Gpus, NamespaceName, rules
+from gpuquota.api.fields import MOST_GPUS as MOST_GPUS
+from gpuquota.api.fields import GpuHours as GpuHours
+from gpuquota.api.fields import SpecModel as SpecModel
+from gpuquota.api.users import PerUser
 from gpuquota.model.card_parts import RESERVATION_NAMESPACES
 from gpuquota.model.errors import InputError
-from gpuquota.model.periods import CalendarPeriod, PeriodKind, period_at, time_zone
 from gpuquota.model.priority import LONGEST_SCOPE_VALUE
 from gpuquota.model.products import product_words
-from gpuquota.model.quantity import GPU_AMOUNT_PATTERN, parse_gpus, parse_hours
 
-MOST_GPUS = 1_000_000
-MOST_HOURS = 100_000_000_000
-SMALLEST_AMOUNT = Fraction(1, 10**9)  # above 0; the least that can be written as text, too
 LONGEST_POLICY_NAME = 63
+RESOURCE_NAME_PATTERN = f"^{DNS_NAME}/{LABEL_NAME}$"
 
-_DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
-_DNS_NAME = rf"{_DNS_LABEL}(\.{_DNS_LABEL})*"
-_LABEL_NAME = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
-RESOURCE_NAME_PATTERN = f"^{_DNS_NAME}/{_LABEL_NAME}$"
-
-
-def _bounded(value: object, most: int, excess: str, parse: Callable[[object], Fraction]) -> Fraction:
-    amount = parse(value)
-    if amount > most:
-        raise InputError(f"{value} is {excess}; write at most {most}")
-    # The CRD refuses a smaller number, but an object that it took before must go on working.
-    return amount and max(amount, SMALLEST_AMOUNT)
-
-
-def _bounded_gpus(value: object) -> Fraction:
-    return _bounded(value, MOST_GPUS, "more than the guard can count", parse_gpus)
-
-
-def _bounded_hours(value: object) -> Fraction:
-    return _bounded(value, MOST_HOURS, "more hours than can be counted", parse_hours)
-
-
-def _amount_schema(most: int) -> WithJsonSchema:
-    """No type: that is the only way for a CRD to take integers, decimals and strings alike."""
-    bounds = {"minimum": 0, "maximum": most, "pattern": GPU_AMOUNT_PATTERN}
-    not_tiny = {"anyOf": [{"minimum": float(SMALLEST_AMOUNT)}, {"maximum": 0}]}
-    return WithJsonSchema({"x-kubernetes-preserve-unknown-fields": True, **bounds, "allOf": [not_tiny]})
-
-
-def _as_written(amount: Fraction) -> int | float | str:
-    if amount.denominator == 1:
-        return amount.numerator
-    if re.fullmatch(GPU_AMOUNT_PATTERN, str(amount)):
-        return str(amount)
-    whole, billionths = divmod(amount * 10**9, 10**9)
-    return f"{whole}.{int(billionths):09}" if billionths.denominator == 1 else float(amount)
-
-
-def _rules(*rules: tuple[str, str]) -> ConfigDict:
-    checks: list[Any] = [{"rule": rule, "message": message} for rule, message in rules]
-    return ConfigDict(json_schema_extra={"x-kubernetes-validations": checks})
-
-
-_AS_WRITTEN = PlainSerializer(_as_written)
-Gpus = Annotated[Fraction, PlainValidator(_bounded_gpus), _AS_WRITTEN, _amount_schema(MOST_GPUS)]
-Hours = Annotated[Fraction, PlainValidator(_bounded_hours), _AS_WRITTEN, _amount_schema(MOST_HOURS)]
-NamespaceName = Annotated[str, Field(max_length=63, pattern=f"^{_DNS_LABEL}$")]
 Word = Annotated[str, Field(max_length=317)]
 
 _VALUES_MATCH_OPERATOR = (
@@ -85,12 +33,8 @@ _VALUES_MATCH_OPERATOR = (
 )
 
 
-class SpecModel(ApiModel):
-    model_config = ConfigDict(extra="forbid", validate_by_name=False)
-
-
 class Requirement(SpecModel):
-    model_config = _rules(_VALUES_MATCH_OPERATOR)
+    model_config = rules(_VALUES_MATCH_OPERATOR)
 
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
     """How to compare."""
@@ -109,7 +53,7 @@ class Requirement(SpecModel):
 
 
 class LabelRequirement(Requirement):
-    key: str = Field(max_length=317, pattern=f"^({_DNS_NAME}/)?{_LABEL_NAME}$")
+    key: str = Field(max_length=317, pattern=f"^({DNS_NAME}/)?{LABEL_NAME}$")
     """The label's key."""
 
 
@@ -141,7 +85,7 @@ class ScopeRequirement(Requirement):
         if self.scope_name != "PriorityClass" and self.operator != "Exists":
             raise ValueError(f"the scope {self.scope_name} takes only the operator Exists")
         for value in self.values or ():
-            if not re.fullmatch(f"({_LABEL_NAME})?", value):
+            if not re.fullmatch(f"({LABEL_NAME})?", value):
                 raise ValueError(
                     f"with {value[:70]!r} in a quota's scope, Kubernetes refuses every pod in the namespace; "
                     f"give a PriorityClass's name of at most {LONGEST_SCOPE_VALUE} characters"
@@ -166,11 +110,11 @@ _ONE_SUBJECT = "set exactly one of name and deviceClass"
 
 
 class ResourceRule(SpecModel):
-    model_config = _rules(("has(self.name) != has(self.deviceClass)", _ONE_SUBJECT))
+    model_config = rules(("has(self.name) != has(self.deviceClass)", _ONE_SUBJECT))
 
     name: str | None = Field(default=None, max_length=244, pattern=RESOURCE_NAME_PATTERN)
     """A resource as pods ask for it, such as nvidia.com/gpu. No node need offer it yet."""
-    device_class: str | None = Field(default=None, max_length=225, pattern=f"^{_DNS_NAME}$")
+    device_class: str | None = Field(default=None, max_length=225, pattern=f"^{DNS_NAME}$")
     """A DRA DeviceClass, such as gpu.nvidia.com. Naming a class makes it a GPU class."""
     max: int | None = Field(default=None, ge=0, le=1_000_000_000, strict=True)
     """The most of it that one namespace may hold, inside the budget. Required if there is no budget."""
@@ -235,26 +179,6 @@ def _check_models(models: list[ModelRule], is_team: bool) -> None:
                 )
 
 
-class GpuHours(SpecModel):
-    limit: Hours
-    """GPU-hours for each period: what pods and claims hold, by share of a card, times the model's rate."""
-    period: PeriodKind
-    """A calendar period. A Week starts on Monday, and Once never ends."""
-    time_zone: str | None = Field(default=None, max_length=64)
-    """Where periods begin and end, such as Europe/Paris. Default: UTC."""
-    gpus_when_spent: Gpus | None = None
-    """The budget while the hours are spent. Default: 0. Nothing is evicted."""
-
-    @field_validator("time_zone")
-    @classmethod
-    def _is_known(cls, name: str | None) -> str | None:
-        time_zone(name)
-        return name
-
-    def period_at(self, moment: float) -> CalendarPeriod:
-        return period_at(self.period, time_zone(self.time_zone), moment)
-
-
 class MemberRule(SpecModel):
     namespace: NamespaceName
     """One of the policy's namespaces."""
@@ -288,7 +212,7 @@ _SOME_NAMESPACES = "set namespaces, namespaceSelector or both"
 class PolicySpec(SpecModel):
     """Which namespaces the policy covers, and how many GPUs they may hold."""
 
-    model_config = _rules(
+    model_config = rules(
         (
             "(has(self.namespaces) && size(self.namespaces) > 0) || has(self.namespaceSelector)",
             _SOME_NAMESPACES,
@@ -320,10 +244,12 @@ class PolicySpec(SpecModel):
     """Stay safe under churn with the operator down too. Freed GPUs can then take five minutes to come back."""
     models: list[ModelRule] | None = Field(default=None, min_length=1, max_length=16)
     """The GPU models that are allowed, in order of preference. Any other model is refused."""
-    model_label: str | None = Field(default=None, max_length=317, pattern=f"^({_DNS_NAME}/)?{_LABEL_NAME}$")
+    model_label: str | None = Field(default=None, max_length=317, pattern=f"^({DNS_NAME}/)?{LABEL_NAME}$")
     """The node label that names the model. Default: GPU Feature Discovery's and the cloud providers'."""
     gpu_hours: GpuHours | None = None
     """A bound on GPU-hours for each namespace, or under sharedGPUs for the team."""
+    per_user: PerUser | None = None
+    """Tells the users of a hub apart by a pod label, and limits each of them across the policy's namespaces."""
     resources: list[ResourceRule] | None = Field(default=None, max_length=256)
     """Caps and weights for single resources or device classes."""
     unlisted: Literal["Deny", "Allow"] | None = None
@@ -350,6 +276,8 @@ class PolicySpec(SpecModel):
             raise ValueError(
                 "gpuHours lowers a budget of GPUs once they are spent; set gpus or sharedGPUs too"
             )
+        if self.per_user and self.per_user.has_limits and self.ceiling is None:
+            raise ValueError("perUser limits each user inside a budget of GPUs; set gpus or sharedGPUs too")
         if self.model_label and not self.models:
             raise ValueError("modelLabel has no effect without models; list the models, or remove it")
         _check_models(self.models or [], self.shared_gpus is not None)
