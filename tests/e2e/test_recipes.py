@@ -4,13 +4,14 @@ import yaml
 
 from gpuquota.sandbox.objects import GPU, deployment, pod, quota, whole_node
 from gpuquota.sandbox.processes import wait_for
-from tests.support.people import blocks, data
+from tests.support.pages import page
+from tests.support.people import data
 
 PRIORITY_CLASS = "/apis/scheduling.k8s.io/v1/priorityclasses/preemptible"
 
 
 def apply_recipe(world, heading):
-    objects = list(yaml.safe_load_all(blocks("reference/recipes.md", heading, "yaml")[0]))
+    objects = list(yaml.safe_load_all(page("reference/recipes.md").under(heading, "yaml")[0].text))
     world.api.apply(*objects)
     for each in objects:
         if each["kind"] == "GPUQuotaPolicy":

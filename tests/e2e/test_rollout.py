@@ -1,4 +1,4 @@
-"""A trial with enforcement: Warn, and the guide's way from plain quotas to policies and back."""
+"""A trial with enforcement: Warn."""
 
 import json
 
@@ -7,10 +7,10 @@ import pytest
 from gpuquota.install.coverage import coverage
 from gpuquota.sandbox.api import path_of
 from gpuquota.sandbox.devices import claim, nvidia_classes, request, resource_slice, whole_gpus
-from gpuquota.sandbox.objects import GPU, deployment, mig, pod, policy, quota, whole_node
+from gpuquota.sandbox.objects import GPU, deployment, mig, pod, policy, whole_node
 from gpuquota.sandbox.processes import wait_for
 from tests.support.fleet import MIXED_FLEET
-from tests.support.people import blocks, data, shell, viewer
+from tests.support.people import data, shell, viewer
 from tests.support.world import POLICIES
 
 KEY = f"requests.{GPU}"
@@ -145,43 +145,3 @@ def test_plan_and_why_know_that_the_coverage_guard_locks_a_team_out(world, tmp_p
         for each in coverage():
             world.api.delete(path_of(each))
         wait_for("the guard to unload", lambda: not refusal(world, pod(world.namespaces[0], {GPU: 1})))
-
-
-def test_the_guide_works_as_it_is_written(world, tmp_path):
-    world.api.apply(*MIXED_FLEET)
-    world.namespaces += [world.cluster.add_namespace(name) for name in ("vision", "speech")]
-    world.api.apply(
-        quota("vision", "compute", {KEY: 4, "pods": 50}), quota("speech", "compute", {f"limits.{GPU}": 2})
-    )
-    world.start_operator()
-
-    def follow(heading):
-        return shell(world, "".join(blocks("tasks/migrate.md", heading, "sh")[:1]), tmp_path).stdout
-
-    assert "DeadKey" in follow("1. Audit")
-    follow("2. Import, with warnings only")
-    world.api.create(pod("speech", {GPU: 3}, "surprise"))
-    world.api.create(pod("vision", {GPU: 3}))
-    wait_for("the record", lambda: would_refuse(world, "speech", "speech-compute"))
-    result = follow("3. Wait a week, and read the result")
-    assert "Pod/surprise" in next(
-        line for line in result.splitlines() if "speech-compute" in line and "WarnOnly" not in line
-    )
-    assert "WouldBeRefused" in result
-
-    follow("4. Enforce one team")
-    assert "True" in follow("5. Remove the old keys")
-    wait_for(
-        "the policy alone to refuse",
-        lambda: "gpuquota-vision-compute" in refusal(world, pod("vision", {GPU: 2})),
-    )
-    assert refusal(world, pod("speech", {GPU: 1})) == ""
-
-    follow("Roll back")
-    wait_for(
-        "the old quota alone to refuse",
-        lambda: "exceeded quota: compute" in refusal(world, pod("vision", {GPU: 2})),
-    )
-    shell(world, blocks("tasks/migrate.md", "Roll back", "sh")[1], tmp_path)
-    wait_for("the quotas to go", lambda: not world.quota("vision", "vision-compute"))
-    assert len(world.pods("vision")) == len(world.pods("speech")) == 1

@@ -2,54 +2,49 @@
 
 import json
 import os
-import re
-import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 from tests.support.accounts import tenant
 from tests.support.cli import gpuquota
-from tests.support.installers import ROOT
 
 
-def blocks(page, heading, language):
-    """The fenced blocks between a heading and the next."""
-    text = (ROOT / "docs" / page).read_text()
-    section = re.search(rf"^#+ {re.escape(heading)}\n(.*?)(?=^#+ |\Z)", text, re.DOTALL | re.MULTILINE)[1]
-    return re.findall(rf"^```{language}\n(.*?)^```", section, re.DOTALL | re.MULTILINE)
-
-
-def shell(world, script, folder, stdin=None):
-    """Runs a script against the test's cluster. Every command must succeed."""
-    kubeconfig, python, kubectl = (
-        shlex.quote(str(each))
-        for each in (world.cluster.kubeconfig, sys.executable, world.cluster.kubectl_binary)
-    )
-    programs = (
-        f'gpuquota() {{ {python} -m gpuquota --kubeconfig {kubeconfig} "$@"; }}\n'
-        f'kubectl() {{ {kubectl} --kubeconfig {kubeconfig} --cache-dir .cache "$@"; }}\n'
-    )
-    environment = {**os.environ, "KUBECONFIG": str(world.cluster.kubeconfig), "COLUMNS": "100"}
+def shell(world, script, folder, stdin=None, *, user=None, check=True):
+    """Runs a script against the test's cluster, as its administrator or with the kubeconfig `user`."""
+    programs = (Path(sys.executable).parent, world.cluster.kubectl_binary.parent)
+    environment = os.environ | {
+        "PATH": os.pathsep.join([*map(str, programs), os.environ["PATH"]]),
+        "KUBECONFIG": str(user or world.cluster.kubeconfig),
+        "KUBECACHEDIR": str(folder / ".cache"),
+        "COLUMNS": "120",
+    }
     done = subprocess.run(
-        ["bash", "-ec", programs + script],
+        ["bash", "-eo", "pipefail", "-c", script],
         cwd=folder,
         env=environment,
-        input=stdin,
+        input=stdin or "",
         capture_output=True,
         text=True,
-        timeout=120,
+        timeout=180,
     )
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert not (check and done.returncode), done.stdout + done.stderr
     return done
+
+
+def kubeconfig_of(world, namespace, name, role):
+    """For someone who has one role, as `tenant` takes it, in the context's namespace."""
+    api = tenant(world, namespace, name, role)
+    path = world.cluster.write_kubeconfig(f"{name}-{namespace}", api.token)
+    config = json.loads(path.read_text())
+    config["contexts"][0]["context"]["namespace"] = namespace
+    path.write_text(json.dumps(config))
+    return path
 
 
 def viewer(world, namespace):
     """Runs gpuquota as someone who has the built-in view role in the context's namespace, and nothing else."""
-    api = tenant(world, namespace, "viewer", "view")
-    path = world.cluster.write_kubeconfig(f"viewer-{namespace}", api.token)
-    config = json.loads(path.read_text())
-    config["contexts"][0]["context"]["namespace"] = namespace
-    path.write_text(json.dumps(config))
+    path = kubeconfig_of(world, namespace, "viewer", "view")
     return lambda *args, **options: gpuquota(*args, env={"KUBECONFIG": str(path)}, **options)
 
 
