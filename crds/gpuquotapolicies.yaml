@@ -412,6 +412,60 @@ spec:
                 description: >-
                   Tells the users of a hub apart by a pod label, and limits each of them across the policy's
                   namespaces.
+              reclaim:
+                properties:
+                  idleFor:
+                    maxLength: 100
+                    pattern: ^([0-9]{1,9}(\.[0-9]{1,9})?[smhdw]){1,5}$
+                    type: string
+                    description: >-
+                      Stop a workload whose every GPU was measured idle for this long, such as 4h. Needs
+                      telemetry.
+                  failingFor:
+                    maxLength: 100
+                    pattern: ^([0-9]{1,9}(\.[0-9]{1,9})?[smhdw]){1,5}$
+                    type: string
+                    description: >-
+                      Stop a workload whose every GPU pod has crash-looped, or been unable to pull its
+                      image, for this long.
+                  heldFor:
+                    maxLength: 100
+                    pattern: ^([0-9]{1,9}(\.[0-9]{1,9})?[smhdw]){1,5}$
+                    type: string
+                    description: >-
+                      Stop a workload that has held GPUs for this long, busy or not, such as 7d.
+                  overBudget:
+                    type: boolean
+                    description: >-
+                      Stop what is held above the budget: the lowest priority first, then the newest.
+                      Never a guarantee.
+                  onlyIfOthersWait:
+                    type: boolean
+                    description: >-
+                      Apply the rules only while something is refused or pending that the GPUs would serve.
+                  notice:
+                    description: >-
+                      How long before a stop its GPUReclaim is created. Default: 1h.
+                    maxLength: 100
+                    pattern: ^([0-9]{1,9}(\.[0-9]{1,9})?[smhdw]){1,5}$
+                    type: string
+                  approval:
+                    description: >-
+                      Required (the default): a person must approve each stop. None: it happens when the
+                      notice ends.
+                    enum:
+                    - Required
+                    - None
+                    type: string
+                  maxKeep:
+                    description: >-
+                      How long a tenant may put one stop off, in all. Default: 24h.
+                    maxLength: 100
+                    pattern: ^([0-9]{1,9}(\.[0-9]{1,9})?[smhdw]){1,5}$
+                    type: string
+                type: object
+                description: >-
+                  When workloads are stopped to free their GPUs. It needs rights that are installed separately.
               resources:
                 items:
                   properties:

@@ -9,3 +9,4 @@ resources:
 - gpuledgers.yaml
 - gpustatements.yaml
 - gpuselectorindexes.yaml
+- gpureclaims.yaml

@@ -413,6 +413,60 @@ spec:
                 description: >-
                   Tells the users of a hub apart by a pod label, and limits each of them across the policy's
                   namespaces.
+              reclaim:
+                properties:
+                  idleFor:
+                    maxLength: 100
+                    pattern: ^([0-9]{1,9}(\.[0-9]{1,9})?[smhdw]){1,5}$
+                    type: string
+                    description: >-
+                      Stop a workload whose every GPU was measured idle for this long, such as 4h. Needs
+                      telemetry.
+                  failingFor:
+                    maxLength: 100
+                    pattern: ^([0-9]{1,9}(\.[0-9]{1,9})?[smhdw]){1,5}$
+                    type: string
+                    description: >-
+                      Stop a workload whose every GPU pod has crash-looped, or been unable to pull its
+                      image, for this long.
+                  heldFor:
+                    maxLength: 100
+                    pattern: ^([0-9]{1,9}(\.[0-9]{1,9})?[smhdw]){1,5}$
+                    type: string
+                    description: >-
+                      Stop a workload that has held GPUs for this long, busy or not, such as 7d.
+                  overBudget:
+                    type: boolean
+                    description: >-
+                      Stop what is held above the budget: the lowest priority first, then the newest.
+                      Never a guarantee.
+                  onlyIfOthersWait:
+                    type: boolean
+                    description: >-
+                      Apply the rules only while something is refused or pending that the GPUs would serve.
+                  notice:
+                    description: >-
+                      How long before a stop its GPUReclaim is created. Default: 1h.
+                    maxLength: 100
+                    pattern: ^([0-9]{1,9}(\.[0-9]{1,9})?[smhdw]){1,5}$
+                    type: string
+                  approval:
+                    description: >-
+                      Required (the default): a person must approve each stop. None: it happens when the
+                      notice ends.
+                    enum:
+                    - Required
+                    - None
+                    type: string
+                  maxKeep:
+                    description: >-
+                      How long a tenant may put one stop off, in all. Default: 24h.
+                    maxLength: 100
+                    pattern: ^([0-9]{1,9}(\.[0-9]{1,9})?[smhdw]){1,5}$
+                    type: string
+                type: object
+                description: >-
+                  When workloads are stopped to free their GPUs. It needs rights that are installed separately.
               resources:
                 items:
                   properties:
@@ -2191,4 +2245,312 @@ spec:
             - freeClasses
             type: object
             x-kubernetes-map-type: atomic
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gpureclaims.gpuquota.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: gpuquota.dev
+  scope: Namespaced
+  names:
+    kind: GPUReclaim
+    plural: gpureclaims
+    singular: gpureclaim
+    shortNames:
+    - gpurc
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Kind
+      type: string
+      jsonPath: .spec.workload.kind
+    - name: Workload
+      type: string
+      jsonPath: .spec.workload.name
+    - name: Reason
+      type: string
+      jsonPath: .spec.reason
+    - name: GPUs
+      type: string
+      jsonPath: .spec.gpus
+    - name: After
+      type: string
+      jsonPath: .spec.after
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+    - name: State
+      type: string
+      jsonPath: .status.state
+    - name: Policy
+      type: string
+      jsonPath: .spec.policy
+      priority: 1
+    - name: Message
+      type: string
+      jsonPath: .status.message
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: >-
+          Notice that a workload is to be stopped to free its GPUs. The operator creates it.
+        required:
+        - spec
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: >-
+              What is to be stopped, why and when. Only approved, keepUntil and undo can be changed.
+            properties:
+              policy:
+                description: The GPUQuotaPolicy that asks for it.
+                maxLength: 63
+                type: string
+              reason:
+                enum:
+                - Idle
+                - Failing
+                - HeldTooLong
+                - OverBudget
+                type: string
+                description: The rule that the workload meets.
+              workload:
+                properties:
+                  apiVersion:
+                    description: Such as apps/v1.
+                    maxLength: 317
+                    type: string
+                  kind:
+                    description: Such as Deployment.
+                    maxLength: 63
+                    type: string
+                  name:
+                    description: >-
+                      Its name, in the GPUReclaim's namespace.
+                    maxLength: 253
+                    type: string
+                  uid:
+                    description: Its UID. Another object of the same name is never touched.
+                    maxLength: 128
+                    type: string
+                required:
+                - apiVersion
+                - kind
+                - name
+                - uid
+                type: object
+                description: The top owner of the pods.
+              gpus:
+                description: >-
+                  The GPUs that it held when notice was given, as an exact fraction.
+                maxLength: 64
+                pattern: ^[0-9]+(/[1-9][0-9]*)?$
+                type: string
+              evidence:
+                description: What was seen.
+                maxLength: 1000
+                type: string
+              pods:
+                description: Up to 20 of the pods that held the GPUs.
+                items:
+                  maxLength: 253
+                  type: string
+                maxItems: 20
+                type: array
+              action:
+                description: How it is stopped.
+                maxLength: 1000
+                type: string
+              reversible:
+                description: >-
+                  Whether undo can start it again. An eviction cannot be undone.
+                type: boolean
+              noticedAt:
+                description: When notice was given.
+                format: date-time
+                type: string
+              after:
+                description: It is not stopped before this time.
+                format: date-time
+                type: string
+              keepLimit:
+                description: >-
+                  The latest keepUntil: after, plus the policy's maxKeep.
+                format: date-time
+                type: string
+              needsApproval:
+                description: Whether it waits for approved.
+                type: boolean
+              warnOnly:
+                description: >-
+                  True under enforcement: Warn. It is then only listed, and never stopped.
+                type: boolean
+              approved:
+                type: boolean
+                description: >-
+                  Allows the stop. Setting it takes the verb approve on gpureclaims.
+              keepUntil:
+                format: date-time
+                type: string
+                description: Puts the stop off until this time. A tenant may set it.
+              undo:
+                type: boolean
+                description: Starts a stopped workload again. A tenant may set it.
+            required:
+            - policy
+            - reason
+            - workload
+            - gpus
+            - evidence
+            - pods
+            - action
+            - reversible
+            - noticedAt
+            - after
+            - keepLimit
+            - needsApproval
+            - warnOnly
+            type: object
+          status:
+            description: What has happened. Only the operator writes it.
+            properties:
+              phase:
+                enum:
+                - Pending
+                - Stopped
+                - Restored
+                - Withdrawn
+                - Failed
+                type: string
+                description: Pending, Stopped, Restored, Withdrawn or Failed.
+              state:
+                description: >-
+                  Why, as one stable word, such as AwaitingApproval or Reverted.
+                enum:
+                - WarnOnly
+                - AwaitingApproval
+                - Notice
+                - Kept
+                - Unconfirmed
+                - Paced
+                - Blocked
+                - Stopping
+                - Stopped
+                - Evicted
+                - WorkloadDeleted
+                - UndoBlocked
+                - Undone
+                - Reverted
+                - ReasonEnded
+                - PolicyChanged
+                - LeftAlone
+                type: string
+              message:
+                type: string
+                description: Why, and what can be done.
+              changes:
+                items:
+                  properties:
+                    target:
+                      properties:
+                        apiVersion:
+                          description: Such as apps/v1.
+                          maxLength: 317
+                          type: string
+                        kind:
+                          description: Such as Deployment.
+                          maxLength: 63
+                          type: string
+                        name:
+                          description: >-
+                            Its name, in the GPUReclaim's namespace.
+                          maxLength: 253
+                          type: string
+                        uid:
+                          description: Its UID. Another object of the same name is never touched.
+                          maxLength: 128
+                          type: string
+                      required:
+                      - apiVersion
+                      - kind
+                      - name
+                      - uid
+                      type: object
+                      description: The object that is changed.
+                    path:
+                      items:
+                        type: string
+                      type: array
+                      description: >-
+                        The field, such as [spec, replicas]. Absent for a pod that is evicted.
+                    before:
+                      type: string
+                      description: >-
+                        Its value before the stop, as JSON. Absent if it was not set.
+                    after:
+                      type: string
+                      description: >-
+                        Its value after the stop, as JSON. Absent if the stop removes it.
+                  required:
+                  - target
+                  type: object
+                type: array
+                description: >-
+                  What the stop changes. It is recorded first, and undo restores exactly this.
+              stoppedAt:
+                format: date-time
+                type: string
+                description: When the stop began.
+              endedAt:
+                format: date-time
+                type: string
+                description: >-
+                  When it was withdrawn or restored, or the stopped workload was found deleted.
+            type: object
+            default:
+              phase: Pending
+        x-kubernetes-validations:
+        - rule: >-
+            self.spec.policy == oldSelf.spec.policy && self.spec.reason == oldSelf.spec.reason && self.spec.workload
+            == oldSelf.spec.workload && self.spec.gpus == oldSelf.spec.gpus && self.spec.evidence == oldSelf.spec.evidence
+            && self.spec.pods == oldSelf.spec.pods && self.spec.action == oldSelf.spec.action && self.spec.reversible
+            == oldSelf.spec.reversible && self.spec.noticedAt == oldSelf.spec.noticedAt && self.spec.after
+            == oldSelf.spec.after && self.spec.keepLimit == oldSelf.spec.keepLimit && self.spec.needsApproval
+            == oldSelf.spec.needsApproval && self.spec.warnOnly == oldSelf.spec.warnOnly
+          message: >-
+            only approved, keepUntil and undo can be changed in a GPUReclaim
+        - rule: >-
+            !has(self.spec.keepUntil) || self.spec.keepUntil <= self.spec.keepLimit
+          message: >-
+            keepUntil is after keepLimit, which is as long as the policy's maxKeep allows; choose an earlier
+            time
+        - rule: >-
+            (has(self.spec.keepUntil) ? has(oldSelf.spec.keepUntil) && self.spec.keepUntil == oldSelf.spec.keepUntil
+            : !has(oldSelf.spec.keepUntil)) && (has(self.spec.approved) ? has(oldSelf.spec.approved) &&
+            self.spec.approved == oldSelf.spec.approved : !has(oldSelf.spec.approved)) || oldSelf.status.phase
+            == 'Pending' && !has(oldSelf.status.changes)
+          message: >-
+            it is no longer pending, so it cannot be kept or approved; see its status
+        - rule: >-
+            (has(self.spec.undo) ? has(oldSelf.spec.undo) && self.spec.undo == oldSelf.spec.undo : !has(oldSelf.spec.undo))
+            || has(self.spec.undo) && self.spec.undo && self.spec.reversible && oldSelf.status.phase ==
+            'Stopped'
+          message: >-
+            undo can only be set to true, once the workload is stopped; an eviction cannot be undone
 {{- end }}

@@ -16,6 +16,7 @@ from gpuquota.api.fields import DNS_NAME, LABEL_NAME, Gpus, NamespaceName, rules
 from gpuquota.api.fields import MOST_GPUS as MOST_GPUS
 from gpuquota.api.fields import GpuHours as GpuHours
 from gpuquota.api.fields import SpecModel as SpecModel
+from gpuquota.api.reclaim_rules import ReclaimRules
 from gpuquota.api.users import PerUser
 from gpuquota.model.card_parts import RESERVATION_NAMESPACES
 from gpuquota.model.errors import InputError
@@ -250,6 +251,8 @@ class PolicySpec(SpecModel):
     """A bound on GPU-hours for each namespace, or under sharedGPUs for the team."""
     per_user: PerUser | None = None
     """Tells the users of a hub apart by a pod label, and limits each of them across the policy's namespaces."""
+    reclaim: ReclaimRules | None = None
+    """When workloads are stopped to free their GPUs. It needs rights that are installed separately."""
     resources: list[ResourceRule] | None = Field(default=None, max_length=256)
     """Caps and weights for single resources or device classes."""
     unlisted: Literal["Deny", "Allow"] | None = None
@@ -278,6 +281,8 @@ class PolicySpec(SpecModel):
             )
         if self.per_user and self.per_user.has_limits and self.ceiling is None:
             raise ValueError("perUser limits each user inside a budget of GPUs; set gpus or sharedGPUs too")
+        if self.reclaim and self.reclaim.over_budget and self.ceiling is None:
+            raise ValueError("reclaim.overBudget needs a budget; set gpus or sharedGPUs, or remove it")
         if self.model_label and not self.models:
             raise ValueError("modelLabel has no effect without models; list the models, or remove it")
         _check_models(self.models or [], self.shared_gpus is not None)

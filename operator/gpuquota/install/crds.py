@@ -6,6 +6,7 @@ from gpuquota.api.classification import ClassificationSpec
 from gpuquota.api.grant import GrantSpec, GrantStatus
 from gpuquota.api.ledger import LedgerSpec
 from gpuquota.api.policy import LONGEST_POLICY_NAME, PolicySpec
+from gpuquota.api.reclaim import VALIDATIONS, ReclaimSpec, ReclaimStatus
 from gpuquota.api.report import ReportStatus
 from gpuquota.api.selector_index import SelectorIndexSpec
 from gpuquota.api.status import PolicyStatus
@@ -95,6 +96,30 @@ def _grant_crd() -> Json:
         _column("Message", _condition("Ready", "message"), wide=True),
     ]
     return _crd("GPUGrant", "gpugrants", ["gpug"], schema, columns)
+
+
+def _reclaim_crd() -> Json:
+    schema = {
+        "description": "Notice that a workload is to be stopped to free its GPUs. The operator creates it.",
+        "required": ["spec"],
+        "properties": {
+            "spec": structural_schema(ReclaimSpec),
+            "status": structural_schema(ReclaimStatus) | {"default": {"phase": "Pending"}},
+        },
+        "x-kubernetes-validations": [{"rule": rule, "message": message} for rule, message in VALIDATIONS],
+    }
+    columns = [
+        _column("Kind", ".spec.workload.kind"),
+        _column("Workload", ".spec.workload.name"),
+        _column("Reason", ".spec.reason"),
+        _column("GPUs", ".spec.gpus"),
+        _column("After", ".spec.after"),
+        _column("Phase", ".status.phase"),
+        _column("State", ".status.state"),
+        _column("Policy", ".spec.policy", wide=True),
+        _column("Message", ".status.message", wide=True),
+    ]
+    return _crd("GPUReclaim", "gpureclaims", ["gpurc"], schema, columns, "Namespaced")
 
 
 def _only_a_spec(model: type[BaseModel], description: str) -> Json:
@@ -198,4 +223,5 @@ def crds() -> list[Json]:
         ledger_crd(),
         _statement_crd(),
         _index_crd(),
+        _reclaim_crd(),
     ]
