@@ -44,7 +44,7 @@ class Guard:
         )
 
     def _compile(self, expression):
-        expression = re.sub(r"\bvariables\.(\w+)", r"variable('\1')", expression).replace(
+        expression = re.sub(r"\bvariables\.\?(\w+)\.value\(\)", r"variable('\1')", expression).replace(
             "quantity(", "string("
         )
         expression = expression.replace(".indexOf(", ".position(")  # this runtime has it only for strings

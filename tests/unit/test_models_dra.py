@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 
 from gpuquota.gpu_models.admission import ModelFault, mutation_candidates, pod_fault
+from gpuquota.guards.admission import one_line
 from gpuquota.guards.mutations import mutations
 from gpuquota.guards.policies import model_claim_guard, model_guard
 from gpuquota.model.share import Share
@@ -171,7 +172,7 @@ def test_inventory_lists_a_model_of_dra_nodes_once_with_its_label():
 def test_the_mutations_patch_holds_no_struct_of_the_pods():
     """Kubernetes 1.37 could not turn one into JSON. One that was copied would keep its extra field."""
     spec = mutations("v1")[0]["spec"]
-    shown = {"expression": "false", "messageExpression": "variables.confined[0]"}
+    shown = {"expression": "false", "messageExpression": one_line("variables.confined[0]")}
     own = [expression("NotIn", "a", key="zone"), expression("Exists", key="pool")]
     manifest = created({GPU: 1}, **affinity([each | {"extra": "x"} for each in own]))
     terms = Guard({"spec": spec | {"validations": [shown]}}).refusal(

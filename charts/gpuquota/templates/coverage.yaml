@@ -45,15 +45,15 @@ spec:
     expression: >-
       authorizer.serviceAccount('gpuquota-system', 'gpuquota-covered') .group('gpuquota.dev').resource('gpus').namespace(request.namespace).check('use').allowed()
   - name: admitted
-    expression: variables.covered
+    expression: variables.?covered.value()
   - name: refusal
     expression: >-
       'exceeded quota: namespace ' + request.namespace + ' has no GPU quota in force. If a GPUQuotaPolicy
       selects it,' + ' retry in a few seconds. If not, ask a cluster administrator for one.'
   validations:
-  - expression: variables.admitted
+  - expression: variables.?admitted.value()
     reason: Forbidden
-    messageExpression: variables.refusal
+    messageExpression: variables.?refusal.value()
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -109,15 +109,15 @@ spec:
     expression: >-
       authorizer.serviceAccount('gpuquota-system', 'gpuquota-covered') .group('gpuquota.dev').resource('gpus').namespace(request.namespace).check('use').allowed()
   - name: admitted
-    expression: variables.covered
+    expression: variables.?covered.value()
   - name: refusal
     expression: >-
       'exceeded quota: namespace ' + request.namespace + ' has no GPU quota in force. If a GPUQuotaPolicy
       selects it,' + ' retry in a few seconds. If not, ask a cluster administrator for one.'
   validations:
-  - expression: variables.admitted
+  - expression: variables.?admitted.value()
     reason: Forbidden
-    messageExpression: variables.refusal
+    messageExpression: variables.?refusal.value()
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

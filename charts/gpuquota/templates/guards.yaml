@@ -40,148 +40,156 @@ spec:
   - name: asked
     expression: >-
       dyn(object).?status.?used.orValue({}).map(key, { 'key': dyn(key), 'count': dyn(quantity(dyn(object).status.used[key]).asInteger()
-      - quantity(variables.quota.?status.?used[?key].orValue('0')).asInteger()) }).filter(each, each.count
-      != 0)
+      - quantity(variables.?quota.value().?status.?used[?key].orValue('0')).asInteger()) }).filter(each,
+      each.count != 0)
   - name: unserved
     expression: dyn([])
   - name: steps
     expression: >-
-      variables.quota.metadata.?annotations[?'gpuquota.dev/schedule'].orValue('').split('\n') .filter(text,
-      text != '').map(text, text.split(' '))
+      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/schedule'].orValue('').split('\n')
+      .filter(text, text != '').map(text, text.split(' '))
   - name: begun
-    expression: variables.steps.filter(words, words[0] <= variables.now)
+    expression: >-
+      variables.?steps.value().filter(words, words[0] <= variables.?now.value())
   - name: step
     expression: >-
-      size(variables.begun) == 0 ? ['', '', ''] : variables.begun[size(variables.begun) - 1]
+      size(variables.?begun.value()) == 0 ? ['', '', ''] : variables.?begun.value()[size(variables.?begun.value())
+      - 1]
   - name: stepLimits
     expression: >-
-      variables.step[1].split(',').map(limit, limit.split('='))
+      variables.?step.value()[1].split(',').map(limit, limit.split('='))
   - name: hoursSpent
     expression: >-
-      variables.step[2] == 'hours-spent'
+      variables.?step.value()[2] == 'hours-spent'
   - name: reopenings
     expression: >-
-      variables.steps.filter(words, words[0] > variables.now && words[2] != 'hours-spent')
+      variables.?steps.value().filter(words, words[0] > variables.?now.value() && words[2] != 'hours-spent')
   - name: hoursAdvice
     expression: >-
-      'The GPU-hours are spent, and ' + (size(variables.reopenings) == 0 ? 'do not come back. Ask for
-      a grant.' : 'come back at ' + variables.reopenings[0][0] + '. Wait, or ask for a grant.')
+      'The GPU-hours are spent, and ' + (size(variables.?reopenings.value()) == 0 ? 'do not come back.
+      Ask for a grant.' : 'come back at ' + variables.?reopenings.value()[0][0] + '. Wait, or ask for
+      a grant.')
   - name: model
-    expression: variables.quota.metadata.?labels[?'gpuquota.dev/model'].orValue('')
+    expression: variables.?quota.value().metadata.?labels[?'gpuquota.dev/model'].orValue('')
   - name: withRoom
     expression: >-
-      variables.quota.metadata.?annotations[?'gpuquota.dev/other-models'].orValue('').split(',').filter(name,
-      name != '' && !(name in variables.quota.metadata.annotations[?'status.gpuquota.dev/full-models'].orValue('').split(','))
+      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/other-models'].orValue('').split(',').filter(name,
+      name != '' && !(name in variables.?quota.value().metadata.annotations[?'status.gpuquota.dev/full-models'].orValue('').split(','))
       && !dyn(object).metadata.?annotations[?('gpuquota.dev/room.' + name)].hasValue())
   - name: modelAdvice
     expression: >-
-      variables.model == '' ? '' : ' This is the limit of model ' + variables.model + '. ' + (size(variables.withRoom)
-      > 0 ? 'Model ' + variables.withRoom[0] + ' has room, as far as the whole budget has.' : 'No other
-      model has room.')
+      variables.?model.value() == '' ? '' : ' This is the limit of model ' + variables.?model.value()
+      + '. ' + (size(variables.?withRoom.value()) > 0 ? 'Model ' + variables.?withRoom.value()[0] + '
+      has room, as far as the whole budget has.' : 'No other model has room.')
   - name: lines
     expression: >-
-      variables.quota.metadata.?annotations[?'gpuquota.dev/budgets'].orValue('').split('\n') .filter(text,
-      text != '').map(text, text.split(' ')) .map(words, { 'dimension': dyn(words[0]), 'gpu': dyn(int(words[2])),
-      'limit': dyn(int((variables.stepLimits.filter(pair, pair[0] == words[0]) + [words])[0][1])), 'terms':
-      dyn(words[3].split(',').map(term, term.split('=')).map(pair, {'key': pair[0], 'weight': pair[1]}))
-      })
+      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/budgets'].orValue('').split('\n')
+      .filter(text, text != '').map(text, text.split(' ')) .map(words, { 'dimension': dyn(words[0]), 'gpu':
+      dyn(int(words[2])), 'limit': dyn(int((variables.?stepLimits.value().filter(pair, pair[0] == words[0])
+      + [words])[0][1])), 'terms': dyn(words[3].split(',').map(term, term.split('=')).map(pair, {'key':
+      pair[0], 'weight': pair[1]})) })
   - name: uncounted
     expression: >-
-      variables.quota.metadata.?annotations[?'status.gpuquota.dev/uncounted'].orValue('').split(',') .filter(text,
-      text != '').map(text, text.split('='))
+      variables.?quota.value().metadata.?annotations[?'status.gpuquota.dev/uncounted'].orValue('').split(',')
+      .filter(text, text != '').map(text, text.split('='))
   - name: heldMillionths
     expression: >-
-      variables.uncounted.filter(pair, pair[0] == 'millionths.nvidia.com/gpu').map(pair, int(pair[1])).sum()
+      variables.?uncounted.value().filter(pair, pair[0] == 'millionths.nvidia.com/gpu').map(pair, int(pair[1])).sum()
   - name: askedKeys
-    expression: variables.asked.map(each, each.key)
+    expression: variables.?asked.value().map(each, each.key)
   - name: sums
     expression: >-
-      variables.lines.map(line, { 'line': dyn(line), 'parts': dyn(0 + variables.heldMillionths == 0 ?
-      [0.0, 0.0, 0.0] : [0, variables.heldMillionths, 0 + variables.heldMillionths].map(count, double(count)
-      * double(line.terms.filter(term, term.key == 'requests.nvidia.com/gpu').map(term, int(term.weight)).sum())
-      / 1e6)), 'requested': dyn(line.terms.filter(term, term.key in variables.askedKeys).map(term, int(term.weight)
-      * int(variables.asked[variables.askedKeys.indexOf(term.key)].count)).sum() + variables.unserved.map(each,
-      line.terms.filter(term, term.key == each.key) .map(term, int(term.weight) * int(each.requested)).sum()).sum()),
-      'used': dyn(line.terms.map(term, int(term.weight) * quantity(variables.quota.?status.?used[?term.key].orValue('0')).asInteger()).sum()
-      + variables.uncounted.map(pair, line.terms.filter(term, term.key == pair[0]) .map(term, int(term.weight)
-      * int(pair[1])).sum()).sum() + variables.unserved.map(each, line.terms.filter(term, term.key ==
-      each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()) })
+      variables.?lines.value().map(line, { 'line': dyn(line), 'parts': dyn(0 + variables.?heldMillionths.value()
+      == 0 ? [0.0, 0.0, 0.0] : [0, variables.?heldMillionths.value(), 0 + variables.?heldMillionths.value()].map(count,
+      double(count) * double(line.terms.filter(term, term.key == 'requests.nvidia.com/gpu').map(term,
+      int(term.weight)).sum()) / 1e6)), 'requested': dyn(line.terms.filter(term, term.key in variables.?askedKeys.value()).map(term,
+      int(term.weight) * int(variables.?asked.value()[variables.?askedKeys.value().indexOf(term.key)].count)).sum()
+      + variables.?unserved.value().map(each, line.terms.filter(term, term.key == each.key) .map(term,
+      int(term.weight) * int(each.requested)).sum()).sum()), 'used': dyn(line.terms.map(term, int(term.weight)
+      * quantity(variables.?quota.value().?status.?used[?term.key].orValue('0')).asInteger()).sum() +
+      variables.?uncounted.value().map(pair, line.terms.filter(term, term.key == pair[0]) .map(term, int(term.weight)
+      * int(pair[1])).sum()).sum() + variables.?unserved.value().map(each, line.terms.filter(term, term.key
+      == each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()) })
   - name: overdrawn
     expression: >-
-      variables.sums.filter(sum, (sum.requested > 0 || sum.parts[0] > 0.0) && double(sum.used + sum.requested
-      - sum.line.limit) + sum.parts[2] > 0.0)
+      variables.?sums.value().filter(sum, (sum.requested > 0 || sum.parts[0] > 0.0) && double(sum.used
+      + sum.requested - sum.line.limit) + sum.parts[2] > 0.0)
   - name: leftOver
     expression: >-
-      variables.sums.map(sum, double(sum.line.limit - sum.used) / double(sum.line.gpu))
+      variables.?sums.value().map(sum, double(sum.line.limit - sum.used) / double(sum.line.gpu))
   - name: overdraft
     expression: >-
-      size(variables.overdrawn) > 0 ? variables.overdrawn[0] : variables.sums.filter(sum, double(sum.line.limit
-      - sum.used) / double(sum.line.gpu) == variables.leftOver.min())[0]
+      size(variables.?overdrawn.value()) > 0 ? variables.?overdrawn.value()[0] : variables.?sums.value().filter(sum,
+      double(sum.line.limit - sum.used) / double(sum.line.gpu) == variables.?leftOver.value().min())[0]
   - name: figures
     expression: >-
-      [[variables.overdraft.requested, variables.overdraft.parts[0]], [variables.overdraft.used, variables.overdraft.parts[1]],
-      [variables.overdraft.line.limit, dyn(0.0)]].map(pair, pair[1] == 0.0 && pair[0] % variables.overdraft.line.gpu
-      == 0 ? string(pair[0] / variables.overdraft.line.gpu) : ['%.2f'.format([(double(pair[0]) + pair[1])
-      / double(variables.overdraft.line.gpu)]).replace(',', '')] .map(text, pair[1] == 0.0 ? text : text.replace('.00',
-      ''))[0])
+      [[variables.?overdraft.value().requested, variables.?overdraft.value().parts[0]], [variables.?overdraft.value().used,
+      variables.?overdraft.value().parts[1]], [variables.?overdraft.value().line.limit, dyn(0.0)]].map(pair,
+      pair[1] == 0.0 && pair[0] % variables.?overdraft.value().line.gpu == 0 ? string(pair[0] / variables.?overdraft.value().line.gpu)
+      : ['%.2f'.format([(double(pair[0]) + pair[1]) / double(variables.?overdraft.value().line.gpu)]).replace(',',
+      '')] .map(text, pair[1] == 0.0 ? text : text.replace('.00', ''))[0])
   - name: wantedGPUs
     expression: >-
-      (double(variables.overdraft.used + variables.overdraft.requested) + variables.overdraft.parts[2])
-      / double(variables.overdraft.line.gpu)
+      (double(variables.?overdraft.value().used + variables.?overdraft.value().requested) + variables.?overdraft.value().parts[2])
+      / double(variables.?overdraft.value().line.gpu)
   - name: notice
     expression: >-
-      variables.quota.metadata.?annotations[?'gpuquota.dev/team'].orValue('').split(' ')
+      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/team'].orValue('').split(' ')
   - name: team
     expression: >-
-      size(variables.notice) == 3 && size(variables.step) == 5 ? [variables.step[3], variables.step[4],
-      variables.notice[2]] : variables.notice
+      size(variables.?notice.value()) == 3 && size(variables.?step.value()) == 5 ? [variables.?step.value()[3],
+      variables.?step.value()[4], variables.?notice.value()[2]] : variables.?notice.value()
   - name: inTeam
-    expression: size(variables.team) == 3
+    expression: size(variables.?team.value()) == 3
   - name: advice
     expression: >-
-      variables.hoursSpent ? variables.hoursAdvice : !variables.inTeam ? 'Free some GPUs, or ask for a
-      larger budget.' : variables.wantedGPUs > double(variables.team[1]) && variables.team[0] != variables.team[1]
-      ? 'One namespace may hold at most ' + variables.team[1] + ' GPUs. Free some here, or ask for a higher
-      limit.' : variables.step[2] == 'fallback' ? 'The gpuquota operator is not running, so each namespace
-      is held to its own part of the team budget.' + ' Free some GPUs, or tell a cluster administrator.'
-      : 'The team budget of ' + variables.team[0] + ' GPUs ' + (variables.team[2] == 'spent' || variables.wantedGPUs
-      > double(variables.team[0]) ? 'is spent. Free some GPUs in the team, or ask for a larger budget.'
-      : 'has room, so allowance may be on its way: retry.' + ' A Job or Deployment calls for allowance;
-      a bare pod or claim does not.' + ' Retrying one may never work: run it as a Job, or ask for guaranteedGPUs
-      or for sharing: Optimistic.')
+      variables.?hoursSpent.value() ? variables.?hoursAdvice.value() : !variables.?inTeam.value() ? 'Free
+      some GPUs, or ask for a larger budget.' : variables.?wantedGPUs.value() > double(variables.?team.value()[1])
+      && variables.?team.value()[0] != variables.?team.value()[1] ? 'One namespace may hold at most '
+      + variables.?team.value()[1] + ' GPUs. Free some here, or ask for a higher limit.' : variables.?step.value()[2]
+      == 'fallback' ? 'The gpuquota operator is not running, so each namespace is held to its own part
+      of the team budget.' + ' Free some GPUs, or tell a cluster administrator.' : 'The team budget of
+      ' + variables.?team.value()[0] + ' GPUs ' + (variables.?team.value()[2] == 'spent' || variables.?wantedGPUs.value()
+      > double(variables.?team.value()[0]) ? 'is spent. Free some GPUs in the team, or ask for a larger
+      budget.' : 'has room, so allowance may be on its way: retry.' + ' A Job or Deployment calls for
+      allowance; a bare pod or claim does not.' + ' Retrying one may never work: run it as a Job, or ask
+      for guaranteedGPUs or for sharing: Optimistic.')
   - name: canBeWeighed
     expression: >-
-      variables.lines.all(line, line.terms.all(term, !(term.key in variables.askedKeys) || double(term.weight)
-      * double(variables.asked[variables.askedKeys.indexOf(term.key)].count) < 1e16))
+      variables.?lines.value().all(line, line.terms.all(term, !(term.key in variables.?askedKeys.value())
+      || double(term.weight) * double(variables.?asked.value()[variables.?askedKeys.value().indexOf(term.key)].count)
+      < 1e16))
   - name: policyName
-    expression: variables.quota.metadata.labels['gpuquota.dev/policy']
+    expression: variables.?quota.value().metadata.labels['gpuquota.dev/policy']
   - name: standing
     expression: >-
-      size(variables.lines) == 0 || !variables.canBeWeighed ? '' : (variables.inTeam ? ' The allowance'
-      : ' The budget') + (variables.model == '' ? '' : ' for model ' + variables.model) + ' is ' + variables.figures[2]
-      + (variables.figures[2] == '1' ? ' GPU' : ' GPUs') + (variables.lines.all(line, line.terms.all(term,
-      variables.quota.?status.?used[?term.key].hasValue())) ? ', with ' + variables.figures[1] + ' in
-      use.' : ', and its use is still being counted.')
+      size(variables.?lines.value()) == 0 || !variables.?canBeWeighed.value() ? '' : (variables.?inTeam.value()
+      ? ' The allowance' : ' The budget') + (variables.?model.value() == '' ? '' : ' for model ' + variables.?model.value())
+      + ' is ' + variables.?figures.value()[2] + (variables.?figures.value()[2] == '1' ? ' GPU' : ' GPUs')
+      + (variables.?lines.value().all(line, line.terms.all(term, variables.?quota.value().?status.?used[?term.key].hasValue()))
+      ? ', with ' + variables.?figures.value()[1] + ' in use.' : ', and its use is still being counted.')
   - name: capAdvice
     expression: >-
-      '. That is the cap which policy ' + variables.policyName + ' puts on this resource.' + variables.standing
-      + ' Use less of it, or ask for a higher cap.' + variables.modelAdvice
+      '. That is the cap which policy ' + variables.?policyName.value() + ' puts on this resource.' +
+      variables.?standing.value() + ' Use less of it, or ask for a higher cap.' + variables.?modelAdvice.value()
   - name: capRefusals
     expression: >-
-      variables.quota.metadata.?annotations[?'gpuquota.dev/lifted-caps'].orValue('').split(',').map(text,
-      text.split('=')) .filter(pair, pair[0] in variables.askedKeys).map(pair, { 'key': pair[0], 'limit':
-      pair[1], 'used': string(variables.quota.?status.?used[?pair[0]].orValue('0')), 'requested': string(variables.asked[variables.askedKeys.indexOf(pair[0])].count)
+      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/lifted-caps'].orValue('').split(',').map(text,
+      text.split('=')) .filter(pair, pair[0] in variables.?askedKeys.value()).map(pair, { 'key': pair[0],
+      'limit': pair[1], 'used': string(variables.?quota.value().?status.?used[?pair[0]].orValue('0')),
+      'requested': string(variables.?asked.value()[variables.?askedKeys.value().indexOf(pair[0])].count)
       }).filter(cap, double(cap.requested) > 0.0 && quantity(cap.used).asApproximateFloat() + double(cap.requested)
-      > double(cap.limit)) .map(cap, 'exceeded quota: ' + variables.quota.metadata.name + ', requested:
-      ' + cap.key + '=' + cap.requested + ', used: ' + cap.key + '=' + cap.used + ', limited: ' + cap.key
-      + '=' + cap.limit + variables.capAdvice)
+      > double(cap.limit)) .map(cap, 'exceeded quota: ' + variables.?quota.value().metadata.name + ',
+      requested: ' + cap.key + '=' + cap.requested + ', used: ' + cap.key + '=' + cap.used + ', limited:
+      ' + cap.key + '=' + cap.limit + variables.?capAdvice.value())
   - name: budgetRefusal
     expression: >-
-      size(variables.asked) == 0 && 0 == 0 ? '' : size(variables.overdrawn) == 0 ? (variables.capRefusals
-      + [''])[0] : 'exceeded quota: ' + variables.quota.metadata.name + ': exceeded GPU budget of policy
-      ' + variables.policyName + ': requested ' + variables.figures[0] + ', in use ' + variables.figures[1]
-      + (variables.inTeam ? ', allowance ' : ', budget ') + variables.figures[2] + ' (GPUs, by ' + variables.overdraft.line.dimension
-      + '). ' + variables.advice + variables.modelAdvice
+      size(variables.?asked.value()) == 0 && 0 == 0 ? '' : size(variables.?overdrawn.value()) == 0 ? (variables.?capRefusals.value()
+      + [''])[0] : 'exceeded quota: ' + variables.?quota.value().metadata.name + ': exceeded GPU budget
+      of policy ' + variables.?policyName.value() + ': requested ' + variables.?figures.value()[0] + ',
+      in use ' + variables.?figures.value()[1] + (variables.?inTeam.value() ? ', allowance ' : ', budget
+      ') + variables.?figures.value()[2] + ' (GPUs, by ' + variables.?overdraft.value().line.dimension
+      + '). ' + variables.?advice.value() + variables.?modelAdvice.value()
   - name: isOperator
     expression: >-
       dyn(request).?options.?fieldManager.orValue('') == 'gpuquota' && authorizer.group('gpuquota.dev').resource('gpuquotapolicies').subresource('status').check('patch').allowed()
@@ -197,22 +205,23 @@ spec:
       'a charge to this GPU quota may still be on its way: recount later'
   - name: isHeldBack
     expression: >-
-      'gpuquota.dev/strict' in variables.quota.metadata.?annotations.orValue({}) && variables.recountIsEarly
+      'gpuquota.dev/strict' in variables.?quota.value().metadata.?annotations.orValue({}) && variables.?recountIsEarly.value()
   - name: isCharge
     expression: >-
       request.userInfo.username == 'system:apiserver' || request.dryRun
   - name: admitted
     expression: >-
-      variables.isCharge ? variables.budgetRefusal == '' : authorizer.group('').resource('resourcequotas').subresource('status').check('update').allowed()
-      && (!variables.isHeldBack || variables.isOperator)
+      variables.?isCharge.value() ? variables.?budgetRefusal.value() == '' : authorizer.group('').resource('resourcequotas').subresource('status').check('update').allowed()
+      && (!variables.?isHeldBack.value() || variables.?isOperator.value())
   - name: refusal
     expression: >-
-      variables.isCharge ? variables.budgetRefusal : variables.isHeldBack ? variables.earlyRefusal : 'only
-      Kubernetes may write the status of a quota of policy ' + variables.quota.metadata.labels['gpuquota.dev/policy']
+      variables.?isCharge.value() ? variables.?budgetRefusal.value() : variables.?isHeldBack.value() ?
+      variables.?earlyRefusal.value() : 'only Kubernetes may write the status of a quota of policy ' +
+      variables.?quota.value().metadata.labels['gpuquota.dev/policy']
   validations:
-  - expression: variables.admitted
+  - expression: variables.?admitted.value()
     reason: Forbidden
-    messageExpression: variables.refusal
+    messageExpression: variables.?refusal.value()
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -271,13 +280,14 @@ spec:
     expression: >-
       'a charge to this GPU quota may still be on its way: recount later'
   - name: admitted
-    expression: '!variables.recountIsEarly || variables.isOperator'
+    expression: >-
+      !variables.?recountIsEarly.value() || variables.?isOperator.value()
   - name: refusal
-    expression: variables.earlyRefusal
+    expression: variables.?earlyRefusal.value()
   validations:
-  - expression: variables.admitted
+  - expression: variables.?admitted.value()
     reason: Forbidden
-    messageExpression: variables.refusal
+    messageExpression: variables.?refusal.value()
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -338,97 +348,102 @@ spec:
   - name: spec
     expression: dyn(object).spec
   - name: initContainers
-    expression: variables.spec.?initContainers.orValue([])
+    expression: variables.?spec.value().?initContainers.orValue([])
   - name: containers
-    expression: variables.spec.containers + variables.initContainers
+    expression: >-
+      variables.?spec.value().containers + variables.?initContainers.value()
   - name: sidecars
     expression: >-
-      variables.initContainers.filter(container, container.?restartPolicy.orValue('') == 'Always')
+      variables.?initContainers.value().filter(container, container.?restartPolicy.orValue('') == 'Always')
   - name: startOrder
     expression: >-
-      variables.initContainers.map(container, string(container.name))
+      variables.?initContainers.value().map(container, string(container.name))
   - name: phases
     expression: >-
-      [variables.spec.containers + variables.sidecars] + variables.initContainers.filter(init, init.?restartPolicy.orValue('')
-      != 'Always').map(init, [init] + (size(variables.sidecars) * size(variables.initContainers) > 1000
-      ? [] : variables.sidecars).filter(sidecar, variables.startOrder.indexOf(string(sidecar.name)) <
-      variables.startOrder.indexOf(string(init.name))))
+      [variables.?spec.value().containers + variables.?sidecars.value()] + variables.?initContainers.value().filter(init,
+      init.?restartPolicy.orValue('') != 'Always').map(init, [init] + (size(variables.?sidecars.value())
+      * size(variables.?initContainers.value()) > 1000 ? [] : variables.?sidecars.value()).filter(sidecar,
+      variables.?startOrder.value().indexOf(string(sidecar.name)) < variables.?startOrder.value().indexOf(string(init.name))))
   - name: affinityTerms
     expression: >-
-      ['podAffinity', 'podAntiAffinity'].map(kind, variables.spec.?affinity[?kind].orValue({})).map(rules,
+      ['podAffinity', 'podAntiAffinity'].map(kind, variables.?spec.value().?affinity[?kind].orValue({})).map(rules,
       rules.?requiredDuringSchedulingIgnoredDuringExecution.orValue([]) + rules.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]).map(each,
       each.podAffinityTerm))
   - name: traits
     expression: >-
-      { 'Terminating': has(variables.spec.activeDeadlineSeconds), 'NotTerminating': !has(variables.spec.activeDeadlineSeconds),
+      { 'Terminating': has(variables.?spec.value().activeDeadlineSeconds), 'NotTerminating': !has(variables.?spec.value().activeDeadlineSeconds),
       'BestEffort': dyn(object).?status.?qosClass.orValue('') == 'BestEffort', 'NotBestEffort': dyn(object).?status.?qosClass.orValue('')
-      != 'BestEffort', 'PriorityClass': has(variables.spec.priorityClassName), 'CrossNamespacePodAffinity':
-      variables.affinityTerms.exists(terms, terms.exists(term, has(term.namespaces) || has(term.namespaceSelector)))
+      != 'BestEffort', 'PriorityClass': has(variables.?spec.value().priorityClassName), 'CrossNamespacePodAffinity':
+      variables.?affinityTerms.value().exists(terms, terms.exists(term, has(term.namespaces) || has(term.namespaceSelector)))
       }
   - name: inScope
     expression: >-
-      variables.quota.spec.?scopes.orValue([]).all(scope, variables.traits[?scope].orValue(false)) &&
-      variables.quota.spec.?scopeSelector.?matchExpressions.orValue([]).all(scope, (scope.operator in
-      ['In', 'Exists']) == (has(scope.values) ? variables.spec.?priorityClassName.orValue('') in scope.values
-      : variables.traits[?scope.scopeName].orValue(false)))
+      variables.?quota.value().spec.?scopes.orValue([]).all(scope, variables.?traits.value()[?scope].orValue(false))
+      && variables.?quota.value().spec.?scopeSelector.?matchExpressions.orValue([]).all(scope, (scope.operator
+      in ['In', 'Exists']) == (has(scope.values) ? variables.?spec.value().?priorityClassName.orValue('')
+      in scope.values : variables.?traits.value()[?scope.scopeName].orValue(false)))
   - name: countedKeys
     expression: >-
-      variables.quota.?status.?used.orValue({}).filter(key, variables.inScope && key in variables.quota.status.hard)
-      .map(key, { 'key': string(key), 'side': key.startsWith('limits.') ? 'limits' : 'requests', 'name':
-      key.startsWith('limits.') || key.startsWith('requests.') ? key.split('.', 2)[1] : string(key) })
+      variables.?quota.value().?status.?used.orValue({}).filter(key, variables.?inScope.value() && key
+      in variables.?quota.value().status.hard) .map(key, { 'key': string(key), 'side': key.startsWith('limits.')
+      ? 'limits' : 'requests', 'name': key.startsWith('limits.') || key.startsWith('requests.') ? key.split('.',
+      2)[1] : string(key) })
   - name: overhead
-    expression: variables.spec.?overhead.orValue({})
+    expression: variables.?spec.value().?overhead.orValue({})
   - name: mentionedKeys
     expression: >-
-      (size(variables.countedKeys) * size(variables.containers) > 50000 ? [] : variables.countedKeys).filter(each,
-      each.name in variables.overhead || variables.spec.?resources[?each.side][?each.name].hasValue()
-      || variables.containers.exists(container, container.?resources[?each.side][?each.name].hasValue()))
+      (size(variables.?countedKeys.value()) * size(variables.?containers.value()) > 50000 ? [] : variables.?countedKeys.value()).filter(each,
+      each.name in variables.?overhead.value() || variables.?spec.value().?resources[?each.side][?each.name].hasValue()
+      || variables.?containers.value().exists(container, container.?resources[?each.side][?each.name].hasValue()))
   - name: asked
     expression: >-
-      (size(variables.mentionedKeys) * variables.phases.map(phase, size(phase)).sum() > 25000 ? [] : variables.mentionedKeys)
-      .map(each, { 'key': dyn(each.key), 'count': dyn( (variables.spec.?resources[?each.side][?each.name].hasValue()
-      ? dyn([[variables.spec]]) : dyn(variables.phases)) .map(phase, phase.map(container, quantity(container.?resources[?each.side][?each.name].orValue('0')).asApproximateFloat()).sum()).max()
-      + quantity(each.side == 'limits' ? '0' : variables.overhead[?each.name].orValue('0')).asApproximateFloat())
-      }).filter(each, each.count > 0.0) + variables.countedKeys.filter(each, each.key in ['pods', 'count/pods']).map(each,
-      {'key': dyn(each.key), 'count': dyn(1.0)})
+      (size(variables.?mentionedKeys.value()) * variables.?phases.value().map(phase, size(phase)).sum()
+      > 25000 ? [] : variables.?mentionedKeys.value()) .map(each, { 'key': dyn(each.key), 'count': dyn(
+      (variables.?spec.value().?resources[?each.side][?each.name].hasValue() ? dyn([[variables.?spec.value()]])
+      : dyn(variables.?phases.value())) .map(phase, phase.map(container, quantity(container.?resources[?each.side][?each.name].orValue('0')).asApproximateFloat()).sum()).max()
+      + quantity(each.side == 'limits' ? '0' : variables.?overhead.value()[?each.name].orValue('0')).asApproximateFloat())
+      }).filter(each, each.count > 0.0) + variables.?countedKeys.value().filter(each, each.key in ['pods',
+      'count/pods']).map(each, {'key': dyn(each.key), 'count': dyn(1.0)})
   - name: partNotes
     expression: dyn(object).metadata.?annotations.orValue({})
   - name: containerNotes
     expression: >-
-      ('gpu-fraction' in variables.partNotes ? dyn([]) : dyn(variables.partNotes)).filter(name, name.startsWith('nvidia.com/container.'))
+      ('gpu-fraction' in variables.?partNotes.value() ? dyn([]) : dyn(variables.?partNotes.value())).filter(name,
+      name.startsWith('nvidia.com/container.'))
   - name: fraction
     expression: >-
-      !('gpu-fraction' in variables.partNotes) ? 0 : [string(variables.partNotes['gpu-fraction'])].map(text,
+      !('gpu-fraction' in variables.?partNotes.value()) ? 0 : [string(variables.?partNotes.value()['gpu-fraction'])].map(text,
       text.matches('^0?[.]0{0,5}[1-9][0-9]{0,30}$') ? int((text.split('.')[1] + '00000').substring(0,
       6)) : 1000000)[0]
   - name: containerMebibytes
     expression: >-
-      variables.containerNotes.filter(name, name.endsWith('.gpu-memory.request') || name.endsWith('.gpu-memory.limit')
-      && !((name.substring(0, size(name) - 5) + 'request') in variables.partNotes)) .map(name, string(variables.partNotes[name])).map(text,
-      text.matches('^[0-9]{1,9}([.][0-9]{1,3})?[MG]i?$') ? int(quantity(text).asApproximateFloat() / 1048576.0)
-      : 0) .map(amount, amount > 0 && amount < 1000000000 ? amount : 1000000000).sum()
+      variables.?containerNotes.value().filter(name, name.endsWith('.gpu-memory.request') || name.endsWith('.gpu-memory.limit')
+      && !((name.substring(0, size(name) - 5) + 'request') in variables.?partNotes.value())) .map(name,
+      string(variables.?partNotes.value()[name])).map(text, text.matches('^[0-9]{1,9}([.][0-9]{1,3})?[MG]i?$')
+      ? int(quantity(text).asApproximateFloat() / 1048576.0) : 0) .map(amount, amount > 0 && amount <
+      1000000000 ? amount : 1000000000).sum()
   - name: mebibytes
     expression: >-
-      [ variables.containerMebibytes, !('gpu-memory' in variables.partNotes) ? 0 : variables.partNotes['gpu-memory'].matches('^[1-9][0-9]{0,8}$')
-      ? int(variables.partNotes['gpu-memory']) : 1000000000 ].max()
+      [ variables.?containerMebibytes.value(), !('gpu-memory' in variables.?partNotes.value()) ? 0 : variables.?partNotes.value()['gpu-memory'].matches('^[1-9][0-9]{0,8}$')
+      ? int(variables.?partNotes.value()['gpu-memory']) : 1000000000 ].max()
   - name: byMemory
     expression: >-
-      [int(variables.quota.metadata.?annotations[?'status.gpuquota.dev/card-memory'].orValue('1'))].map(card,
-      variables.mebibytes >= card ? 1000000 : variables.mebibytes * 1000000 / card)[0]
+      [int(variables.?quota.value().metadata.?annotations[?'status.gpuquota.dev/card-memory'].orValue('1'))].map(card,
+      variables.?mebibytes.value() >= card ? 1000000 : variables.?mebibytes.value() * 1000000 / card)[0]
   - name: askedMillionths
     expression: >-
-      dyn(object).spec.?schedulerName.orValue('default-scheduler') == 'default-scheduler' || !variables.inScope
-      || 'gpuquota.dev/model' in variables.quota.metadata.labels ? 0 : [variables.fraction, variables.byMemory].max()
-      * [string(variables.partNotes[?'gpu-fraction-num-devices'].orValue('1'))] .map(text, text.matches('^[+]?0{0,9}[1-9][0-9]{0,3}$')
-      ? int(text) : 1)[0]
+      dyn(object).spec.?schedulerName.orValue('default-scheduler') == 'default-scheduler' || !variables.?inScope.value()
+      || 'gpuquota.dev/model' in variables.?quota.value().metadata.labels ? 0 : [variables.?fraction.value(),
+      variables.?byMemory.value()].max() * [string(variables.?partNotes.value()[?'gpu-fraction-num-devices'].orValue('1'))]
+      .map(text, text.matches('^[+]?0{0,9}[1-9][0-9]{0,3}$') ? int(text) : 1)[0]
   - name: names
     expression: >-
-      (variables.containers.map(container, container.?resources.?requests.orValue({})) + [variables.overhead])
+      (variables.?containers.value().map(container, container.?resources.?requests.orValue({})) + [variables.?overhead.value()])
       .map(requests, requests.filter(name, name.contains('/') && requests[name] != '0'))
   - name: uncountable
     expression: >-
-      (has(params.spec.scopeSelector) && variables.inScope ? variables.names : []).map(names, names.filter(name,
-      name.startsWith('deviceclass.resource.kubernetes.io/') && params.spec.?hard[?(name.split('/')[1]
+      (has(params.spec.scopeSelector) && variables.?inScope.value() ? variables.?names.value() : []).map(names,
+      names.filter(name, name.startsWith('deviceclass.resource.kubernetes.io/') && params.spec.?hard[?(name.split('/')[1]
       + '.deviceclass.resource.k8s.io/devices')].hasValue())) .filter(names, size(names) > 0).map(names,
       names.map(name, string(name)).min())
   - name: keylessAdvice
@@ -438,214 +453,226 @@ spec:
     expression: string(object.metadata.creationTimestamp)
   - name: fullKeys
     expression: >-
-      variables.asked.map(each, { 'key': dyn(each.key), 'requested': dyn(each.count), 'used': dyn(quantity(variables.quota.status.used[each.key]).asApproximateFloat()),
-      'limit': dyn(quantity(variables.quota.status.hard[each.key]).asApproximateFloat()) }).filter(each,
-      each.used + each.requested > each.limit * 1.000000000001)
+      variables.?asked.value().map(each, { 'key': dyn(each.key), 'requested': dyn(each.count), 'used':
+      dyn(quantity(variables.?quota.value().status.used[each.key]).asApproximateFloat()), 'limit': dyn(quantity(variables.?quota.value().status.hard[each.key]).asApproximateFloat())
+      }).filter(each, each.used + each.requested > each.limit * 1.000000000001)
   - name: overSpec
     expression: >-
-      variables.fullKeys.filter(each, each.used + each.requested > quantity(variables.quota.spec.?hard[?each.key].orValue('0')).asApproximateFloat())
+      variables.?fullKeys.value().filter(each, each.used + each.requested > quantity(variables.?quota.value().spec.?hard[?each.key].orValue('0')).asApproximateFloat())
   - name: namedKey
     expression: >-
-      (size(variables.overSpec) > 0 ? variables.overSpec : variables.fullKeys).map(each, string(each.key)).min()
+      (size(variables.?overSpec.value()) > 0 ? variables.?overSpec.value() : variables.?fullKeys.value()).map(each,
+      string(each.key)).min()
   - name: namedCount
     expression: >-
-      double(variables.asked.filter(each, each.key == variables.namedKey)[0].count)
+      double(variables.?asked.value().filter(each, each.key == variables.?namedKey.value())[0].count)
   - name: keyRefusal
     expression: >-
-      size(variables.fullKeys) == 0 ? '' : 'exceeded quota: ' + variables.quota.metadata.name + ', requested:
-      ' + variables.namedKey + '=' + (variables.namedCount > 1e15 ? string(variables.namedCount) : double(int(variables.namedCount))
-      == variables.namedCount ? string(int(variables.namedCount)) : string(int(variables.namedCount *
-      1000.0 + 0.5)) + 'm') + ', used: ' + variables.namedKey + '=' + variables.quota.status.used[variables.namedKey]
-      + ', limited: ' + variables.namedKey + '=' + variables.quota.status.hard[variables.namedKey]
+      size(variables.?fullKeys.value()) == 0 ? '' : 'exceeded quota: ' + variables.?quota.value().metadata.name
+      + ', requested: ' + variables.?namedKey.value() + '=' + (variables.?namedCount.value() > 1e15 ?
+      string(variables.?namedCount.value()) : double(int(variables.?namedCount.value())) == variables.?namedCount.value()
+      ? string(int(variables.?namedCount.value())) : string(int(variables.?namedCount.value() * 1000.0
+      + 0.5)) + 'm') + ', used: ' + variables.?namedKey.value() + '=' + variables.?quota.value().status.used[variables.?namedKey.value()]
+      + ', limited: ' + variables.?namedKey.value() + '=' + variables.?quota.value().status.hard[variables.?namedKey.value()]
   - name: aliases
     expression: >-
-      variables.quota.metadata.?annotations[?'gpuquota.dev/aliases'].orValue('').split('\n').filter(text,
+      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/aliases'].orValue('').split('\n').filter(text,
       text != '' && !(object.metadata.?annotations[?'resource.kubernetes.io/extended-resource-claim'].hasValue()
       && request.kind.kind != 'Pod' && authorizer.group('').resource('pods').subresource('binding').check('create').allowed()))
       .map(text, text.split(' '))
   - name: unserved
     expression: >-
-      variables.aliases.map(keys, { 'keys': dyn(keys), 'counts': dyn(keys.map(key, quantity(variables.quota.?status.?used[?key].orValue('0')).asInteger())),
-      'recorded': dyn(variables.quota.metadata.annotations[?'status.gpuquota.dev/served'].orValue('').split(',')
+      variables.?aliases.value().map(keys, { 'keys': dyn(keys), 'counts': dyn(keys.map(key, quantity(variables.?quota.value().?status.?used[?key].orValue('0')).asInteger())),
+      'recorded': dyn(variables.?quota.value().metadata.annotations[?'status.gpuquota.dev/served'].orValue('').split(',')
       .map(term, term.split('=')).filter(pair, pair[0] == keys[0]).map(pair, int(pair[1]))) }).map(each,
       [int(each.counts.sum()) - int(each.counts[0])].map(claimed, { 'key': dyn(each.keys[1]), 'requested':
-      dyn(variables.asked.filter(one, one.key == each.keys[0]).map(one, int(one.count)).sum()), 'used':
-      dyn(int(each.counts[0]) - [int(each.counts[0]), claimed, size(each.recorded) > 0 ? int(each.recorded[0])
+      dyn(variables.?asked.value().filter(one, one.key == each.keys[0]).map(one, int(one.count)).sum()),
+      'used': dyn(int(each.counts[0]) - [int(each.counts[0]), claimed, size(each.recorded) > 0 ? int(each.recorded[0])
       : claimed > each.counts[0] ? 0 : claimed].min()) })[0])
   - name: steps
     expression: >-
-      variables.quota.metadata.?annotations[?'gpuquota.dev/schedule'].orValue('').split('\n') .filter(text,
-      text != '').map(text, text.split(' '))
+      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/schedule'].orValue('').split('\n')
+      .filter(text, text != '').map(text, text.split(' '))
   - name: begun
-    expression: variables.steps.filter(words, words[0] <= variables.now)
+    expression: >-
+      variables.?steps.value().filter(words, words[0] <= variables.?now.value())
   - name: step
     expression: >-
-      size(variables.begun) == 0 ? ['', '', ''] : variables.begun[size(variables.begun) - 1]
+      size(variables.?begun.value()) == 0 ? ['', '', ''] : variables.?begun.value()[size(variables.?begun.value())
+      - 1]
   - name: stepLimits
     expression: >-
-      variables.step[1].split(',').map(limit, limit.split('='))
+      variables.?step.value()[1].split(',').map(limit, limit.split('='))
   - name: hoursSpent
     expression: >-
-      variables.step[2] == 'hours-spent'
+      variables.?step.value()[2] == 'hours-spent'
   - name: reopenings
     expression: >-
-      variables.steps.filter(words, words[0] > variables.now && words[2] != 'hours-spent')
+      variables.?steps.value().filter(words, words[0] > variables.?now.value() && words[2] != 'hours-spent')
   - name: hoursAdvice
     expression: >-
-      'The GPU-hours are spent, and ' + (size(variables.reopenings) == 0 ? 'do not come back. Ask for
-      a grant.' : 'come back at ' + variables.reopenings[0][0] + '. Wait, or ask for a grant.')
+      'The GPU-hours are spent, and ' + (size(variables.?reopenings.value()) == 0 ? 'do not come back.
+      Ask for a grant.' : 'come back at ' + variables.?reopenings.value()[0][0] + '. Wait, or ask for
+      a grant.')
   - name: model
-    expression: variables.quota.metadata.?labels[?'gpuquota.dev/model'].orValue('')
+    expression: variables.?quota.value().metadata.?labels[?'gpuquota.dev/model'].orValue('')
   - name: withRoom
     expression: >-
-      variables.quota.metadata.?annotations[?'gpuquota.dev/other-models'].orValue('').split(',').filter(name,
-      name != '' && !(name in variables.quota.metadata.annotations[?'status.gpuquota.dev/full-models'].orValue('').split(','))
+      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/other-models'].orValue('').split(',').filter(name,
+      name != '' && !(name in variables.?quota.value().metadata.annotations[?'status.gpuquota.dev/full-models'].orValue('').split(','))
       && !dyn(object).metadata.?annotations[?('gpuquota.dev/room.' + name)].hasValue())
   - name: modelAdvice
     expression: >-
-      variables.model == '' ? '' : ' This is the limit of model ' + variables.model + '. ' + (size(variables.withRoom)
-      > 0 ? 'Model ' + variables.withRoom[0] + ' has room, as far as the whole budget has.' : 'No other
-      model has room.')
+      variables.?model.value() == '' ? '' : ' This is the limit of model ' + variables.?model.value()
+      + '. ' + (size(variables.?withRoom.value()) > 0 ? 'Model ' + variables.?withRoom.value()[0] + '
+      has room, as far as the whole budget has.' : 'No other model has room.')
   - name: lines
     expression: >-
-      variables.quota.metadata.?annotations[?'gpuquota.dev/budgets'].orValue('').split('\n') .filter(text,
-      text != '').map(text, text.split(' ')) .map(words, { 'dimension': dyn(words[0]), 'gpu': dyn(int(words[2])),
-      'limit': dyn(int((variables.stepLimits.filter(pair, pair[0] == words[0]) + [words])[0][1])), 'terms':
-      dyn(words[3].split(',').map(term, term.split('=')).map(pair, {'key': pair[0], 'weight': pair[1]}))
-      })
+      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/budgets'].orValue('').split('\n')
+      .filter(text, text != '').map(text, text.split(' ')) .map(words, { 'dimension': dyn(words[0]), 'gpu':
+      dyn(int(words[2])), 'limit': dyn(int((variables.?stepLimits.value().filter(pair, pair[0] == words[0])
+      + [words])[0][1])), 'terms': dyn(words[3].split(',').map(term, term.split('=')).map(pair, {'key':
+      pair[0], 'weight': pair[1]})) })
   - name: uncounted
     expression: >-
-      variables.quota.metadata.?annotations[?'status.gpuquota.dev/uncounted'].orValue('').split(',') .filter(text,
-      text != '').map(text, text.split('='))
+      variables.?quota.value().metadata.?annotations[?'status.gpuquota.dev/uncounted'].orValue('').split(',')
+      .filter(text, text != '').map(text, text.split('='))
   - name: heldMillionths
     expression: >-
-      variables.uncounted.filter(pair, pair[0] == 'millionths.nvidia.com/gpu').map(pair, int(pair[1])).sum()
+      variables.?uncounted.value().filter(pair, pair[0] == 'millionths.nvidia.com/gpu').map(pair, int(pair[1])).sum()
   - name: askedKeys
-    expression: variables.asked.map(each, each.key)
+    expression: variables.?asked.value().map(each, each.key)
   - name: sums
     expression: >-
-      variables.lines.map(line, { 'line': dyn(line), 'parts': dyn(variables.askedMillionths + variables.heldMillionths
-      == 0 ? [0.0, 0.0, 0.0] : [variables.askedMillionths, variables.heldMillionths, variables.askedMillionths
-      + variables.heldMillionths].map(count, double(count) * double(line.terms.filter(term, term.key ==
-      'requests.nvidia.com/gpu').map(term, int(term.weight)).sum()) / 1e6)), 'requested': dyn(line.terms.filter(term,
-      term.key in variables.askedKeys).map(term, int(term.weight) * int(variables.asked[variables.askedKeys.indexOf(term.key)].count)).sum()
-      + variables.unserved.map(each, line.terms.filter(term, term.key == each.key) .map(term, int(term.weight)
-      * int(each.requested)).sum()).sum()), 'used': dyn(line.terms.map(term, int(term.weight) * quantity(variables.quota.?status.?used[?term.key].orValue('0')).asInteger()).sum()
-      + variables.uncounted.map(pair, line.terms.filter(term, term.key == pair[0]) .map(term, int(term.weight)
-      * int(pair[1])).sum()).sum() + variables.unserved.map(each, line.terms.filter(term, term.key ==
-      each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()) })
+      variables.?lines.value().map(line, { 'line': dyn(line), 'parts': dyn(variables.?askedMillionths.value()
+      + variables.?heldMillionths.value() == 0 ? [0.0, 0.0, 0.0] : [variables.?askedMillionths.value(),
+      variables.?heldMillionths.value(), variables.?askedMillionths.value() + variables.?heldMillionths.value()].map(count,
+      double(count) * double(line.terms.filter(term, term.key == 'requests.nvidia.com/gpu').map(term,
+      int(term.weight)).sum()) / 1e6)), 'requested': dyn(line.terms.filter(term, term.key in variables.?askedKeys.value()).map(term,
+      int(term.weight) * int(variables.?asked.value()[variables.?askedKeys.value().indexOf(term.key)].count)).sum()
+      + variables.?unserved.value().map(each, line.terms.filter(term, term.key == each.key) .map(term,
+      int(term.weight) * int(each.requested)).sum()).sum()), 'used': dyn(line.terms.map(term, int(term.weight)
+      * quantity(variables.?quota.value().?status.?used[?term.key].orValue('0')).asInteger()).sum() +
+      variables.?uncounted.value().map(pair, line.terms.filter(term, term.key == pair[0]) .map(term, int(term.weight)
+      * int(pair[1])).sum()).sum() + variables.?unserved.value().map(each, line.terms.filter(term, term.key
+      == each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()) })
   - name: overdrawn
     expression: >-
-      variables.sums.filter(sum, (sum.requested > 0 || sum.parts[0] > 0.0) && double(sum.used + sum.requested
-      - sum.line.limit) + sum.parts[2] > 0.0)
+      variables.?sums.value().filter(sum, (sum.requested > 0 || sum.parts[0] > 0.0) && double(sum.used
+      + sum.requested - sum.line.limit) + sum.parts[2] > 0.0)
   - name: leftOver
     expression: >-
-      variables.sums.map(sum, double(sum.line.limit - sum.used) / double(sum.line.gpu))
+      variables.?sums.value().map(sum, double(sum.line.limit - sum.used) / double(sum.line.gpu))
   - name: overdraft
     expression: >-
-      size(variables.overdrawn) > 0 ? variables.overdrawn[0] : variables.sums.filter(sum, double(sum.line.limit
-      - sum.used) / double(sum.line.gpu) == variables.leftOver.min())[0]
+      size(variables.?overdrawn.value()) > 0 ? variables.?overdrawn.value()[0] : variables.?sums.value().filter(sum,
+      double(sum.line.limit - sum.used) / double(sum.line.gpu) == variables.?leftOver.value().min())[0]
   - name: figures
     expression: >-
-      [[variables.overdraft.requested, variables.overdraft.parts[0]], [variables.overdraft.used, variables.overdraft.parts[1]],
-      [variables.overdraft.line.limit, dyn(0.0)]].map(pair, pair[1] == 0.0 && pair[0] % variables.overdraft.line.gpu
-      == 0 ? string(pair[0] / variables.overdraft.line.gpu) : ['%.2f'.format([(double(pair[0]) + pair[1])
-      / double(variables.overdraft.line.gpu)]).replace(',', '')] .map(text, pair[1] == 0.0 ? text : text.replace('.00',
-      ''))[0])
+      [[variables.?overdraft.value().requested, variables.?overdraft.value().parts[0]], [variables.?overdraft.value().used,
+      variables.?overdraft.value().parts[1]], [variables.?overdraft.value().line.limit, dyn(0.0)]].map(pair,
+      pair[1] == 0.0 && pair[0] % variables.?overdraft.value().line.gpu == 0 ? string(pair[0] / variables.?overdraft.value().line.gpu)
+      : ['%.2f'.format([(double(pair[0]) + pair[1]) / double(variables.?overdraft.value().line.gpu)]).replace(',',
+      '')] .map(text, pair[1] == 0.0 ? text : text.replace('.00', ''))[0])
   - name: wantedGPUs
     expression: >-
-      (double(variables.overdraft.used + variables.overdraft.requested) + variables.overdraft.parts[2])
-      / double(variables.overdraft.line.gpu)
+      (double(variables.?overdraft.value().used + variables.?overdraft.value().requested) + variables.?overdraft.value().parts[2])
+      / double(variables.?overdraft.value().line.gpu)
   - name: notice
     expression: >-
-      variables.quota.metadata.?annotations[?'gpuquota.dev/team'].orValue('').split(' ')
+      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/team'].orValue('').split(' ')
   - name: team
     expression: >-
-      size(variables.notice) == 3 && size(variables.step) == 5 ? [variables.step[3], variables.step[4],
-      variables.notice[2]] : variables.notice
+      size(variables.?notice.value()) == 3 && size(variables.?step.value()) == 5 ? [variables.?step.value()[3],
+      variables.?step.value()[4], variables.?notice.value()[2]] : variables.?notice.value()
   - name: inTeam
-    expression: size(variables.team) == 3
+    expression: size(variables.?team.value()) == 3
   - name: advice
     expression: >-
-      variables.hoursSpent ? variables.hoursAdvice : !variables.inTeam ? 'Free some GPUs, or ask for a
-      larger budget.' : variables.wantedGPUs > double(variables.team[1]) && variables.team[0] != variables.team[1]
-      ? 'One namespace may hold at most ' + variables.team[1] + ' GPUs. Free some here, or ask for a higher
-      limit.' : variables.step[2] == 'fallback' ? 'The gpuquota operator is not running, so each namespace
-      is held to its own part of the team budget.' + ' Free some GPUs, or tell a cluster administrator.'
-      : 'The team budget of ' + variables.team[0] + ' GPUs ' + (variables.team[2] == 'spent' || variables.wantedGPUs
-      > double(variables.team[0]) ? 'is spent. Free some GPUs in the team, or ask for a larger budget.'
-      : 'has room, so allowance may be on its way: retry.' + ' A Job or Deployment calls for allowance;
-      a bare pod or claim does not.' + ' Retrying one may never work: run it as a Job, or ask for guaranteedGPUs
-      or for sharing: Optimistic.')
+      variables.?hoursSpent.value() ? variables.?hoursAdvice.value() : !variables.?inTeam.value() ? 'Free
+      some GPUs, or ask for a larger budget.' : variables.?wantedGPUs.value() > double(variables.?team.value()[1])
+      && variables.?team.value()[0] != variables.?team.value()[1] ? 'One namespace may hold at most '
+      + variables.?team.value()[1] + ' GPUs. Free some here, or ask for a higher limit.' : variables.?step.value()[2]
+      == 'fallback' ? 'The gpuquota operator is not running, so each namespace is held to its own part
+      of the team budget.' + ' Free some GPUs, or tell a cluster administrator.' : 'The team budget of
+      ' + variables.?team.value()[0] + ' GPUs ' + (variables.?team.value()[2] == 'spent' || variables.?wantedGPUs.value()
+      > double(variables.?team.value()[0]) ? 'is spent. Free some GPUs in the team, or ask for a larger
+      budget.' : 'has room, so allowance may be on its way: retry.' + ' A Job or Deployment calls for
+      allowance; a bare pod or claim does not.' + ' Retrying one may never work: run it as a Job, or ask
+      for guaranteedGPUs or for sharing: Optimistic.')
   - name: canBeWeighed
     expression: >-
-      variables.lines.all(line, line.terms.all(term, !(term.key in variables.askedKeys) || double(term.weight)
-      * double(variables.asked[variables.askedKeys.indexOf(term.key)].count) < 1e16))
+      variables.?lines.value().all(line, line.terms.all(term, !(term.key in variables.?askedKeys.value())
+      || double(term.weight) * double(variables.?asked.value()[variables.?askedKeys.value().indexOf(term.key)].count)
+      < 1e16))
   - name: policyName
-    expression: variables.quota.metadata.labels['gpuquota.dev/policy']
+    expression: variables.?quota.value().metadata.labels['gpuquota.dev/policy']
   - name: standing
     expression: >-
-      size(variables.lines) == 0 || !variables.canBeWeighed ? '' : (variables.inTeam ? ' The allowance'
-      : ' The budget') + (variables.model == '' ? '' : ' for model ' + variables.model) + ' is ' + variables.figures[2]
-      + (variables.figures[2] == '1' ? ' GPU' : ' GPUs') + (variables.lines.all(line, line.terms.all(term,
-      variables.quota.?status.?used[?term.key].hasValue())) ? ', with ' + variables.figures[1] + ' in
-      use.' : ', and its use is still being counted.')
+      size(variables.?lines.value()) == 0 || !variables.?canBeWeighed.value() ? '' : (variables.?inTeam.value()
+      ? ' The allowance' : ' The budget') + (variables.?model.value() == '' ? '' : ' for model ' + variables.?model.value())
+      + ' is ' + variables.?figures.value()[2] + (variables.?figures.value()[2] == '1' ? ' GPU' : ' GPUs')
+      + (variables.?lines.value().all(line, line.terms.all(term, variables.?quota.value().?status.?used[?term.key].hasValue()))
+      ? ', with ' + variables.?figures.value()[1] + ' in use.' : ', and its use is still being counted.')
   - name: capAdvice
     expression: >-
-      '. That is the cap which policy ' + variables.policyName + ' puts on this resource.' + variables.standing
-      + ' Use less of it, or ask for a higher cap.' + variables.modelAdvice
+      '. That is the cap which policy ' + variables.?policyName.value() + ' puts on this resource.' +
+      variables.?standing.value() + ' Use less of it, or ask for a higher cap.' + variables.?modelAdvice.value()
   - name: capRefusals
     expression: >-
-      variables.quota.metadata.?annotations[?'gpuquota.dev/lifted-caps'].orValue('').split(',').map(text,
-      text.split('=')) .filter(pair, pair[0] in variables.askedKeys).map(pair, { 'key': pair[0], 'limit':
-      pair[1], 'used': string(variables.quota.?status.?used[?pair[0]].orValue('0')), 'requested': string(variables.asked[variables.askedKeys.indexOf(pair[0])].count)
+      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/lifted-caps'].orValue('').split(',').map(text,
+      text.split('=')) .filter(pair, pair[0] in variables.?askedKeys.value()).map(pair, { 'key': pair[0],
+      'limit': pair[1], 'used': string(variables.?quota.value().?status.?used[?pair[0]].orValue('0')),
+      'requested': string(variables.?asked.value()[variables.?askedKeys.value().indexOf(pair[0])].count)
       }).filter(cap, double(cap.requested) > 0.0 && quantity(cap.used).asApproximateFloat() + double(cap.requested)
-      > double(cap.limit)) .map(cap, 'exceeded quota: ' + variables.quota.metadata.name + ', requested:
-      ' + cap.key + '=' + cap.requested + ', used: ' + cap.key + '=' + cap.used + ', limited: ' + cap.key
-      + '=' + cap.limit + variables.capAdvice)
+      > double(cap.limit)) .map(cap, 'exceeded quota: ' + variables.?quota.value().metadata.name + ',
+      requested: ' + cap.key + '=' + cap.requested + ', used: ' + cap.key + '=' + cap.used + ', limited:
+      ' + cap.key + '=' + cap.limit + variables.?capAdvice.value())
   - name: budgetRefusal
     expression: >-
-      size(variables.asked) == 0 && variables.askedMillionths == 0 ? '' : size(variables.overdrawn) ==
-      0 ? (variables.capRefusals + [''])[0] : 'exceeded quota: ' + variables.quota.metadata.name + ':
-      exceeded GPU budget of policy ' + variables.policyName + ': requested ' + variables.figures[0] +
-      ', in use ' + variables.figures[1] + (variables.inTeam ? ', allowance ' : ', budget ') + variables.figures[2]
-      + ' (GPUs, by ' + variables.overdraft.line.dimension + '). ' + variables.advice + variables.modelAdvice
+      size(variables.?asked.value()) == 0 && variables.?askedMillionths.value() == 0 ? '' : size(variables.?overdrawn.value())
+      == 0 ? (variables.?capRefusals.value() + [''])[0] : 'exceeded quota: ' + variables.?quota.value().metadata.name
+      + ': exceeded GPU budget of policy ' + variables.?policyName.value() + ': requested ' + variables.?figures.value()[0]
+      + ', in use ' + variables.?figures.value()[1] + (variables.?inTeam.value() ? ', allowance ' : ',
+      budget ') + variables.?figures.value()[2] + ' (GPUs, by ' + variables.?overdraft.value().line.dimension
+      + '). ' + variables.?advice.value() + variables.?modelAdvice.value()
   - name: annotations
-    expression: variables.quota.metadata.?annotations.orValue({})
+    expression: variables.?quota.value().metadata.?annotations.orValue({})
   - name: inSpec
-    expression: variables.quota.spec.?hard.orValue({})
+    expression: variables.?quota.value().spec.?hard.orValue({})
   - name: inStatus
-    expression: variables.quota.?status.?hard.orValue({})
+    expression: variables.?quota.value().?status.?hard.orValue({})
   - name: keyless
     expression: >-
-      variables.names.map(names, names.filter(name, name.startsWith('deviceclass.resource.kubernetes.io/')
-      ? [name.split('/')[1] + '.deviceclass.resource.k8s.io/devices'].exists(key, key in variables.inSpec
-      ? !(key in variables.inStatus) : 'gpuquota.dev/free-classes' in variables.annotations && !(name.split('/')[1]
-      in variables.annotations['gpuquota.dev/free-classes'].split(','))) : ('requests.' + name) in variables.inSpec
-      ? !(('requests.' + name) in variables.inStatus) : name.matches(variables.annotations[?'gpuquota.dev/governs'].orValue('^$'))
-      && !name.matches(variables.annotations[?'gpuquota.dev/ignores'].orValue('^$')))) .filter(names,
-      size(names) > 0).map(names, names.map(name, string(name)).min())
+      variables.?names.value().map(names, names.filter(name, name.startsWith('deviceclass.resource.kubernetes.io/')
+      ? [name.split('/')[1] + '.deviceclass.resource.k8s.io/devices'].exists(key, key in variables.?inSpec.value()
+      ? !(key in variables.?inStatus.value()) : 'gpuquota.dev/free-classes' in variables.?annotations.value()
+      && !(name.split('/')[1] in variables.?annotations.value()['gpuquota.dev/free-classes'].split(',')))
+      : ('requests.' + name) in variables.?inSpec.value() ? !(('requests.' + name) in variables.?inStatus.value())
+      : name.matches(variables.?annotations.value()[?'gpuquota.dev/governs'].orValue('^$')) && !name.matches(variables.?annotations.value()[?'gpuquota.dev/ignores'].orValue('^$'))))
+      .filter(names, size(names) > 0).map(names, names.map(name, string(name)).min())
   - name: budgetSpeaksFirst
     expression: >-
-      size(variables.overSpec) == 0 || variables.canBeWeighed && (variables.hoursSpent || !variables.inTeam
-      || variables.wantedGPUs > double(variables.team[1]))
+      size(variables.?overSpec.value()) == 0 || variables.?canBeWeighed.value() && (variables.?hoursSpent.value()
+      || !variables.?inTeam.value() || variables.?wantedGPUs.value() > double(variables.?team.value()[1]))
   - name: refusal
     expression: >-
-      size(variables.keyless) > 0 ? 'exceeded quota: ' + variables.quota.metadata.name + ': ' + (request.kind.kind
-      == 'Pod' ? variables.keyless.min() : variables.keyless.min().split('/')[1]) + ' has no key in the
-      GPU quota of policy ' + variables.policyName + ' yet, so it cannot be counted.' + variables.standing
-      + ' ' + variables.keylessAdvice : size(variables.uncountable) > 0 ? string(variables.uncountable.min())
-      + ' cannot be counted by policy ' + variables.policyName + ', which has a scopeSelector.' + variables.standing
-      + ' Ask by the extendedResourceName of the class.' : variables.budgetSpeaksFirst && variables.budgetRefusal
-      != '' ? variables.budgetRefusal : variables.keyRefusal == '' ? '' : variables.keyRefusal + (!variables.canBeWeighed
-      ? '. No GPU quota has room for that. Check the amount.' : size(variables.overSpec) > 0 ? variables.capAdvice
-      : '. Policy ' + variables.policyName + ' has room, and its quota has not caught up.' + variables.standing
-      + ' Retry in a few seconds.' + variables.modelAdvice)
+      size(variables.?keyless.value()) > 0 ? 'exceeded quota: ' + variables.?quota.value().metadata.name
+      + ': ' + (request.kind.kind == 'Pod' ? variables.?keyless.value().min() : variables.?keyless.value().min().split('/')[1])
+      + ' has no key in the GPU quota of policy ' + variables.?policyName.value() + ' yet, so it cannot
+      be counted.' + variables.?standing.value() + ' ' + variables.?keylessAdvice.value() : size(variables.?uncountable.value())
+      > 0 ? string(variables.?uncountable.value().min()) + ' cannot be counted by policy ' + variables.?policyName.value()
+      + ', which has a scopeSelector.' + variables.?standing.value() + ' Ask by the extendedResourceName
+      of the class.' : variables.?budgetSpeaksFirst.value() && variables.?budgetRefusal.value() != ''
+      ? variables.?budgetRefusal.value() : variables.?keyRefusal.value() == '' ? '' : variables.?keyRefusal.value()
+      + (!variables.?canBeWeighed.value() ? '. No GPU quota has room for that. Check the amount.' : size(variables.?overSpec.value())
+      > 0 ? variables.?capAdvice.value() : '. Policy ' + variables.?policyName.value() + ' has room, and
+      its quota has not caught up.' + variables.?standing.value() + ' Retry in a few seconds.' + variables.?modelAdvice.value())
   validations:
   - expression: >-
-      variables.refusal == ''
+      variables.?refusal.value() == ''
     reason: Forbidden
-    messageExpression: variables.refusal
+    messageExpression: variables.?refusal.value()
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -698,15 +725,16 @@ spec:
     expression: dyn(params)
   - name: names
     expression: >-
-      variables.requests.map(alternatives, alternatives.map(each, 'deviceclass.resource.kubernetes.io/'
+      variables.?requests.value().map(alternatives, alternatives.map(each, 'deviceclass.resource.kubernetes.io/'
       + each.deviceClassName))
   - name: asked
     expression: >-
-      variables.quota.?status.?used.orValue({}) .filter(key, key in variables.quota.status.hard && key.endsWith('.deviceclass.resource.k8s.io/devices'))
-      .filter(key, variables.requests.exists(alternatives, alternatives.exists(each, key.startsWith(each.deviceClassName))))
-      .map(key, { 'key': dyn(key), 'count': dyn(variables.requests.map(alternatives, alternatives.map(each,
-      each.deviceClassName + '.deviceclass.resource.k8s.io/devices' == key ? double(each.?count.orValue(32))
-      : 0.0 ).max()).sum()) }).filter(each, each.count > 0.0)
+      variables.?quota.value().?status.?used.orValue({}) .filter(key, key in variables.?quota.value().status.hard
+      && key.endsWith('.deviceclass.resource.k8s.io/devices')) .filter(key, variables.?requests.value().exists(alternatives,
+      alternatives.exists(each, key.startsWith(each.deviceClassName)))) .map(key, { 'key': dyn(key), 'count':
+      dyn(variables.?requests.value().map(alternatives, alternatives.map(each, each.deviceClassName +
+      '.deviceclass.resource.k8s.io/devices' == key ? double(each.?count.orValue(32)) : 0.0 ).max()).sum())
+      }).filter(each, each.count > 0.0)
   - name: keylessAdvice
     expression: >-
       'If the DeviceClass exists, retry in a few seconds. If not, check its spelling.'
@@ -716,214 +744,225 @@ spec:
     expression: string(object.metadata.creationTimestamp)
   - name: fullKeys
     expression: >-
-      variables.asked.map(each, { 'key': dyn(each.key), 'requested': dyn(each.count), 'used': dyn(quantity(variables.quota.status.used[each.key]).asApproximateFloat()),
-      'limit': dyn(quantity(variables.quota.status.hard[each.key]).asApproximateFloat()) }).filter(each,
-      each.used + each.requested > each.limit * 1.000000000001)
+      variables.?asked.value().map(each, { 'key': dyn(each.key), 'requested': dyn(each.count), 'used':
+      dyn(quantity(variables.?quota.value().status.used[each.key]).asApproximateFloat()), 'limit': dyn(quantity(variables.?quota.value().status.hard[each.key]).asApproximateFloat())
+      }).filter(each, each.used + each.requested > each.limit * 1.000000000001)
   - name: overSpec
     expression: >-
-      variables.fullKeys.filter(each, each.used + each.requested > quantity(variables.quota.spec.?hard[?each.key].orValue('0')).asApproximateFloat())
+      variables.?fullKeys.value().filter(each, each.used + each.requested > quantity(variables.?quota.value().spec.?hard[?each.key].orValue('0')).asApproximateFloat())
   - name: namedKey
     expression: >-
-      (size(variables.overSpec) > 0 ? variables.overSpec : variables.fullKeys).map(each, string(each.key)).min()
+      (size(variables.?overSpec.value()) > 0 ? variables.?overSpec.value() : variables.?fullKeys.value()).map(each,
+      string(each.key)).min()
   - name: namedCount
     expression: >-
-      double(variables.asked.filter(each, each.key == variables.namedKey)[0].count)
+      double(variables.?asked.value().filter(each, each.key == variables.?namedKey.value())[0].count)
   - name: keyRefusal
     expression: >-
-      size(variables.fullKeys) == 0 ? '' : 'exceeded quota: ' + variables.quota.metadata.name + ', requested:
-      ' + variables.namedKey + '=' + (variables.namedCount > 1e15 ? string(variables.namedCount) : double(int(variables.namedCount))
-      == variables.namedCount ? string(int(variables.namedCount)) : string(int(variables.namedCount *
-      1000.0 + 0.5)) + 'm') + ', used: ' + variables.namedKey + '=' + variables.quota.status.used[variables.namedKey]
-      + ', limited: ' + variables.namedKey + '=' + variables.quota.status.hard[variables.namedKey]
+      size(variables.?fullKeys.value()) == 0 ? '' : 'exceeded quota: ' + variables.?quota.value().metadata.name
+      + ', requested: ' + variables.?namedKey.value() + '=' + (variables.?namedCount.value() > 1e15 ?
+      string(variables.?namedCount.value()) : double(int(variables.?namedCount.value())) == variables.?namedCount.value()
+      ? string(int(variables.?namedCount.value())) : string(int(variables.?namedCount.value() * 1000.0
+      + 0.5)) + 'm') + ', used: ' + variables.?namedKey.value() + '=' + variables.?quota.value().status.used[variables.?namedKey.value()]
+      + ', limited: ' + variables.?namedKey.value() + '=' + variables.?quota.value().status.hard[variables.?namedKey.value()]
   - name: aliases
     expression: >-
-      variables.quota.metadata.?annotations[?'gpuquota.dev/aliases'].orValue('').split('\n').filter(text,
+      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/aliases'].orValue('').split('\n').filter(text,
       text != '' && !(object.metadata.?annotations[?'resource.kubernetes.io/extended-resource-claim'].hasValue()
       && request.kind.kind != 'Pod' && authorizer.group('').resource('pods').subresource('binding').check('create').allowed()))
       .map(text, text.split(' '))
   - name: unserved
     expression: >-
-      variables.aliases.map(keys, { 'keys': dyn(keys), 'counts': dyn(keys.map(key, quantity(variables.quota.?status.?used[?key].orValue('0')).asInteger())),
-      'recorded': dyn(variables.quota.metadata.annotations[?'status.gpuquota.dev/served'].orValue('').split(',')
+      variables.?aliases.value().map(keys, { 'keys': dyn(keys), 'counts': dyn(keys.map(key, quantity(variables.?quota.value().?status.?used[?key].orValue('0')).asInteger())),
+      'recorded': dyn(variables.?quota.value().metadata.annotations[?'status.gpuquota.dev/served'].orValue('').split(',')
       .map(term, term.split('=')).filter(pair, pair[0] == keys[0]).map(pair, int(pair[1]))) }).map(each,
       [int(each.counts.sum()) - int(each.counts[0])].map(claimed, { 'key': dyn(each.keys[1]), 'requested':
-      dyn(variables.asked.filter(one, one.key == each.keys[0]).map(one, int(one.count)).sum()), 'used':
-      dyn(int(each.counts[0]) - [int(each.counts[0]), claimed, size(each.recorded) > 0 ? int(each.recorded[0])
+      dyn(variables.?asked.value().filter(one, one.key == each.keys[0]).map(one, int(one.count)).sum()),
+      'used': dyn(int(each.counts[0]) - [int(each.counts[0]), claimed, size(each.recorded) > 0 ? int(each.recorded[0])
       : claimed > each.counts[0] ? 0 : claimed].min()) })[0])
   - name: steps
     expression: >-
-      variables.quota.metadata.?annotations[?'gpuquota.dev/schedule'].orValue('').split('\n') .filter(text,
-      text != '').map(text, text.split(' '))
+      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/schedule'].orValue('').split('\n')
+      .filter(text, text != '').map(text, text.split(' '))
   - name: begun
-    expression: variables.steps.filter(words, words[0] <= variables.now)
+    expression: >-
+      variables.?steps.value().filter(words, words[0] <= variables.?now.value())
   - name: step
     expression: >-
-      size(variables.begun) == 0 ? ['', '', ''] : variables.begun[size(variables.begun) - 1]
+      size(variables.?begun.value()) == 0 ? ['', '', ''] : variables.?begun.value()[size(variables.?begun.value())
+      - 1]
   - name: stepLimits
     expression: >-
-      variables.step[1].split(',').map(limit, limit.split('='))
+      variables.?step.value()[1].split(',').map(limit, limit.split('='))
   - name: hoursSpent
     expression: >-
-      variables.step[2] == 'hours-spent'
+      variables.?step.value()[2] == 'hours-spent'
   - name: reopenings
     expression: >-
-      variables.steps.filter(words, words[0] > variables.now && words[2] != 'hours-spent')
+      variables.?steps.value().filter(words, words[0] > variables.?now.value() && words[2] != 'hours-spent')
   - name: hoursAdvice
     expression: >-
-      'The GPU-hours are spent, and ' + (size(variables.reopenings) == 0 ? 'do not come back. Ask for
-      a grant.' : 'come back at ' + variables.reopenings[0][0] + '. Wait, or ask for a grant.')
+      'The GPU-hours are spent, and ' + (size(variables.?reopenings.value()) == 0 ? 'do not come back.
+      Ask for a grant.' : 'come back at ' + variables.?reopenings.value()[0][0] + '. Wait, or ask for
+      a grant.')
   - name: model
-    expression: variables.quota.metadata.?labels[?'gpuquota.dev/model'].orValue('')
+    expression: variables.?quota.value().metadata.?labels[?'gpuquota.dev/model'].orValue('')
   - name: withRoom
     expression: >-
-      variables.quota.metadata.?annotations[?'gpuquota.dev/other-models'].orValue('').split(',').filter(name,
-      name != '' && !(name in variables.quota.metadata.annotations[?'status.gpuquota.dev/full-models'].orValue('').split(','))
+      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/other-models'].orValue('').split(',').filter(name,
+      name != '' && !(name in variables.?quota.value().metadata.annotations[?'status.gpuquota.dev/full-models'].orValue('').split(','))
       && !dyn(object).metadata.?annotations[?('gpuquota.dev/room.' + name)].hasValue())
   - name: modelAdvice
     expression: >-
-      variables.model == '' ? '' : ' This is the limit of model ' + variables.model + '. ' + (size(variables.withRoom)
-      > 0 ? 'Model ' + variables.withRoom[0] + ' has room, as far as the whole budget has.' : 'No other
-      model has room.')
+      variables.?model.value() == '' ? '' : ' This is the limit of model ' + variables.?model.value()
+      + '. ' + (size(variables.?withRoom.value()) > 0 ? 'Model ' + variables.?withRoom.value()[0] + '
+      has room, as far as the whole budget has.' : 'No other model has room.')
   - name: lines
     expression: >-
-      variables.quota.metadata.?annotations[?'gpuquota.dev/budgets'].orValue('').split('\n') .filter(text,
-      text != '').map(text, text.split(' ')) .map(words, { 'dimension': dyn(words[0]), 'gpu': dyn(int(words[2])),
-      'limit': dyn(int((variables.stepLimits.filter(pair, pair[0] == words[0]) + [words])[0][1])), 'terms':
-      dyn(words[3].split(',').map(term, term.split('=')).map(pair, {'key': pair[0], 'weight': pair[1]}))
-      })
+      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/budgets'].orValue('').split('\n')
+      .filter(text, text != '').map(text, text.split(' ')) .map(words, { 'dimension': dyn(words[0]), 'gpu':
+      dyn(int(words[2])), 'limit': dyn(int((variables.?stepLimits.value().filter(pair, pair[0] == words[0])
+      + [words])[0][1])), 'terms': dyn(words[3].split(',').map(term, term.split('=')).map(pair, {'key':
+      pair[0], 'weight': pair[1]})) })
   - name: uncounted
     expression: >-
-      variables.quota.metadata.?annotations[?'status.gpuquota.dev/uncounted'].orValue('').split(',') .filter(text,
-      text != '').map(text, text.split('='))
+      variables.?quota.value().metadata.?annotations[?'status.gpuquota.dev/uncounted'].orValue('').split(',')
+      .filter(text, text != '').map(text, text.split('='))
   - name: heldMillionths
     expression: >-
-      variables.uncounted.filter(pair, pair[0] == 'millionths.nvidia.com/gpu').map(pair, int(pair[1])).sum()
+      variables.?uncounted.value().filter(pair, pair[0] == 'millionths.nvidia.com/gpu').map(pair, int(pair[1])).sum()
   - name: askedKeys
-    expression: variables.asked.map(each, each.key)
+    expression: variables.?asked.value().map(each, each.key)
   - name: sums
     expression: >-
-      variables.lines.map(line, { 'line': dyn(line), 'parts': dyn(0 + variables.heldMillionths == 0 ?
-      [0.0, 0.0, 0.0] : [0, variables.heldMillionths, 0 + variables.heldMillionths].map(count, double(count)
-      * double(line.terms.filter(term, term.key == 'requests.nvidia.com/gpu').map(term, int(term.weight)).sum())
-      / 1e6)), 'requested': dyn(line.terms.filter(term, term.key in variables.askedKeys).map(term, int(term.weight)
-      * int(variables.asked[variables.askedKeys.indexOf(term.key)].count)).sum() + variables.unserved.map(each,
-      line.terms.filter(term, term.key == each.key) .map(term, int(term.weight) * int(each.requested)).sum()).sum()),
-      'used': dyn(line.terms.map(term, int(term.weight) * quantity(variables.quota.?status.?used[?term.key].orValue('0')).asInteger()).sum()
-      + variables.uncounted.map(pair, line.terms.filter(term, term.key == pair[0]) .map(term, int(term.weight)
-      * int(pair[1])).sum()).sum() + variables.unserved.map(each, line.terms.filter(term, term.key ==
-      each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()) })
+      variables.?lines.value().map(line, { 'line': dyn(line), 'parts': dyn(0 + variables.?heldMillionths.value()
+      == 0 ? [0.0, 0.0, 0.0] : [0, variables.?heldMillionths.value(), 0 + variables.?heldMillionths.value()].map(count,
+      double(count) * double(line.terms.filter(term, term.key == 'requests.nvidia.com/gpu').map(term,
+      int(term.weight)).sum()) / 1e6)), 'requested': dyn(line.terms.filter(term, term.key in variables.?askedKeys.value()).map(term,
+      int(term.weight) * int(variables.?asked.value()[variables.?askedKeys.value().indexOf(term.key)].count)).sum()
+      + variables.?unserved.value().map(each, line.terms.filter(term, term.key == each.key) .map(term,
+      int(term.weight) * int(each.requested)).sum()).sum()), 'used': dyn(line.terms.map(term, int(term.weight)
+      * quantity(variables.?quota.value().?status.?used[?term.key].orValue('0')).asInteger()).sum() +
+      variables.?uncounted.value().map(pair, line.terms.filter(term, term.key == pair[0]) .map(term, int(term.weight)
+      * int(pair[1])).sum()).sum() + variables.?unserved.value().map(each, line.terms.filter(term, term.key
+      == each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()) })
   - name: overdrawn
     expression: >-
-      variables.sums.filter(sum, (sum.requested > 0 || sum.parts[0] > 0.0) && double(sum.used + sum.requested
-      - sum.line.limit) + sum.parts[2] > 0.0)
+      variables.?sums.value().filter(sum, (sum.requested > 0 || sum.parts[0] > 0.0) && double(sum.used
+      + sum.requested - sum.line.limit) + sum.parts[2] > 0.0)
   - name: leftOver
     expression: >-
-      variables.sums.map(sum, double(sum.line.limit - sum.used) / double(sum.line.gpu))
+      variables.?sums.value().map(sum, double(sum.line.limit - sum.used) / double(sum.line.gpu))
   - name: overdraft
     expression: >-
-      size(variables.overdrawn) > 0 ? variables.overdrawn[0] : variables.sums.filter(sum, double(sum.line.limit
-      - sum.used) / double(sum.line.gpu) == variables.leftOver.min())[0]
+      size(variables.?overdrawn.value()) > 0 ? variables.?overdrawn.value()[0] : variables.?sums.value().filter(sum,
+      double(sum.line.limit - sum.used) / double(sum.line.gpu) == variables.?leftOver.value().min())[0]
   - name: figures
     expression: >-
-      [[variables.overdraft.requested, variables.overdraft.parts[0]], [variables.overdraft.used, variables.overdraft.parts[1]],
-      [variables.overdraft.line.limit, dyn(0.0)]].map(pair, pair[1] == 0.0 && pair[0] % variables.overdraft.line.gpu
-      == 0 ? string(pair[0] / variables.overdraft.line.gpu) : ['%.2f'.format([(double(pair[0]) + pair[1])
-      / double(variables.overdraft.line.gpu)]).replace(',', '')] .map(text, pair[1] == 0.0 ? text : text.replace('.00',
-      ''))[0])
+      [[variables.?overdraft.value().requested, variables.?overdraft.value().parts[0]], [variables.?overdraft.value().used,
+      variables.?overdraft.value().parts[1]], [variables.?overdraft.value().line.limit, dyn(0.0)]].map(pair,
+      pair[1] == 0.0 && pair[0] % variables.?overdraft.value().line.gpu == 0 ? string(pair[0] / variables.?overdraft.value().line.gpu)
+      : ['%.2f'.format([(double(pair[0]) + pair[1]) / double(variables.?overdraft.value().line.gpu)]).replace(',',
+      '')] .map(text, pair[1] == 0.0 ? text : text.replace('.00', ''))[0])
   - name: wantedGPUs
     expression: >-
-      (double(variables.overdraft.used + variables.overdraft.requested) + variables.overdraft.parts[2])
-      / double(variables.overdraft.line.gpu)
+      (double(variables.?overdraft.value().used + variables.?overdraft.value().requested) + variables.?overdraft.value().parts[2])
+      / double(variables.?overdraft.value().line.gpu)
   - name: notice
     expression: >-
-      variables.quota.metadata.?annotations[?'gpuquota.dev/team'].orValue('').split(' ')
+      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/team'].orValue('').split(' ')
   - name: team
     expression: >-
-      size(variables.notice) == 3 && size(variables.step) == 5 ? [variables.step[3], variables.step[4],
-      variables.notice[2]] : variables.notice
+      size(variables.?notice.value()) == 3 && size(variables.?step.value()) == 5 ? [variables.?step.value()[3],
+      variables.?step.value()[4], variables.?notice.value()[2]] : variables.?notice.value()
   - name: inTeam
-    expression: size(variables.team) == 3
+    expression: size(variables.?team.value()) == 3
   - name: advice
     expression: >-
-      variables.hoursSpent ? variables.hoursAdvice : !variables.inTeam ? 'Free some GPUs, or ask for a
-      larger budget.' : variables.wantedGPUs > double(variables.team[1]) && variables.team[0] != variables.team[1]
-      ? 'One namespace may hold at most ' + variables.team[1] + ' GPUs. Free some here, or ask for a higher
-      limit.' : variables.step[2] == 'fallback' ? 'The gpuquota operator is not running, so each namespace
-      is held to its own part of the team budget.' + ' Free some GPUs, or tell a cluster administrator.'
-      : 'The team budget of ' + variables.team[0] + ' GPUs ' + (variables.team[2] == 'spent' || variables.wantedGPUs
-      > double(variables.team[0]) ? 'is spent. Free some GPUs in the team, or ask for a larger budget.'
-      : 'has room, so allowance may be on its way: retry.' + ' A Job or Deployment calls for allowance;
-      a bare pod or claim does not.' + ' Retrying one may never work: run it as a Job, or ask for guaranteedGPUs
-      or for sharing: Optimistic.')
+      variables.?hoursSpent.value() ? variables.?hoursAdvice.value() : !variables.?inTeam.value() ? 'Free
+      some GPUs, or ask for a larger budget.' : variables.?wantedGPUs.value() > double(variables.?team.value()[1])
+      && variables.?team.value()[0] != variables.?team.value()[1] ? 'One namespace may hold at most '
+      + variables.?team.value()[1] + ' GPUs. Free some here, or ask for a higher limit.' : variables.?step.value()[2]
+      == 'fallback' ? 'The gpuquota operator is not running, so each namespace is held to its own part
+      of the team budget.' + ' Free some GPUs, or tell a cluster administrator.' : 'The team budget of
+      ' + variables.?team.value()[0] + ' GPUs ' + (variables.?team.value()[2] == 'spent' || variables.?wantedGPUs.value()
+      > double(variables.?team.value()[0]) ? 'is spent. Free some GPUs in the team, or ask for a larger
+      budget.' : 'has room, so allowance may be on its way: retry.' + ' A Job or Deployment calls for
+      allowance; a bare pod or claim does not.' + ' Retrying one may never work: run it as a Job, or ask
+      for guaranteedGPUs or for sharing: Optimistic.')
   - name: canBeWeighed
     expression: >-
-      variables.lines.all(line, line.terms.all(term, !(term.key in variables.askedKeys) || double(term.weight)
-      * double(variables.asked[variables.askedKeys.indexOf(term.key)].count) < 1e16))
+      variables.?lines.value().all(line, line.terms.all(term, !(term.key in variables.?askedKeys.value())
+      || double(term.weight) * double(variables.?asked.value()[variables.?askedKeys.value().indexOf(term.key)].count)
+      < 1e16))
   - name: policyName
-    expression: variables.quota.metadata.labels['gpuquota.dev/policy']
+    expression: variables.?quota.value().metadata.labels['gpuquota.dev/policy']
   - name: standing
     expression: >-
-      size(variables.lines) == 0 || !variables.canBeWeighed ? '' : (variables.inTeam ? ' The allowance'
-      : ' The budget') + (variables.model == '' ? '' : ' for model ' + variables.model) + ' is ' + variables.figures[2]
-      + (variables.figures[2] == '1' ? ' GPU' : ' GPUs') + (variables.lines.all(line, line.terms.all(term,
-      variables.quota.?status.?used[?term.key].hasValue())) ? ', with ' + variables.figures[1] + ' in
-      use.' : ', and its use is still being counted.')
+      size(variables.?lines.value()) == 0 || !variables.?canBeWeighed.value() ? '' : (variables.?inTeam.value()
+      ? ' The allowance' : ' The budget') + (variables.?model.value() == '' ? '' : ' for model ' + variables.?model.value())
+      + ' is ' + variables.?figures.value()[2] + (variables.?figures.value()[2] == '1' ? ' GPU' : ' GPUs')
+      + (variables.?lines.value().all(line, line.terms.all(term, variables.?quota.value().?status.?used[?term.key].hasValue()))
+      ? ', with ' + variables.?figures.value()[1] + ' in use.' : ', and its use is still being counted.')
   - name: capAdvice
     expression: >-
-      '. That is the cap which policy ' + variables.policyName + ' puts on this resource.' + variables.standing
-      + ' Use less of it, or ask for a higher cap.' + variables.modelAdvice
+      '. That is the cap which policy ' + variables.?policyName.value() + ' puts on this resource.' +
+      variables.?standing.value() + ' Use less of it, or ask for a higher cap.' + variables.?modelAdvice.value()
   - name: capRefusals
     expression: >-
-      variables.quota.metadata.?annotations[?'gpuquota.dev/lifted-caps'].orValue('').split(',').map(text,
-      text.split('=')) .filter(pair, pair[0] in variables.askedKeys).map(pair, { 'key': pair[0], 'limit':
-      pair[1], 'used': string(variables.quota.?status.?used[?pair[0]].orValue('0')), 'requested': string(variables.asked[variables.askedKeys.indexOf(pair[0])].count)
+      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/lifted-caps'].orValue('').split(',').map(text,
+      text.split('=')) .filter(pair, pair[0] in variables.?askedKeys.value()).map(pair, { 'key': pair[0],
+      'limit': pair[1], 'used': string(variables.?quota.value().?status.?used[?pair[0]].orValue('0')),
+      'requested': string(variables.?asked.value()[variables.?askedKeys.value().indexOf(pair[0])].count)
       }).filter(cap, double(cap.requested) > 0.0 && quantity(cap.used).asApproximateFloat() + double(cap.requested)
-      > double(cap.limit)) .map(cap, 'exceeded quota: ' + variables.quota.metadata.name + ', requested:
-      ' + cap.key + '=' + cap.requested + ', used: ' + cap.key + '=' + cap.used + ', limited: ' + cap.key
-      + '=' + cap.limit + variables.capAdvice)
+      > double(cap.limit)) .map(cap, 'exceeded quota: ' + variables.?quota.value().metadata.name + ',
+      requested: ' + cap.key + '=' + cap.requested + ', used: ' + cap.key + '=' + cap.used + ', limited:
+      ' + cap.key + '=' + cap.limit + variables.?capAdvice.value())
   - name: budgetRefusal
     expression: >-
-      size(variables.asked) == 0 && 0 == 0 ? '' : size(variables.overdrawn) == 0 ? (variables.capRefusals
-      + [''])[0] : 'exceeded quota: ' + variables.quota.metadata.name + ': exceeded GPU budget of policy
-      ' + variables.policyName + ': requested ' + variables.figures[0] + ', in use ' + variables.figures[1]
-      + (variables.inTeam ? ', allowance ' : ', budget ') + variables.figures[2] + ' (GPUs, by ' + variables.overdraft.line.dimension
-      + '). ' + variables.advice + variables.modelAdvice
+      size(variables.?asked.value()) == 0 && 0 == 0 ? '' : size(variables.?overdrawn.value()) == 0 ? (variables.?capRefusals.value()
+      + [''])[0] : 'exceeded quota: ' + variables.?quota.value().metadata.name + ': exceeded GPU budget
+      of policy ' + variables.?policyName.value() + ': requested ' + variables.?figures.value()[0] + ',
+      in use ' + variables.?figures.value()[1] + (variables.?inTeam.value() ? ', allowance ' : ', budget
+      ') + variables.?figures.value()[2] + ' (GPUs, by ' + variables.?overdraft.value().line.dimension
+      + '). ' + variables.?advice.value() + variables.?modelAdvice.value()
   - name: annotations
-    expression: variables.quota.metadata.?annotations.orValue({})
+    expression: variables.?quota.value().metadata.?annotations.orValue({})
   - name: inSpec
-    expression: variables.quota.spec.?hard.orValue({})
+    expression: variables.?quota.value().spec.?hard.orValue({})
   - name: inStatus
-    expression: variables.quota.?status.?hard.orValue({})
+    expression: variables.?quota.value().?status.?hard.orValue({})
   - name: keyless
     expression: >-
-      variables.names.map(names, names.filter(name, name.startsWith('deviceclass.resource.kubernetes.io/')
-      ? [name.split('/')[1] + '.deviceclass.resource.k8s.io/devices'].exists(key, key in variables.inSpec
-      ? !(key in variables.inStatus) : 'gpuquota.dev/free-classes' in variables.annotations && !(name.split('/')[1]
-      in variables.annotations['gpuquota.dev/free-classes'].split(','))) : ('requests.' + name) in variables.inSpec
-      ? !(('requests.' + name) in variables.inStatus) : name.matches(variables.annotations[?'gpuquota.dev/governs'].orValue('^$'))
-      && !name.matches(variables.annotations[?'gpuquota.dev/ignores'].orValue('^$')))) .filter(names,
-      size(names) > 0).map(names, names.map(name, string(name)).min())
+      variables.?names.value().map(names, names.filter(name, name.startsWith('deviceclass.resource.kubernetes.io/')
+      ? [name.split('/')[1] + '.deviceclass.resource.k8s.io/devices'].exists(key, key in variables.?inSpec.value()
+      ? !(key in variables.?inStatus.value()) : 'gpuquota.dev/free-classes' in variables.?annotations.value()
+      && !(name.split('/')[1] in variables.?annotations.value()['gpuquota.dev/free-classes'].split(',')))
+      : ('requests.' + name) in variables.?inSpec.value() ? !(('requests.' + name) in variables.?inStatus.value())
+      : name.matches(variables.?annotations.value()[?'gpuquota.dev/governs'].orValue('^$')) && !name.matches(variables.?annotations.value()[?'gpuquota.dev/ignores'].orValue('^$'))))
+      .filter(names, size(names) > 0).map(names, names.map(name, string(name)).min())
   - name: budgetSpeaksFirst
     expression: >-
-      size(variables.overSpec) == 0 || variables.canBeWeighed && (variables.hoursSpent || !variables.inTeam
-      || variables.wantedGPUs > double(variables.team[1]))
+      size(variables.?overSpec.value()) == 0 || variables.?canBeWeighed.value() && (variables.?hoursSpent.value()
+      || !variables.?inTeam.value() || variables.?wantedGPUs.value() > double(variables.?team.value()[1]))
   - name: refusal
     expression: >-
-      size(variables.keyless) > 0 ? 'exceeded quota: ' + variables.quota.metadata.name + ': ' + (request.kind.kind
-      == 'Pod' ? variables.keyless.min() : variables.keyless.min().split('/')[1]) + ' has no key in the
-      GPU quota of policy ' + variables.policyName + ' yet, so it cannot be counted.' + variables.standing
-      + ' ' + variables.keylessAdvice : size(variables.uncountable) > 0 ? string(variables.uncountable.min())
-      + ' cannot be counted by policy ' + variables.policyName + ', which has a scopeSelector.' + variables.standing
-      + ' Ask by the extendedResourceName of the class.' : variables.budgetSpeaksFirst && variables.budgetRefusal
-      != '' ? variables.budgetRefusal : variables.keyRefusal == '' ? '' : variables.keyRefusal + (!variables.canBeWeighed
-      ? '. No GPU quota has room for that. Check the amount.' : size(variables.overSpec) > 0 ? variables.capAdvice
-      : '. Policy ' + variables.policyName + ' has room, and its quota has not caught up.' + variables.standing
-      + ' Retry in a few seconds.' + variables.modelAdvice)
+      size(variables.?keyless.value()) > 0 ? 'exceeded quota: ' + variables.?quota.value().metadata.name
+      + ': ' + (request.kind.kind == 'Pod' ? variables.?keyless.value().min() : variables.?keyless.value().min().split('/')[1])
+      + ' has no key in the GPU quota of policy ' + variables.?policyName.value() + ' yet, so it cannot
+      be counted.' + variables.?standing.value() + ' ' + variables.?keylessAdvice.value() : size(variables.?uncountable.value())
+      > 0 ? string(variables.?uncountable.value().min()) + ' cannot be counted by policy ' + variables.?policyName.value()
+      + ', which has a scopeSelector.' + variables.?standing.value() + ' Ask by the extendedResourceName
+      of the class.' : variables.?budgetSpeaksFirst.value() && variables.?budgetRefusal.value() != ''
+      ? variables.?budgetRefusal.value() : variables.?keyRefusal.value() == '' ? '' : variables.?keyRefusal.value()
+      + (!variables.?canBeWeighed.value() ? '. No GPU quota has room for that. Check the amount.' : size(variables.?overSpec.value())
+      > 0 ? variables.?capAdvice.value() : '. Policy ' + variables.?policyName.value() + ' has room, and
+      its quota has not caught up.' + variables.?standing.value() + ' Retry in a few seconds.' + variables.?modelAdvice.value())
   validations:
   - expression: >-
-      variables.refusal == ''
+      variables.?refusal.value() == ''
     reason: Forbidden
-    messageExpression: variables.refusal
+    messageExpression: variables.?refusal.value()
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -984,9 +1023,9 @@ spec:
       Remove that annotation.'
   validations:
   - expression: >-
-      variables.refusal == ''
+      variables.?refusal.value() == ''
     reason: Forbidden
-    messageExpression: variables.refusal
+    messageExpression: variables.?refusal.value()
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -1045,205 +1084,218 @@ spec:
   - name: spec
     expression: dyn(object).spec
   - name: initContainers
-    expression: variables.spec.?initContainers.orValue([])
+    expression: variables.?spec.value().?initContainers.orValue([])
   - name: containers
-    expression: variables.spec.containers + variables.initContainers
+    expression: >-
+      variables.?spec.value().containers + variables.?initContainers.value()
   - name: sidecars
     expression: >-
-      variables.initContainers.filter(container, container.?restartPolicy.orValue('') == 'Always')
+      variables.?initContainers.value().filter(container, container.?restartPolicy.orValue('') == 'Always')
   - name: startOrder
     expression: >-
-      variables.initContainers.map(container, string(container.name))
+      variables.?initContainers.value().map(container, string(container.name))
   - name: phases
     expression: >-
-      [variables.spec.containers + variables.sidecars] + variables.initContainers.filter(init, init.?restartPolicy.orValue('')
-      != 'Always').map(init, [init] + (size(variables.sidecars) * size(variables.initContainers) > 1000
-      ? [] : variables.sidecars).filter(sidecar, variables.startOrder.indexOf(string(sidecar.name)) <
-      variables.startOrder.indexOf(string(init.name))))
+      [variables.?spec.value().containers + variables.?sidecars.value()] + variables.?initContainers.value().filter(init,
+      init.?restartPolicy.orValue('') != 'Always').map(init, [init] + (size(variables.?sidecars.value())
+      * size(variables.?initContainers.value()) > 1000 ? [] : variables.?sidecars.value()).filter(sidecar,
+      variables.?startOrder.value().indexOf(string(sidecar.name)) < variables.?startOrder.value().indexOf(string(init.name))))
   - name: affinityTerms
     expression: >-
-      ['podAffinity', 'podAntiAffinity'].map(kind, variables.spec.?affinity[?kind].orValue({})).map(rules,
+      ['podAffinity', 'podAntiAffinity'].map(kind, variables.?spec.value().?affinity[?kind].orValue({})).map(rules,
       rules.?requiredDuringSchedulingIgnoredDuringExecution.orValue([]) + rules.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]).map(each,
       each.podAffinityTerm))
   - name: traits
     expression: >-
-      { 'Terminating': has(variables.spec.activeDeadlineSeconds), 'NotTerminating': !has(variables.spec.activeDeadlineSeconds),
+      { 'Terminating': has(variables.?spec.value().activeDeadlineSeconds), 'NotTerminating': !has(variables.?spec.value().activeDeadlineSeconds),
       'BestEffort': dyn(object).?status.?qosClass.orValue('') == 'BestEffort', 'NotBestEffort': dyn(object).?status.?qosClass.orValue('')
-      != 'BestEffort', 'PriorityClass': has(variables.spec.priorityClassName), 'CrossNamespacePodAffinity':
-      variables.affinityTerms.exists(terms, terms.exists(term, has(term.namespaces) || has(term.namespaceSelector)))
+      != 'BestEffort', 'PriorityClass': has(variables.?spec.value().priorityClassName), 'CrossNamespacePodAffinity':
+      variables.?affinityTerms.value().exists(terms, terms.exists(term, has(term.namespaces) || has(term.namespaceSelector)))
       }
   - name: inScope
     expression: >-
-      variables.quota.spec.?scopes.orValue([]).all(scope, variables.traits[?scope].orValue(false)) &&
-      variables.quota.spec.?scopeSelector.?matchExpressions.orValue([]).all(scope, (scope.operator in
-      ['In', 'Exists']) == (has(scope.values) ? variables.spec.?priorityClassName.orValue('') in scope.values
-      : variables.traits[?scope.scopeName].orValue(false)))
+      variables.?quota.value().spec.?scopes.orValue([]).all(scope, variables.?traits.value()[?scope].orValue(false))
+      && variables.?quota.value().spec.?scopeSelector.?matchExpressions.orValue([]).all(scope, (scope.operator
+      in ['In', 'Exists']) == (has(scope.values) ? variables.?spec.value().?priorityClassName.orValue('')
+      in scope.values : variables.?traits.value()[?scope.scopeName].orValue(false)))
   - name: countedKeys
     expression: >-
-      variables.quota.?status.?used.orValue({}).filter(key, variables.inScope && key in variables.quota.status.hard)
-      .map(key, { 'key': string(key), 'side': key.startsWith('limits.') ? 'limits' : 'requests', 'name':
-      key.startsWith('limits.') || key.startsWith('requests.') ? key.split('.', 2)[1] : string(key) })
+      variables.?quota.value().?status.?used.orValue({}).filter(key, variables.?inScope.value() && key
+      in variables.?quota.value().status.hard) .map(key, { 'key': string(key), 'side': key.startsWith('limits.')
+      ? 'limits' : 'requests', 'name': key.startsWith('limits.') || key.startsWith('requests.') ? key.split('.',
+      2)[1] : string(key) })
   - name: overhead
-    expression: variables.spec.?overhead.orValue({})
+    expression: variables.?spec.value().?overhead.orValue({})
   - name: mentionedKeys
     expression: >-
-      (size(variables.countedKeys) * size(variables.containers) > 50000 ? [] : variables.countedKeys).filter(each,
-      each.name in variables.overhead || variables.spec.?resources[?each.side][?each.name].hasValue()
-      || variables.containers.exists(container, container.?resources[?each.side][?each.name].hasValue()))
+      (size(variables.?countedKeys.value()) * size(variables.?containers.value()) > 50000 ? [] : variables.?countedKeys.value()).filter(each,
+      each.name in variables.?overhead.value() || variables.?spec.value().?resources[?each.side][?each.name].hasValue()
+      || variables.?containers.value().exists(container, container.?resources[?each.side][?each.name].hasValue()))
   - name: asked
     expression: >-
-      (size(variables.mentionedKeys) * variables.phases.map(phase, size(phase)).sum() > 25000 ? [] : variables.mentionedKeys)
-      .map(each, { 'key': dyn(each.key), 'count': dyn( (variables.spec.?resources[?each.side][?each.name].hasValue()
-      ? dyn([[variables.spec]]) : dyn(variables.phases)) .map(phase, phase.map(container, quantity(container.?resources[?each.side][?each.name].orValue('0')).asApproximateFloat()).sum()).max()
-      + quantity(each.side == 'limits' ? '0' : variables.overhead[?each.name].orValue('0')).asApproximateFloat())
-      }).filter(each, each.count > 0.0) + variables.countedKeys.filter(each, each.key in ['pods', 'count/pods']).map(each,
-      {'key': dyn(each.key), 'count': dyn(1.0)})
+      (size(variables.?mentionedKeys.value()) * variables.?phases.value().map(phase, size(phase)).sum()
+      > 25000 ? [] : variables.?mentionedKeys.value()) .map(each, { 'key': dyn(each.key), 'count': dyn(
+      (variables.?spec.value().?resources[?each.side][?each.name].hasValue() ? dyn([[variables.?spec.value()]])
+      : dyn(variables.?phases.value())) .map(phase, phase.map(container, quantity(container.?resources[?each.side][?each.name].orValue('0')).asApproximateFloat()).sum()).max()
+      + quantity(each.side == 'limits' ? '0' : variables.?overhead.value()[?each.name].orValue('0')).asApproximateFloat())
+      }).filter(each, each.count > 0.0) + variables.?countedKeys.value().filter(each, each.key in ['pods',
+      'count/pods']).map(each, {'key': dyn(each.key), 'count': dyn(1.0)})
   - name: table
     expression: dyn(params).metadata.annotations
   - name: policy
     expression: string(dyn(params).metadata.labels['gpuquota.dev/policy'])
   - name: models
     expression: >-
-      variables.table['gpuquota.dev/models'].split('\n').map(line, line.split(' ')).map(words, { 'name':
-      dyn(words[0]), 'capped': dyn(words[1] == 'capped'), 'selectors': dyn(words[2].split(';').filter(text,
+      variables.?table.value()['gpuquota.dev/models'].split('\n').map(line, line.split(' ')).map(words,
+      { 'name': dyn(words[0]), 'capped': dyn(words[1] == 'capped'), 'selectors': dyn(words[2].split(';').filter(text,
       text != '-').map(text, text.split('=')).map(pair, {'key': dyn(pair[0]), 'operator': dyn('In'), 'values':
       dyn(pair[1].split(','))})), 'offers': dyn(words[3].split(',').filter(text, text != '-').map(text,
       text.split('='))), 'classes': dyn(words[4].split(',').filter(text, text != '-')), 'pools': dyn(words[5].split(','))
       })
   - name: lists
     expression: >-
-      variables.table['gpuquota.dev/model-lists'].split('\n').map(line, line.split(' ')[1].split(','))
+      variables.?table.value()['gpuquota.dev/model-lists'].split('\n').map(line, line.split(' ')[1].split(','))
   - name: schedulerClasses
-    expression: 'size(variables.lists) > 5 ? variables.lists[5] : []'
+    expression: >-
+      size(variables.?lists.value()) > 5 ? variables.?lists.value()[5] : []
   - name: terms
-    expression: variables.spec.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms.orValue([])
+    expression: variables.?spec.value().?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms.orValue([])
   - name: wordRules
     expression: >-
-      variables.table['gpuquota.dev/model-rules'].split('\n').map(line, line.split(' '))
+      variables.?table.value()['gpuquota.dev/model-rules'].split('\n').map(line, line.split(' '))
   - name: ways
     expression: >-
-      (size(variables.terms) > 0 ? variables.terms : dyn([{}])).map(term, variables.spec.?nodeSelector.orValue({}).map(key,
-      dyn({'key': dyn(key), 'operator': dyn('In'), 'values': dyn([variables.spec.nodeSelector[key]])}))
+      (size(variables.?terms.value()) > 0 ? variables.?terms.value() : dyn([{}])).map(term, variables.?spec.value().?nodeSelector.orValue({}).map(key,
+      dyn({'key': dyn(key), 'operator': dyn('In'), 'values': dyn([variables.?spec.value().nodeSelector[key]])}))
       + term.?matchExpressions.orValue([]) + term.?matchFields.orValue([]).map(field, dyn({'key': dyn('kubernetes.io/hostname'),
       'operator': dyn(field.operator), 'values': dyn(field.values)})) ).map(way, way.map(each, { 'key':
       dyn(each.key), 'operator': dyn(each.operator), 'values': dyn(each.?values.orValue([])), 'models':
-      dyn((each.operator == 'In' && each.key in variables.lists[0] ? each.values : dyn([])).map(value,
-      value == '' || (each.key + '=' + value) in variables.lists[1] ? '?' : [value.upperAscii().split('-MIG-')[0].replace('-SHARED',
-      '').replace('_', '-').replace('.', '-').split('-')] .map(words, variables.wordRules.filter(rule,
+      dyn((each.operator == 'In' && each.key in variables.?lists.value()[0] ? each.values : dyn([])).map(value,
+      value == '' || (each.key + '=' + value) in variables.?lists.value()[1] ? '?' : [value.upperAscii().split('-MIG-')[0].replace('-SHARED',
+      '').replace('_', '-').replace('.', '-').split('-')] .map(words, variables.?wordRules.value().filter(rule,
       (rule[2] == '-' || each.key in rule[2].split(',')) && (rule[1] == '-' || rule[1].split(',').all(word,
       word in words))).map(rule, rule[0]) + ['?'])[0][0])) }))
   - name: keptTo
     expression: >-
-      variables.models.filter(model, variables.ways.all(way, way.exists(each, size(each.models) > 0 &&
-      each.models.all(name, name == model.name))))
+      variables.?models.value().filter(model, variables.?ways.value().all(way, way.exists(each, size(each.models)
+      > 0 && each.models.all(name, name == model.name))))
   - name: open
     expression: >-
-      variables.models.filter(model, size(model.selectors) > 0 && variables.ways.exists(way, way.all(each,
-      !(each.key in variables.lists[2]) || [model.pools.filter(pair, pair.startsWith(each.key + '=')).map(pair,
-      pair.split('=')[1])].all(own, each.operator == 'In' ? model.name in each.models || each.values.exists(value,
-      value in own) : each.operator == 'NotIn' ? size(own) == 0 || own.exists(value, !(value in each.values))
-      : each.key == 'kubernetes.io/hostname' || size(model.offers) == 0 || (each.operator == 'DoesNotExist')
-      != (size(own) > 0)))))
+      variables.?models.value().filter(model, size(model.selectors) > 0 && variables.?ways.value().exists(way,
+      way.all(each, !(each.key in variables.?lists.value()[2]) || [model.pools.filter(pair, pair.startsWith(each.key
+      + '=')).map(pair, pair.split('=')[1])].all(own, each.operator == 'In' ? model.name in each.models
+      || each.values.exists(value, value in own) : each.operator == 'NotIn' ? size(own) == 0 || own.exists(value,
+      !(value in each.values)) : each.key == 'kubernetes.io/hostname' || size(model.offers) == 0 || (each.operator
+      == 'DoesNotExist') != (size(own) > 0)))))
   - name: gpuRequests
     expression: >-
-      variables.containers.map(container, container.?resources.?requests.orValue({})).map(requests, requests.filter(name,
-      requests[name] != '0' && variables.table['gpuquota.dev/model-values'].contains('resource: ' + name
-      + ' ')))
+      variables.?containers.value().map(container, container.?resources.?requests.orValue({})).map(requests,
+      requests.filter(name, requests[name] != '0' && variables.?table.value()['gpuquota.dev/model-values'].contains('resource:
+      ' + name + ' ')))
   - name: offering
     expression: >-
-      variables.open.filter(model, variables.gpuRequests.all(names, names.all(name, model.offers.exists(pair,
-      pair[0] == name))))
+      variables.?open.value().filter(model, variables.?gpuRequests.value().all(names, names.all(name,
+      model.offers.exists(pair, pair[0] == name))))
   - name: largeEnough
     expression: >-
-      variables.offering.filter(model, model.offers.all(pair, variables.phases.all(phase, phase.map(container,
-      quantity(container.?resources.?requests[?pair[0]].orValue('0')).asApproximateFloat()).sum() <= double(pair[1]))))
+      variables.?offering.value().filter(model, model.offers.all(pair, variables.?phases.value().all(phase,
+      phase.map(container, quantity(container.?resources.?requests[?pair[0]].orValue('0')).asApproximateFloat()).sum()
+      <= double(pair[1]))))
   - name: likely
     expression: >-
-      (size(variables.largeEnough) > 0 ? variables.largeEnough : variables.offering) + variables.open.filter(model,
-      size(model.offers) == 0)
+      (size(variables.?largeEnough.value()) > 0 ? variables.?largeEnough.value() : variables.?offering.value())
+      + variables.?open.value().filter(model, size(model.offers) == 0)
   - name: possible
     expression: >-
-      size(variables.keptTo) > 0 ? variables.keptTo : size(variables.likely) > 0 ? variables.likely :
-      variables.open
+      size(variables.?keptTo.value()) > 0 ? variables.?keptTo.value() : size(variables.?likely.value())
+      > 0 ? variables.?likely.value() : variables.?open.value()
   - name: className
-    expression: string(variables.spec.?priorityClassName.orValue(''))
+    expression: string(variables.?spec.value().?priorityClassName.orValue(''))
   - name: twinModel
     expression: >-
-      variables.className.startsWith('gpuquota.') ? variables.className.split('.')[1] : ''
+      variables.?className.value().startsWith('gpuquota.') ? variables.?className.value().split('.')[1]
+      : ''
   - name: ownTwin
     expression: >-
-      variables.models.exists(model, model.name == variables.twinModel)
+      variables.?models.value().exists(model, model.name == variables.?twinModel.value())
   - name: original
     expression: >-
-      variables.twinModel == '' ? variables.className : (variables.className.split('.', 3) + [''])[2]
+      variables.?twinModel.value() == '' ? variables.?className.value() : (variables.?className.value().split('.',
+      3) + [''])[2]
   - name: twinSuffix
     expression: >-
-      variables.original == '' ? '' : '.' + variables.original
+      variables.?original.value() == '' ? '' : '.' + variables.?original.value()
   - name: hasTwins
     expression: >-
-      (variables.original == '' ? '.' : variables.original) in variables.lists[3]
+      (variables.?original.value() == '' ? '.' : variables.?original.value()) in variables.?lists.value()[3]
   - name: usable
     expression: >-
-      variables.possible.filter(model, variables.hasTwins || !model.capped)
+      variables.?possible.value().filter(model, variables.?hasTwins.value() || !model.capped)
   - name: implicit
     expression: >-
-      variables.schedulerClasses.filter(name, variables.containers.exists(container, container.?resources.?requests[?('deviceclass.resource.kubernetes.io/'
-      + name)].orValue('0') != '0'))
+      variables.?schedulerClasses.value().filter(name, variables.?containers.value().exists(container,
+      container.?resources.?requests[?('deviceclass.resource.kubernetes.io/' + name)].orValue('0') !=
+      '0'))
   - name: borrowed
     expression: >-
-      (size(variables.schedulerClasses) > 0 ? variables.spec.?resourceClaims.orValue([]) : dyn([])) .map(each,
-      string(each.?resourceClaimName.orValue(''))).filter(name, name.matches('(-extended-resources-|^.{58})[bcdfghjklmnpqrstvwxz2456789]{5}$'))
+      (size(variables.?schedulerClasses.value()) > 0 ? variables.?spec.value().?resourceClaims.orValue([])
+      : dyn([])) .map(each, string(each.?resourceClaimName.orValue(''))).filter(name, name.matches('(-extended-resources-|^.{58})[bcdfghjklmnpqrstvwxz2456789]{5}$'))
   - name: isKept
     expression: >-
-      !variables.inScope || variables.gpuRequests.all(names, size(names) == 0) || !has(variables.spec.nodeName)
-      && variables.ways.all(way, way.exists(each, size(each.models) > 0 && each.models.all(name, variables.ownTwin
-      ? name == variables.twinModel : variables.models.exists(model, model.name == name && !model.capped))))
+      !variables.?inScope.value() || variables.?gpuRequests.value().all(names, size(names) == 0) || !has(variables.?spec.value().nodeName)
+      && variables.?ways.value().all(way, way.exists(each, size(each.models) > 0 && each.models.all(name,
+      variables.?ownTwin.value() ? name == variables.?twinModel.value() : variables.?models.value().exists(model,
+      model.name == name && !model.capped))))
   - name: admitted
     expression: >-
-      variables.isKept && size(variables.implicit) + size(variables.borrowed) == 0
+      variables.?isKept.value() && size(variables.?implicit.value()) + size(variables.?borrowed.value())
+      == 0
   - name: unlisted
     expression: >-
-      variables.ways.map(way, way.filter(each, '?' in each.models)).filter(way, size(way) > 0) .map(way,
-      string(way[0].values[way[0].models.indexOf('?')]))
+      variables.?ways.value().map(way, way.filter(each, '?' in each.models)).filter(way, size(way) > 0)
+      .map(way, string(way[0].values[way[0].models.indexOf('?')]))
   - name: offered
     expression: >-
-      size(variables.usable) > 0 ? variables.usable : variables.models.filter(model, size(model.selectors)
-      > 0 && (variables.hasTwins || !model.capped))
+      size(variables.?usable.value()) > 0 ? variables.?usable.value() : variables.?models.value().filter(model,
+      size(model.selectors) > 0 && (variables.?hasTwins.value() || !model.capped))
   - name: choices
     expression: >-
-      variables.offered.map(model, 'For ' + string(model.name) + ', set ' + (size(variables.keptTo) >
-      0 ? [] : [model.selectors[0]]).map(each, '`nodeSelector: {' + string(each.key) + ': ' + (each.values[0].matches('^[A-Za-z].*[-0-9]')
+      variables.?offered.value().map(model, 'For ' + string(model.name) + ', set ' + (size(variables.?keptTo.value())
+      > 0 ? [] : [model.selectors[0]]).map(each, '`nodeSelector: {' + string(each.key) + ': ' + (each.values[0].matches('^[A-Za-z].*[-0-9]')
       ? string(each.values[0]) : '"' + string(each.values[0]) + '"') + '}`' + (size(each.values) > 1 &&
       size(each.values) < 9 ? ' (or ' + each.values.filter(value, value != each.values[0]).map(value,
-      string(value)).join(', ') + ')' : '') ).map(text, text + (model.capped || variables.ownTwin ? '
-      and ' : '')).join('') + (model.capped ? '`priorityClassName: gpuquota.' + string(model.name) + variables.twinSuffix
-      + '`' : !variables.ownTwin ? '' : variables.original == '' ? 'no priorityClassName' : '`priorityClassName:
-      ' + variables.original + '`') + '.')
+      string(value)).join(', ') + ')' : '') ).map(text, text + (model.capped || variables.?ownTwin.value()
+      ? ' and ' : '')).join('') + (model.capped ? '`priorityClassName: gpuquota.' + string(model.name)
+      + variables.?twinSuffix.value() + '`' : !variables.?ownTwin.value() ? '' : variables.?original.value()
+      == '' ? 'no priorityClassName' : '`priorityClassName: ' + variables.?original.value() + '`') + '.')
   - name: refusal
     expression: >-
-      variables.admitted ? '' : size(variables.implicit) > 0 ? 'under policy ' + variables.policy + '
-      the class ' + variables.implicit[0] + ' is refused, because it could select a GPU model that is
-      capped or not allowed.' + ' Ask by its extendedResourceName, or for a class of one model.' : size(variables.borrowed)
-      > 0 ? 'under policy ' + variables.policy + ' a pod may not use a claim that the scheduler made for
-      another pod, and ' + variables.borrowed[0] + ' is named like one. Give the pod a claim of its own,
-      with another name.' : has(variables.spec.nodeName) ? 'under policy ' + variables.policy + ' a GPU
-      pod may not set nodeName, which would put it on any model.' + ' Set `nodeSelector: {kubernetes.io/hostname:
-      ' + string(variables.spec.nodeName) + '}` instead.' : size(variables.keptTo) > 0 && variables.keptTo[0].capped
-      && !variables.hasTwins ? 'policy ' + variables.policy + ' counts model ' + string(variables.keptTo[0].name)
-      + ' by a twin of the PriorityClass, and ' + (variables.original == '' ? 'having no class' : variables.original)
-      + ' has no twin. A system class never has one, nor' + ' does a class that an admission policy limits
-      by name, or one with a very long name. If the class is new, retry in a few seconds.' : (size(variables.keptTo)
-      > 0 ? 'policy ' + variables.policy + ' counts each GPU model by the pod\'s PriorityClass. ' + (variables.twinModel
-      == '' || variables.ownTwin ? '' : 'If another policy asks for ' + variables.className + ', an administrator
-      must give the model one name in both. ') : size(variables.unlisted) > 0 && size(variables.possible)
-      == 0 ? 'policy ' + variables.policy + ' does not allow the GPU model ' + variables.unlisted[0] +
-      '. ' : 'under policy ' + variables.policy + ' a GPU pod must be kept to one GPU model. ') + (size(variables.choices)
-      > 0 ? variables.choices.join(' ') : 'No node that this pod may use is known to have one of: ' +
-      variables.models.map(model, string(model.name)).join(', ') + '.')
+      variables.?admitted.value() ? '' : size(variables.?implicit.value()) > 0 ? 'under policy ' + variables.?policy.value()
+      + ' the class ' + variables.?implicit.value()[0] + ' is refused, because it could select a GPU model
+      that is capped or not allowed.' + ' Ask by its extendedResourceName, or for a class of one model.'
+      : size(variables.?borrowed.value()) > 0 ? 'under policy ' + variables.?policy.value() + ' a pod
+      may not use a claim that the scheduler made for another pod, and ' + variables.?borrowed.value()[0]
+      + ' is named like one. Give the pod a claim of its own, with another name.' : has(variables.?spec.value().nodeName)
+      ? 'under policy ' + variables.?policy.value() + ' a GPU pod may not set nodeName, which would put
+      it on any model.' + ' Set `nodeSelector: {kubernetes.io/hostname: ' + string(variables.?spec.value().nodeName)
+      + '}` instead.' : size(variables.?keptTo.value()) > 0 && variables.?keptTo.value()[0].capped &&
+      !variables.?hasTwins.value() ? 'policy ' + variables.?policy.value() + ' counts model ' + string(variables.?keptTo.value()[0].name)
+      + ' by a twin of the PriorityClass, and ' + (variables.?original.value() == '' ? 'having no class'
+      : variables.?original.value()) + ' has no twin. A system class never has one, nor' + ' does a class
+      that an admission policy limits by name, or one with a very long name. If the class is new, retry
+      in a few seconds.' : (size(variables.?keptTo.value()) > 0 ? 'policy ' + variables.?policy.value()
+      + ' counts each GPU model by the pod\'s PriorityClass. ' + (variables.?twinModel.value() == '' ||
+      variables.?ownTwin.value() ? '' : 'If another policy asks for ' + variables.?className.value() +
+      ', an administrator must give the model one name in both. ') : size(variables.?unlisted.value())
+      > 0 && size(variables.?possible.value()) == 0 ? 'policy ' + variables.?policy.value() + ' does not
+      allow the GPU model ' + variables.?unlisted.value()[0] + '. ' : 'under policy ' + variables.?policy.value()
+      + ' a GPU pod must be kept to one GPU model. ') + (size(variables.?choices.value()) > 0 ? variables.?choices.value().join('
+      ') : 'No node that this pod may use is known to have one of: ' + variables.?models.value().map(model,
+      string(model.name)).join(', ') + '.')
   validations:
-  - expression: variables.admitted
+  - expression: variables.?admitted.value()
     reason: Forbidden
-    messageExpression: variables.refusal
+    messageExpression: variables.?refusal.value()
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -1305,17 +1357,18 @@ spec:
     expression: string(dyn(params).metadata.labels['gpuquota.dev/policy'])
   - name: models
     expression: >-
-      variables.table['gpuquota.dev/models'].split('\n').map(line, line.split(' ')).map(words, { 'name':
-      dyn(words[0]), 'capped': dyn(words[1] == 'capped'), 'selectors': dyn(words[2].split(';').filter(text,
+      variables.?table.value()['gpuquota.dev/models'].split('\n').map(line, line.split(' ')).map(words,
+      { 'name': dyn(words[0]), 'capped': dyn(words[1] == 'capped'), 'selectors': dyn(words[2].split(';').filter(text,
       text != '-').map(text, text.split('=')).map(pair, {'key': dyn(pair[0]), 'operator': dyn('In'), 'values':
       dyn(pair[1].split(','))})), 'offers': dyn(words[3].split(',').filter(text, text != '-').map(text,
       text.split('='))), 'classes': dyn(words[4].split(',').filter(text, text != '-')), 'pools': dyn(words[5].split(','))
       })
   - name: lists
     expression: >-
-      variables.table['gpuquota.dev/model-lists'].split('\n').map(line, line.split(' ')[1].split(','))
+      variables.?table.value()['gpuquota.dev/model-lists'].split('\n').map(line, line.split(' ')[1].split(','))
   - name: schedulerClasses
-    expression: 'size(variables.lists) > 5 ? variables.lists[5] : []'
+    expression: >-
+      size(variables.?lists.value()) > 5 ? variables.?lists.value()[5] : []
   - name: isTheSchedulers
     expression: >-
       object.metadata.?annotations[?'resource.kubernetes.io/extended-resource-claim'].hasValue() && object.metadata.name.matches('(-extended-resources-|^.{58})[bcdfghjklmnpqrstvwxz2456789]{5}$')
@@ -1327,36 +1380,38 @@ spec:
       in dyn(params).spec.hard))
   - name: closed
     expression: >-
-      variables.gpuClasses.map(names, names.filter(name, !(name in variables.lists[4]) && !variables.models.exists(model,
-      name in model.classes))) .filter(names, size(names) > 0)
+      variables.?gpuClasses.value().map(names, names.filter(name, !(name in variables.?lists.value()[4])
+      && !variables.?models.value().exists(model, name in model.classes))) .filter(names, size(names)
+      > 0)
   - name: capped
     expression: >-
-      variables.gpuClasses.map(names, names.filter(name, variables.models.exists(model, model.capped &&
-      name in model.classes))) .filter(names, size(names) > 0)
+      variables.?gpuClasses.value().map(names, names.filter(name, variables.?models.value().exists(model,
+      model.capped && name in model.classes))) .filter(names, size(names) > 0)
   - name: admitted
     expression: >-
-      oldObject != null ? !variables.closed.exists(names, names.exists(name, name in variables.schedulerClasses))
-      : variables.closed.all(names, names.all(name, name in variables.schedulerClasses && variables.isTheSchedulers))
-      && variables.capped.all(names, names.all(name, authorizer.serviceAccount('gpuquota-system', 'gpuquota-class.'
-      + name) .group('gpuquota.dev').resource('gpus').namespace(request.namespace).check('use').allowed()))
+      oldObject != null ? !variables.?closed.value().exists(names, names.exists(name, name in variables.?schedulerClasses.value()))
+      : variables.?closed.value().all(names, names.all(name, name in variables.?schedulerClasses.value()
+      && variables.?isTheSchedulers.value())) && variables.?capped.value().all(names, names.all(name,
+      authorizer.serviceAccount('gpuquota-system', 'gpuquota-class.' + name) .group('gpuquota.dev').resource('gpus').namespace(request.namespace).check('use').allowed()))
   - name: choices
     expression: >-
-      variables.models.filter(model, size(model.classes) > 0).map(model, 'For ' + string(model.name) +
-      ', set `deviceClassName: ' + string(model.classes[0]) + '`.')
+      variables.?models.value().filter(model, size(model.classes) > 0).map(model, 'For ' + string(model.name)
+      + ', set `deviceClassName: ' + string(model.classes[0]) + '`.')
   - name: refusal
     expression: >-
-      oldObject != null ? 'under policy ' + variables.policy + ' a pod may not use a claim that the scheduler
-      made for another pod,' + ' so this claim cannot get a new owner. Give the pod a claim of its own.'
-      : size(variables.closed) > 0 ? 'under policy ' + variables.policy + ' the class ' + variables.closed.map(names,
-      names.min()).min() + ' is refused, because it could select a GPU model that is capped or not allowed.
-      ' + (size(variables.choices) > 0 ? variables.choices.join(' ') : 'Ask a cluster administrator for
-      a class of one model: see `gpuquota classes`.') : 'exceeded quota: the quota that counts ' + variables.capped.map(names,
-      names.min()).min() + ' against its model under policy ' + variables.policy + ' is not in force yet.
-      Retry in a few seconds.'
+      oldObject != null ? 'under policy ' + variables.?policy.value() + ' a pod may not use a claim that
+      the scheduler made for another pod,' + ' so this claim cannot get a new owner. Give the pod a claim
+      of its own.' : size(variables.?closed.value()) > 0 ? 'under policy ' + variables.?policy.value()
+      + ' the class ' + variables.?closed.value().map(names, names.min()).min() + ' is refused, because
+      it could select a GPU model that is capped or not allowed. ' + (size(variables.?choices.value())
+      > 0 ? variables.?choices.value().join(' ') : 'Ask a cluster administrator for a class of one model:
+      see `gpuquota classes`.') : 'exceeded quota: the quota that counts ' + variables.?capped.value().map(names,
+      names.min()).min() + ' against its model under policy ' + variables.?policy.value() + ' is not in
+      force yet. Retry in a few seconds.'
   validations:
-  - expression: variables.admitted
+  - expression: variables.?admitted.value()
     reason: Forbidden
-    messageExpression: variables.refusal
+    messageExpression: variables.?refusal.value()
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -1414,9 +1469,9 @@ spec:
       'a GPU quota counts this pod by gpu-fraction, gpu-memory and the annotations like them, so they
       cannot be changed.' + ' Create a new pod with the values that you want.'
   validations:
-  - expression: variables.admitted
+  - expression: variables.?admitted.value()
     reason: Forbidden
-    messageExpression: variables.refusal
+    messageExpression: variables.?refusal.value()
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -1475,114 +1530,120 @@ spec:
   - name: spec
     expression: dyn(object).spec
   - name: initContainers
-    expression: variables.spec.?initContainers.orValue([])
+    expression: variables.?spec.value().?initContainers.orValue([])
   - name: containers
-    expression: variables.spec.containers + variables.initContainers
+    expression: >-
+      variables.?spec.value().containers + variables.?initContainers.value()
   - name: sidecars
     expression: >-
-      variables.initContainers.filter(container, container.?restartPolicy.orValue('') == 'Always')
+      variables.?initContainers.value().filter(container, container.?restartPolicy.orValue('') == 'Always')
   - name: startOrder
     expression: >-
-      variables.initContainers.map(container, string(container.name))
+      variables.?initContainers.value().map(container, string(container.name))
   - name: phases
     expression: >-
-      [variables.spec.containers + variables.sidecars] + variables.initContainers.filter(init, init.?restartPolicy.orValue('')
-      != 'Always').map(init, [init] + (size(variables.sidecars) * size(variables.initContainers) > 1000
-      ? [] : variables.sidecars).filter(sidecar, variables.startOrder.indexOf(string(sidecar.name)) <
-      variables.startOrder.indexOf(string(init.name))))
+      [variables.?spec.value().containers + variables.?sidecars.value()] + variables.?initContainers.value().filter(init,
+      init.?restartPolicy.orValue('') != 'Always').map(init, [init] + (size(variables.?sidecars.value())
+      * size(variables.?initContainers.value()) > 1000 ? [] : variables.?sidecars.value()).filter(sidecar,
+      variables.?startOrder.value().indexOf(string(sidecar.name)) < variables.?startOrder.value().indexOf(string(init.name))))
   - name: affinityTerms
     expression: >-
-      ['podAffinity', 'podAntiAffinity'].map(kind, variables.spec.?affinity[?kind].orValue({})).map(rules,
+      ['podAffinity', 'podAntiAffinity'].map(kind, variables.?spec.value().?affinity[?kind].orValue({})).map(rules,
       rules.?requiredDuringSchedulingIgnoredDuringExecution.orValue([]) + rules.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]).map(each,
       each.podAffinityTerm))
   - name: traits
     expression: >-
-      { 'Terminating': has(variables.spec.activeDeadlineSeconds), 'NotTerminating': !has(variables.spec.activeDeadlineSeconds),
+      { 'Terminating': has(variables.?spec.value().activeDeadlineSeconds), 'NotTerminating': !has(variables.?spec.value().activeDeadlineSeconds),
       'BestEffort': dyn(object).?status.?qosClass.orValue('') == 'BestEffort', 'NotBestEffort': dyn(object).?status.?qosClass.orValue('')
-      != 'BestEffort', 'PriorityClass': has(variables.spec.priorityClassName), 'CrossNamespacePodAffinity':
-      variables.affinityTerms.exists(terms, terms.exists(term, has(term.namespaces) || has(term.namespaceSelector)))
+      != 'BestEffort', 'PriorityClass': has(variables.?spec.value().priorityClassName), 'CrossNamespacePodAffinity':
+      variables.?affinityTerms.value().exists(terms, terms.exists(term, has(term.namespaces) || has(term.namespaceSelector)))
       }
   - name: inScope
     expression: >-
-      variables.quota.spec.?scopes.orValue([]).all(scope, variables.traits[?scope].orValue(false)) &&
-      variables.quota.spec.?scopeSelector.?matchExpressions.orValue([]).all(scope, (scope.operator in
-      ['In', 'Exists']) == (has(scope.values) ? variables.spec.?priorityClassName.orValue('') in scope.values
-      : variables.traits[?scope.scopeName].orValue(false)))
+      variables.?quota.value().spec.?scopes.orValue([]).all(scope, variables.?traits.value()[?scope].orValue(false))
+      && variables.?quota.value().spec.?scopeSelector.?matchExpressions.orValue([]).all(scope, (scope.operator
+      in ['In', 'Exists']) == (has(scope.values) ? variables.?spec.value().?priorityClassName.orValue('')
+      in scope.values : variables.?traits.value()[?scope.scopeName].orValue(false)))
   - name: countedKeys
     expression: >-
-      variables.quota.?status.?used.orValue({}).filter(key, variables.inScope && key in variables.quota.status.hard)
-      .map(key, { 'key': string(key), 'side': key.startsWith('limits.') ? 'limits' : 'requests', 'name':
-      key.startsWith('limits.') || key.startsWith('requests.') ? key.split('.', 2)[1] : string(key) })
+      variables.?quota.value().?status.?used.orValue({}).filter(key, variables.?inScope.value() && key
+      in variables.?quota.value().status.hard) .map(key, { 'key': string(key), 'side': key.startsWith('limits.')
+      ? 'limits' : 'requests', 'name': key.startsWith('limits.') || key.startsWith('requests.') ? key.split('.',
+      2)[1] : string(key) })
   - name: overhead
-    expression: variables.spec.?overhead.orValue({})
+    expression: variables.?spec.value().?overhead.orValue({})
   - name: mentionedKeys
     expression: >-
-      (size(variables.countedKeys) * size(variables.containers) > 50000 ? [] : variables.countedKeys).filter(each,
-      each.name in variables.overhead || variables.spec.?resources[?each.side][?each.name].hasValue()
-      || variables.containers.exists(container, container.?resources[?each.side][?each.name].hasValue()))
+      (size(variables.?countedKeys.value()) * size(variables.?containers.value()) > 50000 ? [] : variables.?countedKeys.value()).filter(each,
+      each.name in variables.?overhead.value() || variables.?spec.value().?resources[?each.side][?each.name].hasValue()
+      || variables.?containers.value().exists(container, container.?resources[?each.side][?each.name].hasValue()))
   - name: asked
     expression: >-
-      (size(variables.mentionedKeys) * variables.phases.map(phase, size(phase)).sum() > 25000 ? [] : variables.mentionedKeys)
-      .map(each, { 'key': dyn(each.key), 'count': dyn( (variables.spec.?resources[?each.side][?each.name].hasValue()
-      ? dyn([[variables.spec]]) : dyn(variables.phases)) .map(phase, phase.map(container, quantity(container.?resources[?each.side][?each.name].orValue('0')).asApproximateFloat()).sum()).max()
-      + quantity(each.side == 'limits' ? '0' : variables.overhead[?each.name].orValue('0')).asApproximateFloat())
-      }).filter(each, each.count > 0.0) + variables.countedKeys.filter(each, each.key in ['pods', 'count/pods']).map(each,
-      {'key': dyn(each.key), 'count': dyn(1.0)})
+      (size(variables.?mentionedKeys.value()) * variables.?phases.value().map(phase, size(phase)).sum()
+      > 25000 ? [] : variables.?mentionedKeys.value()) .map(each, { 'key': dyn(each.key), 'count': dyn(
+      (variables.?spec.value().?resources[?each.side][?each.name].hasValue() ? dyn([[variables.?spec.value()]])
+      : dyn(variables.?phases.value())) .map(phase, phase.map(container, quantity(container.?resources[?each.side][?each.name].orValue('0')).asApproximateFloat()).sum()).max()
+      + quantity(each.side == 'limits' ? '0' : variables.?overhead.value()[?each.name].orValue('0')).asApproximateFloat())
+      }).filter(each, each.count > 0.0) + variables.?countedKeys.value().filter(each, each.key in ['pods',
+      'count/pods']).map(each, {'key': dyn(each.key), 'count': dyn(1.0)})
   - name: fullKeys
     expression: >-
-      variables.asked.map(each, { 'key': dyn(each.key), 'requested': dyn(each.count), 'used': dyn(quantity(variables.quota.status.used[each.key]).asApproximateFloat()),
-      'limit': dyn(quantity(variables.quota.status.hard[each.key]).asApproximateFloat()) }).filter(each,
-      each.used + each.requested > each.limit * 1.000000000001)
+      variables.?asked.value().map(each, { 'key': dyn(each.key), 'requested': dyn(each.count), 'used':
+      dyn(quantity(variables.?quota.value().status.used[each.key]).asApproximateFloat()), 'limit': dyn(quantity(variables.?quota.value().status.hard[each.key]).asApproximateFloat())
+      }).filter(each, each.used + each.requested > each.limit * 1.000000000001)
   - name: overSpec
     expression: >-
-      variables.fullKeys.filter(each, each.used + each.requested > quantity(variables.quota.spec.?hard[?each.key].orValue('0')).asApproximateFloat())
+      variables.?fullKeys.value().filter(each, each.used + each.requested > quantity(variables.?quota.value().spec.?hard[?each.key].orValue('0')).asApproximateFloat())
   - name: namedKey
     expression: >-
-      (size(variables.overSpec) > 0 ? variables.overSpec : variables.fullKeys).map(each, string(each.key)).min()
+      (size(variables.?overSpec.value()) > 0 ? variables.?overSpec.value() : variables.?fullKeys.value()).map(each,
+      string(each.key)).min()
   - name: namedCount
     expression: >-
-      double(variables.asked.filter(each, each.key == variables.namedKey)[0].count)
+      double(variables.?asked.value().filter(each, each.key == variables.?namedKey.value())[0].count)
   - name: keyRefusal
     expression: >-
-      size(variables.fullKeys) == 0 ? '' : 'exceeded quota: ' + variables.quota.metadata.name + ', requested:
-      ' + variables.namedKey + '=' + (variables.namedCount > 1e15 ? string(variables.namedCount) : double(int(variables.namedCount))
-      == variables.namedCount ? string(int(variables.namedCount)) : string(int(variables.namedCount *
-      1000.0 + 0.5)) + 'm') + ', used: ' + variables.namedKey + '=' + variables.quota.status.used[variables.namedKey]
-      + ', limited: ' + variables.namedKey + '=' + variables.quota.status.hard[variables.namedKey]
+      size(variables.?fullKeys.value()) == 0 ? '' : 'exceeded quota: ' + variables.?quota.value().metadata.name
+      + ', requested: ' + variables.?namedKey.value() + '=' + (variables.?namedCount.value() > 1e15 ?
+      string(variables.?namedCount.value()) : double(int(variables.?namedCount.value())) == variables.?namedCount.value()
+      ? string(int(variables.?namedCount.value())) : string(int(variables.?namedCount.value() * 1000.0
+      + 0.5)) + 'm') + ', used: ' + variables.?namedKey.value() + '=' + variables.?quota.value().status.used[variables.?namedKey.value()]
+      + ', limited: ' + variables.?namedKey.value() + '=' + variables.?quota.value().status.hard[variables.?namedKey.value()]
   - name: covered
     expression: >-
       authorizer.serviceAccount('gpuquota-system', 'gpuquota-covered') .group('gpuquota.dev').resource('gpus').namespace(request.namespace).check('use').allowed()
   - name: className
-    expression: string(variables.spec.?priorityClassName.orValue(''))
+    expression: string(variables.?spec.value().?priorityClassName.orValue(''))
   - name: original
     expression: >-
-      variables.className.startsWith('gpuquota.') ? (variables.className.split('.', 3) + [''])[2] : variables.className
+      variables.?className.value().startsWith('gpuquota.') ? (variables.?className.value().split('.',
+      3) + [''])[2] : variables.?className.value()
   - name: originalInScope
     expression: >-
-      variables.quota.spec.?scopes.orValue([]).all(scope, scope == 'PriorityClass' ? variables.original
-      != '' : variables.traits[?scope].orValue(false)) && variables.quota.spec.?scopeSelector.?matchExpressions.orValue([]).all(scope,
-      (scope.operator in ['In', 'Exists']) == (has(scope.values) ? variables.original in scope.values
-      : scope.scopeName == 'PriorityClass' ? variables.original != '' : variables.traits[?scope.scopeName].orValue(false)))
+      variables.?quota.value().spec.?scopes.orValue([]).all(scope, scope == 'PriorityClass' ? variables.?original.value()
+      != '' : variables.?traits.value()[?scope].orValue(false)) && variables.?quota.value().spec.?scopeSelector.?matchExpressions.orValue([]).all(scope,
+      (scope.operator in ['In', 'Exists']) == (has(scope.values) ? variables.?original.value() in scope.values
+      : scope.scopeName == 'PriorityClass' ? variables.?original.value() != '' : variables.?traits.value()[?scope.scopeName].orValue(false)))
   - name: twinSlipsPast
     expression: >-
-      variables.originalInScope != variables.inScope && (variables.originalInScope || variables.quota.spec.?scopeSelector.?matchExpressions.orValue([]).exists(scope,
-      has(scope.values)))
+      variables.?originalInScope.value() != variables.?inScope.value() && (variables.?originalInScope.value()
+      || variables.?quota.value().spec.?scopeSelector.?matchExpressions.orValue([]).exists(scope, has(scope.values)))
   - name: twinRefusal
     expression: >-
-      'the ResourceQuota ' + variables.quota.metadata.name + ' limits PriorityClasses by name, and does
-      not treat ' + variables.className + ' as ' + (variables.original == '' ? 'having no class' : variables.original)
-      + ', for which it stands on a capped GPU model. Ask its owner to provide for ' + variables.className
-      + ' in its scopeSelector.'
+      'the ResourceQuota ' + variables.?quota.value().metadata.name + ' limits PriorityClasses by name,
+      and does not treat ' + variables.?className.value() + ' as ' + (variables.?original.value() == ''
+      ? 'having no class' : variables.?original.value()) + ', for which it stands on a capped GPU model.
+      Ask its owner to provide for ' + variables.?className.value() + ' in its scopeSelector.'
   - name: refusal
     expression: >-
-      variables.twinSlipsPast ? variables.twinRefusal : variables.keyRefusal
+      variables.?twinSlipsPast.value() ? variables.?twinRefusal.value() : variables.?keyRefusal.value()
   - name: admitted
     expression: >-
-      !variables.twinSlipsPast && (size(variables.fullKeys) == 0 || !variables.covered)
+      !variables.?twinSlipsPast.value() && (size(variables.?fullKeys.value()) == 0 || !variables.?covered.value())
   validations:
-  - expression: variables.admitted
+  - expression: variables.?admitted.value()
     reason: Forbidden
-    messageExpression: variables.refusal
+    messageExpression: variables.?refusal.value()
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -1633,9 +1694,9 @@ spec:
       If the policy or the class is new, retry in a few seconds. If not, use the original class.'
   validations:
   - expression: >-
-      variables.refusal == ''
+      variables.?refusal.value() == ''
     reason: Forbidden
-    messageExpression: variables.refusal
+    messageExpression: variables.?refusal.value()
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -1683,9 +1744,9 @@ spec:
       administrator to change the GPUQuotaPolicy.'
   validations:
   - expression: >-
-      variables.refusal == ''
+      variables.?refusal.value() == ''
     reason: Forbidden
-    messageExpression: variables.refusal
+    messageExpression: variables.?refusal.value()
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -1725,9 +1786,9 @@ spec:
       'the RoleBinding gpuquota-covered belongs to gpuquota. Choose another name.'
   validations:
   - expression: >-
-      variables.refusal == ''
+      variables.?refusal.value() == ''
     reason: Forbidden
-    messageExpression: variables.refusal
+    messageExpression: variables.?refusal.value()
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -1780,12 +1841,13 @@ spec:
       + [dyn(object).spec.?overhead.orValue({})]
   - name: names
     expression: >-
-      variables.requests.map(requests, requests.filter(name, name.contains('/') && requests[name] != '0'))
+      variables.?requests.value().map(requests, requests.filter(name, name.contains('/') && requests[name]
+      != '0'))
   - name: asksForGPUs
     expression: >-
       size(dyn(object).spec.containers) + size(dyn(object).spec.?initContainers.orValue([])) > 100 ||
-      (variables.requests.exists(requests, size(requests) > 20) ? true : variables.names.map(names, size(names)).sum()
-      > 50 ? true : variables.names.exists(names, names.exists(name, name.startsWith('deviceclass.resource.kubernetes.io/')
+      (variables.?requests.value().exists(requests, size(requests) > 20) ? true : variables.?names.value().map(names,
+      size(names)).sum() > 50 ? true : variables.?names.value().exists(names, names.exists(name, name.startsWith('deviceclass.resource.kubernetes.io/')
       ? !(name.split('/')[1] in dyn(params).spec.freeClasses) : size(name) > 100 || ('requests.' + name)
       in dyn(params).spec.keys || name.matches(dyn(params).spec.governs) && !name.matches(dyn(params).spec.ignores))))
   - name: index
@@ -1794,28 +1856,29 @@ spec:
     expression: dyn(namespaceObject).metadata.?labels.orValue({})
   - name: selecting
     expression: >-
-      [variables.index.byNamespace[?request.namespace].orValue([])] + ([variables.index.byNoLabel] + variables.index.byLabel.filter(key,
-      key in variables.labels) .map(key, variables.index.byLabel[key][?variables.labels[key]].orValue([])))
-      .map(names, names.filter(name, variables.index.policies[name].requirements.all(each, each.wanted
-      == (each.key in variables.labels && (!has(each.values) || variables.labels[each.key] in each.values)))))
+      [variables.?index.value().byNamespace[?request.namespace].orValue([])] + ([variables.?index.value().byNoLabel]
+      + variables.?index.value().byLabel.filter(key, key in variables.?labels.value()) .map(key, variables.?index.value().byLabel[key][?variables.?labels.value()[key]].orValue([])))
+      .map(names, names.filter(name, variables.?index.value().policies[name].requirements.all(each, each.wanted
+      == (each.key in variables.?labels.value() && (!has(each.values) || variables.?labels.value()[each.key]
+      in each.values)))))
   - name: awaited
     expression: >-
-      variables.selecting.map(names, names.filter(name, [variables.index.policies[name]].exists(policy,
+      variables.?selecting.value().map(names, names.filter(name, [variables.?index.value().policies[name]].exists(policy,
       (request.kind.kind == 'Pod' || policy.limitsClaims) && !dyn(namespaceObject).metadata.uid.startsWith(policy.settled[?request.namespace].orValue('~'))
       && dyn(params).metadata.?ownerReferences.orValue([]).exists(owner, owner.uid == policy.uid)))) .filter(names,
       size(names) > 0)
   - name: refusal
     expression: >-
-      size(variables.awaited) == 0 || !variables.asksForGPUs ? '' : 'exceeded quota: the GPU quota of
-      policy ' + variables.awaited[0][0] + ' is not in force in namespace ' + request.namespace + ' yet.'
-      + variables.index.policies[variables.awaited[0][0]].?budget.optMap(budget, ' The budget is ' + string(budget)
-      + ', and use here is not counted yet.').orValue('') + ' Retry in a few seconds. If that lasts, ask
-      a cluster administrator whether the gpuquota operator runs.'
+      size(variables.?awaited.value()) == 0 || !variables.?asksForGPUs.value() ? '' : 'exceeded quota:
+      the GPU quota of policy ' + variables.?awaited.value()[0][0] + ' is not in force in namespace '
+      + request.namespace + ' yet.' + variables.?index.value().policies[variables.?awaited.value()[0][0]].?budget.optMap(budget,
+      ' The budget is ' + string(budget) + ', and use here is not counted yet.').orValue('') + ' Retry
+      in a few seconds. If that lasts, ask a cluster administrator whether the gpuquota operator runs.'
   validations:
   - expression: >-
-      variables.refusal == ''
+      variables.?refusal.value() == ''
     reason: Forbidden
-    messageExpression: variables.refusal
+    messageExpression: variables.?refusal.value()
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -1866,28 +1929,29 @@ spec:
     expression: dyn(namespaceObject).metadata.?labels.orValue({})
   - name: selecting
     expression: >-
-      [variables.index.byNamespace[?request.namespace].orValue([])] + ([variables.index.byNoLabel] + variables.index.byLabel.filter(key,
-      key in variables.labels) .map(key, variables.index.byLabel[key][?variables.labels[key]].orValue([])))
-      .map(names, names.filter(name, variables.index.policies[name].requirements.all(each, each.wanted
-      == (each.key in variables.labels && (!has(each.values) || variables.labels[each.key] in each.values)))))
+      [variables.?index.value().byNamespace[?request.namespace].orValue([])] + ([variables.?index.value().byNoLabel]
+      + variables.?index.value().byLabel.filter(key, key in variables.?labels.value()) .map(key, variables.?index.value().byLabel[key][?variables.?labels.value()[key]].orValue([])))
+      .map(names, names.filter(name, variables.?index.value().policies[name].requirements.all(each, each.wanted
+      == (each.key in variables.?labels.value() && (!has(each.values) || variables.?labels.value()[each.key]
+      in each.values)))))
   - name: awaited
     expression: >-
-      variables.selecting.map(names, names.filter(name, [variables.index.policies[name]].exists(policy,
+      variables.?selecting.value().map(names, names.filter(name, [variables.?index.value().policies[name]].exists(policy,
       (request.kind.kind == 'Pod' || policy.limitsClaims) && !dyn(namespaceObject).metadata.uid.startsWith(policy.settled[?request.namespace].orValue('~'))
       && dyn(params).metadata.?ownerReferences.orValue([]).exists(owner, owner.uid == policy.uid)))) .filter(names,
       size(names) > 0)
   - name: refusal
     expression: >-
-      size(variables.awaited) == 0 || !variables.asksForGPUs ? '' : 'exceeded quota: the GPU quota of
-      policy ' + variables.awaited[0][0] + ' is not in force in namespace ' + request.namespace + ' yet.'
-      + variables.index.policies[variables.awaited[0][0]].?budget.optMap(budget, ' The budget is ' + string(budget)
-      + ', and use here is not counted yet.').orValue('') + ' Retry in a few seconds. If that lasts, ask
-      a cluster administrator whether the gpuquota operator runs.'
+      size(variables.?awaited.value()) == 0 || !variables.?asksForGPUs.value() ? '' : 'exceeded quota:
+      the GPU quota of policy ' + variables.?awaited.value()[0][0] + ' is not in force in namespace '
+      + request.namespace + ' yet.' + variables.?index.value().policies[variables.?awaited.value()[0][0]].?budget.optMap(budget,
+      ' The budget is ' + string(budget) + ', and use here is not counted yet.').orValue('') + ' Retry
+      in a few seconds. If that lasts, ask a cluster administrator whether the gpuquota operator runs.'
   validations:
   - expression: >-
-      variables.refusal == ''
+      variables.?refusal.value() == ''
     reason: Forbidden
-    messageExpression: variables.refusal
+    messageExpression: variables.?refusal.value()
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -1937,97 +2001,102 @@ spec:
   - name: spec
     expression: dyn(object).spec
   - name: initContainers
-    expression: variables.spec.?initContainers.orValue([])
+    expression: variables.?spec.value().?initContainers.orValue([])
   - name: containers
-    expression: variables.spec.containers + variables.initContainers
+    expression: >-
+      variables.?spec.value().containers + variables.?initContainers.value()
   - name: sidecars
     expression: >-
-      variables.initContainers.filter(container, container.?restartPolicy.orValue('') == 'Always')
+      variables.?initContainers.value().filter(container, container.?restartPolicy.orValue('') == 'Always')
   - name: startOrder
     expression: >-
-      variables.initContainers.map(container, string(container.name))
+      variables.?initContainers.value().map(container, string(container.name))
   - name: phases
     expression: >-
-      [variables.spec.containers + variables.sidecars] + variables.initContainers.filter(init, init.?restartPolicy.orValue('')
-      != 'Always').map(init, [init] + (size(variables.sidecars) * size(variables.initContainers) > 1000
-      ? [] : variables.sidecars).filter(sidecar, variables.startOrder.indexOf(string(sidecar.name)) <
-      variables.startOrder.indexOf(string(init.name))))
+      [variables.?spec.value().containers + variables.?sidecars.value()] + variables.?initContainers.value().filter(init,
+      init.?restartPolicy.orValue('') != 'Always').map(init, [init] + (size(variables.?sidecars.value())
+      * size(variables.?initContainers.value()) > 1000 ? [] : variables.?sidecars.value()).filter(sidecar,
+      variables.?startOrder.value().indexOf(string(sidecar.name)) < variables.?startOrder.value().indexOf(string(init.name))))
   - name: affinityTerms
     expression: >-
-      ['podAffinity', 'podAntiAffinity'].map(kind, variables.spec.?affinity[?kind].orValue({})).map(rules,
+      ['podAffinity', 'podAntiAffinity'].map(kind, variables.?spec.value().?affinity[?kind].orValue({})).map(rules,
       rules.?requiredDuringSchedulingIgnoredDuringExecution.orValue([]) + rules.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]).map(each,
       each.podAffinityTerm))
   - name: traits
     expression: >-
-      { 'Terminating': has(variables.spec.activeDeadlineSeconds), 'NotTerminating': !has(variables.spec.activeDeadlineSeconds),
+      { 'Terminating': has(variables.?spec.value().activeDeadlineSeconds), 'NotTerminating': !has(variables.?spec.value().activeDeadlineSeconds),
       'BestEffort': dyn(object).?status.?qosClass.orValue('') == 'BestEffort', 'NotBestEffort': dyn(object).?status.?qosClass.orValue('')
-      != 'BestEffort', 'PriorityClass': has(variables.spec.priorityClassName), 'CrossNamespacePodAffinity':
-      variables.affinityTerms.exists(terms, terms.exists(term, has(term.namespaces) || has(term.namespaceSelector)))
+      != 'BestEffort', 'PriorityClass': has(variables.?spec.value().priorityClassName), 'CrossNamespacePodAffinity':
+      variables.?affinityTerms.value().exists(terms, terms.exists(term, has(term.namespaces) || has(term.namespaceSelector)))
       }
   - name: inScope
     expression: >-
-      variables.quota.spec.?scopes.orValue([]).all(scope, variables.traits[?scope].orValue(false)) &&
-      variables.quota.spec.?scopeSelector.?matchExpressions.orValue([]).all(scope, (scope.operator in
-      ['In', 'Exists']) == (has(scope.values) ? variables.spec.?priorityClassName.orValue('') in scope.values
-      : variables.traits[?scope.scopeName].orValue(false)))
+      variables.?quota.value().spec.?scopes.orValue([]).all(scope, variables.?traits.value()[?scope].orValue(false))
+      && variables.?quota.value().spec.?scopeSelector.?matchExpressions.orValue([]).all(scope, (scope.operator
+      in ['In', 'Exists']) == (has(scope.values) ? variables.?spec.value().?priorityClassName.orValue('')
+      in scope.values : variables.?traits.value()[?scope.scopeName].orValue(false)))
   - name: countedKeys
     expression: >-
-      variables.quota.?status.?used.orValue({}).filter(key, variables.inScope && key in variables.quota.status.hard)
-      .map(key, { 'key': string(key), 'side': key.startsWith('limits.') ? 'limits' : 'requests', 'name':
-      key.startsWith('limits.') || key.startsWith('requests.') ? key.split('.', 2)[1] : string(key) })
+      variables.?quota.value().?status.?used.orValue({}).filter(key, variables.?inScope.value() && key
+      in variables.?quota.value().status.hard) .map(key, { 'key': string(key), 'side': key.startsWith('limits.')
+      ? 'limits' : 'requests', 'name': key.startsWith('limits.') || key.startsWith('requests.') ? key.split('.',
+      2)[1] : string(key) })
   - name: overhead
-    expression: variables.spec.?overhead.orValue({})
+    expression: variables.?spec.value().?overhead.orValue({})
   - name: mentionedKeys
     expression: >-
-      (size(variables.countedKeys) * size(variables.containers) > 50000 ? [] : variables.countedKeys).filter(each,
-      each.name in variables.overhead || variables.spec.?resources[?each.side][?each.name].hasValue()
-      || variables.containers.exists(container, container.?resources[?each.side][?each.name].hasValue()))
+      (size(variables.?countedKeys.value()) * size(variables.?containers.value()) > 50000 ? [] : variables.?countedKeys.value()).filter(each,
+      each.name in variables.?overhead.value() || variables.?spec.value().?resources[?each.side][?each.name].hasValue()
+      || variables.?containers.value().exists(container, container.?resources[?each.side][?each.name].hasValue()))
   - name: asked
     expression: >-
-      (size(variables.mentionedKeys) * variables.phases.map(phase, size(phase)).sum() > 25000 ? [] : variables.mentionedKeys)
-      .map(each, { 'key': dyn(each.key), 'count': dyn( (variables.spec.?resources[?each.side][?each.name].hasValue()
-      ? dyn([[variables.spec]]) : dyn(variables.phases)) .map(phase, phase.map(container, quantity(container.?resources[?each.side][?each.name].orValue('0')).asApproximateFloat()).sum()).max()
-      + quantity(each.side == 'limits' ? '0' : variables.overhead[?each.name].orValue('0')).asApproximateFloat())
-      }).filter(each, each.count > 0.0) + variables.countedKeys.filter(each, each.key in ['pods', 'count/pods']).map(each,
-      {'key': dyn(each.key), 'count': dyn(1.0)})
+      (size(variables.?mentionedKeys.value()) * variables.?phases.value().map(phase, size(phase)).sum()
+      > 25000 ? [] : variables.?mentionedKeys.value()) .map(each, { 'key': dyn(each.key), 'count': dyn(
+      (variables.?spec.value().?resources[?each.side][?each.name].hasValue() ? dyn([[variables.?spec.value()]])
+      : dyn(variables.?phases.value())) .map(phase, phase.map(container, quantity(container.?resources[?each.side][?each.name].orValue('0')).asApproximateFloat()).sum()).max()
+      + quantity(each.side == 'limits' ? '0' : variables.?overhead.value()[?each.name].orValue('0')).asApproximateFloat())
+      }).filter(each, each.count > 0.0) + variables.?countedKeys.value().filter(each, each.key in ['pods',
+      'count/pods']).map(each, {'key': dyn(each.key), 'count': dyn(1.0)})
   - name: partNotes
     expression: dyn(object).metadata.?annotations.orValue({})
   - name: containerNotes
     expression: >-
-      ('gpu-fraction' in variables.partNotes ? dyn([]) : dyn(variables.partNotes)).filter(name, name.startsWith('nvidia.com/container.'))
+      ('gpu-fraction' in variables.?partNotes.value() ? dyn([]) : dyn(variables.?partNotes.value())).filter(name,
+      name.startsWith('nvidia.com/container.'))
   - name: fraction
     expression: >-
-      !('gpu-fraction' in variables.partNotes) ? 0 : [string(variables.partNotes['gpu-fraction'])].map(text,
+      !('gpu-fraction' in variables.?partNotes.value()) ? 0 : [string(variables.?partNotes.value()['gpu-fraction'])].map(text,
       text.matches('^0?[.]0{0,5}[1-9][0-9]{0,30}$') ? int((text.split('.')[1] + '00000').substring(0,
       6)) : 1000000)[0]
   - name: containerMebibytes
     expression: >-
-      variables.containerNotes.filter(name, name.endsWith('.gpu-memory.request') || name.endsWith('.gpu-memory.limit')
-      && !((name.substring(0, size(name) - 5) + 'request') in variables.partNotes)) .map(name, string(variables.partNotes[name])).map(text,
-      text.matches('^[0-9]{1,9}([.][0-9]{1,3})?[MG]i?$') ? int(quantity(text).asApproximateFloat() / 1048576.0)
-      : 0) .map(amount, amount > 0 && amount < 1000000000 ? amount : 1000000000).sum()
+      variables.?containerNotes.value().filter(name, name.endsWith('.gpu-memory.request') || name.endsWith('.gpu-memory.limit')
+      && !((name.substring(0, size(name) - 5) + 'request') in variables.?partNotes.value())) .map(name,
+      string(variables.?partNotes.value()[name])).map(text, text.matches('^[0-9]{1,9}([.][0-9]{1,3})?[MG]i?$')
+      ? int(quantity(text).asApproximateFloat() / 1048576.0) : 0) .map(amount, amount > 0 && amount <
+      1000000000 ? amount : 1000000000).sum()
   - name: mebibytes
     expression: >-
-      [ variables.containerMebibytes, !('gpu-memory' in variables.partNotes) ? 0 : variables.partNotes['gpu-memory'].matches('^[1-9][0-9]{0,8}$')
-      ? int(variables.partNotes['gpu-memory']) : 1000000000 ].max()
+      [ variables.?containerMebibytes.value(), !('gpu-memory' in variables.?partNotes.value()) ? 0 : variables.?partNotes.value()['gpu-memory'].matches('^[1-9][0-9]{0,8}$')
+      ? int(variables.?partNotes.value()['gpu-memory']) : 1000000000 ].max()
   - name: byMemory
     expression: >-
-      [int(variables.quota.metadata.?annotations[?'status.gpuquota.dev/card-memory'].orValue('1'))].map(card,
-      variables.mebibytes >= card ? 1000000 : variables.mebibytes * 1000000 / card)[0]
+      [int(variables.?quota.value().metadata.?annotations[?'status.gpuquota.dev/card-memory'].orValue('1'))].map(card,
+      variables.?mebibytes.value() >= card ? 1000000 : variables.?mebibytes.value() * 1000000 / card)[0]
   - name: askedMillionths
     expression: >-
-      dyn(object).spec.?schedulerName.orValue('default-scheduler') == 'default-scheduler' || !variables.inScope
-      || 'gpuquota.dev/model' in variables.quota.metadata.labels ? 0 : [variables.fraction, variables.byMemory].max()
-      * [string(variables.partNotes[?'gpu-fraction-num-devices'].orValue('1'))] .map(text, text.matches('^[+]?0{0,9}[1-9][0-9]{0,3}$')
-      ? int(text) : 1)[0]
+      dyn(object).spec.?schedulerName.orValue('default-scheduler') == 'default-scheduler' || !variables.?inScope.value()
+      || 'gpuquota.dev/model' in variables.?quota.value().metadata.labels ? 0 : [variables.?fraction.value(),
+      variables.?byMemory.value()].max() * [string(variables.?partNotes.value()[?'gpu-fraction-num-devices'].orValue('1'))]
+      .map(text, text.matches('^[+]?0{0,9}[1-9][0-9]{0,3}$') ? int(text) : 1)[0]
   - name: names
     expression: >-
-      (variables.containers.map(container, container.?resources.?requests.orValue({})) + [variables.overhead])
+      (variables.?containers.value().map(container, container.?resources.?requests.orValue({})) + [variables.?overhead.value()])
       .map(requests, requests.filter(name, name.contains('/') && requests[name] != '0'))
   - name: uncountable
     expression: >-
-      (has(params.spec.scopeSelector) && variables.inScope ? variables.names : []).map(names, names.filter(name,
-      name.startsWith('deviceclass.resource.kubernetes.io/') && params.spec.?hard[?(name.split('/')[1]
+      (has(params.spec.scopeSelector) && variables.?inScope.value() ? variables.?names.value() : []).map(names,
+      names.filter(name, name.startsWith('deviceclass.resource.kubernetes.io/') && params.spec.?hard[?(name.split('/')[1]
       + '.deviceclass.resource.k8s.io/devices')].hasValue())) .filter(names, size(names) > 0).map(names,
       names.map(name, string(name)).min())
   - name: keylessAdvice
@@ -2037,217 +2106,231 @@ spec:
     expression: string(object.metadata.creationTimestamp)
   - name: fullKeys
     expression: >-
-      variables.asked.map(each, { 'key': dyn(each.key), 'requested': dyn(each.count), 'used': dyn(quantity(variables.quota.status.used[each.key]).asApproximateFloat()),
-      'limit': dyn(quantity(variables.warnLimits.filter(pair, pair[0] == each.key)[0][1]).asApproximateFloat())
-      }).filter(each, each.used + each.requested > each.limit * 1.000000000001)
+      variables.?asked.value().map(each, { 'key': dyn(each.key), 'requested': dyn(each.count), 'used':
+      dyn(quantity(variables.?quota.value().status.used[each.key]).asApproximateFloat()), 'limit': dyn(quantity(variables.?warnLimits.value().filter(pair,
+      pair[0] == each.key)[0][1]).asApproximateFloat()) }).filter(each, each.used + each.requested > each.limit
+      * 1.000000000001)
   - name: overSpec
     expression: >-
-      variables.fullKeys.filter(each, each.used + each.requested > quantity(variables.warnLimits.filter(pair,
+      variables.?fullKeys.value().filter(each, each.used + each.requested > quantity(variables.?warnLimits.value().filter(pair,
       pair[0] == each.key)[0][1]).asApproximateFloat())
   - name: namedKey
     expression: >-
-      (size(variables.overSpec) > 0 ? variables.overSpec : variables.fullKeys).map(each, string(each.key)).min()
+      (size(variables.?overSpec.value()) > 0 ? variables.?overSpec.value() : variables.?fullKeys.value()).map(each,
+      string(each.key)).min()
   - name: namedCount
     expression: >-
-      double(variables.asked.filter(each, each.key == variables.namedKey)[0].count)
+      double(variables.?asked.value().filter(each, each.key == variables.?namedKey.value())[0].count)
   - name: keyRefusal
     expression: >-
-      size(variables.fullKeys) == 0 ? '' : 'exceeded quota: ' + variables.quota.metadata.name + ', requested:
-      ' + variables.namedKey + '=' + (variables.namedCount > 1e15 ? string(variables.namedCount) : double(int(variables.namedCount))
-      == variables.namedCount ? string(int(variables.namedCount)) : string(int(variables.namedCount *
-      1000.0 + 0.5)) + 'm') + ', used: ' + variables.namedKey + '=' + variables.quota.status.used[variables.namedKey]
-      + ', limited: ' + variables.namedKey + '=' + variables.warnLimits.filter(pair, pair[0] == variables.namedKey)[0][1]
+      size(variables.?fullKeys.value()) == 0 ? '' : 'exceeded quota: ' + variables.?quota.value().metadata.name
+      + ', requested: ' + variables.?namedKey.value() + '=' + (variables.?namedCount.value() > 1e15 ?
+      string(variables.?namedCount.value()) : double(int(variables.?namedCount.value())) == variables.?namedCount.value()
+      ? string(int(variables.?namedCount.value())) : string(int(variables.?namedCount.value() * 1000.0
+      + 0.5)) + 'm') + ', used: ' + variables.?namedKey.value() + '=' + variables.?quota.value().status.used[variables.?namedKey.value()]
+      + ', limited: ' + variables.?namedKey.value() + '=' + variables.?warnLimits.value().filter(pair,
+      pair[0] == variables.?namedKey.value())[0][1]
   - name: aliases
     expression: >-
-      variables.quota.metadata.?annotations[?'gpuquota.dev/warn.aliases'].orValue('').split('\n').filter(text,
+      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/warn.aliases'].orValue('').split('\n').filter(text,
       text != '' && !(object.metadata.?annotations[?'resource.kubernetes.io/extended-resource-claim'].hasValue()
       && request.kind.kind != 'Pod' && authorizer.group('').resource('pods').subresource('binding').check('create').allowed()))
       .map(text, text.split(' '))
   - name: unserved
     expression: >-
-      variables.aliases.map(keys, { 'keys': dyn(keys), 'counts': dyn(keys.map(key, quantity(variables.quota.?status.?used[?key].orValue('0')).asInteger())),
-      'recorded': dyn(variables.quota.metadata.annotations[?'status.gpuquota.dev/served'].orValue('').split(',')
+      variables.?aliases.value().map(keys, { 'keys': dyn(keys), 'counts': dyn(keys.map(key, quantity(variables.?quota.value().?status.?used[?key].orValue('0')).asInteger())),
+      'recorded': dyn(variables.?quota.value().metadata.annotations[?'status.gpuquota.dev/served'].orValue('').split(',')
       .map(term, term.split('=')).filter(pair, pair[0] == keys[0]).map(pair, int(pair[1]))) }).map(each,
       [int(each.counts.sum()) - int(each.counts[0])].map(claimed, { 'key': dyn(each.keys[1]), 'requested':
-      dyn(variables.asked.filter(one, one.key == each.keys[0]).map(one, int(one.count)).sum()), 'used':
-      dyn(int(each.counts[0]) - [int(each.counts[0]), claimed, size(each.recorded) > 0 ? int(each.recorded[0])
+      dyn(variables.?asked.value().filter(one, one.key == each.keys[0]).map(one, int(one.count)).sum()),
+      'used': dyn(int(each.counts[0]) - [int(each.counts[0]), claimed, size(each.recorded) > 0 ? int(each.recorded[0])
       : claimed > each.counts[0] ? 0 : claimed].min()) })[0])
   - name: steps
     expression: >-
-      variables.quota.metadata.?annotations[?'gpuquota.dev/warn.schedule'].orValue('').split('\n') .filter(text,
-      text != '').map(text, text.split(' '))
+      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/warn.schedule'].orValue('').split('\n')
+      .filter(text, text != '').map(text, text.split(' '))
   - name: begun
-    expression: variables.steps.filter(words, words[0] <= variables.now)
+    expression: >-
+      variables.?steps.value().filter(words, words[0] <= variables.?now.value())
   - name: step
     expression: >-
-      size(variables.begun) == 0 ? ['', '', ''] : variables.begun[size(variables.begun) - 1]
+      size(variables.?begun.value()) == 0 ? ['', '', ''] : variables.?begun.value()[size(variables.?begun.value())
+      - 1]
   - name: stepLimits
     expression: >-
-      variables.step[1].split(',').map(limit, limit.split('='))
+      variables.?step.value()[1].split(',').map(limit, limit.split('='))
   - name: hoursSpent
     expression: >-
-      variables.step[2] == 'hours-spent'
+      variables.?step.value()[2] == 'hours-spent'
   - name: reopenings
     expression: >-
-      variables.steps.filter(words, words[0] > variables.now && words[2] != 'hours-spent')
+      variables.?steps.value().filter(words, words[0] > variables.?now.value() && words[2] != 'hours-spent')
   - name: hoursAdvice
     expression: >-
-      'The GPU-hours are spent, and ' + (size(variables.reopenings) == 0 ? 'do not come back. Ask for
-      a grant.' : 'come back at ' + variables.reopenings[0][0] + '. Wait, or ask for a grant.')
+      'The GPU-hours are spent, and ' + (size(variables.?reopenings.value()) == 0 ? 'do not come back.
+      Ask for a grant.' : 'come back at ' + variables.?reopenings.value()[0][0] + '. Wait, or ask for
+      a grant.')
   - name: model
-    expression: variables.quota.metadata.?labels[?'gpuquota.dev/model'].orValue('')
+    expression: variables.?quota.value().metadata.?labels[?'gpuquota.dev/model'].orValue('')
   - name: withRoom
     expression: >-
-      variables.quota.metadata.?annotations[?'gpuquota.dev/warn.other-models'].orValue('').split(',').filter(name,
-      name != '' && !(name in variables.quota.metadata.annotations[?'status.gpuquota.dev/full-models'].orValue('').split(','))
+      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/warn.other-models'].orValue('').split(',').filter(name,
+      name != '' && !(name in variables.?quota.value().metadata.annotations[?'status.gpuquota.dev/full-models'].orValue('').split(','))
       && !dyn(object).metadata.?annotations[?('gpuquota.dev/warn.room.' + name)].hasValue())
   - name: modelAdvice
     expression: >-
-      variables.model == '' ? '' : ' This is the limit of model ' + variables.model + '. ' + (size(variables.withRoom)
-      > 0 ? 'Model ' + variables.withRoom[0] + ' has room, as far as the whole budget has.' : 'No other
-      model has room.')
+      variables.?model.value() == '' ? '' : ' This is the limit of model ' + variables.?model.value()
+      + '. ' + (size(variables.?withRoom.value()) > 0 ? 'Model ' + variables.?withRoom.value()[0] + '
+      has room, as far as the whole budget has.' : 'No other model has room.')
   - name: lines
     expression: >-
-      variables.quota.metadata.?annotations[?'gpuquota.dev/warn.budgets'].orValue('').split('\n') .filter(text,
-      text != '').map(text, text.split(' ')) .map(words, { 'dimension': dyn(words[0]), 'gpu': dyn(int(words[2])),
-      'limit': dyn(int((variables.stepLimits.filter(pair, pair[0] == words[0]) + [words])[0][1])), 'terms':
-      dyn(words[3].split(',').map(term, term.split('=')).map(pair, {'key': pair[0], 'weight': pair[1]}))
-      })
+      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/warn.budgets'].orValue('').split('\n')
+      .filter(text, text != '').map(text, text.split(' ')) .map(words, { 'dimension': dyn(words[0]), 'gpu':
+      dyn(int(words[2])), 'limit': dyn(int((variables.?stepLimits.value().filter(pair, pair[0] == words[0])
+      + [words])[0][1])), 'terms': dyn(words[3].split(',').map(term, term.split('=')).map(pair, {'key':
+      pair[0], 'weight': pair[1]})) })
   - name: uncounted
     expression: >-
-      variables.quota.metadata.?annotations[?'status.gpuquota.dev/uncounted'].orValue('').split(',') .filter(text,
-      text != '').map(text, text.split('='))
+      variables.?quota.value().metadata.?annotations[?'status.gpuquota.dev/uncounted'].orValue('').split(',')
+      .filter(text, text != '').map(text, text.split('='))
   - name: heldMillionths
     expression: >-
-      variables.uncounted.filter(pair, pair[0] == 'millionths.nvidia.com/gpu').map(pair, int(pair[1])).sum()
+      variables.?uncounted.value().filter(pair, pair[0] == 'millionths.nvidia.com/gpu').map(pair, int(pair[1])).sum()
   - name: askedKeys
-    expression: variables.asked.map(each, each.key)
+    expression: variables.?asked.value().map(each, each.key)
   - name: sums
     expression: >-
-      variables.lines.map(line, { 'line': dyn(line), 'parts': dyn(variables.askedMillionths + variables.heldMillionths
-      == 0 ? [0.0, 0.0, 0.0] : [variables.askedMillionths, variables.heldMillionths, variables.askedMillionths
-      + variables.heldMillionths].map(count, double(count) * double(line.terms.filter(term, term.key ==
-      'requests.nvidia.com/gpu').map(term, int(term.weight)).sum()) / 1e6)), 'requested': dyn(line.terms.filter(term,
-      term.key in variables.askedKeys).map(term, int(term.weight) * int(variables.asked[variables.askedKeys.indexOf(term.key)].count)).sum()
-      + variables.unserved.map(each, line.terms.filter(term, term.key == each.key) .map(term, int(term.weight)
-      * int(each.requested)).sum()).sum()), 'used': dyn(line.terms.map(term, int(term.weight) * quantity(variables.quota.?status.?used[?term.key].orValue('0')).asInteger()).sum()
-      + variables.uncounted.map(pair, line.terms.filter(term, term.key == pair[0]) .map(term, int(term.weight)
-      * int(pair[1])).sum()).sum() + variables.unserved.map(each, line.terms.filter(term, term.key ==
-      each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()) })
+      variables.?lines.value().map(line, { 'line': dyn(line), 'parts': dyn(variables.?askedMillionths.value()
+      + variables.?heldMillionths.value() == 0 ? [0.0, 0.0, 0.0] : [variables.?askedMillionths.value(),
+      variables.?heldMillionths.value(), variables.?askedMillionths.value() + variables.?heldMillionths.value()].map(count,
+      double(count) * double(line.terms.filter(term, term.key == 'requests.nvidia.com/gpu').map(term,
+      int(term.weight)).sum()) / 1e6)), 'requested': dyn(line.terms.filter(term, term.key in variables.?askedKeys.value()).map(term,
+      int(term.weight) * int(variables.?asked.value()[variables.?askedKeys.value().indexOf(term.key)].count)).sum()
+      + variables.?unserved.value().map(each, line.terms.filter(term, term.key == each.key) .map(term,
+      int(term.weight) * int(each.requested)).sum()).sum()), 'used': dyn(line.terms.map(term, int(term.weight)
+      * quantity(variables.?quota.value().?status.?used[?term.key].orValue('0')).asInteger()).sum() +
+      variables.?uncounted.value().map(pair, line.terms.filter(term, term.key == pair[0]) .map(term, int(term.weight)
+      * int(pair[1])).sum()).sum() + variables.?unserved.value().map(each, line.terms.filter(term, term.key
+      == each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()) })
   - name: overdrawn
     expression: >-
-      variables.sums.filter(sum, (sum.requested > 0 || sum.parts[0] > 0.0) && double(sum.used + sum.requested
-      - sum.line.limit) + sum.parts[2] > 0.0)
+      variables.?sums.value().filter(sum, (sum.requested > 0 || sum.parts[0] > 0.0) && double(sum.used
+      + sum.requested - sum.line.limit) + sum.parts[2] > 0.0)
   - name: leftOver
     expression: >-
-      variables.sums.map(sum, double(sum.line.limit - sum.used) / double(sum.line.gpu))
+      variables.?sums.value().map(sum, double(sum.line.limit - sum.used) / double(sum.line.gpu))
   - name: overdraft
     expression: >-
-      size(variables.overdrawn) > 0 ? variables.overdrawn[0] : variables.sums.filter(sum, double(sum.line.limit
-      - sum.used) / double(sum.line.gpu) == variables.leftOver.min())[0]
+      size(variables.?overdrawn.value()) > 0 ? variables.?overdrawn.value()[0] : variables.?sums.value().filter(sum,
+      double(sum.line.limit - sum.used) / double(sum.line.gpu) == variables.?leftOver.value().min())[0]
   - name: figures
     expression: >-
-      [[variables.overdraft.requested, variables.overdraft.parts[0]], [variables.overdraft.used, variables.overdraft.parts[1]],
-      [variables.overdraft.line.limit, dyn(0.0)]].map(pair, pair[1] == 0.0 && pair[0] % variables.overdraft.line.gpu
-      == 0 ? string(pair[0] / variables.overdraft.line.gpu) : ['%.2f'.format([(double(pair[0]) + pair[1])
-      / double(variables.overdraft.line.gpu)]).replace(',', '')] .map(text, pair[1] == 0.0 ? text : text.replace('.00',
-      ''))[0])
+      [[variables.?overdraft.value().requested, variables.?overdraft.value().parts[0]], [variables.?overdraft.value().used,
+      variables.?overdraft.value().parts[1]], [variables.?overdraft.value().line.limit, dyn(0.0)]].map(pair,
+      pair[1] == 0.0 && pair[0] % variables.?overdraft.value().line.gpu == 0 ? string(pair[0] / variables.?overdraft.value().line.gpu)
+      : ['%.2f'.format([(double(pair[0]) + pair[1]) / double(variables.?overdraft.value().line.gpu)]).replace(',',
+      '')] .map(text, pair[1] == 0.0 ? text : text.replace('.00', ''))[0])
   - name: wantedGPUs
     expression: >-
-      (double(variables.overdraft.used + variables.overdraft.requested) + variables.overdraft.parts[2])
-      / double(variables.overdraft.line.gpu)
+      (double(variables.?overdraft.value().used + variables.?overdraft.value().requested) + variables.?overdraft.value().parts[2])
+      / double(variables.?overdraft.value().line.gpu)
   - name: notice
     expression: >-
-      variables.quota.metadata.?annotations[?'gpuquota.dev/warn.team'].orValue('').split(' ')
+      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/warn.team'].orValue('').split(' ')
   - name: team
     expression: >-
-      size(variables.notice) == 3 && size(variables.step) == 5 ? [variables.step[3], variables.step[4],
-      variables.notice[2]] : variables.notice
+      size(variables.?notice.value()) == 3 && size(variables.?step.value()) == 5 ? [variables.?step.value()[3],
+      variables.?step.value()[4], variables.?notice.value()[2]] : variables.?notice.value()
   - name: inTeam
-    expression: size(variables.team) == 3
+    expression: size(variables.?team.value()) == 3
   - name: advice
     expression: >-
-      variables.hoursSpent ? variables.hoursAdvice : !variables.inTeam ? 'Free some GPUs, or ask for a
-      larger budget.' : variables.wantedGPUs > double(variables.team[1]) && variables.team[0] != variables.team[1]
-      ? 'One namespace may hold at most ' + variables.team[1] + ' GPUs. Free some here, or ask for a higher
-      limit.' : variables.step[2] == 'fallback' ? 'The gpuquota operator is not running, so each namespace
-      is held to its own part of the team budget.' + ' Free some GPUs, or tell a cluster administrator.'
-      : 'The team budget of ' + variables.team[0] + ' GPUs ' + (variables.team[2] == 'spent' || variables.wantedGPUs
-      > double(variables.team[0]) ? 'is spent. Free some GPUs in the team, or ask for a larger budget.'
-      : 'has room, so allowance may be on its way: retry.' + ' A Job or Deployment calls for allowance;
-      a bare pod or claim does not.' + ' Retrying one may never work: run it as a Job, or ask for guaranteedGPUs
-      or for sharing: Optimistic.')
+      variables.?hoursSpent.value() ? variables.?hoursAdvice.value() : !variables.?inTeam.value() ? 'Free
+      some GPUs, or ask for a larger budget.' : variables.?wantedGPUs.value() > double(variables.?team.value()[1])
+      && variables.?team.value()[0] != variables.?team.value()[1] ? 'One namespace may hold at most '
+      + variables.?team.value()[1] + ' GPUs. Free some here, or ask for a higher limit.' : variables.?step.value()[2]
+      == 'fallback' ? 'The gpuquota operator is not running, so each namespace is held to its own part
+      of the team budget.' + ' Free some GPUs, or tell a cluster administrator.' : 'The team budget of
+      ' + variables.?team.value()[0] + ' GPUs ' + (variables.?team.value()[2] == 'spent' || variables.?wantedGPUs.value()
+      > double(variables.?team.value()[0]) ? 'is spent. Free some GPUs in the team, or ask for a larger
+      budget.' : 'has room, so allowance may be on its way: retry.' + ' A Job or Deployment calls for
+      allowance; a bare pod or claim does not.' + ' Retrying one may never work: run it as a Job, or ask
+      for guaranteedGPUs or for sharing: Optimistic.')
   - name: canBeWeighed
     expression: >-
-      variables.lines.all(line, line.terms.all(term, !(term.key in variables.askedKeys) || double(term.weight)
-      * double(variables.asked[variables.askedKeys.indexOf(term.key)].count) < 1e16))
+      variables.?lines.value().all(line, line.terms.all(term, !(term.key in variables.?askedKeys.value())
+      || double(term.weight) * double(variables.?asked.value()[variables.?askedKeys.value().indexOf(term.key)].count)
+      < 1e16))
   - name: policyName
-    expression: variables.quota.metadata.labels['gpuquota.dev/policy']
+    expression: variables.?quota.value().metadata.labels['gpuquota.dev/policy']
   - name: standing
     expression: >-
-      size(variables.lines) == 0 || !variables.canBeWeighed ? '' : (variables.inTeam ? ' The allowance'
-      : ' The budget') + (variables.model == '' ? '' : ' for model ' + variables.model) + ' is ' + variables.figures[2]
-      + (variables.figures[2] == '1' ? ' GPU' : ' GPUs') + (variables.lines.all(line, line.terms.all(term,
-      variables.quota.?status.?used[?term.key].hasValue())) ? ', with ' + variables.figures[1] + ' in
-      use.' : ', and its use is still being counted.')
+      size(variables.?lines.value()) == 0 || !variables.?canBeWeighed.value() ? '' : (variables.?inTeam.value()
+      ? ' The allowance' : ' The budget') + (variables.?model.value() == '' ? '' : ' for model ' + variables.?model.value())
+      + ' is ' + variables.?figures.value()[2] + (variables.?figures.value()[2] == '1' ? ' GPU' : ' GPUs')
+      + (variables.?lines.value().all(line, line.terms.all(term, variables.?quota.value().?status.?used[?term.key].hasValue()))
+      ? ', with ' + variables.?figures.value()[1] + ' in use.' : ', and its use is still being counted.')
   - name: capAdvice
     expression: >-
-      '. That is the cap which policy ' + variables.policyName + ' puts on this resource.' + variables.standing
-      + ' Use less of it, or ask for a higher cap.' + variables.modelAdvice
+      '. That is the cap which policy ' + variables.?policyName.value() + ' puts on this resource.' +
+      variables.?standing.value() + ' Use less of it, or ask for a higher cap.' + variables.?modelAdvice.value()
   - name: capRefusals
     expression: >-
-      variables.quota.metadata.?annotations[?'gpuquota.dev/warn.lifted-caps'].orValue('').split(',').map(text,
-      text.split('=')) .filter(pair, pair[0] in variables.askedKeys).map(pair, { 'key': pair[0], 'limit':
-      pair[1], 'used': string(variables.quota.?status.?used[?pair[0]].orValue('0')), 'requested': string(variables.asked[variables.askedKeys.indexOf(pair[0])].count)
+      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/warn.lifted-caps'].orValue('').split(',').map(text,
+      text.split('=')) .filter(pair, pair[0] in variables.?askedKeys.value()).map(pair, { 'key': pair[0],
+      'limit': pair[1], 'used': string(variables.?quota.value().?status.?used[?pair[0]].orValue('0')),
+      'requested': string(variables.?asked.value()[variables.?askedKeys.value().indexOf(pair[0])].count)
       }).filter(cap, double(cap.requested) > 0.0 && quantity(cap.used).asApproximateFloat() + double(cap.requested)
-      > double(cap.limit)) .map(cap, 'exceeded quota: ' + variables.quota.metadata.name + ', requested:
-      ' + cap.key + '=' + cap.requested + ', used: ' + cap.key + '=' + cap.used + ', limited: ' + cap.key
-      + '=' + cap.limit + variables.capAdvice)
+      > double(cap.limit)) .map(cap, 'exceeded quota: ' + variables.?quota.value().metadata.name + ',
+      requested: ' + cap.key + '=' + cap.requested + ', used: ' + cap.key + '=' + cap.used + ', limited:
+      ' + cap.key + '=' + cap.limit + variables.?capAdvice.value())
   - name: budgetRefusal
     expression: >-
-      size(variables.asked) == 0 && variables.askedMillionths == 0 ? '' : size(variables.overdrawn) ==
-      0 ? (variables.capRefusals + [''])[0] : 'exceeded quota: ' + variables.quota.metadata.name + ':
-      exceeded GPU budget of policy ' + variables.policyName + ': requested ' + variables.figures[0] +
-      ', in use ' + variables.figures[1] + (variables.inTeam ? ', allowance ' : ', budget ') + variables.figures[2]
-      + ' (GPUs, by ' + variables.overdraft.line.dimension + '). ' + variables.advice + variables.modelAdvice
+      size(variables.?asked.value()) == 0 && variables.?askedMillionths.value() == 0 ? '' : size(variables.?overdrawn.value())
+      == 0 ? (variables.?capRefusals.value() + [''])[0] : 'exceeded quota: ' + variables.?quota.value().metadata.name
+      + ': exceeded GPU budget of policy ' + variables.?policyName.value() + ': requested ' + variables.?figures.value()[0]
+      + ', in use ' + variables.?figures.value()[1] + (variables.?inTeam.value() ? ', allowance ' : ',
+      budget ') + variables.?figures.value()[2] + ' (GPUs, by ' + variables.?overdraft.value().line.dimension
+      + '). ' + variables.?advice.value() + variables.?modelAdvice.value()
   - name: annotations
-    expression: variables.quota.metadata.?annotations.orValue({})
+    expression: variables.?quota.value().metadata.?annotations.orValue({})
   - name: inSpec
-    expression: variables.quota.spec.?hard.orValue({})
+    expression: variables.?quota.value().spec.?hard.orValue({})
   - name: inStatus
-    expression: variables.quota.?status.?hard.orValue({})
+    expression: variables.?quota.value().?status.?hard.orValue({})
   - name: keyless
     expression: >-
-      variables.names.map(names, names.filter(name, name.startsWith('deviceclass.resource.kubernetes.io/')
-      ? [name.split('/')[1] + '.deviceclass.resource.k8s.io/devices'].exists(key, key in variables.inSpec
-      ? !(key in variables.inStatus) : 'gpuquota.dev/warn.free-classes' in variables.annotations && !(name.split('/')[1]
-      in variables.annotations['gpuquota.dev/warn.free-classes'].split(','))) : ('requests.' + name) in
-      variables.inSpec ? !(('requests.' + name) in variables.inStatus) : name.matches(variables.annotations[?'gpuquota.dev/warn.governs'].orValue('^$'))
-      && !name.matches(variables.annotations[?'gpuquota.dev/warn.ignores'].orValue('^$')))) .filter(names,
-      size(names) > 0).map(names, names.map(name, string(name)).min())
+      variables.?names.value().map(names, names.filter(name, name.startsWith('deviceclass.resource.kubernetes.io/')
+      ? [name.split('/')[1] + '.deviceclass.resource.k8s.io/devices'].exists(key, key in variables.?inSpec.value()
+      ? !(key in variables.?inStatus.value()) : 'gpuquota.dev/warn.free-classes' in variables.?annotations.value()
+      && !(name.split('/')[1] in variables.?annotations.value()['gpuquota.dev/warn.free-classes'].split(',')))
+      : ('requests.' + name) in variables.?inSpec.value() ? !(('requests.' + name) in variables.?inStatus.value())
+      : name.matches(variables.?annotations.value()[?'gpuquota.dev/warn.governs'].orValue('^$')) && !name.matches(variables.?annotations.value()[?'gpuquota.dev/warn.ignores'].orValue('^$'))))
+      .filter(names, size(names) > 0).map(names, names.map(name, string(name)).min())
   - name: budgetSpeaksFirst
     expression: >-
-      size(variables.overSpec) == 0 || variables.canBeWeighed && (variables.hoursSpent || !variables.inTeam
-      || variables.wantedGPUs > double(variables.team[1]))
+      size(variables.?overSpec.value()) == 0 || variables.?canBeWeighed.value() && (variables.?hoursSpent.value()
+      || !variables.?inTeam.value() || variables.?wantedGPUs.value() > double(variables.?team.value()[1]))
   - name: refusal
     expression: >-
-      size(variables.keyless) > 0 ? 'exceeded quota: ' + variables.quota.metadata.name + ': ' + (request.kind.kind
-      == 'Pod' ? variables.keyless.min() : variables.keyless.min().split('/')[1]) + ' has no key in the
-      GPU quota of policy ' + variables.policyName + ' yet, so it cannot be counted.' + variables.standing
-      + ' ' + variables.keylessAdvice : size(variables.uncountable) > 0 ? string(variables.uncountable.min())
-      + ' cannot be counted by policy ' + variables.policyName + ', which has a scopeSelector.' + variables.standing
-      + ' Ask by the extendedResourceName of the class.' : variables.budgetSpeaksFirst && variables.budgetRefusal
-      != '' ? variables.budgetRefusal : variables.keyRefusal == '' ? '' : variables.keyRefusal + (!variables.canBeWeighed
-      ? '. No GPU quota has room for that. Check the amount.' : size(variables.overSpec) > 0 ? variables.capAdvice
-      : '. Policy ' + variables.policyName + ' has room, and its quota has not caught up.' + variables.standing
-      + ' Retry in a few seconds.' + variables.modelAdvice)
+      size(variables.?keyless.value()) > 0 ? 'exceeded quota: ' + variables.?quota.value().metadata.name
+      + ': ' + (request.kind.kind == 'Pod' ? variables.?keyless.value().min() : variables.?keyless.value().min().split('/')[1])
+      + ' has no key in the GPU quota of policy ' + variables.?policyName.value() + ' yet, so it cannot
+      be counted.' + variables.?standing.value() + ' ' + variables.?keylessAdvice.value() : size(variables.?uncountable.value())
+      > 0 ? string(variables.?uncountable.value().min()) + ' cannot be counted by policy ' + variables.?policyName.value()
+      + ', which has a scopeSelector.' + variables.?standing.value() + ' Ask by the extendedResourceName
+      of the class.' : variables.?budgetSpeaksFirst.value() && variables.?budgetRefusal.value() != ''
+      ? variables.?budgetRefusal.value() : variables.?keyRefusal.value() == '' ? '' : variables.?keyRefusal.value()
+      + (!variables.?canBeWeighed.value() ? '. No GPU quota has room for that. Check the amount.' : size(variables.?overSpec.value())
+      > 0 ? variables.?capAdvice.value() : '. Policy ' + variables.?policyName.value() + ' has room, and
+      its quota has not caught up.' + variables.?standing.value() + ' Retry in a few seconds.' + variables.?modelAdvice.value())
   validations:
   - expression: >-
-      variables.refusal == ''
+      variables.?refusal.value() == ''
     reason: Forbidden
     messageExpression: >-
       'admitted only because policy ' + params.metadata.labels['gpuquota.dev/policy'] + ' has enforcement:
-      Warn. It would be refused with: ' + variables.refusal
+      Warn. It would be refused with: ' + variables.?refusal.value()
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -2304,15 +2387,16 @@ spec:
     expression: dyn(params)
   - name: names
     expression: >-
-      variables.requests.map(alternatives, alternatives.map(each, 'deviceclass.resource.kubernetes.io/'
+      variables.?requests.value().map(alternatives, alternatives.map(each, 'deviceclass.resource.kubernetes.io/'
       + each.deviceClassName))
   - name: asked
     expression: >-
-      variables.quota.?status.?used.orValue({}) .filter(key, key in variables.quota.status.hard && key.endsWith('.deviceclass.resource.k8s.io/devices'))
-      .filter(key, variables.requests.exists(alternatives, alternatives.exists(each, key.startsWith(each.deviceClassName))))
-      .map(key, { 'key': dyn(key), 'count': dyn(variables.requests.map(alternatives, alternatives.map(each,
-      each.deviceClassName + '.deviceclass.resource.k8s.io/devices' == key ? double(each.?count.orValue(32))
-      : 0.0 ).max()).sum()) }).filter(each, each.count > 0.0)
+      variables.?quota.value().?status.?used.orValue({}) .filter(key, key in variables.?quota.value().status.hard
+      && key.endsWith('.deviceclass.resource.k8s.io/devices')) .filter(key, variables.?requests.value().exists(alternatives,
+      alternatives.exists(each, key.startsWith(each.deviceClassName)))) .map(key, { 'key': dyn(key), 'count':
+      dyn(variables.?requests.value().map(alternatives, alternatives.map(each, each.deviceClassName +
+      '.deviceclass.resource.k8s.io/devices' == key ? double(each.?count.orValue(32)) : 0.0 ).max()).sum())
+      }).filter(each, each.count > 0.0)
   - name: keylessAdvice
     expression: >-
       'If the DeviceClass exists, retry in a few seconds. If not, check its spelling.'
@@ -2322,217 +2406,230 @@ spec:
     expression: string(object.metadata.creationTimestamp)
   - name: fullKeys
     expression: >-
-      variables.asked.map(each, { 'key': dyn(each.key), 'requested': dyn(each.count), 'used': dyn(quantity(variables.quota.status.used[each.key]).asApproximateFloat()),
-      'limit': dyn(quantity(variables.warnLimits.filter(pair, pair[0] == each.key)[0][1]).asApproximateFloat())
-      }).filter(each, each.used + each.requested > each.limit * 1.000000000001)
+      variables.?asked.value().map(each, { 'key': dyn(each.key), 'requested': dyn(each.count), 'used':
+      dyn(quantity(variables.?quota.value().status.used[each.key]).asApproximateFloat()), 'limit': dyn(quantity(variables.?warnLimits.value().filter(pair,
+      pair[0] == each.key)[0][1]).asApproximateFloat()) }).filter(each, each.used + each.requested > each.limit
+      * 1.000000000001)
   - name: overSpec
     expression: >-
-      variables.fullKeys.filter(each, each.used + each.requested > quantity(variables.warnLimits.filter(pair,
+      variables.?fullKeys.value().filter(each, each.used + each.requested > quantity(variables.?warnLimits.value().filter(pair,
       pair[0] == each.key)[0][1]).asApproximateFloat())
   - name: namedKey
     expression: >-
-      (size(variables.overSpec) > 0 ? variables.overSpec : variables.fullKeys).map(each, string(each.key)).min()
+      (size(variables.?overSpec.value()) > 0 ? variables.?overSpec.value() : variables.?fullKeys.value()).map(each,
+      string(each.key)).min()
   - name: namedCount
     expression: >-
-      double(variables.asked.filter(each, each.key == variables.namedKey)[0].count)
+      double(variables.?asked.value().filter(each, each.key == variables.?namedKey.value())[0].count)
   - name: keyRefusal
     expression: >-
-      size(variables.fullKeys) == 0 ? '' : 'exceeded quota: ' + variables.quota.metadata.name + ', requested:
-      ' + variables.namedKey + '=' + (variables.namedCount > 1e15 ? string(variables.namedCount) : double(int(variables.namedCount))
-      == variables.namedCount ? string(int(variables.namedCount)) : string(int(variables.namedCount *
-      1000.0 + 0.5)) + 'm') + ', used: ' + variables.namedKey + '=' + variables.quota.status.used[variables.namedKey]
-      + ', limited: ' + variables.namedKey + '=' + variables.warnLimits.filter(pair, pair[0] == variables.namedKey)[0][1]
+      size(variables.?fullKeys.value()) == 0 ? '' : 'exceeded quota: ' + variables.?quota.value().metadata.name
+      + ', requested: ' + variables.?namedKey.value() + '=' + (variables.?namedCount.value() > 1e15 ?
+      string(variables.?namedCount.value()) : double(int(variables.?namedCount.value())) == variables.?namedCount.value()
+      ? string(int(variables.?namedCount.value())) : string(int(variables.?namedCount.value() * 1000.0
+      + 0.5)) + 'm') + ', used: ' + variables.?namedKey.value() + '=' + variables.?quota.value().status.used[variables.?namedKey.value()]
+      + ', limited: ' + variables.?namedKey.value() + '=' + variables.?warnLimits.value().filter(pair,
+      pair[0] == variables.?namedKey.value())[0][1]
   - name: aliases
     expression: >-
-      variables.quota.metadata.?annotations[?'gpuquota.dev/warn.aliases'].orValue('').split('\n').filter(text,
+      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/warn.aliases'].orValue('').split('\n').filter(text,
       text != '' && !(object.metadata.?annotations[?'resource.kubernetes.io/extended-resource-claim'].hasValue()
       && request.kind.kind != 'Pod' && authorizer.group('').resource('pods').subresource('binding').check('create').allowed()))
       .map(text, text.split(' '))
   - name: unserved
     expression: >-
-      variables.aliases.map(keys, { 'keys': dyn(keys), 'counts': dyn(keys.map(key, quantity(variables.quota.?status.?used[?key].orValue('0')).asInteger())),
-      'recorded': dyn(variables.quota.metadata.annotations[?'status.gpuquota.dev/served'].orValue('').split(',')
+      variables.?aliases.value().map(keys, { 'keys': dyn(keys), 'counts': dyn(keys.map(key, quantity(variables.?quota.value().?status.?used[?key].orValue('0')).asInteger())),
+      'recorded': dyn(variables.?quota.value().metadata.annotations[?'status.gpuquota.dev/served'].orValue('').split(',')
       .map(term, term.split('=')).filter(pair, pair[0] == keys[0]).map(pair, int(pair[1]))) }).map(each,
       [int(each.counts.sum()) - int(each.counts[0])].map(claimed, { 'key': dyn(each.keys[1]), 'requested':
-      dyn(variables.asked.filter(one, one.key == each.keys[0]).map(one, int(one.count)).sum()), 'used':
-      dyn(int(each.counts[0]) - [int(each.counts[0]), claimed, size(each.recorded) > 0 ? int(each.recorded[0])
+      dyn(variables.?asked.value().filter(one, one.key == each.keys[0]).map(one, int(one.count)).sum()),
+      'used': dyn(int(each.counts[0]) - [int(each.counts[0]), claimed, size(each.recorded) > 0 ? int(each.recorded[0])
       : claimed > each.counts[0] ? 0 : claimed].min()) })[0])
   - name: steps
     expression: >-
-      variables.quota.metadata.?annotations[?'gpuquota.dev/warn.schedule'].orValue('').split('\n') .filter(text,
-      text != '').map(text, text.split(' '))
+      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/warn.schedule'].orValue('').split('\n')
+      .filter(text, text != '').map(text, text.split(' '))
   - name: begun
-    expression: variables.steps.filter(words, words[0] <= variables.now)
+    expression: >-
+      variables.?steps.value().filter(words, words[0] <= variables.?now.value())
   - name: step
     expression: >-
-      size(variables.begun) == 0 ? ['', '', ''] : variables.begun[size(variables.begun) - 1]
+      size(variables.?begun.value()) == 0 ? ['', '', ''] : variables.?begun.value()[size(variables.?begun.value())
+      - 1]
   - name: stepLimits
     expression: >-
-      variables.step[1].split(',').map(limit, limit.split('='))
+      variables.?step.value()[1].split(',').map(limit, limit.split('='))
   - name: hoursSpent
     expression: >-
-      variables.step[2] == 'hours-spent'
+      variables.?step.value()[2] == 'hours-spent'
   - name: reopenings
     expression: >-
-      variables.steps.filter(words, words[0] > variables.now && words[2] != 'hours-spent')
+      variables.?steps.value().filter(words, words[0] > variables.?now.value() && words[2] != 'hours-spent')
   - name: hoursAdvice
     expression: >-
-      'The GPU-hours are spent, and ' + (size(variables.reopenings) == 0 ? 'do not come back. Ask for
-      a grant.' : 'come back at ' + variables.reopenings[0][0] + '. Wait, or ask for a grant.')
+      'The GPU-hours are spent, and ' + (size(variables.?reopenings.value()) == 0 ? 'do not come back.
+      Ask for a grant.' : 'come back at ' + variables.?reopenings.value()[0][0] + '. Wait, or ask for
+      a grant.')
   - name: model
-    expression: variables.quota.metadata.?labels[?'gpuquota.dev/model'].orValue('')
+    expression: variables.?quota.value().metadata.?labels[?'gpuquota.dev/model'].orValue('')
   - name: withRoom
     expression: >-
-      variables.quota.metadata.?annotations[?'gpuquota.dev/warn.other-models'].orValue('').split(',').filter(name,
-      name != '' && !(name in variables.quota.metadata.annotations[?'status.gpuquota.dev/full-models'].orValue('').split(','))
+      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/warn.other-models'].orValue('').split(',').filter(name,
+      name != '' && !(name in variables.?quota.value().metadata.annotations[?'status.gpuquota.dev/full-models'].orValue('').split(','))
       && !dyn(object).metadata.?annotations[?('gpuquota.dev/warn.room.' + name)].hasValue())
   - name: modelAdvice
     expression: >-
-      variables.model == '' ? '' : ' This is the limit of model ' + variables.model + '. ' + (size(variables.withRoom)
-      > 0 ? 'Model ' + variables.withRoom[0] + ' has room, as far as the whole budget has.' : 'No other
-      model has room.')
+      variables.?model.value() == '' ? '' : ' This is the limit of model ' + variables.?model.value()
+      + '. ' + (size(variables.?withRoom.value()) > 0 ? 'Model ' + variables.?withRoom.value()[0] + '
+      has room, as far as the whole budget has.' : 'No other model has room.')
   - name: lines
     expression: >-
-      variables.quota.metadata.?annotations[?'gpuquota.dev/warn.budgets'].orValue('').split('\n') .filter(text,
-      text != '').map(text, text.split(' ')) .map(words, { 'dimension': dyn(words[0]), 'gpu': dyn(int(words[2])),
-      'limit': dyn(int((variables.stepLimits.filter(pair, pair[0] == words[0]) + [words])[0][1])), 'terms':
-      dyn(words[3].split(',').map(term, term.split('=')).map(pair, {'key': pair[0], 'weight': pair[1]}))
-      })
+      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/warn.budgets'].orValue('').split('\n')
+      .filter(text, text != '').map(text, text.split(' ')) .map(words, { 'dimension': dyn(words[0]), 'gpu':
+      dyn(int(words[2])), 'limit': dyn(int((variables.?stepLimits.value().filter(pair, pair[0] == words[0])
+      + [words])[0][1])), 'terms': dyn(words[3].split(',').map(term, term.split('=')).map(pair, {'key':
+      pair[0], 'weight': pair[1]})) })
   - name: uncounted
     expression: >-
-      variables.quota.metadata.?annotations[?'status.gpuquota.dev/uncounted'].orValue('').split(',') .filter(text,
-      text != '').map(text, text.split('='))
+      variables.?quota.value().metadata.?annotations[?'status.gpuquota.dev/uncounted'].orValue('').split(',')
+      .filter(text, text != '').map(text, text.split('='))
   - name: heldMillionths
     expression: >-
-      variables.uncounted.filter(pair, pair[0] == 'millionths.nvidia.com/gpu').map(pair, int(pair[1])).sum()
+      variables.?uncounted.value().filter(pair, pair[0] == 'millionths.nvidia.com/gpu').map(pair, int(pair[1])).sum()
   - name: askedKeys
-    expression: variables.asked.map(each, each.key)
+    expression: variables.?asked.value().map(each, each.key)
   - name: sums
     expression: >-
-      variables.lines.map(line, { 'line': dyn(line), 'parts': dyn(0 + variables.heldMillionths == 0 ?
-      [0.0, 0.0, 0.0] : [0, variables.heldMillionths, 0 + variables.heldMillionths].map(count, double(count)
-      * double(line.terms.filter(term, term.key == 'requests.nvidia.com/gpu').map(term, int(term.weight)).sum())
-      / 1e6)), 'requested': dyn(line.terms.filter(term, term.key in variables.askedKeys).map(term, int(term.weight)
-      * int(variables.asked[variables.askedKeys.indexOf(term.key)].count)).sum() + variables.unserved.map(each,
-      line.terms.filter(term, term.key == each.key) .map(term, int(term.weight) * int(each.requested)).sum()).sum()),
-      'used': dyn(line.terms.map(term, int(term.weight) * quantity(variables.quota.?status.?used[?term.key].orValue('0')).asInteger()).sum()
-      + variables.uncounted.map(pair, line.terms.filter(term, term.key == pair[0]) .map(term, int(term.weight)
-      * int(pair[1])).sum()).sum() + variables.unserved.map(each, line.terms.filter(term, term.key ==
-      each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()) })
+      variables.?lines.value().map(line, { 'line': dyn(line), 'parts': dyn(0 + variables.?heldMillionths.value()
+      == 0 ? [0.0, 0.0, 0.0] : [0, variables.?heldMillionths.value(), 0 + variables.?heldMillionths.value()].map(count,
+      double(count) * double(line.terms.filter(term, term.key == 'requests.nvidia.com/gpu').map(term,
+      int(term.weight)).sum()) / 1e6)), 'requested': dyn(line.terms.filter(term, term.key in variables.?askedKeys.value()).map(term,
+      int(term.weight) * int(variables.?asked.value()[variables.?askedKeys.value().indexOf(term.key)].count)).sum()
+      + variables.?unserved.value().map(each, line.terms.filter(term, term.key == each.key) .map(term,
+      int(term.weight) * int(each.requested)).sum()).sum()), 'used': dyn(line.terms.map(term, int(term.weight)
+      * quantity(variables.?quota.value().?status.?used[?term.key].orValue('0')).asInteger()).sum() +
+      variables.?uncounted.value().map(pair, line.terms.filter(term, term.key == pair[0]) .map(term, int(term.weight)
+      * int(pair[1])).sum()).sum() + variables.?unserved.value().map(each, line.terms.filter(term, term.key
+      == each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()) })
   - name: overdrawn
     expression: >-
-      variables.sums.filter(sum, (sum.requested > 0 || sum.parts[0] > 0.0) && double(sum.used + sum.requested
-      - sum.line.limit) + sum.parts[2] > 0.0)
+      variables.?sums.value().filter(sum, (sum.requested > 0 || sum.parts[0] > 0.0) && double(sum.used
+      + sum.requested - sum.line.limit) + sum.parts[2] > 0.0)
   - name: leftOver
     expression: >-
-      variables.sums.map(sum, double(sum.line.limit - sum.used) / double(sum.line.gpu))
+      variables.?sums.value().map(sum, double(sum.line.limit - sum.used) / double(sum.line.gpu))
   - name: overdraft
     expression: >-
-      size(variables.overdrawn) > 0 ? variables.overdrawn[0] : variables.sums.filter(sum, double(sum.line.limit
-      - sum.used) / double(sum.line.gpu) == variables.leftOver.min())[0]
+      size(variables.?overdrawn.value()) > 0 ? variables.?overdrawn.value()[0] : variables.?sums.value().filter(sum,
+      double(sum.line.limit - sum.used) / double(sum.line.gpu) == variables.?leftOver.value().min())[0]
   - name: figures
     expression: >-
-      [[variables.overdraft.requested, variables.overdraft.parts[0]], [variables.overdraft.used, variables.overdraft.parts[1]],
-      [variables.overdraft.line.limit, dyn(0.0)]].map(pair, pair[1] == 0.0 && pair[0] % variables.overdraft.line.gpu
-      == 0 ? string(pair[0] / variables.overdraft.line.gpu) : ['%.2f'.format([(double(pair[0]) + pair[1])
-      / double(variables.overdraft.line.gpu)]).replace(',', '')] .map(text, pair[1] == 0.0 ? text : text.replace('.00',
-      ''))[0])
+      [[variables.?overdraft.value().requested, variables.?overdraft.value().parts[0]], [variables.?overdraft.value().used,
+      variables.?overdraft.value().parts[1]], [variables.?overdraft.value().line.limit, dyn(0.0)]].map(pair,
+      pair[1] == 0.0 && pair[0] % variables.?overdraft.value().line.gpu == 0 ? string(pair[0] / variables.?overdraft.value().line.gpu)
+      : ['%.2f'.format([(double(pair[0]) + pair[1]) / double(variables.?overdraft.value().line.gpu)]).replace(',',
+      '')] .map(text, pair[1] == 0.0 ? text : text.replace('.00', ''))[0])
   - name: wantedGPUs
     expression: >-
-      (double(variables.overdraft.used + variables.overdraft.requested) + variables.overdraft.parts[2])
-      / double(variables.overdraft.line.gpu)
+      (double(variables.?overdraft.value().used + variables.?overdraft.value().requested) + variables.?overdraft.value().parts[2])
+      / double(variables.?overdraft.value().line.gpu)
   - name: notice
     expression: >-
-      variables.quota.metadata.?annotations[?'gpuquota.dev/warn.team'].orValue('').split(' ')
+      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/warn.team'].orValue('').split(' ')
   - name: team
     expression: >-
-      size(variables.notice) == 3 && size(variables.step) == 5 ? [variables.step[3], variables.step[4],
-      variables.notice[2]] : variables.notice
+      size(variables.?notice.value()) == 3 && size(variables.?step.value()) == 5 ? [variables.?step.value()[3],
+      variables.?step.value()[4], variables.?notice.value()[2]] : variables.?notice.value()
   - name: inTeam
-    expression: size(variables.team) == 3
+    expression: size(variables.?team.value()) == 3
   - name: advice
     expression: >-
-      variables.hoursSpent ? variables.hoursAdvice : !variables.inTeam ? 'Free some GPUs, or ask for a
-      larger budget.' : variables.wantedGPUs > double(variables.team[1]) && variables.team[0] != variables.team[1]
-      ? 'One namespace may hold at most ' + variables.team[1] + ' GPUs. Free some here, or ask for a higher
-      limit.' : variables.step[2] == 'fallback' ? 'The gpuquota operator is not running, so each namespace
-      is held to its own part of the team budget.' + ' Free some GPUs, or tell a cluster administrator.'
-      : 'The team budget of ' + variables.team[0] + ' GPUs ' + (variables.team[2] == 'spent' || variables.wantedGPUs
-      > double(variables.team[0]) ? 'is spent. Free some GPUs in the team, or ask for a larger budget.'
-      : 'has room, so allowance may be on its way: retry.' + ' A Job or Deployment calls for allowance;
-      a bare pod or claim does not.' + ' Retrying one may never work: run it as a Job, or ask for guaranteedGPUs
-      or for sharing: Optimistic.')
+      variables.?hoursSpent.value() ? variables.?hoursAdvice.value() : !variables.?inTeam.value() ? 'Free
+      some GPUs, or ask for a larger budget.' : variables.?wantedGPUs.value() > double(variables.?team.value()[1])
+      && variables.?team.value()[0] != variables.?team.value()[1] ? 'One namespace may hold at most '
+      + variables.?team.value()[1] + ' GPUs. Free some here, or ask for a higher limit.' : variables.?step.value()[2]
+      == 'fallback' ? 'The gpuquota operator is not running, so each namespace is held to its own part
+      of the team budget.' + ' Free some GPUs, or tell a cluster administrator.' : 'The team budget of
+      ' + variables.?team.value()[0] + ' GPUs ' + (variables.?team.value()[2] == 'spent' || variables.?wantedGPUs.value()
+      > double(variables.?team.value()[0]) ? 'is spent. Free some GPUs in the team, or ask for a larger
+      budget.' : 'has room, so allowance may be on its way: retry.' + ' A Job or Deployment calls for
+      allowance; a bare pod or claim does not.' + ' Retrying one may never work: run it as a Job, or ask
+      for guaranteedGPUs or for sharing: Optimistic.')
   - name: canBeWeighed
     expression: >-
-      variables.lines.all(line, line.terms.all(term, !(term.key in variables.askedKeys) || double(term.weight)
-      * double(variables.asked[variables.askedKeys.indexOf(term.key)].count) < 1e16))
+      variables.?lines.value().all(line, line.terms.all(term, !(term.key in variables.?askedKeys.value())
+      || double(term.weight) * double(variables.?asked.value()[variables.?askedKeys.value().indexOf(term.key)].count)
+      < 1e16))
   - name: policyName
-    expression: variables.quota.metadata.labels['gpuquota.dev/policy']
+    expression: variables.?quota.value().metadata.labels['gpuquota.dev/policy']
   - name: standing
     expression: >-
-      size(variables.lines) == 0 || !variables.canBeWeighed ? '' : (variables.inTeam ? ' The allowance'
-      : ' The budget') + (variables.model == '' ? '' : ' for model ' + variables.model) + ' is ' + variables.figures[2]
-      + (variables.figures[2] == '1' ? ' GPU' : ' GPUs') + (variables.lines.all(line, line.terms.all(term,
-      variables.quota.?status.?used[?term.key].hasValue())) ? ', with ' + variables.figures[1] + ' in
-      use.' : ', and its use is still being counted.')
+      size(variables.?lines.value()) == 0 || !variables.?canBeWeighed.value() ? '' : (variables.?inTeam.value()
+      ? ' The allowance' : ' The budget') + (variables.?model.value() == '' ? '' : ' for model ' + variables.?model.value())
+      + ' is ' + variables.?figures.value()[2] + (variables.?figures.value()[2] == '1' ? ' GPU' : ' GPUs')
+      + (variables.?lines.value().all(line, line.terms.all(term, variables.?quota.value().?status.?used[?term.key].hasValue()))
+      ? ', with ' + variables.?figures.value()[1] + ' in use.' : ', and its use is still being counted.')
   - name: capAdvice
     expression: >-
-      '. That is the cap which policy ' + variables.policyName + ' puts on this resource.' + variables.standing
-      + ' Use less of it, or ask for a higher cap.' + variables.modelAdvice
+      '. That is the cap which policy ' + variables.?policyName.value() + ' puts on this resource.' +
+      variables.?standing.value() + ' Use less of it, or ask for a higher cap.' + variables.?modelAdvice.value()
   - name: capRefusals
     expression: >-
-      variables.quota.metadata.?annotations[?'gpuquota.dev/warn.lifted-caps'].orValue('').split(',').map(text,
-      text.split('=')) .filter(pair, pair[0] in variables.askedKeys).map(pair, { 'key': pair[0], 'limit':
-      pair[1], 'used': string(variables.quota.?status.?used[?pair[0]].orValue('0')), 'requested': string(variables.asked[variables.askedKeys.indexOf(pair[0])].count)
+      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/warn.lifted-caps'].orValue('').split(',').map(text,
+      text.split('=')) .filter(pair, pair[0] in variables.?askedKeys.value()).map(pair, { 'key': pair[0],
+      'limit': pair[1], 'used': string(variables.?quota.value().?status.?used[?pair[0]].orValue('0')),
+      'requested': string(variables.?asked.value()[variables.?askedKeys.value().indexOf(pair[0])].count)
       }).filter(cap, double(cap.requested) > 0.0 && quantity(cap.used).asApproximateFloat() + double(cap.requested)
-      > double(cap.limit)) .map(cap, 'exceeded quota: ' + variables.quota.metadata.name + ', requested:
-      ' + cap.key + '=' + cap.requested + ', used: ' + cap.key + '=' + cap.used + ', limited: ' + cap.key
-      + '=' + cap.limit + variables.capAdvice)
+      > double(cap.limit)) .map(cap, 'exceeded quota: ' + variables.?quota.value().metadata.name + ',
+      requested: ' + cap.key + '=' + cap.requested + ', used: ' + cap.key + '=' + cap.used + ', limited:
+      ' + cap.key + '=' + cap.limit + variables.?capAdvice.value())
   - name: budgetRefusal
     expression: >-
-      size(variables.asked) == 0 && 0 == 0 ? '' : size(variables.overdrawn) == 0 ? (variables.capRefusals
-      + [''])[0] : 'exceeded quota: ' + variables.quota.metadata.name + ': exceeded GPU budget of policy
-      ' + variables.policyName + ': requested ' + variables.figures[0] + ', in use ' + variables.figures[1]
-      + (variables.inTeam ? ', allowance ' : ', budget ') + variables.figures[2] + ' (GPUs, by ' + variables.overdraft.line.dimension
-      + '). ' + variables.advice + variables.modelAdvice
+      size(variables.?asked.value()) == 0 && 0 == 0 ? '' : size(variables.?overdrawn.value()) == 0 ? (variables.?capRefusals.value()
+      + [''])[0] : 'exceeded quota: ' + variables.?quota.value().metadata.name + ': exceeded GPU budget
+      of policy ' + variables.?policyName.value() + ': requested ' + variables.?figures.value()[0] + ',
+      in use ' + variables.?figures.value()[1] + (variables.?inTeam.value() ? ', allowance ' : ', budget
+      ') + variables.?figures.value()[2] + ' (GPUs, by ' + variables.?overdraft.value().line.dimension
+      + '). ' + variables.?advice.value() + variables.?modelAdvice.value()
   - name: annotations
-    expression: variables.quota.metadata.?annotations.orValue({})
+    expression: variables.?quota.value().metadata.?annotations.orValue({})
   - name: inSpec
-    expression: variables.quota.spec.?hard.orValue({})
+    expression: variables.?quota.value().spec.?hard.orValue({})
   - name: inStatus
-    expression: variables.quota.?status.?hard.orValue({})
+    expression: variables.?quota.value().?status.?hard.orValue({})
   - name: keyless
     expression: >-
-      variables.names.map(names, names.filter(name, name.startsWith('deviceclass.resource.kubernetes.io/')
-      ? [name.split('/')[1] + '.deviceclass.resource.k8s.io/devices'].exists(key, key in variables.inSpec
-      ? !(key in variables.inStatus) : 'gpuquota.dev/warn.free-classes' in variables.annotations && !(name.split('/')[1]
-      in variables.annotations['gpuquota.dev/warn.free-classes'].split(','))) : ('requests.' + name) in
-      variables.inSpec ? !(('requests.' + name) in variables.inStatus) : name.matches(variables.annotations[?'gpuquota.dev/warn.governs'].orValue('^$'))
-      && !name.matches(variables.annotations[?'gpuquota.dev/warn.ignores'].orValue('^$')))) .filter(names,
-      size(names) > 0).map(names, names.map(name, string(name)).min())
+      variables.?names.value().map(names, names.filter(name, name.startsWith('deviceclass.resource.kubernetes.io/')
+      ? [name.split('/')[1] + '.deviceclass.resource.k8s.io/devices'].exists(key, key in variables.?inSpec.value()
+      ? !(key in variables.?inStatus.value()) : 'gpuquota.dev/warn.free-classes' in variables.?annotations.value()
+      && !(name.split('/')[1] in variables.?annotations.value()['gpuquota.dev/warn.free-classes'].split(',')))
+      : ('requests.' + name) in variables.?inSpec.value() ? !(('requests.' + name) in variables.?inStatus.value())
+      : name.matches(variables.?annotations.value()[?'gpuquota.dev/warn.governs'].orValue('^$')) && !name.matches(variables.?annotations.value()[?'gpuquota.dev/warn.ignores'].orValue('^$'))))
+      .filter(names, size(names) > 0).map(names, names.map(name, string(name)).min())
   - name: budgetSpeaksFirst
     expression: >-
-      size(variables.overSpec) == 0 || variables.canBeWeighed && (variables.hoursSpent || !variables.inTeam
-      || variables.wantedGPUs > double(variables.team[1]))
+      size(variables.?overSpec.value()) == 0 || variables.?canBeWeighed.value() && (variables.?hoursSpent.value()
+      || !variables.?inTeam.value() || variables.?wantedGPUs.value() > double(variables.?team.value()[1]))
   - name: refusal
     expression: >-
-      size(variables.keyless) > 0 ? 'exceeded quota: ' + variables.quota.metadata.name + ': ' + (request.kind.kind
-      == 'Pod' ? variables.keyless.min() : variables.keyless.min().split('/')[1]) + ' has no key in the
-      GPU quota of policy ' + variables.policyName + ' yet, so it cannot be counted.' + variables.standing
-      + ' ' + variables.keylessAdvice : size(variables.uncountable) > 0 ? string(variables.uncountable.min())
-      + ' cannot be counted by policy ' + variables.policyName + ', which has a scopeSelector.' + variables.standing
-      + ' Ask by the extendedResourceName of the class.' : variables.budgetSpeaksFirst && variables.budgetRefusal
-      != '' ? variables.budgetRefusal : variables.keyRefusal == '' ? '' : variables.keyRefusal + (!variables.canBeWeighed
-      ? '. No GPU quota has room for that. Check the amount.' : size(variables.overSpec) > 0 ? variables.capAdvice
-      : '. Policy ' + variables.policyName + ' has room, and its quota has not caught up.' + variables.standing
-      + ' Retry in a few seconds.' + variables.modelAdvice)
+      size(variables.?keyless.value()) > 0 ? 'exceeded quota: ' + variables.?quota.value().metadata.name
+      + ': ' + (request.kind.kind == 'Pod' ? variables.?keyless.value().min() : variables.?keyless.value().min().split('/')[1])
+      + ' has no key in the GPU quota of policy ' + variables.?policyName.value() + ' yet, so it cannot
+      be counted.' + variables.?standing.value() + ' ' + variables.?keylessAdvice.value() : size(variables.?uncountable.value())
+      > 0 ? string(variables.?uncountable.value().min()) + ' cannot be counted by policy ' + variables.?policyName.value()
+      + ', which has a scopeSelector.' + variables.?standing.value() + ' Ask by the extendedResourceName
+      of the class.' : variables.?budgetSpeaksFirst.value() && variables.?budgetRefusal.value() != ''
+      ? variables.?budgetRefusal.value() : variables.?keyRefusal.value() == '' ? '' : variables.?keyRefusal.value()
+      + (!variables.?canBeWeighed.value() ? '. No GPU quota has room for that. Check the amount.' : size(variables.?overSpec.value())
+      > 0 ? variables.?capAdvice.value() : '. Policy ' + variables.?policyName.value() + ' has room, and
+      its quota has not caught up.' + variables.?standing.value() + ' Retry in a few seconds.' + variables.?modelAdvice.value())
   validations:
   - expression: >-
-      variables.refusal == ''
+      variables.?refusal.value() == ''
     reason: Forbidden
     messageExpression: >-
       'admitted only because policy ' + params.metadata.labels['gpuquota.dev/policy'] + ' has enforcement:
-      Warn. It would be refused with: ' + variables.refusal
+      Warn. It would be refused with: ' + variables.?refusal.value()
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -2597,11 +2694,11 @@ spec:
       Remove that annotation.'
   validations:
   - expression: >-
-      variables.refusal == ''
+      variables.?refusal.value() == ''
     reason: Forbidden
     messageExpression: >-
       'admitted only because policy ' + params.metadata.labels['gpuquota.dev/policy'] + ' has enforcement:
-      Warn. It would be refused with: ' + variables.refusal
+      Warn. It would be refused with: ' + variables.?refusal.value()
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -2664,207 +2761,220 @@ spec:
   - name: spec
     expression: dyn(object).spec
   - name: initContainers
-    expression: variables.spec.?initContainers.orValue([])
+    expression: variables.?spec.value().?initContainers.orValue([])
   - name: containers
-    expression: variables.spec.containers + variables.initContainers
+    expression: >-
+      variables.?spec.value().containers + variables.?initContainers.value()
   - name: sidecars
     expression: >-
-      variables.initContainers.filter(container, container.?restartPolicy.orValue('') == 'Always')
+      variables.?initContainers.value().filter(container, container.?restartPolicy.orValue('') == 'Always')
   - name: startOrder
     expression: >-
-      variables.initContainers.map(container, string(container.name))
+      variables.?initContainers.value().map(container, string(container.name))
   - name: phases
     expression: >-
-      [variables.spec.containers + variables.sidecars] + variables.initContainers.filter(init, init.?restartPolicy.orValue('')
-      != 'Always').map(init, [init] + (size(variables.sidecars) * size(variables.initContainers) > 1000
-      ? [] : variables.sidecars).filter(sidecar, variables.startOrder.indexOf(string(sidecar.name)) <
-      variables.startOrder.indexOf(string(init.name))))
+      [variables.?spec.value().containers + variables.?sidecars.value()] + variables.?initContainers.value().filter(init,
+      init.?restartPolicy.orValue('') != 'Always').map(init, [init] + (size(variables.?sidecars.value())
+      * size(variables.?initContainers.value()) > 1000 ? [] : variables.?sidecars.value()).filter(sidecar,
+      variables.?startOrder.value().indexOf(string(sidecar.name)) < variables.?startOrder.value().indexOf(string(init.name))))
   - name: affinityTerms
     expression: >-
-      ['podAffinity', 'podAntiAffinity'].map(kind, variables.spec.?affinity[?kind].orValue({})).map(rules,
+      ['podAffinity', 'podAntiAffinity'].map(kind, variables.?spec.value().?affinity[?kind].orValue({})).map(rules,
       rules.?requiredDuringSchedulingIgnoredDuringExecution.orValue([]) + rules.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]).map(each,
       each.podAffinityTerm))
   - name: traits
     expression: >-
-      { 'Terminating': has(variables.spec.activeDeadlineSeconds), 'NotTerminating': !has(variables.spec.activeDeadlineSeconds),
+      { 'Terminating': has(variables.?spec.value().activeDeadlineSeconds), 'NotTerminating': !has(variables.?spec.value().activeDeadlineSeconds),
       'BestEffort': dyn(object).?status.?qosClass.orValue('') == 'BestEffort', 'NotBestEffort': dyn(object).?status.?qosClass.orValue('')
-      != 'BestEffort', 'PriorityClass': has(variables.spec.priorityClassName), 'CrossNamespacePodAffinity':
-      variables.affinityTerms.exists(terms, terms.exists(term, has(term.namespaces) || has(term.namespaceSelector)))
+      != 'BestEffort', 'PriorityClass': has(variables.?spec.value().priorityClassName), 'CrossNamespacePodAffinity':
+      variables.?affinityTerms.value().exists(terms, terms.exists(term, has(term.namespaces) || has(term.namespaceSelector)))
       }
   - name: inScope
     expression: >-
-      variables.quota.spec.?scopes.orValue([]).all(scope, variables.traits[?scope].orValue(false)) &&
-      variables.quota.spec.?scopeSelector.?matchExpressions.orValue([]).all(scope, (scope.operator in
-      ['In', 'Exists']) == (has(scope.values) ? variables.spec.?priorityClassName.orValue('') in scope.values
-      : variables.traits[?scope.scopeName].orValue(false)))
+      variables.?quota.value().spec.?scopes.orValue([]).all(scope, variables.?traits.value()[?scope].orValue(false))
+      && variables.?quota.value().spec.?scopeSelector.?matchExpressions.orValue([]).all(scope, (scope.operator
+      in ['In', 'Exists']) == (has(scope.values) ? variables.?spec.value().?priorityClassName.orValue('')
+      in scope.values : variables.?traits.value()[?scope.scopeName].orValue(false)))
   - name: countedKeys
     expression: >-
-      variables.quota.?status.?used.orValue({}).filter(key, variables.inScope && key in variables.quota.status.hard)
-      .map(key, { 'key': string(key), 'side': key.startsWith('limits.') ? 'limits' : 'requests', 'name':
-      key.startsWith('limits.') || key.startsWith('requests.') ? key.split('.', 2)[1] : string(key) })
+      variables.?quota.value().?status.?used.orValue({}).filter(key, variables.?inScope.value() && key
+      in variables.?quota.value().status.hard) .map(key, { 'key': string(key), 'side': key.startsWith('limits.')
+      ? 'limits' : 'requests', 'name': key.startsWith('limits.') || key.startsWith('requests.') ? key.split('.',
+      2)[1] : string(key) })
   - name: overhead
-    expression: variables.spec.?overhead.orValue({})
+    expression: variables.?spec.value().?overhead.orValue({})
   - name: mentionedKeys
     expression: >-
-      (size(variables.countedKeys) * size(variables.containers) > 50000 ? [] : variables.countedKeys).filter(each,
-      each.name in variables.overhead || variables.spec.?resources[?each.side][?each.name].hasValue()
-      || variables.containers.exists(container, container.?resources[?each.side][?each.name].hasValue()))
+      (size(variables.?countedKeys.value()) * size(variables.?containers.value()) > 50000 ? [] : variables.?countedKeys.value()).filter(each,
+      each.name in variables.?overhead.value() || variables.?spec.value().?resources[?each.side][?each.name].hasValue()
+      || variables.?containers.value().exists(container, container.?resources[?each.side][?each.name].hasValue()))
   - name: asked
     expression: >-
-      (size(variables.mentionedKeys) * variables.phases.map(phase, size(phase)).sum() > 25000 ? [] : variables.mentionedKeys)
-      .map(each, { 'key': dyn(each.key), 'count': dyn( (variables.spec.?resources[?each.side][?each.name].hasValue()
-      ? dyn([[variables.spec]]) : dyn(variables.phases)) .map(phase, phase.map(container, quantity(container.?resources[?each.side][?each.name].orValue('0')).asApproximateFloat()).sum()).max()
-      + quantity(each.side == 'limits' ? '0' : variables.overhead[?each.name].orValue('0')).asApproximateFloat())
-      }).filter(each, each.count > 0.0) + variables.countedKeys.filter(each, each.key in ['pods', 'count/pods']).map(each,
-      {'key': dyn(each.key), 'count': dyn(1.0)})
+      (size(variables.?mentionedKeys.value()) * variables.?phases.value().map(phase, size(phase)).sum()
+      > 25000 ? [] : variables.?mentionedKeys.value()) .map(each, { 'key': dyn(each.key), 'count': dyn(
+      (variables.?spec.value().?resources[?each.side][?each.name].hasValue() ? dyn([[variables.?spec.value()]])
+      : dyn(variables.?phases.value())) .map(phase, phase.map(container, quantity(container.?resources[?each.side][?each.name].orValue('0')).asApproximateFloat()).sum()).max()
+      + quantity(each.side == 'limits' ? '0' : variables.?overhead.value()[?each.name].orValue('0')).asApproximateFloat())
+      }).filter(each, each.count > 0.0) + variables.?countedKeys.value().filter(each, each.key in ['pods',
+      'count/pods']).map(each, {'key': dyn(each.key), 'count': dyn(1.0)})
   - name: table
     expression: dyn(params).metadata.annotations
   - name: policy
     expression: string(dyn(params).metadata.labels['gpuquota.dev/policy'])
   - name: models
     expression: >-
-      variables.table['gpuquota.dev/warn.models'].split('\n').map(line, line.split(' ')).map(words, {
-      'name': dyn(words[0]), 'capped': dyn(words[1] == 'capped'), 'selectors': dyn(words[2].split(';').filter(text,
+      variables.?table.value()['gpuquota.dev/warn.models'].split('\n').map(line, line.split(' ')).map(words,
+      { 'name': dyn(words[0]), 'capped': dyn(words[1] == 'capped'), 'selectors': dyn(words[2].split(';').filter(text,
       text != '-').map(text, text.split('=')).map(pair, {'key': dyn(pair[0]), 'operator': dyn('In'), 'values':
       dyn(pair[1].split(','))})), 'offers': dyn(words[3].split(',').filter(text, text != '-').map(text,
       text.split('='))), 'classes': dyn(words[4].split(',').filter(text, text != '-')), 'pools': dyn(words[5].split(','))
       })
   - name: lists
     expression: >-
-      variables.table['gpuquota.dev/warn.model-lists'].split('\n').map(line, line.split(' ')[1].split(','))
+      variables.?table.value()['gpuquota.dev/warn.model-lists'].split('\n').map(line, line.split(' ')[1].split(','))
   - name: schedulerClasses
-    expression: 'size(variables.lists) > 5 ? variables.lists[5] : []'
+    expression: >-
+      size(variables.?lists.value()) > 5 ? variables.?lists.value()[5] : []
   - name: terms
-    expression: variables.spec.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms.orValue([])
+    expression: variables.?spec.value().?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms.orValue([])
   - name: wordRules
     expression: >-
-      variables.table['gpuquota.dev/warn.model-rules'].split('\n').map(line, line.split(' '))
+      variables.?table.value()['gpuquota.dev/warn.model-rules'].split('\n').map(line, line.split(' '))
   - name: ways
     expression: >-
-      (size(variables.terms) > 0 ? variables.terms : dyn([{}])).map(term, variables.spec.?nodeSelector.orValue({}).map(key,
-      dyn({'key': dyn(key), 'operator': dyn('In'), 'values': dyn([variables.spec.nodeSelector[key]])}))
+      (size(variables.?terms.value()) > 0 ? variables.?terms.value() : dyn([{}])).map(term, variables.?spec.value().?nodeSelector.orValue({}).map(key,
+      dyn({'key': dyn(key), 'operator': dyn('In'), 'values': dyn([variables.?spec.value().nodeSelector[key]])}))
       + term.?matchExpressions.orValue([]) + term.?matchFields.orValue([]).map(field, dyn({'key': dyn('kubernetes.io/hostname'),
       'operator': dyn(field.operator), 'values': dyn(field.values)})) ).map(way, way.map(each, { 'key':
       dyn(each.key), 'operator': dyn(each.operator), 'values': dyn(each.?values.orValue([])), 'models':
-      dyn((each.operator == 'In' && each.key in variables.lists[0] ? each.values : dyn([])).map(value,
-      value == '' || (each.key + '=' + value) in variables.lists[1] ? '?' : [value.upperAscii().split('-MIG-')[0].replace('-SHARED',
-      '').replace('_', '-').replace('.', '-').split('-')] .map(words, variables.wordRules.filter(rule,
+      dyn((each.operator == 'In' && each.key in variables.?lists.value()[0] ? each.values : dyn([])).map(value,
+      value == '' || (each.key + '=' + value) in variables.?lists.value()[1] ? '?' : [value.upperAscii().split('-MIG-')[0].replace('-SHARED',
+      '').replace('_', '-').replace('.', '-').split('-')] .map(words, variables.?wordRules.value().filter(rule,
       (rule[2] == '-' || each.key in rule[2].split(',')) && (rule[1] == '-' || rule[1].split(',').all(word,
       word in words))).map(rule, rule[0]) + ['?'])[0][0])) }))
   - name: keptTo
     expression: >-
-      variables.models.filter(model, variables.ways.all(way, way.exists(each, size(each.models) > 0 &&
-      each.models.all(name, name == model.name))))
+      variables.?models.value().filter(model, variables.?ways.value().all(way, way.exists(each, size(each.models)
+      > 0 && each.models.all(name, name == model.name))))
   - name: open
     expression: >-
-      variables.models.filter(model, size(model.selectors) > 0 && variables.ways.exists(way, way.all(each,
-      !(each.key in variables.lists[2]) || [model.pools.filter(pair, pair.startsWith(each.key + '=')).map(pair,
-      pair.split('=')[1])].all(own, each.operator == 'In' ? model.name in each.models || each.values.exists(value,
-      value in own) : each.operator == 'NotIn' ? size(own) == 0 || own.exists(value, !(value in each.values))
-      : each.key == 'kubernetes.io/hostname' || size(model.offers) == 0 || (each.operator == 'DoesNotExist')
-      != (size(own) > 0)))))
+      variables.?models.value().filter(model, size(model.selectors) > 0 && variables.?ways.value().exists(way,
+      way.all(each, !(each.key in variables.?lists.value()[2]) || [model.pools.filter(pair, pair.startsWith(each.key
+      + '=')).map(pair, pair.split('=')[1])].all(own, each.operator == 'In' ? model.name in each.models
+      || each.values.exists(value, value in own) : each.operator == 'NotIn' ? size(own) == 0 || own.exists(value,
+      !(value in each.values)) : each.key == 'kubernetes.io/hostname' || size(model.offers) == 0 || (each.operator
+      == 'DoesNotExist') != (size(own) > 0)))))
   - name: gpuRequests
     expression: >-
-      variables.containers.map(container, container.?resources.?requests.orValue({})).map(requests, requests.filter(name,
-      requests[name] != '0' && variables.table['gpuquota.dev/warn.model-values'].contains('resource: '
-      + name + ' ')))
+      variables.?containers.value().map(container, container.?resources.?requests.orValue({})).map(requests,
+      requests.filter(name, requests[name] != '0' && variables.?table.value()['gpuquota.dev/warn.model-values'].contains('resource:
+      ' + name + ' ')))
   - name: offering
     expression: >-
-      variables.open.filter(model, variables.gpuRequests.all(names, names.all(name, model.offers.exists(pair,
-      pair[0] == name))))
+      variables.?open.value().filter(model, variables.?gpuRequests.value().all(names, names.all(name,
+      model.offers.exists(pair, pair[0] == name))))
   - name: largeEnough
     expression: >-
-      variables.offering.filter(model, model.offers.all(pair, variables.phases.all(phase, phase.map(container,
-      quantity(container.?resources.?requests[?pair[0]].orValue('0')).asApproximateFloat()).sum() <= double(pair[1]))))
+      variables.?offering.value().filter(model, model.offers.all(pair, variables.?phases.value().all(phase,
+      phase.map(container, quantity(container.?resources.?requests[?pair[0]].orValue('0')).asApproximateFloat()).sum()
+      <= double(pair[1]))))
   - name: likely
     expression: >-
-      (size(variables.largeEnough) > 0 ? variables.largeEnough : variables.offering) + variables.open.filter(model,
-      size(model.offers) == 0)
+      (size(variables.?largeEnough.value()) > 0 ? variables.?largeEnough.value() : variables.?offering.value())
+      + variables.?open.value().filter(model, size(model.offers) == 0)
   - name: possible
     expression: >-
-      size(variables.keptTo) > 0 ? variables.keptTo : size(variables.likely) > 0 ? variables.likely :
-      variables.open
+      size(variables.?keptTo.value()) > 0 ? variables.?keptTo.value() : size(variables.?likely.value())
+      > 0 ? variables.?likely.value() : variables.?open.value()
   - name: className
-    expression: string(variables.spec.?priorityClassName.orValue(''))
+    expression: string(variables.?spec.value().?priorityClassName.orValue(''))
   - name: twinModel
     expression: >-
-      variables.className.startsWith('gpuquota.') ? variables.className.split('.')[1] : ''
+      variables.?className.value().startsWith('gpuquota.') ? variables.?className.value().split('.')[1]
+      : ''
   - name: ownTwin
     expression: >-
-      variables.models.exists(model, model.name == variables.twinModel)
+      variables.?models.value().exists(model, model.name == variables.?twinModel.value())
   - name: original
     expression: >-
-      variables.twinModel == '' ? variables.className : (variables.className.split('.', 3) + [''])[2]
+      variables.?twinModel.value() == '' ? variables.?className.value() : (variables.?className.value().split('.',
+      3) + [''])[2]
   - name: twinSuffix
     expression: >-
-      variables.original == '' ? '' : '.' + variables.original
+      variables.?original.value() == '' ? '' : '.' + variables.?original.value()
   - name: hasTwins
     expression: >-
-      (variables.original == '' ? '.' : variables.original) in variables.lists[3]
+      (variables.?original.value() == '' ? '.' : variables.?original.value()) in variables.?lists.value()[3]
   - name: usable
     expression: >-
-      variables.possible.filter(model, variables.hasTwins || !model.capped)
+      variables.?possible.value().filter(model, variables.?hasTwins.value() || !model.capped)
   - name: implicit
     expression: >-
-      variables.schedulerClasses.filter(name, variables.containers.exists(container, container.?resources.?requests[?('deviceclass.resource.kubernetes.io/'
-      + name)].orValue('0') != '0'))
+      variables.?schedulerClasses.value().filter(name, variables.?containers.value().exists(container,
+      container.?resources.?requests[?('deviceclass.resource.kubernetes.io/' + name)].orValue('0') !=
+      '0'))
   - name: borrowed
     expression: >-
-      (size(variables.schedulerClasses) > 0 ? variables.spec.?resourceClaims.orValue([]) : dyn([])) .map(each,
-      string(each.?resourceClaimName.orValue(''))).filter(name, name.matches('(-extended-resources-|^.{58})[bcdfghjklmnpqrstvwxz2456789]{5}$'))
+      (size(variables.?schedulerClasses.value()) > 0 ? variables.?spec.value().?resourceClaims.orValue([])
+      : dyn([])) .map(each, string(each.?resourceClaimName.orValue(''))).filter(name, name.matches('(-extended-resources-|^.{58})[bcdfghjklmnpqrstvwxz2456789]{5}$'))
   - name: isKept
     expression: >-
-      !variables.inScope || variables.gpuRequests.all(names, size(names) == 0) || !has(variables.spec.nodeName)
-      && variables.ways.all(way, way.exists(each, size(each.models) > 0 && each.models.all(name, variables.ownTwin
-      ? name == variables.twinModel : variables.models.exists(model, model.name == name && !model.capped))))
+      !variables.?inScope.value() || variables.?gpuRequests.value().all(names, size(names) == 0) || !has(variables.?spec.value().nodeName)
+      && variables.?ways.value().all(way, way.exists(each, size(each.models) > 0 && each.models.all(name,
+      variables.?ownTwin.value() ? name == variables.?twinModel.value() : variables.?models.value().exists(model,
+      model.name == name && !model.capped))))
   - name: admitted
     expression: >-
-      variables.isKept && size(variables.implicit) + size(variables.borrowed) == 0
+      variables.?isKept.value() && size(variables.?implicit.value()) + size(variables.?borrowed.value())
+      == 0
   - name: unlisted
     expression: >-
-      variables.ways.map(way, way.filter(each, '?' in each.models)).filter(way, size(way) > 0) .map(way,
-      string(way[0].values[way[0].models.indexOf('?')]))
+      variables.?ways.value().map(way, way.filter(each, '?' in each.models)).filter(way, size(way) > 0)
+      .map(way, string(way[0].values[way[0].models.indexOf('?')]))
   - name: offered
     expression: >-
-      size(variables.usable) > 0 ? variables.usable : variables.models.filter(model, size(model.selectors)
-      > 0 && (variables.hasTwins || !model.capped))
+      size(variables.?usable.value()) > 0 ? variables.?usable.value() : variables.?models.value().filter(model,
+      size(model.selectors) > 0 && (variables.?hasTwins.value() || !model.capped))
   - name: choices
     expression: >-
-      variables.offered.map(model, 'For ' + string(model.name) + ', set ' + (size(variables.keptTo) >
-      0 ? [] : [model.selectors[0]]).map(each, '`nodeSelector: {' + string(each.key) + ': ' + (each.values[0].matches('^[A-Za-z].*[-0-9]')
+      variables.?offered.value().map(model, 'For ' + string(model.name) + ', set ' + (size(variables.?keptTo.value())
+      > 0 ? [] : [model.selectors[0]]).map(each, '`nodeSelector: {' + string(each.key) + ': ' + (each.values[0].matches('^[A-Za-z].*[-0-9]')
       ? string(each.values[0]) : '"' + string(each.values[0]) + '"') + '}`' + (size(each.values) > 1 &&
       size(each.values) < 9 ? ' (or ' + each.values.filter(value, value != each.values[0]).map(value,
-      string(value)).join(', ') + ')' : '') ).map(text, text + (model.capped || variables.ownTwin ? '
-      and ' : '')).join('') + (model.capped ? '`priorityClassName: gpuquota.' + string(model.name) + variables.twinSuffix
-      + '`' : !variables.ownTwin ? '' : variables.original == '' ? 'no priorityClassName' : '`priorityClassName:
-      ' + variables.original + '`') + '.')
+      string(value)).join(', ') + ')' : '') ).map(text, text + (model.capped || variables.?ownTwin.value()
+      ? ' and ' : '')).join('') + (model.capped ? '`priorityClassName: gpuquota.' + string(model.name)
+      + variables.?twinSuffix.value() + '`' : !variables.?ownTwin.value() ? '' : variables.?original.value()
+      == '' ? 'no priorityClassName' : '`priorityClassName: ' + variables.?original.value() + '`') + '.')
   - name: refusal
     expression: >-
-      variables.admitted ? '' : size(variables.implicit) > 0 ? 'under policy ' + variables.policy + '
-      the class ' + variables.implicit[0] + ' is refused, because it could select a GPU model that is
-      capped or not allowed.' + ' Ask by its extendedResourceName, or for a class of one model.' : size(variables.borrowed)
-      > 0 ? 'under policy ' + variables.policy + ' a pod may not use a claim that the scheduler made for
-      another pod, and ' + variables.borrowed[0] + ' is named like one. Give the pod a claim of its own,
-      with another name.' : has(variables.spec.nodeName) ? 'under policy ' + variables.policy + ' a GPU
-      pod may not set nodeName, which would put it on any model.' + ' Set `nodeSelector: {kubernetes.io/hostname:
-      ' + string(variables.spec.nodeName) + '}` instead.' : size(variables.keptTo) > 0 && variables.keptTo[0].capped
-      && !variables.hasTwins ? 'policy ' + variables.policy + ' counts model ' + string(variables.keptTo[0].name)
-      + ' by a twin of the PriorityClass, and ' + (variables.original == '' ? 'having no class' : variables.original)
-      + ' has no twin. A system class never has one, nor' + ' does a class that an admission policy limits
-      by name, or one with a very long name. If the class is new, retry in a few seconds.' : (size(variables.keptTo)
-      > 0 ? 'policy ' + variables.policy + ' counts each GPU model by the pod\'s PriorityClass. ' + (variables.twinModel
-      == '' || variables.ownTwin ? '' : 'If another policy asks for ' + variables.className + ', an administrator
-      must give the model one name in both. ') : size(variables.unlisted) > 0 && size(variables.possible)
-      == 0 ? 'policy ' + variables.policy + ' does not allow the GPU model ' + variables.unlisted[0] +
-      '. ' : 'under policy ' + variables.policy + ' a GPU pod must be kept to one GPU model. ') + (size(variables.choices)
-      > 0 ? variables.choices.join(' ') : 'No node that this pod may use is known to have one of: ' +
-      variables.models.map(model, string(model.name)).join(', ') + '.')
+      variables.?admitted.value() ? '' : size(variables.?implicit.value()) > 0 ? 'under policy ' + variables.?policy.value()
+      + ' the class ' + variables.?implicit.value()[0] + ' is refused, because it could select a GPU model
+      that is capped or not allowed.' + ' Ask by its extendedResourceName, or for a class of one model.'
+      : size(variables.?borrowed.value()) > 0 ? 'under policy ' + variables.?policy.value() + ' a pod
+      may not use a claim that the scheduler made for another pod, and ' + variables.?borrowed.value()[0]
+      + ' is named like one. Give the pod a claim of its own, with another name.' : has(variables.?spec.value().nodeName)
+      ? 'under policy ' + variables.?policy.value() + ' a GPU pod may not set nodeName, which would put
+      it on any model.' + ' Set `nodeSelector: {kubernetes.io/hostname: ' + string(variables.?spec.value().nodeName)
+      + '}` instead.' : size(variables.?keptTo.value()) > 0 && variables.?keptTo.value()[0].capped &&
+      !variables.?hasTwins.value() ? 'policy ' + variables.?policy.value() + ' counts model ' + string(variables.?keptTo.value()[0].name)
+      + ' by a twin of the PriorityClass, and ' + (variables.?original.value() == '' ? 'having no class'
+      : variables.?original.value()) + ' has no twin. A system class never has one, nor' + ' does a class
+      that an admission policy limits by name, or one with a very long name. If the class is new, retry
+      in a few seconds.' : (size(variables.?keptTo.value()) > 0 ? 'policy ' + variables.?policy.value()
+      + ' counts each GPU model by the pod\'s PriorityClass. ' + (variables.?twinModel.value() == '' ||
+      variables.?ownTwin.value() ? '' : 'If another policy asks for ' + variables.?className.value() +
+      ', an administrator must give the model one name in both. ') : size(variables.?unlisted.value())
+      > 0 && size(variables.?possible.value()) == 0 ? 'policy ' + variables.?policy.value() + ' does not
+      allow the GPU model ' + variables.?unlisted.value()[0] + '. ' : 'under policy ' + variables.?policy.value()
+      + ' a GPU pod must be kept to one GPU model. ') + (size(variables.?choices.value()) > 0 ? variables.?choices.value().join('
+      ') : 'No node that this pod may use is known to have one of: ' + variables.?models.value().map(model,
+      string(model.name)).join(', ') + '.')
   validations:
-  - expression: variables.admitted
+  - expression: variables.?admitted.value()
     reason: Forbidden
     messageExpression: >-
       'admitted only because policy ' + params.metadata.labels['gpuquota.dev/policy'] + ' has enforcement:
-      Warn. It would be refused with: ' + variables.refusal
+      Warn. It would be refused with: ' + variables.?refusal.value()
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -2930,17 +3040,18 @@ spec:
     expression: string(dyn(params).metadata.labels['gpuquota.dev/policy'])
   - name: models
     expression: >-
-      variables.table['gpuquota.dev/warn.models'].split('\n').map(line, line.split(' ')).map(words, {
-      'name': dyn(words[0]), 'capped': dyn(words[1] == 'capped'), 'selectors': dyn(words[2].split(';').filter(text,
+      variables.?table.value()['gpuquota.dev/warn.models'].split('\n').map(line, line.split(' ')).map(words,
+      { 'name': dyn(words[0]), 'capped': dyn(words[1] == 'capped'), 'selectors': dyn(words[2].split(';').filter(text,
       text != '-').map(text, text.split('=')).map(pair, {'key': dyn(pair[0]), 'operator': dyn('In'), 'values':
       dyn(pair[1].split(','))})), 'offers': dyn(words[3].split(',').filter(text, text != '-').map(text,
       text.split('='))), 'classes': dyn(words[4].split(',').filter(text, text != '-')), 'pools': dyn(words[5].split(','))
       })
   - name: lists
     expression: >-
-      variables.table['gpuquota.dev/warn.model-lists'].split('\n').map(line, line.split(' ')[1].split(','))
+      variables.?table.value()['gpuquota.dev/warn.model-lists'].split('\n').map(line, line.split(' ')[1].split(','))
   - name: schedulerClasses
-    expression: 'size(variables.lists) > 5 ? variables.lists[5] : []'
+    expression: >-
+      size(variables.?lists.value()) > 5 ? variables.?lists.value()[5] : []
   - name: isTheSchedulers
     expression: >-
       object.metadata.?annotations[?'resource.kubernetes.io/extended-resource-claim'].hasValue() && object.metadata.name.matches('(-extended-resources-|^.{58})[bcdfghjklmnpqrstvwxz2456789]{5}$')
@@ -2952,38 +3063,40 @@ spec:
       in dyn(params).spec.hard))
   - name: closed
     expression: >-
-      variables.gpuClasses.map(names, names.filter(name, !(name in variables.lists[4]) && !variables.models.exists(model,
-      name in model.classes))) .filter(names, size(names) > 0)
+      variables.?gpuClasses.value().map(names, names.filter(name, !(name in variables.?lists.value()[4])
+      && !variables.?models.value().exists(model, name in model.classes))) .filter(names, size(names)
+      > 0)
   - name: capped
     expression: >-
-      variables.gpuClasses.map(names, names.filter(name, variables.models.exists(model, model.capped &&
-      name in model.classes))) .filter(names, size(names) > 0)
+      variables.?gpuClasses.value().map(names, names.filter(name, variables.?models.value().exists(model,
+      model.capped && name in model.classes))) .filter(names, size(names) > 0)
   - name: admitted
     expression: >-
-      oldObject != null ? !variables.closed.exists(names, names.exists(name, name in variables.schedulerClasses))
-      : variables.closed.all(names, names.all(name, name in variables.schedulerClasses && variables.isTheSchedulers))
-      && variables.capped.all(names, names.all(name, authorizer.serviceAccount('gpuquota-system', 'gpuquota-class.'
-      + name) .group('gpuquota.dev').resource('gpus').namespace(request.namespace).check('use').allowed()))
+      oldObject != null ? !variables.?closed.value().exists(names, names.exists(name, name in variables.?schedulerClasses.value()))
+      : variables.?closed.value().all(names, names.all(name, name in variables.?schedulerClasses.value()
+      && variables.?isTheSchedulers.value())) && variables.?capped.value().all(names, names.all(name,
+      authorizer.serviceAccount('gpuquota-system', 'gpuquota-class.' + name) .group('gpuquota.dev').resource('gpus').namespace(request.namespace).check('use').allowed()))
   - name: choices
     expression: >-
-      variables.models.filter(model, size(model.classes) > 0).map(model, 'For ' + string(model.name) +
-      ', set `deviceClassName: ' + string(model.classes[0]) + '`.')
+      variables.?models.value().filter(model, size(model.classes) > 0).map(model, 'For ' + string(model.name)
+      + ', set `deviceClassName: ' + string(model.classes[0]) + '`.')
   - name: refusal
     expression: >-
-      oldObject != null ? 'under policy ' + variables.policy + ' a pod may not use a claim that the scheduler
-      made for another pod,' + ' so this claim cannot get a new owner. Give the pod a claim of its own.'
-      : size(variables.closed) > 0 ? 'under policy ' + variables.policy + ' the class ' + variables.closed.map(names,
-      names.min()).min() + ' is refused, because it could select a GPU model that is capped or not allowed.
-      ' + (size(variables.choices) > 0 ? variables.choices.join(' ') : 'Ask a cluster administrator for
-      a class of one model: see `gpuquota classes`.') : 'exceeded quota: the quota that counts ' + variables.capped.map(names,
-      names.min()).min() + ' against its model under policy ' + variables.policy + ' is not in force yet.
-      Retry in a few seconds.'
+      oldObject != null ? 'under policy ' + variables.?policy.value() + ' a pod may not use a claim that
+      the scheduler made for another pod,' + ' so this claim cannot get a new owner. Give the pod a claim
+      of its own.' : size(variables.?closed.value()) > 0 ? 'under policy ' + variables.?policy.value()
+      + ' the class ' + variables.?closed.value().map(names, names.min()).min() + ' is refused, because
+      it could select a GPU model that is capped or not allowed. ' + (size(variables.?choices.value())
+      > 0 ? variables.?choices.value().join(' ') : 'Ask a cluster administrator for a class of one model:
+      see `gpuquota classes`.') : 'exceeded quota: the quota that counts ' + variables.?capped.value().map(names,
+      names.min()).min() + ' against its model under policy ' + variables.?policy.value() + ' is not in
+      force yet. Retry in a few seconds.'
   validations:
-  - expression: variables.admitted
+  - expression: variables.?admitted.value()
     reason: Forbidden
     messageExpression: >-
       'admitted only because policy ' + params.metadata.labels['gpuquota.dev/policy'] + ' has enforcement:
-      Warn. It would be refused with: ' + variables.refusal
+      Warn. It would be refused with: ' + variables.?refusal.value()
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -3045,11 +3158,11 @@ spec:
       'a GPU quota counts this pod by gpu-fraction, gpu-memory and the annotations like them, so they
       cannot be changed.' + ' Create a new pod with the values that you want.'
   validations:
-  - expression: variables.admitted
+  - expression: variables.?admitted.value()
     reason: Forbidden
     messageExpression: >-
       'admitted only because policy ' + params.metadata.labels['gpuquota.dev/policy'] + ' has enforcement:
-      Warn. It would be refused with: ' + variables.refusal
+      Warn. It would be refused with: ' + variables.?refusal.value()
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

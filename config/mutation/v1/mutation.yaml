@@ -38,210 +38,221 @@ spec:
   - name: spec
     expression: dyn(object).spec
   - name: initContainers
-    expression: variables.spec.?initContainers.orValue([])
+    expression: variables.?spec.value().?initContainers.orValue([])
   - name: containers
-    expression: variables.spec.containers + variables.initContainers
+    expression: >-
+      variables.?spec.value().containers + variables.?initContainers.value()
   - name: sidecars
     expression: >-
-      variables.initContainers.filter(container, container.?restartPolicy.orValue('') == 'Always')
+      variables.?initContainers.value().filter(container, container.?restartPolicy.orValue('') == 'Always')
   - name: startOrder
     expression: >-
-      variables.initContainers.map(container, string(container.name))
+      variables.?initContainers.value().map(container, string(container.name))
   - name: phases
     expression: >-
-      [variables.spec.containers + variables.sidecars] + variables.initContainers.filter(init, init.?restartPolicy.orValue('')
-      != 'Always').map(init, [init] + (size(variables.sidecars) * size(variables.initContainers) > 1000
-      ? [] : variables.sidecars).filter(sidecar, variables.startOrder.indexOf(string(sidecar.name)) <
-      variables.startOrder.indexOf(string(init.name))))
+      [variables.?spec.value().containers + variables.?sidecars.value()] + variables.?initContainers.value().filter(init,
+      init.?restartPolicy.orValue('') != 'Always').map(init, [init] + (size(variables.?sidecars.value())
+      * size(variables.?initContainers.value()) > 1000 ? [] : variables.?sidecars.value()).filter(sidecar,
+      variables.?startOrder.value().indexOf(string(sidecar.name)) < variables.?startOrder.value().indexOf(string(init.name))))
   - name: affinityTerms
     expression: >-
-      ['podAffinity', 'podAntiAffinity'].map(kind, variables.spec.?affinity[?kind].orValue({})).map(rules,
+      ['podAffinity', 'podAntiAffinity'].map(kind, variables.?spec.value().?affinity[?kind].orValue({})).map(rules,
       rules.?requiredDuringSchedulingIgnoredDuringExecution.orValue([]) + rules.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]).map(each,
       each.podAffinityTerm))
   - name: traits
     expression: >-
-      { 'Terminating': has(variables.spec.activeDeadlineSeconds), 'NotTerminating': !has(variables.spec.activeDeadlineSeconds),
+      { 'Terminating': has(variables.?spec.value().activeDeadlineSeconds), 'NotTerminating': !has(variables.?spec.value().activeDeadlineSeconds),
       'BestEffort': dyn(object).?status.?qosClass.orValue('') == 'BestEffort', 'NotBestEffort': dyn(object).?status.?qosClass.orValue('')
-      != 'BestEffort', 'PriorityClass': has(variables.spec.priorityClassName), 'CrossNamespacePodAffinity':
-      variables.affinityTerms.exists(terms, terms.exists(term, has(term.namespaces) || has(term.namespaceSelector)))
+      != 'BestEffort', 'PriorityClass': has(variables.?spec.value().priorityClassName), 'CrossNamespacePodAffinity':
+      variables.?affinityTerms.value().exists(terms, terms.exists(term, has(term.namespaces) || has(term.namespaceSelector)))
       }
   - name: inScope
     expression: >-
-      variables.quota.spec.?scopes.orValue([]).all(scope, variables.traits[?scope].orValue(false)) &&
-      variables.quota.spec.?scopeSelector.?matchExpressions.orValue([]).all(scope, (scope.operator in
-      ['In', 'Exists']) == (has(scope.values) ? variables.spec.?priorityClassName.orValue('') in scope.values
-      : variables.traits[?scope.scopeName].orValue(false)))
+      variables.?quota.value().spec.?scopes.orValue([]).all(scope, variables.?traits.value()[?scope].orValue(false))
+      && variables.?quota.value().spec.?scopeSelector.?matchExpressions.orValue([]).all(scope, (scope.operator
+      in ['In', 'Exists']) == (has(scope.values) ? variables.?spec.value().?priorityClassName.orValue('')
+      in scope.values : variables.?traits.value()[?scope.scopeName].orValue(false)))
   - name: countedKeys
     expression: >-
-      variables.quota.?status.?used.orValue({}).filter(key, variables.inScope && key in variables.quota.status.hard)
-      .map(key, { 'key': string(key), 'side': key.startsWith('limits.') ? 'limits' : 'requests', 'name':
-      key.startsWith('limits.') || key.startsWith('requests.') ? key.split('.', 2)[1] : string(key) })
+      variables.?quota.value().?status.?used.orValue({}).filter(key, variables.?inScope.value() && key
+      in variables.?quota.value().status.hard) .map(key, { 'key': string(key), 'side': key.startsWith('limits.')
+      ? 'limits' : 'requests', 'name': key.startsWith('limits.') || key.startsWith('requests.') ? key.split('.',
+      2)[1] : string(key) })
   - name: overhead
-    expression: variables.spec.?overhead.orValue({})
+    expression: variables.?spec.value().?overhead.orValue({})
   - name: mentionedKeys
     expression: >-
-      (size(variables.countedKeys) * size(variables.containers) > 50000 ? [] : variables.countedKeys).filter(each,
-      each.name in variables.overhead || variables.spec.?resources[?each.side][?each.name].hasValue()
-      || variables.containers.exists(container, container.?resources[?each.side][?each.name].hasValue()))
+      (size(variables.?countedKeys.value()) * size(variables.?containers.value()) > 50000 ? [] : variables.?countedKeys.value()).filter(each,
+      each.name in variables.?overhead.value() || variables.?spec.value().?resources[?each.side][?each.name].hasValue()
+      || variables.?containers.value().exists(container, container.?resources[?each.side][?each.name].hasValue()))
   - name: asked
     expression: >-
-      (size(variables.mentionedKeys) * variables.phases.map(phase, size(phase)).sum() > 25000 ? [] : variables.mentionedKeys)
-      .map(each, { 'key': dyn(each.key), 'count': dyn( (variables.spec.?resources[?each.side][?each.name].hasValue()
-      ? dyn([[variables.spec]]) : dyn(variables.phases)) .map(phase, phase.map(container, quantity(container.?resources[?each.side][?each.name].orValue('0')).asApproximateFloat()).sum()).max()
-      + quantity(each.side == 'limits' ? '0' : variables.overhead[?each.name].orValue('0')).asApproximateFloat())
-      }).filter(each, each.count > 0.0) + variables.countedKeys.filter(each, each.key in ['pods', 'count/pods']).map(each,
-      {'key': dyn(each.key), 'count': dyn(1.0)})
+      (size(variables.?mentionedKeys.value()) * variables.?phases.value().map(phase, size(phase)).sum()
+      > 25000 ? [] : variables.?mentionedKeys.value()) .map(each, { 'key': dyn(each.key), 'count': dyn(
+      (variables.?spec.value().?resources[?each.side][?each.name].hasValue() ? dyn([[variables.?spec.value()]])
+      : dyn(variables.?phases.value())) .map(phase, phase.map(container, quantity(container.?resources[?each.side][?each.name].orValue('0')).asApproximateFloat()).sum()).max()
+      + quantity(each.side == 'limits' ? '0' : variables.?overhead.value()[?each.name].orValue('0')).asApproximateFloat())
+      }).filter(each, each.count > 0.0) + variables.?countedKeys.value().filter(each, each.key in ['pods',
+      'count/pods']).map(each, {'key': dyn(each.key), 'count': dyn(1.0)})
   - name: table
     expression: dyn(params).metadata.annotations
   - name: policy
     expression: string(dyn(params).metadata.labels['gpuquota.dev/policy'])
   - name: models
     expression: >-
-      variables.table['gpuquota.dev/models'].split('\n').map(line, line.split(' ')).map(words, { 'name':
-      dyn(words[0]), 'capped': dyn(words[1] == 'capped'), 'selectors': dyn(words[2].split(';').filter(text,
+      variables.?table.value()['gpuquota.dev/models'].split('\n').map(line, line.split(' ')).map(words,
+      { 'name': dyn(words[0]), 'capped': dyn(words[1] == 'capped'), 'selectors': dyn(words[2].split(';').filter(text,
       text != '-').map(text, text.split('=')).map(pair, {'key': dyn(pair[0]), 'operator': dyn('In'), 'values':
       dyn(pair[1].split(','))})), 'offers': dyn(words[3].split(',').filter(text, text != '-').map(text,
       text.split('='))), 'classes': dyn(words[4].split(',').filter(text, text != '-')), 'pools': dyn(words[5].split(','))
       })
   - name: lists
     expression: >-
-      variables.table['gpuquota.dev/model-lists'].split('\n').map(line, line.split(' ')[1].split(','))
+      variables.?table.value()['gpuquota.dev/model-lists'].split('\n').map(line, line.split(' ')[1].split(','))
   - name: schedulerClasses
-    expression: 'size(variables.lists) > 5 ? variables.lists[5] : []'
+    expression: >-
+      size(variables.?lists.value()) > 5 ? variables.?lists.value()[5] : []
   - name: notes
     expression: dyn(object).metadata.?annotations.orValue({})
   - name: storedTerms
     expression: >-
-      variables.spec.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms.orValue([])
+      variables.?spec.value().?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms.orValue([])
       .map(term, [term.?matchExpressions.orValue([]), term.?matchFields.orValue([])].map(expressions,
       expressions.map(each, { 'key': dyn(each.key), 'operator': dyn(each.operator), 'values': dyn(each.?values.orValue([]).map(value,
       string(value))) }))).map(pair, dyn({'matchExpressions': dyn(pair[0]), 'matchFields': dyn(pair[1])}))
   - name: earlier
     expression: >-
-      variables.models.filter(model, size(model.selectors) > 0 && variables.notes[?'gpuquota.dev/chosen-model'].orValue('')
-      == variables.policy + '/' + model.name) .map(model, model.selectors[0])
+      variables.?models.value().filter(model, size(model.selectors) > 0 && variables.?notes.value()[?'gpuquota.dev/chosen-model'].orValue('')
+      == variables.?policy.value() + '/' + model.name) .map(model, model.selectors[0])
   - name: unchosen
     expression: >-
-      (size(variables.earlier) > 0 ? variables.storedTerms : dyn([])) .filter(term, term.?matchExpressions.orValue([]).exists(each,
-      each == variables.earlier[0])) .map(term, dyn({ 'matchExpressions': dyn(term.matchExpressions.filter(each,
-      each != variables.earlier[0])), 'matchFields': dyn(term.?matchFields.orValue([])) }))
+      (size(variables.?earlier.value()) > 0 ? variables.?storedTerms.value() : dyn([])) .filter(term,
+      term.?matchExpressions.orValue([]).exists(each, each == variables.?earlier.value()[0])) .map(term,
+      dyn({ 'matchExpressions': dyn(term.matchExpressions.filter(each, each != variables.?earlier.value()[0])),
+      'matchFields': dyn(term.?matchFields.orValue([])) }))
   - name: terms
     expression: >-
-      size(variables.unchosen) > 0 ? variables.unchosen : variables.storedTerms.filter(term, size(term.?matchExpressions.orValue([]))
-      + size(term.?matchFields.orValue([])) > 0)
+      size(variables.?unchosen.value()) > 0 ? variables.?unchosen.value() : variables.?storedTerms.value().filter(term,
+      size(term.?matchExpressions.orValue([])) + size(term.?matchFields.orValue([])) > 0)
   - name: wordRules
     expression: >-
-      variables.table['gpuquota.dev/model-rules'].split('\n').map(line, line.split(' '))
+      variables.?table.value()['gpuquota.dev/model-rules'].split('\n').map(line, line.split(' '))
   - name: ways
     expression: >-
-      (size(variables.terms) > 0 ? variables.terms : dyn([{}])).map(term, variables.spec.?nodeSelector.orValue({}).map(key,
-      dyn({'key': dyn(key), 'operator': dyn('In'), 'values': dyn([variables.spec.nodeSelector[key]])}))
+      (size(variables.?terms.value()) > 0 ? variables.?terms.value() : dyn([{}])).map(term, variables.?spec.value().?nodeSelector.orValue({}).map(key,
+      dyn({'key': dyn(key), 'operator': dyn('In'), 'values': dyn([variables.?spec.value().nodeSelector[key]])}))
       + term.?matchExpressions.orValue([]) + term.?matchFields.orValue([]).map(field, dyn({'key': dyn('kubernetes.io/hostname'),
       'operator': dyn(field.operator), 'values': dyn(field.values)})) ).map(way, way.map(each, { 'key':
       dyn(each.key), 'operator': dyn(each.operator), 'values': dyn(each.?values.orValue([])), 'models':
-      dyn((each.operator == 'In' && each.key in variables.lists[0] ? each.values : dyn([])).map(value,
-      value == '' || (each.key + '=' + value) in variables.lists[1] ? '?' : [value.upperAscii().split('-MIG-')[0].replace('-SHARED',
-      '').replace('_', '-').replace('.', '-').split('-')] .map(words, variables.wordRules.filter(rule,
+      dyn((each.operator == 'In' && each.key in variables.?lists.value()[0] ? each.values : dyn([])).map(value,
+      value == '' || (each.key + '=' + value) in variables.?lists.value()[1] ? '?' : [value.upperAscii().split('-MIG-')[0].replace('-SHARED',
+      '').replace('_', '-').replace('.', '-').split('-')] .map(words, variables.?wordRules.value().filter(rule,
       (rule[2] == '-' || each.key in rule[2].split(',')) && (rule[1] == '-' || rule[1].split(',').all(word,
       word in words))).map(rule, rule[0]) + ['?'])[0][0])) }))
   - name: keptTo
     expression: >-
-      variables.models.filter(model, variables.ways.all(way, way.exists(each, size(each.models) > 0 &&
-      each.models.all(name, name == model.name))))
+      variables.?models.value().filter(model, variables.?ways.value().all(way, way.exists(each, size(each.models)
+      > 0 && each.models.all(name, name == model.name))))
   - name: open
     expression: >-
-      variables.models.filter(model, size(model.selectors) > 0 && variables.ways.exists(way, way.all(each,
-      !(each.key in variables.lists[2]) || [model.pools.filter(pair, pair.startsWith(each.key + '=')).map(pair,
-      pair.split('=')[1])].all(own, each.operator == 'In' ? model.name in each.models || each.values.exists(value,
-      value in own) : each.operator == 'NotIn' ? size(own) == 0 || own.exists(value, !(value in each.values))
-      : each.key == 'kubernetes.io/hostname' || size(model.offers) == 0 || (each.operator == 'DoesNotExist')
-      != (size(own) > 0)))))
+      variables.?models.value().filter(model, size(model.selectors) > 0 && variables.?ways.value().exists(way,
+      way.all(each, !(each.key in variables.?lists.value()[2]) || [model.pools.filter(pair, pair.startsWith(each.key
+      + '=')).map(pair, pair.split('=')[1])].all(own, each.operator == 'In' ? model.name in each.models
+      || each.values.exists(value, value in own) : each.operator == 'NotIn' ? size(own) == 0 || own.exists(value,
+      !(value in each.values)) : each.key == 'kubernetes.io/hostname' || size(model.offers) == 0 || (each.operator
+      == 'DoesNotExist') != (size(own) > 0)))))
   - name: gpuRequests
     expression: >-
-      variables.containers.map(container, container.?resources.?requests.orValue({})).map(requests, requests.filter(name,
-      requests[name] != '0' && variables.table['gpuquota.dev/model-values'].contains('resource: ' + name
-      + ' ')))
+      variables.?containers.value().map(container, container.?resources.?requests.orValue({})).map(requests,
+      requests.filter(name, requests[name] != '0' && variables.?table.value()['gpuquota.dev/model-values'].contains('resource:
+      ' + name + ' ')))
   - name: offering
     expression: >-
-      variables.open.filter(model, variables.gpuRequests.all(names, names.all(name, model.offers.exists(pair,
-      pair[0] == name))))
+      variables.?open.value().filter(model, variables.?gpuRequests.value().all(names, names.all(name,
+      model.offers.exists(pair, pair[0] == name))))
   - name: largeEnough
     expression: >-
-      variables.offering.filter(model, model.offers.all(pair, variables.phases.all(phase, phase.map(container,
-      quantity(container.?resources.?requests[?pair[0]].orValue('0')).asApproximateFloat()).sum() <= double(pair[1]))))
+      variables.?offering.value().filter(model, model.offers.all(pair, variables.?phases.value().all(phase,
+      phase.map(container, quantity(container.?resources.?requests[?pair[0]].orValue('0')).asApproximateFloat()).sum()
+      <= double(pair[1]))))
   - name: likely
     expression: >-
-      (size(variables.largeEnough) > 0 ? variables.largeEnough : variables.offering) + variables.open.filter(model,
-      size(model.offers) == 0)
+      (size(variables.?largeEnough.value()) > 0 ? variables.?largeEnough.value() : variables.?offering.value())
+      + variables.?open.value().filter(model, size(model.offers) == 0)
   - name: possible
     expression: >-
-      size(variables.keptTo) > 0 ? variables.keptTo : size(variables.likely) > 0 ? variables.likely :
-      variables.open
+      size(variables.?keptTo.value()) > 0 ? variables.?keptTo.value() : size(variables.?likely.value())
+      > 0 ? variables.?likely.value() : variables.?open.value()
   - name: className
-    expression: string(variables.spec.?priorityClassName.orValue(''))
+    expression: string(variables.?spec.value().?priorityClassName.orValue(''))
   - name: twinModel
     expression: >-
-      variables.className.startsWith('gpuquota.') ? variables.className.split('.')[1] : ''
+      variables.?className.value().startsWith('gpuquota.') ? variables.?className.value().split('.')[1]
+      : ''
   - name: ownTwin
     expression: >-
-      variables.models.exists(model, model.name == variables.twinModel)
+      variables.?models.value().exists(model, model.name == variables.?twinModel.value())
   - name: original
     expression: >-
-      variables.twinModel == '' ? variables.className : (variables.className.split('.', 3) + [''])[2]
+      variables.?twinModel.value() == '' ? variables.?className.value() : (variables.?className.value().split('.',
+      3) + [''])[2]
   - name: twinSuffix
     expression: >-
-      variables.original == '' ? '' : '.' + variables.original
+      variables.?original.value() == '' ? '' : '.' + variables.?original.value()
   - name: hasTwins
     expression: >-
-      (variables.original == '' ? '.' : variables.original) in variables.lists[3]
+      (variables.?original.value() == '' ? '.' : variables.?original.value()) in variables.?lists.value()[3]
   - name: usable
     expression: >-
-      variables.possible.filter(model, variables.hasTwins || !model.capped)
+      variables.?possible.value().filter(model, variables.?hasTwins.value() || !model.capped)
   - name: allowed
     expression: >-
-      (variables.inScope && variables.gpuRequests.exists(names, size(names) > 0) && (size(variables.terms)
-      > 0 || size(variables.storedTerms) == 0) ? variables.usable : dyn([])) .filter(model, variables.twinModel
-      in ['', string(model.name)] || size(variables.unchosen) > 0)
+      (variables.?inScope.value() && variables.?gpuRequests.value().exists(names, size(names) > 0) &&
+      (size(variables.?terms.value()) > 0 || size(variables.?storedTerms.value()) == 0) ? variables.?usable.value()
+      : dyn([])) .filter(model, variables.?twinModel.value() in ['', string(model.name)] || size(variables.?unchosen.value())
+      > 0)
   - name: candidates
     expression: >-
-      !variables.table['gpuquota.dev/model-values'].contains('cordoned: ') ? variables.allowed : variables.allowed.filter(model,
-      size(model.offers) > 0 && !variables.table['gpuquota.dev/model-values'].contains('cordoned: ' +
-      model.name + ' ')) + variables.allowed
+      !variables.?table.value()['gpuquota.dev/model-values'].contains('cordoned: ') ? variables.?allowed.value()
+      : variables.?allowed.value().filter(model, size(model.offers) > 0 && !variables.?table.value()['gpuquota.dev/model-values'].contains('cordoned:
+      ' + model.name + ' ')) + variables.?allowed.value()
   - name: best
     expression: >-
-      variables.candidates.filter(model, !(('gpuquota.dev/room.' + model.name) in variables.notes)) +
-      variables.candidates.filter(model, variables.notes[?('gpuquota.dev/room.' + model.name)].orValue('')
-      == 'on-its-way') + variables.candidates
+      variables.?candidates.value().filter(model, !(('gpuquota.dev/room.' + model.name) in variables.?notes.value()))
+      + variables.?candidates.value().filter(model, variables.?notes.value()[?('gpuquota.dev/room.' +
+      model.name)].orValue('') == 'on-its-way') + variables.?candidates.value()
   - name: chosen
-    expression: variables.best[0]
+    expression: variables.?best.value()[0]
   - name: wantedClass
     expression: >-
-      variables.chosen.capped || variables.twinModel == variables.chosen.name ? 'gpuquota.' + variables.chosen.name
-      + variables.twinSuffix : variables.ownTwin ? variables.original : variables.className
+      variables.?chosen.value().capped || variables.?twinModel.value() == variables.?chosen.value().name
+      ? 'gpuquota.' + variables.?chosen.value().name + variables.?twinSuffix.value() : variables.?ownTwin.value()
+      ? variables.?original.value() : variables.?className.value()
   - name: choice
     expression: >-
-      variables.policy + '/' + variables.chosen.name
+      variables.?policy.value() + '/' + variables.?chosen.value().name
   - name: confined
     expression: >-
-      variables.chosen.selectors.map(selector, (size(variables.terms) > 0 ? variables.terms : dyn([{}])).map(term,
-      dyn({ 'matchExpressions': dyn(term.?matchExpressions.orValue([]) + [selector]), 'matchFields': dyn(term.?matchFields.orValue([]))
-      })))
+      variables.?chosen.value().selectors.map(selector, (size(variables.?terms.value()) > 0 ? variables.?terms.value()
+      : dyn([{}])).map(term, dyn({ 'matchExpressions': dyn(term.?matchExpressions.orValue([]) + [selector]),
+      'matchFields': dyn(term.?matchFields.orValue([])) })))
   - name: mustConfine
     expression: >-
-      size(variables.keptTo) == 0 && !(size(variables.unchosen) > 0 && variables.notes['gpuquota.dev/chosen-model']
-      == variables.choice)
+      size(variables.?keptTo.value()) == 0 && !(size(variables.?unchosen.value()) > 0 && variables.?notes.value()['gpuquota.dev/chosen-model']
+      == variables.?choice.value())
   mutations:
   - patchType: JSONPatch
     jsonPatch:
       expression: >-
-        size(variables.best) == 0 ? [] : (variables.wantedClass == variables.className ? [] : [JSONPatch{op:
-        'add', path: '/spec/priorityClassName', value: variables.wantedClass}]) + (!variables.mustConfine
-        ? [] : (has(object.metadata.annotations) ? [] : [JSONPatch{op: 'add', path: '/metadata/annotations',
-        value: {}}]) + [JSONPatch{op: 'add', path: '/metadata/annotations/gpuquota.dev~1chosen-model',
-        value: variables.choice}] + (has(object.spec.affinity) ? [] : [JSONPatch{op: 'add', path: '/spec/affinity',
-        value: {}}]) + (object.spec.?affinity.?nodeAffinity.hasValue() ? [] : [JSONPatch{op: 'add', path:
-        '/spec/affinity/nodeAffinity', value: {}}]) + [JSONPatch{op: 'add', path: '/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution',
-        value: { 'nodeSelectorTerms': variables.confined[0] + variables.confined[?1].orValue([]) + variables.confined[?2].orValue([])}}])
+        size(variables.?best.value()) == 0 ? [] : (variables.?wantedClass.value() == variables.?className.value()
+        ? [] : [JSONPatch{op: 'add', path: '/spec/priorityClassName', value: variables.?wantedClass.value()}])
+        + (!variables.?mustConfine.value() ? [] : (has(object.metadata.annotations) ? [] : [JSONPatch{op:
+        'add', path: '/metadata/annotations', value: {}}]) + [JSONPatch{op: 'add', path: '/metadata/annotations/gpuquota.dev~1chosen-model',
+        value: variables.?choice.value()}] + (has(object.spec.affinity) ? [] : [JSONPatch{op: 'add', path:
+        '/spec/affinity', value: {}}]) + (object.spec.?affinity.?nodeAffinity.hasValue() ? [] : [JSONPatch{op:
+        'add', path: '/spec/affinity/nodeAffinity', value: {}}]) + [JSONPatch{op: 'add', path: '/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution',
+        value: { 'nodeSelectorTerms': variables.?confined.value()[0] + variables.?confined.value()[?1].orValue([])
+        + variables.?confined.value()[?2].orValue([])}}])
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingAdmissionPolicyBinding
@@ -307,93 +318,98 @@ spec:
   - name: spec
     expression: dyn(object).spec
   - name: initContainers
-    expression: variables.spec.?initContainers.orValue([])
+    expression: variables.?spec.value().?initContainers.orValue([])
   - name: containers
-    expression: variables.spec.containers + variables.initContainers
+    expression: >-
+      variables.?spec.value().containers + variables.?initContainers.value()
   - name: sidecars
     expression: >-
-      variables.initContainers.filter(container, container.?restartPolicy.orValue('') == 'Always')
+      variables.?initContainers.value().filter(container, container.?restartPolicy.orValue('') == 'Always')
   - name: startOrder
     expression: >-
-      variables.initContainers.map(container, string(container.name))
+      variables.?initContainers.value().map(container, string(container.name))
   - name: phases
     expression: >-
-      [variables.spec.containers + variables.sidecars] + variables.initContainers.filter(init, init.?restartPolicy.orValue('')
-      != 'Always').map(init, [init] + (size(variables.sidecars) * size(variables.initContainers) > 1000
-      ? [] : variables.sidecars).filter(sidecar, variables.startOrder.indexOf(string(sidecar.name)) <
-      variables.startOrder.indexOf(string(init.name))))
+      [variables.?spec.value().containers + variables.?sidecars.value()] + variables.?initContainers.value().filter(init,
+      init.?restartPolicy.orValue('') != 'Always').map(init, [init] + (size(variables.?sidecars.value())
+      * size(variables.?initContainers.value()) > 1000 ? [] : variables.?sidecars.value()).filter(sidecar,
+      variables.?startOrder.value().indexOf(string(sidecar.name)) < variables.?startOrder.value().indexOf(string(init.name))))
   - name: affinityTerms
     expression: >-
-      ['podAffinity', 'podAntiAffinity'].map(kind, variables.spec.?affinity[?kind].orValue({})).map(rules,
+      ['podAffinity', 'podAntiAffinity'].map(kind, variables.?spec.value().?affinity[?kind].orValue({})).map(rules,
       rules.?requiredDuringSchedulingIgnoredDuringExecution.orValue([]) + rules.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]).map(each,
       each.podAffinityTerm))
   - name: traits
     expression: >-
-      { 'Terminating': has(variables.spec.activeDeadlineSeconds), 'NotTerminating': !has(variables.spec.activeDeadlineSeconds),
+      { 'Terminating': has(variables.?spec.value().activeDeadlineSeconds), 'NotTerminating': !has(variables.?spec.value().activeDeadlineSeconds),
       'BestEffort': dyn(object).?status.?qosClass.orValue('') == 'BestEffort', 'NotBestEffort': dyn(object).?status.?qosClass.orValue('')
-      != 'BestEffort', 'PriorityClass': has(variables.spec.priorityClassName), 'CrossNamespacePodAffinity':
-      variables.affinityTerms.exists(terms, terms.exists(term, has(term.namespaces) || has(term.namespaceSelector)))
+      != 'BestEffort', 'PriorityClass': has(variables.?spec.value().priorityClassName), 'CrossNamespacePodAffinity':
+      variables.?affinityTerms.value().exists(terms, terms.exists(term, has(term.namespaces) || has(term.namespaceSelector)))
       }
   - name: inScope
     expression: 'true'
   - name: countedKeys
     expression: >-
-      variables.quota.?status.?used.orValue({}).filter(key, variables.inScope && key in variables.quota.status.hard)
-      .map(key, { 'key': string(key), 'side': key.startsWith('limits.') ? 'limits' : 'requests', 'name':
-      key.startsWith('limits.') || key.startsWith('requests.') ? key.split('.', 2)[1] : string(key) })
+      variables.?quota.value().?status.?used.orValue({}).filter(key, variables.?inScope.value() && key
+      in variables.?quota.value().status.hard) .map(key, { 'key': string(key), 'side': key.startsWith('limits.')
+      ? 'limits' : 'requests', 'name': key.startsWith('limits.') || key.startsWith('requests.') ? key.split('.',
+      2)[1] : string(key) })
   - name: overhead
-    expression: variables.spec.?overhead.orValue({})
+    expression: variables.?spec.value().?overhead.orValue({})
   - name: mentionedKeys
     expression: >-
-      (size(variables.countedKeys) * size(variables.containers) > 50000 ? [] : variables.countedKeys).filter(each,
-      each.name in variables.overhead || variables.spec.?resources[?each.side][?each.name].hasValue()
-      || variables.containers.exists(container, container.?resources[?each.side][?each.name].hasValue()))
+      (size(variables.?countedKeys.value()) * size(variables.?containers.value()) > 50000 ? [] : variables.?countedKeys.value()).filter(each,
+      each.name in variables.?overhead.value() || variables.?spec.value().?resources[?each.side][?each.name].hasValue()
+      || variables.?containers.value().exists(container, container.?resources[?each.side][?each.name].hasValue()))
   - name: asked
     expression: >-
-      (size(variables.mentionedKeys) * variables.phases.map(phase, size(phase)).sum() > 25000 ? [] : variables.mentionedKeys)
-      .map(each, { 'key': dyn(each.key), 'count': dyn( (variables.spec.?resources[?each.side][?each.name].hasValue()
-      ? dyn([[variables.spec]]) : dyn(variables.phases)) .map(phase, phase.map(container, quantity(container.?resources[?each.side][?each.name].orValue('0')).asApproximateFloat()).sum()).max()
-      + quantity(each.side == 'limits' ? '0' : variables.overhead[?each.name].orValue('0')).asApproximateFloat())
-      }).filter(each, each.count > 0.0) + variables.countedKeys.filter(each, each.key in ['pods', 'count/pods']).map(each,
-      {'key': dyn(each.key), 'count': dyn(1.0)})
+      (size(variables.?mentionedKeys.value()) * variables.?phases.value().map(phase, size(phase)).sum()
+      > 25000 ? [] : variables.?mentionedKeys.value()) .map(each, { 'key': dyn(each.key), 'count': dyn(
+      (variables.?spec.value().?resources[?each.side][?each.name].hasValue() ? dyn([[variables.?spec.value()]])
+      : dyn(variables.?phases.value())) .map(phase, phase.map(container, quantity(container.?resources[?each.side][?each.name].orValue('0')).asApproximateFloat()).sum()).max()
+      + quantity(each.side == 'limits' ? '0' : variables.?overhead.value()[?each.name].orValue('0')).asApproximateFloat())
+      }).filter(each, each.count > 0.0) + variables.?countedKeys.value().filter(each, each.key in ['pods',
+      'count/pods']).map(each, {'key': dyn(each.key), 'count': dyn(1.0)})
   - name: partNotes
     expression: dyn(object).metadata.?annotations.orValue({})
   - name: containerNotes
     expression: >-
-      ('gpu-fraction' in variables.partNotes ? dyn([]) : dyn(variables.partNotes)).filter(name, name.startsWith('nvidia.com/container.'))
+      ('gpu-fraction' in variables.?partNotes.value() ? dyn([]) : dyn(variables.?partNotes.value())).filter(name,
+      name.startsWith('nvidia.com/container.'))
   - name: fraction
     expression: >-
-      !('gpu-fraction' in variables.partNotes) ? 0 : [string(variables.partNotes['gpu-fraction'])].map(text,
+      !('gpu-fraction' in variables.?partNotes.value()) ? 0 : [string(variables.?partNotes.value()['gpu-fraction'])].map(text,
       text.matches('^0?[.]0{0,5}[1-9][0-9]{0,30}$') ? int((text.split('.')[1] + '00000').substring(0,
       6)) : 1000000)[0]
   - name: containerMebibytes
     expression: >-
-      variables.containerNotes.filter(name, name.endsWith('.gpu-memory.request') || name.endsWith('.gpu-memory.limit')
-      && !((name.substring(0, size(name) - 5) + 'request') in variables.partNotes)) .map(name, string(variables.partNotes[name])).map(text,
-      text.matches('^[0-9]{1,9}([.][0-9]{1,3})?[MG]i?$') ? int(quantity(text).asApproximateFloat() / 1048576.0)
-      : 0) .map(amount, amount > 0 && amount < 1000000000 ? amount : 1000000000).sum()
+      variables.?containerNotes.value().filter(name, name.endsWith('.gpu-memory.request') || name.endsWith('.gpu-memory.limit')
+      && !((name.substring(0, size(name) - 5) + 'request') in variables.?partNotes.value())) .map(name,
+      string(variables.?partNotes.value()[name])).map(text, text.matches('^[0-9]{1,9}([.][0-9]{1,3})?[MG]i?$')
+      ? int(quantity(text).asApproximateFloat() / 1048576.0) : 0) .map(amount, amount > 0 && amount <
+      1000000000 ? amount : 1000000000).sum()
   - name: mebibytes
     expression: >-
-      [ variables.containerMebibytes, !('gpu-memory' in variables.partNotes) ? 0 : variables.partNotes['gpu-memory'].matches('^[1-9][0-9]{0,8}$')
-      ? int(variables.partNotes['gpu-memory']) : 1000000000 ].max()
+      [ variables.?containerMebibytes.value(), !('gpu-memory' in variables.?partNotes.value()) ? 0 : variables.?partNotes.value()['gpu-memory'].matches('^[1-9][0-9]{0,8}$')
+      ? int(variables.?partNotes.value()['gpu-memory']) : 1000000000 ].max()
   - name: byMemory
     expression: >-
-      [int(variables.quota.metadata.?annotations[?'status.gpuquota.dev/card-memory'].orValue('1'))].map(card,
-      variables.mebibytes >= card ? 1000000 : variables.mebibytes * 1000000 / card)[0]
+      [int(variables.?quota.value().metadata.?annotations[?'status.gpuquota.dev/card-memory'].orValue('1'))].map(card,
+      variables.?mebibytes.value() >= card ? 1000000 : variables.?mebibytes.value() * 1000000 / card)[0]
   - name: askedMillionths
     expression: >-
-      dyn(object).spec.?schedulerName.orValue('default-scheduler') == 'default-scheduler' || !variables.inScope
-      || 'gpuquota.dev/model' in variables.quota.metadata.labels ? 0 : [variables.fraction, variables.byMemory].max()
-      * [string(variables.partNotes[?'gpu-fraction-num-devices'].orValue('1'))] .map(text, text.matches('^[+]?0{0,9}[1-9][0-9]{0,3}$')
-      ? int(text) : 1)[0]
+      dyn(object).spec.?schedulerName.orValue('default-scheduler') == 'default-scheduler' || !variables.?inScope.value()
+      || 'gpuquota.dev/model' in variables.?quota.value().metadata.labels ? 0 : [variables.?fraction.value(),
+      variables.?byMemory.value()].max() * [string(variables.?partNotes.value()[?'gpu-fraction-num-devices'].orValue('1'))]
+      .map(text, text.matches('^[+]?0{0,9}[1-9][0-9]{0,3}$') ? int(text) : 1)[0]
   - name: names
     expression: >-
-      (variables.containers.map(container, container.?resources.?requests.orValue({})) + [variables.overhead])
+      (variables.?containers.value().map(container, container.?resources.?requests.orValue({})) + [variables.?overhead.value()])
       .map(requests, requests.filter(name, name.contains('/') && requests[name] != '0'))
   - name: uncountable
     expression: >-
-      (has(params.spec.scopeSelector) && variables.inScope ? variables.names : []).map(names, names.filter(name,
-      name.startsWith('deviceclass.resource.kubernetes.io/') && params.spec.?hard[?(name.split('/')[1]
+      (has(params.spec.scopeSelector) && variables.?inScope.value() ? variables.?names.value() : []).map(names,
+      names.filter(name, name.startsWith('deviceclass.resource.kubernetes.io/') && params.spec.?hard[?(name.split('/')[1]
       + '.deviceclass.resource.k8s.io/devices')].hasValue())) .filter(names, size(names) > 0).map(names,
       names.map(name, string(name)).min())
   - name: keylessAdvice
@@ -404,220 +420,232 @@ spec:
       string((dyn(object).metadata.?managedFields.orValue([]) + [{}])[0].?time.orValue('0'))
   - name: fullKeys
     expression: >-
-      variables.asked.map(each, { 'key': dyn(each.key), 'requested': dyn(each.count), 'used': dyn(quantity(variables.quota.status.used[each.key]).asApproximateFloat()),
-      'limit': dyn(quantity(variables.quota.status.hard[each.key]).asApproximateFloat()) }).filter(each,
-      each.used + each.requested > each.limit * 1.000000000001)
+      variables.?asked.value().map(each, { 'key': dyn(each.key), 'requested': dyn(each.count), 'used':
+      dyn(quantity(variables.?quota.value().status.used[each.key]).asApproximateFloat()), 'limit': dyn(quantity(variables.?quota.value().status.hard[each.key]).asApproximateFloat())
+      }).filter(each, each.used + each.requested > each.limit * 1.000000000001)
   - name: overSpec
     expression: >-
-      variables.fullKeys.filter(each, each.used + each.requested > quantity(variables.quota.spec.?hard[?each.key].orValue('0')).asApproximateFloat())
+      variables.?fullKeys.value().filter(each, each.used + each.requested > quantity(variables.?quota.value().spec.?hard[?each.key].orValue('0')).asApproximateFloat())
   - name: namedKey
     expression: >-
-      (size(variables.overSpec) > 0 ? variables.overSpec : variables.fullKeys).map(each, string(each.key)).min()
+      (size(variables.?overSpec.value()) > 0 ? variables.?overSpec.value() : variables.?fullKeys.value()).map(each,
+      string(each.key)).min()
   - name: namedCount
     expression: >-
-      double(variables.asked.filter(each, each.key == variables.namedKey)[0].count)
+      double(variables.?asked.value().filter(each, each.key == variables.?namedKey.value())[0].count)
   - name: keyRefusal
     expression: >-
-      size(variables.fullKeys) == 0 ? '' : 'exceeded quota: ' + variables.quota.metadata.name + ', requested:
-      ' + variables.namedKey + '=' + (variables.namedCount > 1e15 ? string(variables.namedCount) : double(int(variables.namedCount))
-      == variables.namedCount ? string(int(variables.namedCount)) : string(int(variables.namedCount *
-      1000.0 + 0.5)) + 'm') + ', used: ' + variables.namedKey + '=' + variables.quota.status.used[variables.namedKey]
-      + ', limited: ' + variables.namedKey + '=' + variables.quota.status.hard[variables.namedKey]
+      size(variables.?fullKeys.value()) == 0 ? '' : 'exceeded quota: ' + variables.?quota.value().metadata.name
+      + ', requested: ' + variables.?namedKey.value() + '=' + (variables.?namedCount.value() > 1e15 ?
+      string(variables.?namedCount.value()) : double(int(variables.?namedCount.value())) == variables.?namedCount.value()
+      ? string(int(variables.?namedCount.value())) : string(int(variables.?namedCount.value() * 1000.0
+      + 0.5)) + 'm') + ', used: ' + variables.?namedKey.value() + '=' + variables.?quota.value().status.used[variables.?namedKey.value()]
+      + ', limited: ' + variables.?namedKey.value() + '=' + variables.?quota.value().status.hard[variables.?namedKey.value()]
   - name: aliases
     expression: >-
-      variables.quota.metadata.?annotations[?'gpuquota.dev/aliases'].orValue('').split('\n').filter(text,
+      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/aliases'].orValue('').split('\n').filter(text,
       text != '' && !(object.metadata.?annotations[?'resource.kubernetes.io/extended-resource-claim'].hasValue()
       && request.kind.kind != 'Pod' && authorizer.group('').resource('pods').subresource('binding').check('create').allowed()))
       .map(text, text.split(' '))
   - name: unserved
     expression: >-
-      variables.aliases.map(keys, { 'keys': dyn(keys), 'counts': dyn(keys.map(key, quantity(variables.quota.?status.?used[?key].orValue('0')).asInteger())),
-      'recorded': dyn(variables.quota.metadata.annotations[?'status.gpuquota.dev/served'].orValue('').split(',')
+      variables.?aliases.value().map(keys, { 'keys': dyn(keys), 'counts': dyn(keys.map(key, quantity(variables.?quota.value().?status.?used[?key].orValue('0')).asInteger())),
+      'recorded': dyn(variables.?quota.value().metadata.annotations[?'status.gpuquota.dev/served'].orValue('').split(',')
       .map(term, term.split('=')).filter(pair, pair[0] == keys[0]).map(pair, int(pair[1]))) }).map(each,
       [int(each.counts.sum()) - int(each.counts[0])].map(claimed, { 'key': dyn(each.keys[1]), 'requested':
-      dyn(variables.asked.filter(one, one.key == each.keys[0]).map(one, int(one.count)).sum()), 'used':
-      dyn(int(each.counts[0]) - [int(each.counts[0]), claimed, size(each.recorded) > 0 ? int(each.recorded[0])
+      dyn(variables.?asked.value().filter(one, one.key == each.keys[0]).map(one, int(one.count)).sum()),
+      'used': dyn(int(each.counts[0]) - [int(each.counts[0]), claimed, size(each.recorded) > 0 ? int(each.recorded[0])
       : claimed > each.counts[0] ? 0 : claimed].min()) })[0])
   - name: steps
     expression: >-
-      variables.quota.metadata.?annotations[?'gpuquota.dev/schedule'].orValue('').split('\n') .filter(text,
-      text != '').map(text, text.split(' '))
+      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/schedule'].orValue('').split('\n')
+      .filter(text, text != '').map(text, text.split(' '))
   - name: begun
-    expression: variables.steps.filter(words, words[0] <= variables.now)
+    expression: >-
+      variables.?steps.value().filter(words, words[0] <= variables.?now.value())
   - name: step
     expression: >-
-      size(variables.begun) == 0 ? ['', '', ''] : variables.begun[size(variables.begun) - 1]
+      size(variables.?begun.value()) == 0 ? ['', '', ''] : variables.?begun.value()[size(variables.?begun.value())
+      - 1]
   - name: stepLimits
     expression: >-
-      variables.step[1].split(',').map(limit, limit.split('='))
+      variables.?step.value()[1].split(',').map(limit, limit.split('='))
   - name: hoursSpent
     expression: >-
-      variables.step[2] == 'hours-spent'
+      variables.?step.value()[2] == 'hours-spent'
   - name: reopenings
     expression: >-
-      variables.steps.filter(words, words[0] > variables.now && words[2] != 'hours-spent')
+      variables.?steps.value().filter(words, words[0] > variables.?now.value() && words[2] != 'hours-spent')
   - name: hoursAdvice
     expression: >-
-      'The GPU-hours are spent, and ' + (size(variables.reopenings) == 0 ? 'do not come back. Ask for
-      a grant.' : 'come back at ' + variables.reopenings[0][0] + '. Wait, or ask for a grant.')
+      'The GPU-hours are spent, and ' + (size(variables.?reopenings.value()) == 0 ? 'do not come back.
+      Ask for a grant.' : 'come back at ' + variables.?reopenings.value()[0][0] + '. Wait, or ask for
+      a grant.')
   - name: model
-    expression: variables.quota.metadata.?labels[?'gpuquota.dev/model'].orValue('')
+    expression: variables.?quota.value().metadata.?labels[?'gpuquota.dev/model'].orValue('')
   - name: withRoom
     expression: >-
-      variables.quota.metadata.?annotations[?'gpuquota.dev/other-models'].orValue('').split(',').filter(name,
-      name != '' && !(name in variables.quota.metadata.annotations[?'status.gpuquota.dev/full-models'].orValue('').split(','))
+      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/other-models'].orValue('').split(',').filter(name,
+      name != '' && !(name in variables.?quota.value().metadata.annotations[?'status.gpuquota.dev/full-models'].orValue('').split(','))
       && !dyn(object).metadata.?annotations[?('gpuquota.dev/room.' + name)].hasValue())
   - name: modelAdvice
     expression: >-
-      variables.model == '' ? '' : ' This is the limit of model ' + variables.model + '. ' + (size(variables.withRoom)
-      > 0 ? 'Model ' + variables.withRoom[0] + ' has room, as far as the whole budget has.' : 'No other
-      model has room.')
+      variables.?model.value() == '' ? '' : ' This is the limit of model ' + variables.?model.value()
+      + '. ' + (size(variables.?withRoom.value()) > 0 ? 'Model ' + variables.?withRoom.value()[0] + '
+      has room, as far as the whole budget has.' : 'No other model has room.')
   - name: lines
     expression: >-
-      variables.quota.metadata.?annotations[?'gpuquota.dev/budgets'].orValue('').split('\n') .filter(text,
-      text != '').map(text, text.split(' ')) .map(words, { 'dimension': dyn(words[0]), 'gpu': dyn(int(words[2])),
-      'limit': dyn(int((variables.stepLimits.filter(pair, pair[0] == words[0]) + [words])[0][1])), 'terms':
-      dyn(words[3].split(',').map(term, term.split('=')).map(pair, {'key': pair[0], 'weight': pair[1]}))
-      })
+      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/budgets'].orValue('').split('\n')
+      .filter(text, text != '').map(text, text.split(' ')) .map(words, { 'dimension': dyn(words[0]), 'gpu':
+      dyn(int(words[2])), 'limit': dyn(int((variables.?stepLimits.value().filter(pair, pair[0] == words[0])
+      + [words])[0][1])), 'terms': dyn(words[3].split(',').map(term, term.split('=')).map(pair, {'key':
+      pair[0], 'weight': pair[1]})) })
   - name: uncounted
     expression: >-
-      variables.quota.metadata.?annotations[?'status.gpuquota.dev/uncounted'].orValue('').split(',') .filter(text,
-      text != '').map(text, text.split('='))
+      variables.?quota.value().metadata.?annotations[?'status.gpuquota.dev/uncounted'].orValue('').split(',')
+      .filter(text, text != '').map(text, text.split('='))
   - name: heldMillionths
     expression: >-
-      variables.uncounted.filter(pair, pair[0] == 'millionths.nvidia.com/gpu').map(pair, int(pair[1])).sum()
+      variables.?uncounted.value().filter(pair, pair[0] == 'millionths.nvidia.com/gpu').map(pair, int(pair[1])).sum()
   - name: askedKeys
-    expression: variables.asked.map(each, each.key)
+    expression: variables.?asked.value().map(each, each.key)
   - name: sums
     expression: >-
-      variables.lines.map(line, { 'line': dyn(line), 'parts': dyn(variables.askedMillionths + variables.heldMillionths
-      == 0 ? [0.0, 0.0, 0.0] : [variables.askedMillionths, variables.heldMillionths, variables.askedMillionths
-      + variables.heldMillionths].map(count, double(count) * double(line.terms.filter(term, term.key ==
-      'requests.nvidia.com/gpu').map(term, int(term.weight)).sum()) / 1e6)), 'requested': dyn(line.terms.filter(term,
-      term.key in variables.askedKeys).map(term, int(term.weight) * int(variables.asked[variables.askedKeys.indexOf(term.key)].count)).sum()
-      + variables.unserved.map(each, line.terms.filter(term, term.key == each.key) .map(term, int(term.weight)
-      * int(each.requested)).sum()).sum()), 'used': dyn(line.terms.map(term, int(term.weight) * quantity(variables.quota.?status.?used[?term.key].orValue('0')).asInteger()).sum()
-      + variables.uncounted.map(pair, line.terms.filter(term, term.key == pair[0]) .map(term, int(term.weight)
-      * int(pair[1])).sum()).sum() + variables.unserved.map(each, line.terms.filter(term, term.key ==
-      each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()) })
+      variables.?lines.value().map(line, { 'line': dyn(line), 'parts': dyn(variables.?askedMillionths.value()
+      + variables.?heldMillionths.value() == 0 ? [0.0, 0.0, 0.0] : [variables.?askedMillionths.value(),
+      variables.?heldMillionths.value(), variables.?askedMillionths.value() + variables.?heldMillionths.value()].map(count,
+      double(count) * double(line.terms.filter(term, term.key == 'requests.nvidia.com/gpu').map(term,
+      int(term.weight)).sum()) / 1e6)), 'requested': dyn(line.terms.filter(term, term.key in variables.?askedKeys.value()).map(term,
+      int(term.weight) * int(variables.?asked.value()[variables.?askedKeys.value().indexOf(term.key)].count)).sum()
+      + variables.?unserved.value().map(each, line.terms.filter(term, term.key == each.key) .map(term,
+      int(term.weight) * int(each.requested)).sum()).sum()), 'used': dyn(line.terms.map(term, int(term.weight)
+      * quantity(variables.?quota.value().?status.?used[?term.key].orValue('0')).asInteger()).sum() +
+      variables.?uncounted.value().map(pair, line.terms.filter(term, term.key == pair[0]) .map(term, int(term.weight)
+      * int(pair[1])).sum()).sum() + variables.?unserved.value().map(each, line.terms.filter(term, term.key
+      == each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()) })
   - name: overdrawn
     expression: >-
-      variables.sums.filter(sum, (sum.requested > 0 || sum.parts[0] > 0.0) && double(sum.used + sum.requested
-      - sum.line.limit) + sum.parts[2] > 0.0)
+      variables.?sums.value().filter(sum, (sum.requested > 0 || sum.parts[0] > 0.0) && double(sum.used
+      + sum.requested - sum.line.limit) + sum.parts[2] > 0.0)
   - name: leftOver
     expression: >-
-      variables.sums.map(sum, double(sum.line.limit - sum.used) / double(sum.line.gpu))
+      variables.?sums.value().map(sum, double(sum.line.limit - sum.used) / double(sum.line.gpu))
   - name: overdraft
     expression: >-
-      size(variables.overdrawn) > 0 ? variables.overdrawn[0] : variables.sums.filter(sum, double(sum.line.limit
-      - sum.used) / double(sum.line.gpu) == variables.leftOver.min())[0]
+      size(variables.?overdrawn.value()) > 0 ? variables.?overdrawn.value()[0] : variables.?sums.value().filter(sum,
+      double(sum.line.limit - sum.used) / double(sum.line.gpu) == variables.?leftOver.value().min())[0]
   - name: figures
     expression: >-
-      [[variables.overdraft.requested, variables.overdraft.parts[0]], [variables.overdraft.used, variables.overdraft.parts[1]],
-      [variables.overdraft.line.limit, dyn(0.0)]].map(pair, pair[1] == 0.0 && pair[0] % variables.overdraft.line.gpu
-      == 0 ? string(pair[0] / variables.overdraft.line.gpu) : ['%.2f'.format([(double(pair[0]) + pair[1])
-      / double(variables.overdraft.line.gpu)]).replace(',', '')] .map(text, pair[1] == 0.0 ? text : text.replace('.00',
-      ''))[0])
+      [[variables.?overdraft.value().requested, variables.?overdraft.value().parts[0]], [variables.?overdraft.value().used,
+      variables.?overdraft.value().parts[1]], [variables.?overdraft.value().line.limit, dyn(0.0)]].map(pair,
+      pair[1] == 0.0 && pair[0] % variables.?overdraft.value().line.gpu == 0 ? string(pair[0] / variables.?overdraft.value().line.gpu)
+      : ['%.2f'.format([(double(pair[0]) + pair[1]) / double(variables.?overdraft.value().line.gpu)]).replace(',',
+      '')] .map(text, pair[1] == 0.0 ? text : text.replace('.00', ''))[0])
   - name: wantedGPUs
     expression: >-
-      (double(variables.overdraft.used + variables.overdraft.requested) + variables.overdraft.parts[2])
-      / double(variables.overdraft.line.gpu)
+      (double(variables.?overdraft.value().used + variables.?overdraft.value().requested) + variables.?overdraft.value().parts[2])
+      / double(variables.?overdraft.value().line.gpu)
   - name: notice
     expression: >-
-      variables.quota.metadata.?annotations[?'gpuquota.dev/team'].orValue('').split(' ')
+      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/team'].orValue('').split(' ')
   - name: team
     expression: >-
-      size(variables.notice) == 3 && size(variables.step) == 5 ? [variables.step[3], variables.step[4],
-      variables.notice[2]] : variables.notice
+      size(variables.?notice.value()) == 3 && size(variables.?step.value()) == 5 ? [variables.?step.value()[3],
+      variables.?step.value()[4], variables.?notice.value()[2]] : variables.?notice.value()
   - name: inTeam
-    expression: size(variables.team) == 3
+    expression: size(variables.?team.value()) == 3
   - name: advice
     expression: >-
-      variables.hoursSpent ? variables.hoursAdvice : !variables.inTeam ? 'Free some GPUs, or ask for a
-      larger budget.' : variables.wantedGPUs > double(variables.team[1]) && variables.team[0] != variables.team[1]
-      ? 'One namespace may hold at most ' + variables.team[1] + ' GPUs. Free some here, or ask for a higher
-      limit.' : variables.step[2] == 'fallback' ? 'The gpuquota operator is not running, so each namespace
-      is held to its own part of the team budget.' + ' Free some GPUs, or tell a cluster administrator.'
-      : 'The team budget of ' + variables.team[0] + ' GPUs ' + (variables.team[2] == 'spent' || variables.wantedGPUs
-      > double(variables.team[0]) ? 'is spent. Free some GPUs in the team, or ask for a larger budget.'
-      : 'has room, so allowance may be on its way: retry.' + ' A Job or Deployment calls for allowance;
-      a bare pod or claim does not.' + ' Retrying one may never work: run it as a Job, or ask for guaranteedGPUs
-      or for sharing: Optimistic.')
+      variables.?hoursSpent.value() ? variables.?hoursAdvice.value() : !variables.?inTeam.value() ? 'Free
+      some GPUs, or ask for a larger budget.' : variables.?wantedGPUs.value() > double(variables.?team.value()[1])
+      && variables.?team.value()[0] != variables.?team.value()[1] ? 'One namespace may hold at most '
+      + variables.?team.value()[1] + ' GPUs. Free some here, or ask for a higher limit.' : variables.?step.value()[2]
+      == 'fallback' ? 'The gpuquota operator is not running, so each namespace is held to its own part
+      of the team budget.' + ' Free some GPUs, or tell a cluster administrator.' : 'The team budget of
+      ' + variables.?team.value()[0] + ' GPUs ' + (variables.?team.value()[2] == 'spent' || variables.?wantedGPUs.value()
+      > double(variables.?team.value()[0]) ? 'is spent. Free some GPUs in the team, or ask for a larger
+      budget.' : 'has room, so allowance may be on its way: retry.' + ' A Job or Deployment calls for
+      allowance; a bare pod or claim does not.' + ' Retrying one may never work: run it as a Job, or ask
+      for guaranteedGPUs or for sharing: Optimistic.')
   - name: canBeWeighed
     expression: >-
-      variables.lines.all(line, line.terms.all(term, !(term.key in variables.askedKeys) || double(term.weight)
-      * double(variables.asked[variables.askedKeys.indexOf(term.key)].count) < 1e16))
+      variables.?lines.value().all(line, line.terms.all(term, !(term.key in variables.?askedKeys.value())
+      || double(term.weight) * double(variables.?asked.value()[variables.?askedKeys.value().indexOf(term.key)].count)
+      < 1e16))
   - name: policyName
-    expression: variables.quota.metadata.labels['gpuquota.dev/policy']
+    expression: variables.?quota.value().metadata.labels['gpuquota.dev/policy']
   - name: standing
     expression: >-
-      size(variables.lines) == 0 || !variables.canBeWeighed ? '' : (variables.inTeam ? ' The allowance'
-      : ' The budget') + (variables.model == '' ? '' : ' for model ' + variables.model) + ' is ' + variables.figures[2]
-      + (variables.figures[2] == '1' ? ' GPU' : ' GPUs') + (variables.lines.all(line, line.terms.all(term,
-      variables.quota.?status.?used[?term.key].hasValue())) ? ', with ' + variables.figures[1] + ' in
-      use.' : ', and its use is still being counted.')
+      size(variables.?lines.value()) == 0 || !variables.?canBeWeighed.value() ? '' : (variables.?inTeam.value()
+      ? ' The allowance' : ' The budget') + (variables.?model.value() == '' ? '' : ' for model ' + variables.?model.value())
+      + ' is ' + variables.?figures.value()[2] + (variables.?figures.value()[2] == '1' ? ' GPU' : ' GPUs')
+      + (variables.?lines.value().all(line, line.terms.all(term, variables.?quota.value().?status.?used[?term.key].hasValue()))
+      ? ', with ' + variables.?figures.value()[1] + ' in use.' : ', and its use is still being counted.')
   - name: capAdvice
     expression: >-
-      '. That is the cap which policy ' + variables.policyName + ' puts on this resource.' + variables.standing
-      + ' Use less of it, or ask for a higher cap.' + variables.modelAdvice
+      '. That is the cap which policy ' + variables.?policyName.value() + ' puts on this resource.' +
+      variables.?standing.value() + ' Use less of it, or ask for a higher cap.' + variables.?modelAdvice.value()
   - name: capRefusals
     expression: >-
-      variables.quota.metadata.?annotations[?'gpuquota.dev/lifted-caps'].orValue('').split(',').map(text,
-      text.split('=')) .filter(pair, pair[0] in variables.askedKeys).map(pair, { 'key': pair[0], 'limit':
-      pair[1], 'used': string(variables.quota.?status.?used[?pair[0]].orValue('0')), 'requested': string(variables.asked[variables.askedKeys.indexOf(pair[0])].count)
+      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/lifted-caps'].orValue('').split(',').map(text,
+      text.split('=')) .filter(pair, pair[0] in variables.?askedKeys.value()).map(pair, { 'key': pair[0],
+      'limit': pair[1], 'used': string(variables.?quota.value().?status.?used[?pair[0]].orValue('0')),
+      'requested': string(variables.?asked.value()[variables.?askedKeys.value().indexOf(pair[0])].count)
       }).filter(cap, double(cap.requested) > 0.0 && quantity(cap.used).asApproximateFloat() + double(cap.requested)
-      > double(cap.limit)) .map(cap, 'exceeded quota: ' + variables.quota.metadata.name + ', requested:
-      ' + cap.key + '=' + cap.requested + ', used: ' + cap.key + '=' + cap.used + ', limited: ' + cap.key
-      + '=' + cap.limit + variables.capAdvice)
+      > double(cap.limit)) .map(cap, 'exceeded quota: ' + variables.?quota.value().metadata.name + ',
+      requested: ' + cap.key + '=' + cap.requested + ', used: ' + cap.key + '=' + cap.used + ', limited:
+      ' + cap.key + '=' + cap.limit + variables.?capAdvice.value())
   - name: budgetRefusal
     expression: >-
-      size(variables.asked) == 0 && variables.askedMillionths == 0 ? '' : size(variables.overdrawn) ==
-      0 ? (variables.capRefusals + [''])[0] : 'exceeded quota: ' + variables.quota.metadata.name + ':
-      exceeded GPU budget of policy ' + variables.policyName + ': requested ' + variables.figures[0] +
-      ', in use ' + variables.figures[1] + (variables.inTeam ? ', allowance ' : ', budget ') + variables.figures[2]
-      + ' (GPUs, by ' + variables.overdraft.line.dimension + '). ' + variables.advice + variables.modelAdvice
+      size(variables.?asked.value()) == 0 && variables.?askedMillionths.value() == 0 ? '' : size(variables.?overdrawn.value())
+      == 0 ? (variables.?capRefusals.value() + [''])[0] : 'exceeded quota: ' + variables.?quota.value().metadata.name
+      + ': exceeded GPU budget of policy ' + variables.?policyName.value() + ': requested ' + variables.?figures.value()[0]
+      + ', in use ' + variables.?figures.value()[1] + (variables.?inTeam.value() ? ', allowance ' : ',
+      budget ') + variables.?figures.value()[2] + ' (GPUs, by ' + variables.?overdraft.value().line.dimension
+      + '). ' + variables.?advice.value() + variables.?modelAdvice.value()
   - name: annotations
-    expression: variables.quota.metadata.?annotations.orValue({})
+    expression: variables.?quota.value().metadata.?annotations.orValue({})
   - name: inSpec
-    expression: variables.quota.spec.?hard.orValue({})
+    expression: variables.?quota.value().spec.?hard.orValue({})
   - name: inStatus
-    expression: variables.quota.?status.?hard.orValue({})
+    expression: variables.?quota.value().?status.?hard.orValue({})
   - name: keyless
     expression: >-
-      variables.names.map(names, names.filter(name, name.startsWith('deviceclass.resource.kubernetes.io/')
-      ? [name.split('/')[1] + '.deviceclass.resource.k8s.io/devices'].exists(key, key in variables.inSpec
-      ? !(key in variables.inStatus) : 'gpuquota.dev/free-classes' in variables.annotations && !(name.split('/')[1]
-      in variables.annotations['gpuquota.dev/free-classes'].split(','))) : ('requests.' + name) in variables.inSpec
-      ? !(('requests.' + name) in variables.inStatus) : name.matches(variables.annotations[?'gpuquota.dev/governs'].orValue('^$'))
-      && !name.matches(variables.annotations[?'gpuquota.dev/ignores'].orValue('^$')))) .filter(names,
-      size(names) > 0).map(names, names.map(name, string(name)).min())
+      variables.?names.value().map(names, names.filter(name, name.startsWith('deviceclass.resource.kubernetes.io/')
+      ? [name.split('/')[1] + '.deviceclass.resource.k8s.io/devices'].exists(key, key in variables.?inSpec.value()
+      ? !(key in variables.?inStatus.value()) : 'gpuquota.dev/free-classes' in variables.?annotations.value()
+      && !(name.split('/')[1] in variables.?annotations.value()['gpuquota.dev/free-classes'].split(',')))
+      : ('requests.' + name) in variables.?inSpec.value() ? !(('requests.' + name) in variables.?inStatus.value())
+      : name.matches(variables.?annotations.value()[?'gpuquota.dev/governs'].orValue('^$')) && !name.matches(variables.?annotations.value()[?'gpuquota.dev/ignores'].orValue('^$'))))
+      .filter(names, size(names) > 0).map(names, names.map(name, string(name)).min())
   - name: budgetSpeaksFirst
     expression: >-
-      size(variables.overSpec) == 0 || variables.canBeWeighed && (variables.hoursSpent || !variables.inTeam
-      || variables.wantedGPUs > double(variables.team[1]))
+      size(variables.?overSpec.value()) == 0 || variables.?canBeWeighed.value() && (variables.?hoursSpent.value()
+      || !variables.?inTeam.value() || variables.?wantedGPUs.value() > double(variables.?team.value()[1]))
   - name: refusal
     expression: >-
-      size(variables.keyless) > 0 ? 'exceeded quota: ' + variables.quota.metadata.name + ': ' + (request.kind.kind
-      == 'Pod' ? variables.keyless.min() : variables.keyless.min().split('/')[1]) + ' has no key in the
-      GPU quota of policy ' + variables.policyName + ' yet, so it cannot be counted.' + variables.standing
-      + ' ' + variables.keylessAdvice : size(variables.uncountable) > 0 ? string(variables.uncountable.min())
-      + ' cannot be counted by policy ' + variables.policyName + ', which has a scopeSelector.' + variables.standing
-      + ' Ask by the extendedResourceName of the class.' : variables.budgetSpeaksFirst && variables.budgetRefusal
-      != '' ? variables.budgetRefusal : variables.keyRefusal == '' ? '' : variables.keyRefusal + (!variables.canBeWeighed
-      ? '. No GPU quota has room for that. Check the amount.' : size(variables.overSpec) > 0 ? variables.capAdvice
-      : '. Policy ' + variables.policyName + ' has room, and its quota has not caught up.' + variables.standing
-      + ' Retry in a few seconds.' + variables.modelAdvice)
+      size(variables.?keyless.value()) > 0 ? 'exceeded quota: ' + variables.?quota.value().metadata.name
+      + ': ' + (request.kind.kind == 'Pod' ? variables.?keyless.value().min() : variables.?keyless.value().min().split('/')[1])
+      + ' has no key in the GPU quota of policy ' + variables.?policyName.value() + ' yet, so it cannot
+      be counted.' + variables.?standing.value() + ' ' + variables.?keylessAdvice.value() : size(variables.?uncountable.value())
+      > 0 ? string(variables.?uncountable.value().min()) + ' cannot be counted by policy ' + variables.?policyName.value()
+      + ', which has a scopeSelector.' + variables.?standing.value() + ' Ask by the extendedResourceName
+      of the class.' : variables.?budgetSpeaksFirst.value() && variables.?budgetRefusal.value() != ''
+      ? variables.?budgetRefusal.value() : variables.?keyRefusal.value() == '' ? '' : variables.?keyRefusal.value()
+      + (!variables.?canBeWeighed.value() ? '. No GPU quota has room for that. Check the amount.' : size(variables.?overSpec.value())
+      > 0 ? variables.?capAdvice.value() : '. Policy ' + variables.?policyName.value() + ' has room, and
+      its quota has not caught up.' + variables.?standing.value() + ' Retry in a few seconds.' + variables.?modelAdvice.value())
   - name: room
     expression: >-
-      size(variables.overSpec) == 0 && size(variables.overdrawn) > 0 && variables.advice.contains('may
+      size(variables.?overSpec.value()) == 0 && size(variables.?overdrawn.value()) > 0 && variables.?advice.value().contains('may
       be on its way') ? 'on-its-way' : 'none'
   mutations:
   - patchType: JSONPatch
     jsonPatch:
       expression: >-
-        size(variables.fullKeys) + size(variables.overdrawn) == 0 ? [] : (has(object.metadata.annotations)
+        size(variables.?fullKeys.value()) + size(variables.?overdrawn.value()) == 0 ? [] : (has(object.metadata.annotations)
         ? [] : [JSONPatch{op: 'add', path: '/metadata/annotations', value: {}}]) + [JSONPatch{op: 'add',
-        value: variables.room, path: '/metadata/annotations/gpuquota.dev~1room.' + params.metadata.labels['gpuquota.dev/model']}]
+        value: variables.?room.value(), path: '/metadata/annotations/gpuquota.dev~1room.' + params.metadata.labels['gpuquota.dev/model']}]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingAdmissionPolicyBinding

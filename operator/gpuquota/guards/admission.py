@@ -1,5 +1,7 @@
 """The pieces that every ValidatingAdmissionPolicy here is built from."""
 
+import re
+
 from gpuquota.model.meta import Json
 
 
@@ -38,13 +40,18 @@ def on(group: str, resource: str, *operations: str) -> Json:
     }
 
 
+def one_line(expression: str) -> str:
+    """As it is shipped, with `variables.x` written as `variables.?x.value()`.
+
+    To run the first form, an older API server looks into a table that all policies share, and it crashes if it is
+    just then compiling any policy (kubernetes/kubernetes#135757). The second form has the same type and value.
+    """
+    return re.sub(r"\bvariables\.(\w+)", r"variables.?\1.value()", " ".join(expression.split()))
+
+
 def named(**expressions: str) -> list[Json]:
-    return [{"name": name, "expression": " ".join(text.split())} for name, text in expressions.items()]
+    return [{"name": name, "expression": one_line(text)} for name, text in expressions.items()]
 
 
 def refuse_unless(expression: str, message: str) -> Json:
-    return {
-        "expression": " ".join(expression.split()),
-        "reason": "Forbidden",
-        "messageExpression": " ".join(message.split()),
-    }
+    return {"expression": one_line(expression), "reason": "Forbidden", "messageExpression": one_line(message)}

@@ -4,6 +4,7 @@ import re
 from copy import deepcopy
 
 from gpuquota.budget.warn_only import warn_annotation
+from gpuquota.guards.admission import one_line
 from gpuquota.guards.programs import statements
 from gpuquota.model import names
 from gpuquota.model.meta import Json
@@ -11,12 +12,13 @@ from gpuquota.model.meta import Json
 WARNING_PREFIX = f"{names.QUOTA_PREFIX}warn-"
 
 _ANNOTATION = re.compile(
-    rf"(?<!labels\[)(?<!labels\[\?)'({re.escape(names.GROUP)}/[\w.-]+)'(?! in [\w.?]*labels)"
+    rf"(?<!labels\[)(?<!labels\[\?)'({re.escape(names.GROUP)}/[\w.-]+)'(?! in [\w.?()]*labels)"
 )
 _KEY_LIMIT = re.compile(
-    r"variables\.quota\.(?:status\.hard\[|spec\.\?hard\[\?)([\w.]+)\](?:\.orValue\('0'\))?"
+    re.escape(one_line("variables.quota."))
+    + r"(?:status\.hard\[|spec\.\?hard\[\?)([\w.?()]+)\](?:\.orValue\('0'\))?"
 )
-_WOULD_BE_LIMIT = r"variables.warnLimits.filter(pair, pair[0] == \1)[0][1]"
+_WOULD_BE_LIMIT = one_line(r"variables.warnLimits.filter(pair, pair[0] == \1)[0][1]")
 _INTRODUCTION = (
     f"'admitted only because policy ' + params.metadata.labels['{names.POLICY_LABEL}']"
     " + ' has enforcement: Warn. It would be refused with: ' + "
