@@ -50,6 +50,10 @@ coverage:
   # Device classes that are not GPUs, and so pass everywhere.
   freeClasses: [compute-domain-daemon.nvidia.com, compute-domain-default-channel.nvidia.com]
 
+reclaim:
+  # Give the operator the rights to stop workloads. It uses them only where a policy has spec.reclaim.
+  enabled: false
+
 mutation:
   # Choose a GPU model for pods under a policy with models. auto: wherever MutatingAdmissionPolicy is served.
   enabled: auto

@@ -9,6 +9,7 @@ from gpuquota.install.bundle import removable, rights
 from gpuquota.install.coverage import coverage
 from gpuquota.install.crds import crds, ledger_crd
 from gpuquota.install.rbac import namespace
+from gpuquota.install.reclaim import reclaim_rights
 from gpuquota.install.text import as_yaml
 from gpuquota.install.workload import workload
 from gpuquota.model.names import SYSTEM_NAMESPACE
@@ -34,7 +35,9 @@ def _folder(
 
 def _template(objects: list[dict], condition: str = "") -> str:
     # Helm must not read braces in a description or an expression as its own.
-    text = as_yaml(objects).replace("{{", '{{ "{{" }}').replace(_HOME, "{{ .Release.Namespace | quote }}")
+    text = as_yaml(objects).replace("{{", '{{ "{{" }}')
+    text = text.replace(f":{_HOME}:", ":{{ .Release.Namespace }}:")  # inside a user's name
+    text = text.replace(_HOME, "{{ .Release.Namespace | quote }}")
     body = f"{{{{- if {condition} }}}}\n{text}{{{{- end }}}}\n" if condition else text
     return f"{{{{/* {HEADER[2:-1]} */}}}}\n{body}"
 
@@ -107,6 +110,7 @@ def _chart() -> dict[str, str]:
         f"{CHART}/templates/coverage.yaml": _coverage_template(),
         f"{CHART}/templates/mutation.yaml": _mutation_template(),
         f"{CHART}/templates/rbac.yaml": _rights_template(),
+        f"{CHART}/templates/reclaim.yaml": _template(reclaim_rights(_HOME), "(.Values.reclaim).enabled"),
     }
 
 
@@ -122,6 +126,7 @@ def files() -> dict[str, str]:
             patches=_without_the_ledger(),
         ),
         **_folder("config/coverage", {"coverage.yaml": coverage()}),
+        **_folder("config/reclaim", {"reclaim.yaml": reclaim_rights()}),
         **_folder("config/mutation", {}, (MUTATION_VERSIONS[0],)),
         **{
             path: text

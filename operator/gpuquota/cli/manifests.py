@@ -9,6 +9,7 @@ from gpuquota.cli.output import print_data
 from gpuquota.guards.mutations import MUTATION_VERSIONS, mutations
 from gpuquota.install.bundle import bundle
 from gpuquota.install.coverage import EXEMPT_NAMESPACES, FREE_CLASSES, coverage
+from gpuquota.install.reclaim import reclaim_rights
 from gpuquota.install.text import as_yaml
 from gpuquota.install.workload import IMAGE
 from gpuquota.model.names import SYSTEM_NAMESPACE
@@ -93,6 +94,11 @@ _IMAGE = _like(r"[\w\[][-\w.:/@\[\]]*", "an image's name; write it like registry
     flag_value=MUTATION_VERSIONS[0],
     help="Add the policies that choose a pod's GPU model: v1beta1, if no version is given, or v1 from Kubernetes 1.36.",
 )
+@click.option(
+    "--reclaim",
+    is_flag=True,
+    help="Add the rights to stop workloads where a policy has spec.reclaim, and the guards on those rights.",
+)
 @click.option("-o", "--output", type=click.Choice(["yaml", "json"]), default="yaml", help="Output format.")
 def command(
     namespace: str,
@@ -102,6 +108,7 @@ def command(
     covered: bool,
     exempt: tuple[str, ...],
     free: tuple[str, ...],
+    reclaim: bool,
     output: str,
     mutation: str | None = None,
 ) -> None:
@@ -117,6 +124,8 @@ def command(
         objects += coverage(namespace, exempt or EXEMPT_NAMESPACES, free or FREE_CLASSES)
     if mutation:
         objects += mutations(mutation)
+    if reclaim:
+        objects += reclaim_rights(namespace)
     if output == "json":
         print_data({"apiVersion": "v1", "kind": "List", "items": objects}, output)
     else:

@@ -5,32 +5,12 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gpuquota.api.stops import Way
 from gpuquota.model.meta import Owner
 from gpuquota.model.names import GROUP
+from gpuquota.reclaim.stops import CRON_JOB, DAEMON_SET, KUEUE_WORKLOAD, SWITCHES, nested
 
-# By API group and kind.
-_SCALED = {
-    *(("apps", kind) for kind in ("Deployment", "StatefulSet", "ReplicaSet")),
-    ("", "ReplicationController"),
-    ("argoproj.io", "Rollout"),
-}
-_SUSPENDED = {  # with the path of the field
-    ("batch", "Job"): "spec.suspend",
-    ("batch", "CronJob"): "spec.suspend",
-    ("jobset.x-k8s.io", "JobSet"): "spec.suspend",
-    ("trainer.kubeflow.org", "TrainJob"): "spec.suspend",
-    ("ray.io", "RayCluster"): "spec.suspend",
-    ("ray.io", "RayJob"): "spec.suspend",
-    **{
-        ("kubeflow.org", f"{name}Job"): "spec.runPolicy.suspend"
-        for name in ("PyTorch", "TF", "MPI", "XGBoost", "Paddle", "JAX")
-    },
-}
-_ANNOTATED = {
-    ("kubeflow.org", "Notebook"): "kubeflow-resource-stopped",
-    ("serving.kserve.io", "InferenceService"): "serving.kserve.io/stop",
-}
-_GROUPS = {kind: group for group, kind in (*_SCALED, *_SUSPENDED, *_ANNOTATED, ("apps", "DaemonSet"))}
+_GROUPS = {kind: group for group, kind in (*SWITCHES, DAEMON_SET) if (group, kind) != KUEUE_WORKLOAD}
 
 
 @dataclass(frozen=True)
@@ -48,9 +28,8 @@ def stop_commands(
         return shlex.join(("kubectl", verb, "-n", namespace, *words))
 
     def patch(target: str, path: Sequence[str], value: object) -> str:
-        for name in reversed(path):
-            value = {name: value}
-        return kubectl("patch", target, "--type=merge", "-p", json.dumps(value, separators=(",", ":")))
+        text = json.dumps(nested(path, value), separators=(",", ":"))
+        return kubectl("patch", target, "--type=merge", "-p", text)
 
     if not owners:
         file = f"{namespace}.{pod}.yaml"
@@ -61,20 +40,22 @@ def stop_commands(
     top = owners[-1]
     kind = (top.api_version.rpartition("/")[0] or _GROUPS.get(top.kind, ""), top.kind)
     target = f"{top.kind.lower()}{f'.{kind[0]}' * ('.' in kind[0])}/{top.name}"
-    if kind in _SCALED and replicas:
+    if kind == DAEMON_SET:
+        selector = ["spec", "template", "spec", "nodeSelector", f"{GROUP}/stopped"]  # which no node has
+        return StopCommands((patch(target, selector, "true"),), (patch(target, selector, None),))
+    if kind not in SWITCHES:
+        return None
+    way, path = SWITCHES[kind][0].way, SWITCHES[kind][0].path
+    if way is Way.SCALE_TO_ZERO and replicas:
         # With the count that was read as a condition, so that the undo is exact.
         stop = kubectl("scale", target, "--replicas=0", f"--current-replicas={replicas}")
         return StopCommands((stop,), (kubectl("scale", target, f"--replicas={replicas}"),))
-    if kind in _SUSPENDED:
+    if way is Way.SUSPEND:
         # A suspended CronJob starts no more Jobs, and leaves those that run.
-        targets = [target, *(f"job/{each.name}" for each in owners[-2:-1] if top.kind == "CronJob")]
-        path = _SUSPENDED[kind].split(".")
+        targets = [target, *(f"job/{each.name}" for each in owners[-2:-1] if kind == CRON_JOB)]
         return StopCommands(*(tuple(patch(each, path, value) for each in targets) for value in (True, False)))
-    if kind in _ANNOTATED:
-        key = _ANNOTATED[kind]
+    if way is Way.ANNOTATE:
+        key = path[-1]
         stop = kubectl("annotate", target, f"{key}=true", "--overwrite")
         return StopCommands((stop,), (kubectl("annotate", target, f"{key}-"),))
-    if kind == ("apps", "DaemonSet"):
-        path = ["spec", "template", "spec", "nodeSelector", f"{GROUP}/stopped"]  # which no node has
-        return StopCommands((patch(target, path, "true"),), (patch(target, path, None),))
-    return None
+    return None  # the way back needs a value that was not read
