@@ -25,6 +25,7 @@ class PolicyLimits:
     team: Fraction | None  # for all of them together
     guarantee: Fraction | None
     members: Mapping[str, MemberLimits] = field(default_factory=dict)  # those with limits of their own
+    granted: Mapping[str, Fraction] = field(default_factory=dict)  # to single namespaces of a team
 
     def of(self, namespace: str) -> MemberLimits:
         return self.members.get(namespace) or MemberLimits(self.ceiling, self.guarantee)
@@ -79,7 +80,8 @@ def limits_of(spec: PolicySpec, model: str | None = None, granted: Granted | Non
         if name and extra:
             most, sure = members.get(name) or (ceiling, guarantee)
             members[name] = MemberLimits((most or 0) + extra, None if pool is None else (sure or 0) + extra)
-    return PolicyLimits(ceiling, team, guarantee, members)
+    singly = {name: extra for name, extra in granted.items() if name and extra and pool is not None}
+    return PolicyLimits(ceiling, team, guarantee, members, singly)
 
 
 def _member_limits(member: MemberRule, spec: PolicySpec, pool: Fraction) -> MemberLimits:

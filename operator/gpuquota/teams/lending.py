@@ -1,8 +1,12 @@
 """Where a team's allowance should be. Moving it there safely is transfers.py's job."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
+from heapq import heapify, heappop, heappush
+from itertools import groupby
+from math import lcm
 
 from gpuquota.budget.amounts import Units, beyond, fits, how_many, lower, plus, times
 
@@ -20,6 +24,8 @@ class Terms:
     # Of the namespaces that have their own.
     ceilings: Mapping[str, Units] = field(default_factory=dict)
     guarantees: Mapping[str, Units] = field(default_factory=dict)
+    granted: Mapping[str, Units] = field(default_factory=dict)  # to one namespace; its guarantee includes it
+    before_grant: Mapping[str, Units] = field(default_factory=dict)  # what it held: see granted.py
 
     def ceiling_of(self, namespace: str) -> Units:
         return self.ceilings.get(namespace, self.ceiling)
@@ -45,6 +51,10 @@ class Demand:
     count: int = 1
     running: int = 0  # the pods that it has already
     gang: bool = False  # its pods may be of no use until it has them all
+    priority: int = 0
+    has_turn: bool = False  # GPUs have been gathered for it, which would be wasted if it lost its place
+    stands_back: bool = False  # its turn has run out, so those before it in the queue get a pod first
+    gathers: bool = True  # what comes free may be held back until its pod fits
 
     @property
     def held(self) -> Units:
@@ -57,22 +67,30 @@ class Layout:
     waiting: frozenset[int]  # indexes of the demands for which the team has no room
     free: Units  # neither used nor guaranteed
     unguaranteed: int  # members that lack some of their guarantee
-    offers: Mapping[str, Units] = field(default_factory=dict)  # what each could hold with all the headroom
+    offers: Mapping[str, Units] = field(default_factory=dict)  # what each could hold with all that is free
+    gathering: frozenset[int] = frozenset()  # indexes of the demands that have a part of what they need
 
 
 def lay_out(terms: Terms, members: Sequence[Member], demands: Sequence[Demand]) -> Layout:
-    """Use comes first, then guarantees, then `demands` in order, then headroom."""
+    """Use comes first, then guarantees and grants, then `demands`. What is still free is spread.
+
+    `demands` are in the queue's order, which is the longest waiting first.
+    """
     plan = _Plan(terms, members)
     unguaranteed = plan.guarantee()
+    plan.keep_grants()
     free = plan.pool
-    waiting = plan.serve(demands)
+    queue = _Queue(plan, demands)
+    queue.serve()
     offers = {
         each.namespace: lower(plus(plan.given[each.namespace], plan.pool), terms.ceiling_of(each.namespace))
         for each in plan.staying
     }
     plan.spread()
     allowances = {name: lower(amount, terms.ceiling_of(name)) for name, amount in plan.given.items()}
-    return Layout(allowances, waiting, free, unguaranteed, offers)
+    return Layout(
+        allowances, frozenset(queue.waiting), free, unguaranteed, offers, frozenset(queue.gathering)
+    )
 
 
 class Gangs:
@@ -96,7 +114,7 @@ class Gangs:
         return index in self._slack
 
     def take_turn(self, index: int, has_room_for_all: bool) -> int:
-        """How many more pods it may have. Call it in the queue's order: only the first in need gets a part."""
+        """How many more pods it may have. Call it in the order of service: only the first in need gets a part."""
         demand = self._demands[index]
         if has_room_for_all:
             del self._held[index]
@@ -163,63 +181,40 @@ class _Plan:
             plus(self.unguaranteed, own) if own else self.unguaranteed, self.terms.ceiling_of(namespace)
         )
 
-    def serve(self, demands: Sequence[Demand]) -> frozenset[int]:
-        """In order, all of its pods for a gang and one pod for any other; then the rest of their pods, evenly."""
-        uses = {member.namespace: member.use for member in self.staying}
-        # Any pod can name a workload as its owner, and what a gang is said to hold keeps other gangs waiting.
-        queue = {
-            index: replace(each, running=min(each.running, how_many(each.each, uses[each.namespace])))
-            for index, each in enumerate(demands)
-            if each.namespace in uses and any(each.each)
-        }
-        gangs = Gangs({index: each for index, each in queue.items() if each.gang}, self.reach)
-        waiting, more = set(), []
-        for index, demand in queue.items():
-            if self._is_at_its_ceiling(demand):
-                continue
-            wanted = gangs.take_turn(index, self._room(demand) >= demand.count) if index in gangs else 1
-            if not wanted:
-                # Its controller would take any headroom, and leave two gangs waiting for each other.
-                self.staying = [each for each in self.staying if each.namespace != demand.namespace]
-            granted = self._grant(demand, wanted)
-            if not granted:
-                waiting.add(index)
-            elif index not in gangs:
-                more.append(demand)
-            if granted < wanted:
-                self._hold_back(demand)
-        left = [demand.count - 1 for demand in more]
-        for evenly in (True, False):
-            for index, demand in enumerate(more):
-                left[index] -= self._grant(demand, left[index], len(more) - index if evenly else 1)
-        return frozenset(waiting)
+    def keep_grants(self) -> None:
+        """A grant comes on top of what its namespace held, or its pods would use it up before it began."""
+        for member in (each for each in self.staying if each.namespace in self.terms.before_grant):
+            held = lower(self.terms.before_grant[member.namespace], member.use)
+            self.raise_to(member.namespace, plus(held, self.terms.granted[member.namespace]))
 
-    def _hold_back(self, demand: Demand) -> None:
-        """Keeps what is free in nobody's quota, or small requests would take it for ever."""
-        name = demand.namespace
-        if fits(plus(demand.held, demand.each), self.reach(name)) and not self._is_at_its_ceiling(demand):
+    def hold_back(self, demand: Demand) -> bool:
+        """Keeps what is free in nobody's quota, or small requests would take it for ever. False if none is."""
+        name, before = demand.namespace, self.pool
+        could_fit = fits(plus(demand.held, demand.each), self.reach(name))
+        if demand.gathers and could_fit and not self.is_at_its_ceiling(demand):
             self.pool = beyond(self.pool, beyond(plus(self.spoken_for[name], demand.each), self.given[name]))
+        return self.pool != before
 
-    def _is_at_its_ceiling(self, demand: Demand) -> bool:
+    def is_at_its_ceiling(self, demand: Demand) -> bool:
         ceiling = self.terms.ceiling_of(demand.namespace)
         level = plus(self.spoken_for[demand.namespace], demand.each)
         return ceiling != self.terms.budget and not fits(level, ceiling)
 
-    def _room(self, demand: Demand, sharers: int = 1) -> int:
-        """In pods."""
+    def pods_that_fit(self, demand: Demand, sharers: int = 1) -> int:
+        """With its part of the pool."""
         name = demand.namespace
         most = lower(plus(self.given[name], times(self.pool, 1, sharers)), self.terms.ceiling_of(name))
         return how_many(demand.each, beyond(most, self.spoken_for[name]))
 
-    def _grant(self, demand: Demand, pods: int, sharers: int = 1) -> int:
+    def give(self, demand: Demand, pods: int) -> int:
         name = demand.namespace
-        pods = min(pods, self._room(demand, sharers))
+        pods = min(pods, self.pods_that_fit(demand))
         self.spoken_for[name] = plus(self.spoken_for[name], times(demand.each, pods))
         self.raise_to(name, self.spoken_for[name])
         return pods
 
     def spread(self) -> None:
-        """Headroom, so that most requests pass at once, bare pods too. It moves only to where it is short."""
+        """What is free, so that most requests pass at the first try. It moves only to where it is short."""
         gpu = self.terms.gpu
         room = {
             each.namespace: beyond(each.allowance, self.spoken_for[each.namespace]) for each in self.staying
@@ -257,3 +252,86 @@ class _Plan:
                 continue
             wanted = lower(has, full) if fits(enough, has) else full
             self.raise_to(member.namespace, plus(self.spoken_for[member.namespace], wanted))
+
+
+class _Queue:
+    """Serves refused workloads: by priority, then the namespace that holds least, then the longest waiting."""
+
+    def __init__(self, plan: _Plan, demands: Sequence[Demand]) -> None:
+        self._plan, uses = plan, {member.namespace: member.use for member in plan.staying}
+        # Any pod can name a workload as its owner, and what a gang is said to hold keeps other gangs waiting.
+        self._demands = {
+            index: replace(each, running=min(each.running, how_many(each.each, uses[each.namespace])))
+            for index, each in enumerate(demands)
+            if each.namespace in uses and any(each.each)
+        }
+        self._gangs = Gangs({index: each for index, each in self._demands.items() if each.gang}, plan.reach)
+        self._given = dict.fromkeys(self._demands, 0)  # pods
+        self._open = set(self._demands)  # those that may get more
+        self._scale = [lcm(*plan.terms.gpu) // each for each in plan.terms.gpu]
+        self.waiting: set[int] = set()
+        self.gathering: set[int] = set()
+
+    def serve(self) -> None:
+        demands = self._demands
+        by_priority = sorted(demands, key=lambda index: -demands[index].priority)
+        for _, group in groupby(by_priority, lambda index: demands[index].priority):
+            equals = list(group)
+            for index in (index for index in equals if demands[index].has_turn):
+                self._serve(index, 1)
+            last = max((index for index in equals if demands[index].stands_back), default=0)
+            self._fill((index for index in equals if index < last and not self._given[index]), once=True)
+            self._fill(equals)
+            if equals[-1] != by_priority[-1]:
+                self._keep_from_lower_priorities(equals)
+
+    def _fill(self, indexes: Iterable[int], once: bool = False) -> None:
+        """Always the namespace that holds least, and in it each workload in turn."""
+        lines: dict[str, deque[int]] = {}
+        for index in (index for index in indexes if index in self._open):
+            lines.setdefault(self._demands[index].namespace, deque()).append(index)
+        heap = [(self._load(name), line[0], name) for name, line in lines.items()]
+        heapify(heap)
+        while heap:
+            name = heappop(heap)[2]
+            index = lines[name].popleft()
+            # Whoever holds least is due at least an even part of the pool, so that much can go at once.
+            due = self._plan.pods_that_fit(self._demands[index], len(heap) + 1) if self._given[index] else 0
+            self._serve(index, max(due // (len(lines[name]) + 1), 1))
+            if index in self._open and not once:
+                lines[name].append(index)
+            if lines[name]:
+                heappush(heap, (self._load(name), lines[name][0], name))
+
+    def _load(self, namespace: str) -> int:
+        """Of the budget that all share, in whichever dimension is fuller."""
+        held, granted = self._plan.spoken_for[namespace], self._plan.terms.granted.get(namespace)
+        shared = beyond(held, granted) if granted else held
+        return max(amount * scale for amount, scale in zip(shared, self._scale, strict=True))
+
+    def _serve(self, index: int, pods: int) -> None:
+        """A gang gets all its pods in place of `pods`, or all that there is room for."""
+        plan, demand, so_far = self._plan, self._demands[index], self._given[index]
+        self._open.remove(index)
+        if plan.is_at_its_ceiling(demand):
+            return
+        wanted, is_a_gang = min(pods, demand.count - so_far), index in self._gangs
+        if is_a_gang:
+            wanted = self._gangs.take_turn(index, plan.pods_that_fit(demand) >= demand.count)
+        if not wanted:
+            # Its controller would take whatever was spread there, and leave two gangs waiting for each other.
+            plan.staying = [each for each in plan.staying if each.namespace != demand.namespace]
+        given = plan.give(demand, wanted)
+        self._given[index] += given
+        if not self._given[index]:
+            self.waiting.add(index)
+        if given < wanted and not so_far and (plan.hold_back(demand) or given):
+            self.gathering.add(index)
+        elif given == wanted and not is_a_gang and self._given[index] < demand.count:
+            self._open.add(index)
+
+    def _keep_from_lower_priorities(self, indexes: Iterable[int]) -> None:
+        for index in indexes:
+            demand, given = self._demands[index], self._given[index]
+            if 0 < given < demand.count and index not in self._gangs:
+                self._plan.hold_back(replace(demand, running=demand.running + given))

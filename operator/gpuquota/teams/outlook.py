@@ -21,6 +21,7 @@ from gpuquota.budget.schedule import (
     stage_at,
 )
 from gpuquota.budget.weights import Weights
+from gpuquota.teams.granted import OnTop, on_top
 from gpuquota.teams.lending import Member, Terms, lay_out
 from gpuquota.teams.planner import terms_in_units
 from gpuquota.teams.transfers import Holding, Move
@@ -37,13 +38,17 @@ class Outlook:
         weights: Weights,
         holdings: Sequence[Holding],
         stored: Mapping[str, QuotaRules],
+        grants: Mapping[str, OnTop],
     ) -> None:
         self._now, self._weights, self._stored = stages[0], weights, stored
         self._holdings = {each.namespace: each for each in holdings}
         starts = {step.start for rules in stored.values() for step in rules.schedule}
         self._moments = sorted(starts.union(each.start for each in stages) - {ALWAYS_IN_FORCE})
         self._stages = [stage_at(stages, moment) for moment in self._moments]
-        self._terms = {each.start: terms_in_units(each.limits, weights) for each in stages}
+        self._terms = {
+            each.start: terms_in_units(each.limits, weights, on_top(each.limits, weights, holdings, grants))
+            for each in stages
+        }
         self._nothing = times(weights.units, 0)
         self._next: dict[str, list[Units]] = {}  # where that differs from what is stored
         self.is_reviewed = False  # nothing is left to do but the moves that `amend` returned

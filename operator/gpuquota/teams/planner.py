@@ -1,6 +1,6 @@
 """One leader's decisions for one team: what to write next, what the quotas should say, and when to retry."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from fractions import Fraction
 from functools import cache, reduce
 
@@ -9,6 +9,7 @@ from gpuquota.budget.annotations import TeamBudgetHint
 from gpuquota.budget.limits import PolicyLimits
 from gpuquota.budget.weights import Weights
 from gpuquota.model.share import Share
+from gpuquota.teams.granted import OnTop, on_top
 from gpuquota.teams.lending import Layout, Member, Terms, lay_out
 from gpuquota.teams.transfers import AllowanceMover, Holding, Move
 from gpuquota.teams.waits import Wait
@@ -16,11 +17,13 @@ from gpuquota.teams.waits import Wait
 _FIRST_RETRY, _LONGEST_RETRY = 2.0, 8.0
 # A team that hovers at its budget would otherwise rewrite every quota's notice with every pod.
 _NOTICE_DELAY = 1.0
-# New quotas are counted one after another. Headroom that went to the first would have to move again.
+# New quotas are counted one after another. What was spread to the first would have to move again.
 _COUNT_DELAY = 2.0
 
 
-def terms_in_units(limits: PolicyLimits, weights: Weights) -> Terms:
+def terms_in_units(
+    limits: PolicyLimits, weights: Weights, grants: Mapping[str, OnTop] | None = None
+) -> Terms:
     @cache  # hundreds of members have a few amounts between them
     def units(gpus: Fraction | int | None) -> Units:
         return weights.in_units(Share.of(gpus or 0))
@@ -28,7 +31,9 @@ def terms_in_units(limits: PolicyLimits, weights: Weights) -> Terms:
     ceilings = {name: units(each.ceiling) for name, each in limits.members.items()}
     guarantees = {name: units(each.guarantee) for name, each in limits.members.items()}
     usual = (units(limits.team), units(limits.ceiling), units(limits.guarantee), units(1))
-    return Terms(*usual, ceilings, guarantees)
+    granted = {name: units(each.gpus) for name, each in (grants or {}).items()}
+    before = {name: weights.in_units(each.before) for name, each in (grants or {}).items()}
+    return Terms(*usual, ceilings, guarantees, granted, before)
 
 
 def _notice(budget: Fraction | None, ceiling: Fraction | None, spent: bool) -> TeamBudgetHint:
@@ -55,6 +60,7 @@ class TeamPlanner:
         self.optimistic = False
         self.mover = AllowanceMover(identity)
         self.stuck_until: dict[str, float] = {}  # namespaces whose quota cannot be written for now
+        self.grants: dict[str, OnTop] = {}
         self.notices: dict[str, TeamBudgetHint] = {}
         self._retry_pauses: dict[str, float] = {}
         self._spent = False
@@ -79,7 +85,8 @@ class TeamPlanner:
         might_hold: Callable[[str], Units | None] = lambda _namespace: None,
     ) -> list[Move]:
         """`allowed` are the shares of the keys that pods may ask for. `waits` are in the queue's order."""
-        terms = terms_in_units(limits, weights)
+        self.grants = on_top(limits, weights, holdings, self.grants)
+        terms = terms_in_units(limits, weights, self.grants)
         names = (*(each.namespace for each in holdings), *missing)
         if self.optimistic:
             waits = _rival_gangs(waits, weights, terms, names)
@@ -97,7 +104,7 @@ class TeamPlanner:
 
         moves = self.mover.decide(terms.budget, holdings, missing, aim, self.stuck_until, set_aside)
         for index, wait in enumerate(waits):
-            wait.held_up = index in self.layout.waiting
+            wait.follow(index in self.layout.waiting, index in self.layout.gathering)
         self._follow_spending(
             not any(fits(weights.in_units(each), self.layout.free) for each in allowed), now
         )

@@ -40,8 +40,8 @@ def team_totals(quotas: Iterable[Quota]) -> dict[str, TeamTotal]:
     return totals
 
 
-_AMOUNT = r"([0-9]{1,19}(?:/[1-9][0-9]{0,18})?)"
-_REPORT = re.compile(rf"([0-9]{{1,9}}) {_AMOUNT} {_AMOUNT}")  # namespaces in the team, compute, memory
+AMOUNT = r"([0-9]{1,19}(?:/[1-9][0-9]{0,18})?)"
+_REPORT = re.compile(rf"([0-9]{{1,9}}) {AMOUNT} {AMOUNT}")  # namespaces in the team, compute, memory
 
 
 def team_reports(quotas: Sequence[Quota]) -> Iterator[tuple[Quota, str | None]]:

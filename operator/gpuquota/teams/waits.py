@@ -8,11 +8,12 @@ A tenant can write nearly all that a wait is made from, so each part is bounded 
 | an Event's times | a controller, or the tenant | between its creation and when it was seen |
 | an Event's reason, message and object | the same | the workload must bear it out; see also lending.py |
 | a workload's template and size, a Kubeflow job's status | the tenant | the namespace's ceiling and caps |
+| a template's PriorityClass | the tenant | an administrator makes the classes, and a quota can limit who uses one |
 | a pod's owner reference and name | the tenant | a workload runs no more than its namespace uses |
 | a workload's status, a pod's conditions | controllers | a wait ends by the operator's clock all the same |
 | a quota's use and annotations | the API server and the operator | a guard refuses a tenant's edit |
 
-The place in the queue is the time at which the operator saw the wait. No label or annotation moves it.
+Among equals, the place in the queue is the time at which the operator saw the wait. No label or annotation moves it.
 """
 
 from dataclasses import dataclass, field
@@ -71,6 +72,11 @@ class Wait:
     first_refused_at: float | None = None
     running: int = 0
     gang: bool = False
+    priority: int = 0
+    gathers: bool = True
+    has_turn: bool = False  # GPUs are being gathered for it
+    turn_seen_at: float | None = None
+    stands_back: bool = False
 
     def demand(self, weights: Weights) -> Demand:
         # If its template shows no GPUs, a webhook adds them, and only the Event tells how many.
@@ -81,8 +87,32 @@ class Wait:
             None,
         )
         return Demand(
-            self.namespace, each or weights.in_units(self.asked), self.pods, self.running, self.gang
+            self.namespace,
+            each or weights.in_units(self.asked),
+            self.pods,
+            self.running,
+            self.gang,
+            self.priority,
+            self.has_turn,
+            self.stands_back,
+            self.gathers,
         )
+
+    def follow(self, is_held_up: bool, is_gathering: bool) -> None:
+        """Call it with each layout."""
+        self.held_up = is_held_up
+        if is_gathering:
+            self.has_turn, self.stands_back = True, False
+
+    def end_long_turn(self, now: float) -> None:
+        """It has kept GPUs idle for long enough. The next turn is twice as long, so it does get through."""
+        self.turn_seen_at = (self.turn_seen_at or now) if self.has_turn else None
+        if self.held_up and self.turn_seen_at and now - self.turn_seen_at > self.patience:
+            self._go_to_the_back(now)
+            self.patience, self.stands_back = self.patience * 2, True
+
+    def _go_to_the_back(self, now: float) -> None:
+        self.queued_at, self.has_turn, self.turn_seen_at, self.stands_back = now, False, None, False
 
     @property
     def waited(self) -> float:
@@ -109,7 +139,7 @@ class Wait:
         served = min(served, self.pods)
         self.pods, self.running, self.served_at = self.pods - served, self.running + served, now
         if not self.gang:  # a gang keeps its place until it is complete
-            self.queued_at = now
+            self._go_to_the_back(now)
         return True
 
     def learn(self, shortfall: Shortfall | None) -> None:
@@ -148,6 +178,6 @@ class Wait:
             self.pods = 0
         if self.pods and not was_waiting and not self.gang:
             self.queued_at = read_at
-        # It has kept GPUs idle for long enough. The next turn is twice as long, so it does get through.
-        if self.held_up and read_at - self.queued_at > self.patience:
-            self.queued_at, self.patience = read_at, self.patience * 2
+        if not self.pods:
+            self.has_turn = False
+        self.end_long_turn(read_at)

@@ -22,7 +22,8 @@ from gpuquota.controller.tasks import WorkQueue
 from gpuquota.model.errors import InputError
 from gpuquota.model.meta import Owner
 from gpuquota.model.names import QUOTA_PREFIX
-from gpuquota.model.pods import Pod, Workload
+from gpuquota.model.pods import Pod, PodSpec, Workload
+from gpuquota.model.priority import PriorityClass
 from gpuquota.model.records import Event, Quota
 from gpuquota.model.share import NOTHING, Share
 from gpuquota.model.snapshot import Record
@@ -72,6 +73,16 @@ class Demands:
             (each for each in waits if each.policy == policy and each.pods), key=lambda each: each.queued_at
         )
 
+    def priority_of(self, template: PodSpec | None) -> int:
+        """As the API server would set it. A pod that is not known is taken to name no class."""
+        classes = self._leader.store[kinds.PRIORITY_CLASS]
+        named: PriorityClass | None = classes.get(template.priority_class) if template else None
+        return (
+            named.value
+            if named
+            else min((each.value for each in classes.all() if each.is_default), default=0)
+        )
+
     def _inside(self, namespace: str) -> list[tuple[_WaitKey, Wait]]:
         return list(self._waits.get(namespace, {}).items())
 
@@ -79,6 +90,7 @@ class Demands:
         if len(self._waits[wait.namespace]) < _MOST_WAITS:
             self._waits[wait.namespace][key] = wait
             self._keep_within_caps(wait)
+            wait.priority = self.priority_of(wait.template)
             self._leader.enqueue_team(wait.policy)
 
     def _drop(self, key: _WaitKey) -> None:
@@ -164,6 +176,7 @@ class Demands:
             self._drop(key)
             return
         self._keep_within_caps(wait)
+        wait.priority = self.priority_of(wait.template)
         wait.review(was_waiting=bool(before.pods), read_at=now)
         if wait.template is None or wait != before:
             self._leader.enqueue_team(wait.policy)

@@ -21,6 +21,7 @@ from gpuquota.controller.tasks import NotYet, rest_after
 from gpuquota.model.names import POLICY_LABEL, SCHEDULE_ANNOTATION, quota_name
 from gpuquota.model.records import Quota
 from gpuquota.recount.count import sum_in_scope
+from gpuquota.teams.granted import GRANTED_REPORT, stored_grants
 from gpuquota.teams.lending import Terms
 from gpuquota.teams.offers import TeamOffers
 from gpuquota.teams.outlook import Outlook
@@ -59,6 +60,7 @@ def _outlook(rendered: Rendered, team: _Team, now: float) -> Outlook | None:
         rendered.budget.weights,
         [holding for _, holding in team.holdings.values()],
         {name: stored_rules(quota).at(now) for name, quota in quotas.items()},
+        team.planner.grants,
     )
 
 
@@ -93,6 +95,7 @@ class Teams:
         # In this order, so that no step of a quota is taken to have begun before its stage has.
         server_now, now = leader.server_now(), leader.clock.monotonic()
         rendered = self._desired.of(state, None) or state.rendered
+        is_new = policy not in self._teams
         team = self._teams.setdefault(policy, _Team(TeamPlanner(leader.identity)))
         planner, missing = team.planner, self._read_holdings(state, rendered, team, server_now)
         holdings, waits = [holding for _, holding in team.holdings.values()], self._demands.queue_of(policy)
@@ -101,9 +104,16 @@ class Teams:
         planner.optimistic = rendered.spec.optimistic
         if unreadable := self._unreadable_quotas(policy):
             planner.stuck_until |= dict.fromkeys(unreadable, now + _LONGEST_REST)
+        if is_new:
+            planner.grants = stored_grants(quota for quota, _ in team.holdings.values())
         moves = planner.decide(
             rendered.limits, rendered.budget.weights, allowed, holdings, missing, waits, now, might_hold
         )
+        for name, (quota, _) in team.holdings.items():
+            if name in planner.grants or GRANTED_REPORT in quota.reports:
+                leader.publish(
+                    quota, GRANTED_REPORT, planner.grants[name].text if name in planner.grants else None
+                )
         team.outlook = _outlook(rendered, team, server_now)
         rests = team.outlook is not None and team.reviewed_for is rendered and now < team.review_at
         if rests:
