@@ -67,7 +67,7 @@ async def _relist(client: Client, cache: Cache) -> str | None:
     if version is None and kind.group == GROUP and not kind.add_on:
         raise ApiError(404, CRD_MISSING)
     cache.begin_list()
-    listing = await list_kind(client, kind, kind.path(version=version)) if version else Listing()
+    listing = await list_kind(client, cache.reader, kind.path(version=version)) if version else Listing()
     cache.served_version = version
     cache.replace(listing.records, listing.version, listing.unreadable)
     return listing.version if version else None
@@ -78,7 +78,7 @@ def apply_event(cache: Cache, event: Json) -> str:
     metadata = event["object"]["metadata"]
     version: str = metadata["resourceVersion"]
     if event["type"] != "BOOKMARK":
-        found = None if event["type"] == "DELETED" else cache.kind.read(event["object"])
+        found = None if event["type"] == "DELETED" else cache.reader.read(event["object"])
         if isinstance(found, Unreadable):
             cache.watched_unreadable(found)
         else:
