@@ -53,10 +53,11 @@ def _key(path):
 
 def _selected(stored, params):
     field, _, wanted = params.get("fieldSelector", "").partition("=")
-    label, _, value = params.get("labelSelector", "").partition("=")
+    label, has_value, value = params.get("labelSelector", "").partition("=")
     fields = {"reason": stored.get("reason"), "metadata.name": stored["metadata"]["name"]}
     matches = stored.get("type") != wanted if field == "type!" else not field or fields[field] == wanted
-    return matches and (not label or stored["metadata"].get("labels", {}).get(label) == value)
+    found = stored["metadata"].get("labels", {}).get(label)
+    return matches and (not label or (found == value if has_value else found is not None))
 
 
 class FakeApi(Client):

@@ -413,6 +413,16 @@ spec:
                 description: >-
                   Tells the users of a hub apart by a pod label, and limits each of them across the policy's
                   namespaces.
+              reportLabels:
+                items:
+                  maxLength: 317
+                  pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                  type: string
+                maxItems: 8
+                type: array
+                description: >-
+                  Labels by which the ledger keeps hours, for `gpuquota report --by label:KEY`: a pod's,
+                  else its namespace's.
               reclaim:
                 properties:
                   idleFor:

@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from gpuquota.api.fields import DNS_NAME, LABEL_NAME, Gpus, NamespaceName, rules
+from gpuquota.api.fields import DNS_NAME, LABEL_NAME, Gpus, LabelKey, NamespaceName, rules
 from gpuquota.api.fields import MOST_GPUS as MOST_GPUS
 from gpuquota.api.fields import GpuHours as GpuHours
 from gpuquota.api.fields import SpecModel as SpecModel
@@ -251,6 +251,8 @@ class PolicySpec(SpecModel):
     """A bound on GPU-hours for each namespace, or under sharedGPUs for the team."""
     per_user: PerUser | None = None
     """Tells the users of a hub apart by a pod label, and limits each of them across the policy's namespaces."""
+    report_labels: list[LabelKey] | None = Field(default=None, max_length=8)
+    """Labels by which the ledger keeps hours, for `gpuquota report --by label:KEY`: a pod's, else its namespace's."""
     reclaim: ReclaimRules | None = None
     """When workloads are stopped to free their GPUs. It needs rights that are installed separately."""
     resources: list[ResourceRule] | None = Field(default=None, max_length=256)
@@ -303,6 +305,11 @@ class PolicySpec(SpecModel):
     @property
     def warn_only(self) -> bool:
         return self.enforcement == "Warn"
+
+    @property
+    def label_keys(self) -> tuple[str, ...]:
+        """The labels of pods that it goes by."""
+        return (*([self.per_user.label] if self.per_user else ()), *(self.report_labels or ()))
 
     @cached_property
     def listed(self) -> frozenset[str]:

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
 from typing import Any
 from urllib.parse import quote
 
@@ -191,6 +192,12 @@ _EVERY = (
 )
 _BY_NAME = {(kind.group, kind.name): kind for kind in (*_EVERY, *WORKLOADS)}
 _BY_NAME["events.k8s.io", "Event"] = SCHEDULING_FAILURES
+
+
+@lru_cache(maxsize=4)
+def pods_with_labels(keys: frozenset[str]) -> Kind:
+    """Reads pods, and keeps no other label."""
+    return replace(POD, parser=partial(parse_pods.parse_pod, label_keys=keys))
 
 
 def kind_of(api_version: str, name: str) -> Kind:

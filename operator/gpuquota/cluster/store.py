@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
-from gpuquota.cluster.kinds import NAMESPACE, USE_AND_LIMITS, Kind, Unreadable
+from gpuquota.cluster.kinds import NAMESPACE, POD, USE_AND_LIMITS, Kind, Unreadable, pods_with_labels
 from gpuquota.fleet.card_memory import with_card_memory
 from gpuquota.model.snapshot import Record, Snapshot
 
@@ -36,10 +36,17 @@ class Cache:
         self.listeners: list[Listener] = []
         # Called with the namespace, name and record of every watch event, even one that the cache is past.
         self.watchers: list[Callable[[str, str, Any], None]] = []
+        self.label_keys: frozenset[str] = frozenset()  # the labels that a pod's record keeps from now on
+        self.labels_read: frozenset[str] = frozenset()  # those of them that every record has been read for
         self._records: dict[str, dict[str, Record]] = {}
         self._all: tuple[Record, ...] | None = ()
         self._position = 0
         self._written: dict[tuple[str, str], Record] = {}
+
+    @property
+    def reader(self) -> Kind:
+        """Makes its records of raw objects."""
+        return pods_with_labels(self.label_keys) if self.kind is POD else self.kind
 
     def get(self, name: str, namespace: str = "") -> Any:
         inside = self._records.get(namespace)
@@ -114,6 +121,16 @@ class Cache:
         if version > self._position and (held is None or version > _number(held.meta.version)):
             self._written[meta.namespace, meta.name] = record
             self._set(meta.namespace, meta.name, record)
+
+    def no_newer_than(self, record: Record) -> Any:
+        """The record of the same object, unless the watch has brought a later version."""
+        held = self.get(record.meta.name, record.meta.namespace)
+        is_same = held is not None and held.meta.uid == record.meta.uid
+        return held if is_same and _number(held.meta.version) <= _number(record.meta.version) else None
+
+    def amend(self, record: Record) -> None:
+        """More of an object that it holds, at the same version."""
+        self._set(record.meta.namespace, record.meta.name, record)
 
     def forget(self, record: Record) -> None:
         """An object that is known to be gone."""

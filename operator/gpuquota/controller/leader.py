@@ -30,6 +30,7 @@ from gpuquota.controller.reconcilers.marks import Marker
 from gpuquota.controller.reconcilers.model_use import ModelCounter
 from gpuquota.controller.reconcilers.namespace import NamespaceReconciler
 from gpuquota.controller.reconcilers.planner import Planner
+from gpuquota.controller.reconcilers.pod_labels import PodLabelReader
 from gpuquota.controller.reconcilers.probe import GuardProbe
 from gpuquota.controller.reconcilers.readers import ReaderBinder
 from gpuquota.controller.reconcilers.report import ReportWriter
@@ -126,6 +127,7 @@ class Leader:
                 Teams(leader, desired, namespaces),
                 TeamReports(leader),
                 FalseCharges(leader),
+                PodLabelReader(leader),
                 Marker(leader),
                 SelectorIndexWriter(leader),
                 ReaderBinder(leader),

@@ -126,6 +126,7 @@ class Pod:
     status_changed: float | None = None  # the last recorded write of its status
     grace: int = 0  # deletionGracePeriodSeconds
     trouble: Trouble | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)  # in the operator, only those that policies name
 
     def trouble_at(self, now: float) -> Trouble | None:
         """What keeps it from working. One that is being deleted is on its way out, whatever its status."""

@@ -1,13 +1,14 @@
 """Pods and workloads, from raw objects. Those that ask for no device are dropped."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from sys import intern
 from typing import Literal
 
 from gpuquota.cluster.parse.bypasses import parse_bypasses
 from gpuquota.cluster.parse.card_parts import parse_card_part
-from gpuquota.cluster.parse.fields import Raw, amounts, entries, section, status_changed
+from gpuquota.cluster.parse.fields import Raw, amounts, entries, section, status_changed, texts
 from gpuquota.cluster.parse.gangs import gang_sizes
 from gpuquota.cluster.parse.rollout import must_surge
 from gpuquota.cluster.parse.schedulers import queue_of_pod
@@ -102,11 +103,16 @@ def is_of_interest(spec: Raw, metadata: object) -> bool:
     )
 
 
-def parse_pod(meta: Meta, raw: Raw) -> Pod | None:
-    return parse_any_pod(meta, raw) if is_of_interest(section(raw, "spec"), raw.get("metadata")) else None
+def parse_pod(meta: Meta, raw: Raw, label_keys: Collection[str] | None = None) -> Pod | None:
+    if not is_of_interest(section(raw, "spec"), raw.get("metadata")):
+        return None
+    return parse_any_pod(meta, raw, label_keys=label_keys)
 
 
-def parse_any_pod(meta: Meta, raw: Raw, detail: PodDetail | None = None) -> Pod:
+def parse_any_pod(
+    meta: Meta, raw: Raw, detail: PodDetail | None = None, label_keys: Collection[str] | None = None
+) -> Pod:
+    """Without `label_keys`, it keeps every label."""
     spec, status = section(raw, "spec"), section(raw, "status")
     scheduling = next(
         (each for each in entries(status, "conditions") if each.get("type") == "PodScheduled"), {}
@@ -130,7 +136,20 @@ def parse_any_pod(meta: Meta, raw: Raw, detail: PodDetail | None = None) -> Pod:
         status_changed=status_changed(raw) if has_ended else None,
         grace=_number(section(raw, "metadata"), "deletionGracePeriodSeconds", 0),
         trouble=parse_trouble(meta, status),
+        labels=_labels(raw, label_keys),
     )
+
+
+def _labels(raw: Raw, keys: Collection[str] | None) -> Mapping[str, str]:
+    if keys is None:
+        return _shared_labels(tuple(texts(raw, "metadata", "labels").items()))
+    found = section(raw, "metadata", "labels")
+    return _shared_labels(tuple((key, str(found[key])) for key in keys if key in found))
+
+
+@lru_cache(maxsize=1024)
+def _shared_labels(pairs: tuple[tuple[str, str], ...]) -> Mapping[str, str]:
+    return {intern(key): intern(value) for key, value in pairs}
 
 
 def _finished_at(status: Raw) -> float | None:
