@@ -38,16 +38,17 @@ spec:
       request.operation != 'UPDATE' || object.?status.orValue({}) != oldObject.?status.orValue({}) ||
       ['ownerReferences', 'finalizers', 'labels', 'annotations'].exists(name, dyn(object).metadata[?name].orValue([])
       != dyn(oldObject).metadata[?name].orValue([]))
+  - name: admitted
+    expression: >-
+      (!variables.?changesMore.value() || variables.?isTrusted.value()) && (!variables.?changesApproval.value()
+      || authorizer.group('gpuquota.dev').resource('gpureclaims') .namespace(request.namespace).name(request.name).check('approve').allowed())
   - name: refusal
     expression: >-
-      variables.?changesApproval.value() && !authorizer.group('gpuquota.dev').resource('gpureclaims')
-      .namespace(request.namespace).name(request.name).check('approve').allowed() ? 'approving a stop
-      takes the role gpuquota-reclaim-approver. Ask someone who has it.' : variables.?changesMore.value()
-      && !variables.?isTrusted.value() ? 'a GPUReclaim belongs to gpuquota. Put it off with `gpuquota
-      reclaim keep`, or start the workload again with' + ' `gpuquota reclaim undo`.' : ''
+      variables.?changesMore.value() ? 'a GPUReclaim belongs to gpuquota. Put it off with `gpuquota reclaim
+      keep`, or start the workload again with' + ' `gpuquota reclaim undo`.' : 'approving a stop takes
+      the role gpuquota-reclaim-approver. Ask someone who has it.'
   validations:
-  - expression: >-
-      variables.?refusal.value() == ''
+  - expression: variables.?admitted.value()
     reason: Forbidden
     messageExpression: variables.?refusal.value()
 ---
