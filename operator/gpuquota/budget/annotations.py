@@ -26,6 +26,7 @@ _WEIGHT = re.compile(r"([^=]+)=([1-9][0-9]{0,18})")
 _NO_WEIGHTS = "-"  # of a policy that has no budget and caps no GPU
 _GPUS = r"(\d{1,7}(?:\.\d{1,6})?)"
 _NOTICE = re.compile(rf"{_GPUS} {_GPUS} (room|spent)")
+_SURGE = re.compile(r"([0-9]{1,19}(?:/[1-9][0-9]{0,29})?) ([0-9]{1,10})")
 _STEP = re.compile(rf"(\d{{4}}-\d\d-\d\dT\d\d:\d\d:\d\dZ) (\S+) (\S+)(?: {_GPUS} {_GPUS})?")
 
 
@@ -46,6 +47,14 @@ class TeamBudgetHint:
 
 
 @dataclass(frozen=True, slots=True)
+class SurgeTerms:
+    """A policy's surge, for those who may not read the policy. It admits nothing by itself."""
+
+    gpus: Fraction
+    seconds: int
+
+
+@dataclass(frozen=True, slots=True)
 class QuotaRules:
     """All that the annotations say. A part that cannot be read is None."""
 
@@ -60,6 +69,7 @@ class QuotaRules:
     aliases: tuple[Alias, ...] = ()
     models: ModelTable | None = None  # on the main quota
     other_models: tuple[str, ...] = ()  # on a model's quota: those that its refusals may suggest
+    surge: SurgeTerms | None = None  # on the main quota
 
     @property
     def hours_spent(self) -> bool:
@@ -129,6 +139,7 @@ class QuotaRules:
             names.TERM_ANNOTATION: None if self.epoch == NO_EPOCH else f"{self.epoch[0]} {self.epoch[1]}",
             names.STRICT_ANNOTATION: "true" if self.strict else None,
             names.OTHER_MODELS_ANNOTATION: ",".join(self.other_models) or None,
+            names.SURGE_ANNOTATION: f"{self.surge.gpus} {self.surge.seconds}" if self.surge else None,
             **(self.models.annotations if self.models else {}),
         }
         return {name: text for name, text in texts.items() if text is not None}
@@ -154,6 +165,7 @@ def _parse_rules(annotations: tuple[tuple[str, str], ...]) -> QuotaRules:
         models=parse_table(texts),
         other_models=tuple(filter(None, texts.get(names.OTHER_MODELS_ANNOTATION, "").split(","))),
         strict=names.STRICT_ANNOTATION in texts,
+        surge=_parse_surge(texts.get(names.SURGE_ANNOTATION, "")),
         schedule=_parse_schedule(texts.get(names.SCHEDULE_ANNOTATION, ""), budget),
     )
 
@@ -254,6 +266,11 @@ def parse_budget(text: str) -> Budget | None:
 def _parse_aliases(text: str) -> tuple[Alias, ...]:
     lines = (line.split() for line in text.splitlines())
     return tuple(Alias(keys[0], tuple(keys[1:])) for keys in lines if len(keys) > 1)
+
+
+def _parse_surge(text: str) -> SurgeTerms | None:
+    match = _SURGE.fullmatch(text)
+    return SurgeTerms(Fraction(match[1]), int(match[2])) if match else None
 
 
 def _parse_notice(text: str) -> TeamBudgetHint | None:
