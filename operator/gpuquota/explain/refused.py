@@ -1,6 +1,5 @@
 """Why a controller cannot create its pods."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,12 +9,9 @@ from gpuquota.explain.family import latest
 from gpuquota.explain.inquiry import Inquiry
 from gpuquota.explain.pending import Pending
 from gpuquota.explain.quotas import reported_cause
-from gpuquota.model.names import GROUP
 from gpuquota.model.pods import Pod, PodSpec, Workload
 from gpuquota.model.records import Event
-
-# After a refusal their controllers wait twice as long each time, up to 1,000 s, unless the object changes.
-_BACK_OFF = ("ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet")
+from gpuquota.services.wake import BACKS_OFF, wake_command
 
 
 def count_of_pods(count: int) -> str:
@@ -74,9 +70,7 @@ def _was_judged(inquiry: Inquiry, told: KeyRefusal) -> bool:
 
 def with_wake_up(cause: Cause, maker: Workload, now: float) -> Cause:
     meta = maker.meta
-    if cause.reason not in (CauseReason.AWAITING_RETRY, CauseReason.UNKNOWN) or meta.kind not in _BACK_OFF:
+    if cause.reason not in (CauseReason.AWAITING_RETRY, CauseReason.UNKNOWN) or meta.kind not in BACKS_OFF:
         return cause
-    words = ["kubectl", "annotate", f"{meta.kind.lower()}/{meta.name}"]
-    words += [*(("-n", meta.namespace) if meta.namespace else ()), f"{GROUP}/retry={int(now)}", "--overwrite"]
     fix = "Its controller can wait up to 17 minutes after a refusal. Any change wakes it:"
-    return replace(cause, fix=fix, command=shlex.join(words))
+    return replace(cause, fix=fix, command=wake_command(meta, now))
