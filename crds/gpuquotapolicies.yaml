@@ -161,6 +161,32 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
                 description: >-
                   The part of sharedGPUs that each namespace always keeps, and that is never lent.
+              surge:
+                properties:
+                  gpus:
+                    allOf:
+                    - anyOf:
+                      - minimum: 1.0e-09
+                      - maximum: 0
+                    description: >-
+                      How far a rolling update may pass the budget: at least one pod's GPUs. Under sharedGPUs,
+                      for the whole team.
+                    maximum: 1000000
+                    minimum: 0
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
+                    x-kubernetes-preserve-unknown-fields: true
+                  for:
+                    maxLength: 100
+                    pattern: ^([0-9]{1,9}(\.[0-9]{1,9})?[smhdw]){1,5}$
+                    type: string
+                    description: >-
+                      How long updates may be above the budget. Used time comes back at a third of that
+                      pace. Default: 30m.
+                required:
+                - gpus
+                type: object
+                description: >-
+                  GPUs beyond the budget, for a Deployment's rolling update only, and for a limited time.
               members:
                 items:
                   properties:

@@ -17,6 +17,7 @@ from gpuquota.api.fields import MOST_GPUS as MOST_GPUS
 from gpuquota.api.fields import GpuHours as GpuHours
 from gpuquota.api.fields import SpecModel as SpecModel
 from gpuquota.api.reclaim_rules import ReclaimRules
+from gpuquota.api.surge import Surge
 from gpuquota.api.users import PerUser
 from gpuquota.model.card_parts import RESERVATION_NAMESPACES
 from gpuquota.model.errors import InputError
@@ -231,6 +232,8 @@ class PolicySpec(SpecModel):
     """One budget for all the namespaces together. gpus, if given too, is each namespace's ceiling."""
     guaranteed_gpus: Gpus | None = Field(default=None, alias="guaranteedGPUs")
     """The part of sharedGPUs that each namespace always keeps, and that is never lent."""
+    surge: Surge | None = None
+    """GPUs beyond the budget, for a Deployment's rolling update only, and for a limited time."""
     members: list[MemberRule] | None = Field(
         default=None,
         max_length=1000,
@@ -285,6 +288,10 @@ class PolicySpec(SpecModel):
             raise ValueError("perUser limits each user inside a budget of GPUs; set gpus or sharedGPUs too")
         if self.reclaim and self.reclaim.over_budget and self.ceiling is None:
             raise ValueError("reclaim.overBudget needs a budget; set gpus or sharedGPUs, or remove it")
+        if self.surge and self.ceiling is None:
+            raise ValueError(
+                "surge lets an update pass a budget of GPUs; set gpus or sharedGPUs, or remove it"
+            )
         if self.model_label and not self.models:
             raise ValueError("modelLabel has no effect without models; list the models, or remove it")
         _check_models(self.models or [], self.shared_gpus is not None)

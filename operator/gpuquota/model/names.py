@@ -27,6 +27,7 @@ SCHEDULE_ANNOTATION = f"{GROUP}/schedule"
 TERM_ANNOTATION = f"{GROUP}/term"
 LIFTED_ANNOTATION = f"{GROUP}/lifted"
 LIFTED_CAPS_ANNOTATION = f"{GROUP}/lifted-caps"
+SURGE_ANNOTATION = f"{GROUP}/surge"
 STRICT_ANNOTATION = f"{GROUP}/strict"
 OTHER_MODELS_ANNOTATION = f"{GROUP}/other-models"
 COUNTING_ANNOTATION = f"{GROUP}/counting-until"  # on the heartbeat
@@ -40,6 +41,7 @@ UNCOUNTED_REPORT = f"{REPORT_PREFIX}uncounted"  # the guards add it to status.us
 CARD_MEMORY_REPORT = f"{REPORT_PREFIX}card-memory"  # the name guard weighs gpu-memory by it
 HOURS_REPORT = f"{REPORT_PREFIX}hours"
 FULL_MODELS_REPORT = f"{REPORT_PREFIX}full-models"
+SURGE_REPORT = f"{REPORT_PREFIX}surge"
 TRIAL_REPORT = f"{REPORT_PREFIX}trial"
 
 # Kubernetes recounts a quota only when spec.hard changes. This key limits nothing.

@@ -50,7 +50,10 @@ def desired(
     highest = max(rendered.limits.highest_ceiling or 0, *ceilings)
     return replace(
         rendered,
-        hard={**rendered.hard, **key_limits(Fraction(highest), rendered.caps, rendered.shares)},
+        hard={
+            **rendered.hard,
+            **key_limits(Fraction(highest), rendered.caps, rendered.shares, rendered.rules.surge),
+        },
         budget=Budget(weights, steps[0].limit),
         rules=rendered.rules if limits.team is not None else replace(rendered.rules, schedule=schedule),
         limits=limits,

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Literal
 
+from gpuquota.api.duration import exact_duration
 from gpuquota.api.policy import PolicySpec, parse_spec
 from gpuquota.budget.admission import needs_key
 from gpuquota.budget.annotations import (
@@ -241,6 +242,10 @@ def _facts(
         for model in rules.models.models:
             found = [*(value for _, values in model.selectors for value in values), *model.classes]
             facts[f"model {model.name}", ""] = ", ".join(found) or "none seen"
+    if rules.surge:
+        facts["surge", ""] = (
+            f"{describe_share(Share.of(rules.surge.gpus))} for {exact_duration(rules.surge.seconds)}"
+        )
     if rules.strict:
         facts["strict", ""] = "true"
     if rules.free_classes:

@@ -8,7 +8,7 @@ from math import ceil
 
 from gpuquota.api.policy import LONGEST_POLICY_NAME, MOST_GPUS, ModelRule, PolicySpec, parse_spec
 from gpuquota.budget.aliases import Alias
-from gpuquota.budget.annotations import QuotaRules
+from gpuquota.budget.annotations import QuotaRules, SurgeTerms
 from gpuquota.budget.charges import NAMES_COUNT_CLAIMS_SINCE
 from gpuquota.budget.desired_quota import Rendered
 from gpuquota.budget.limits import PolicyLimits, limits_of
@@ -67,7 +67,7 @@ def _model_parts(policy: Document, main: Rendered, models: Models, rule: ModelRu
         ]
         part = _render(
             policy,
-            spec.model_copy(update={"resources": pins}),
+            spec.model_copy(update={"resources": pins, "surge": None}),
             inventory,
             None,
             limits_of(spec, rule.name),
@@ -123,7 +123,8 @@ def _render(
         if covers_all
         else QuotaRules()
     )
-    rules = replace(rules, strict=bool(spec.strict))
+    surge = SurgeTerms(spec.surge.gpus, spec.surge.seconds) if spec.surge and spec.surge.gpus else None
+    rules = replace(rules, strict=bool(spec.strict), surge=surge)
     if not selector and (kubernetes or (1, 34)) < NAMES_COUNT_CLAIMS_SINCE:
         rules = replace(rules, aliases=_unsummed(aliases, shares, weights))
     if selector:
@@ -144,7 +145,7 @@ def _render(
         and (spec.unlisted or ("Deny" if spec.resources else "Allow")) == "Allow"
     ):
         caps = dict.fromkeys(shares, names.LIFTED) | caps
-    hard = caps | key_limits(highest, caps, shares)
+    hard = caps | key_limits(highest, caps, shares, surge)
     # The class's key would refuse what the policy allows under the class's other name, and the reverse.
     for key, name_key in aliases.items():
         if limits.ceiling is None and (key in caps) != (name_key in caps):
@@ -267,8 +268,11 @@ def _unsummed(aliases: Mapping[str, str], shares: Mapping[str, Share], weights: 
 
 
 def key_limits(
-    ceiling: Fraction | None, caps: Mapping[str, int], shares: Mapping[str, Share]
+    ceiling: Fraction | None, caps: Mapping[str, int], shares: Mapping[str, Share], surge: SurgeTerms | None
 ) -> dict[str, int]:
+    """They leave space for the surge, which only the guards can hold to one workload."""
+    if ceiling is not None and surge:
+        ceiling += surge.gpus
     return {key: _hard(ceiling, caps.get(key), share) for key, share in shares.items()}
 
 
@@ -291,10 +295,8 @@ def _check_size(spec: PolicySpec, weights: Weights, keys: int) -> None:
         )
     heaviest = max((weight for line in weights.lines for _, weight in line.weights), default=0)
     # Each key alone may reach the budget before the guard adds them up.
-    if (
-        max((spec.shared_gpus or spec.gpus or 1) * max(weights.units), heaviest, *weights.units) * keys
-        > _LARGEST_SUM
-    ):
+    most = (spec.shared_gpus or spec.gpus or 1) + (spec.surge.gpus if spec.surge else 0)
+    if max(most * max(weights.units), heaviest, *weights.units) * keys > _LARGEST_SUM:
         raise InputError(
             "spec: the budget is too large for the guard's 64-bit arithmetic, with weights this fine; "
             "lower it, or pin rounder weights in spec.resources"
