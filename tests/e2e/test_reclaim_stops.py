@@ -1,5 +1,7 @@
 """Stopping and restoring, with real controllers and only the operator's rights."""
 
+import itertools
+
 import pytest
 
 from gpuquota.api.stops import Way
@@ -8,6 +10,7 @@ from gpuquota.sandbox import objects
 from gpuquota.sandbox.api import path_of
 from gpuquota.sandbox.objects import GPU
 from gpuquota.sandbox.processes import wait_for
+from gpuquota.services.wake import RETRY_ANNOTATION
 from tests.support.stopping import MERGE, BlockingStopper, as_the_operator, metas, rights_to_reclaim
 
 
@@ -141,3 +144,25 @@ def test_the_operator_can_change_only_what_stops_or_restores(world, stopper):
     operator.patch(job, {"spec": {"suspend": True}})
     assert operator.request("DELETE", deployment).status == 403
     world.api.patch(deployment, {"spec": {"paused": True}})  # nobody else is held
+
+
+def test_a_replica_set_that_is_backing_off_is_woken_once_its_pod_fits(world, stopper):
+    inside = world.namespace()
+    world.start_operator()
+    world.enforce("wake", inside, gpus=1)
+    path = path_of(world.api.create(objects.deployment(inside, "work", {GPU: 1}, 9) | {"kind": "ReplicaSet"}))
+    nudges = itertools.count()
+
+    def backs_off_for_minutes():
+        """Each change makes it try again, and each refusal doubles its wait."""
+        world.api.patch(path, {"metadata": {"annotations": {"nudge": str(next(nudges))}}})
+        events = world.api.items(f"/api/v1/namespaces/{inside}/events", fieldSelector="reason=FailedCreate")
+        return sum(each["count"] for each in events) >= 20
+
+    wait_for("twenty refusals", backs_off_for_minutes)
+    for gpus in range(2, 9):  # a retry that it had planned earlier may come first
+        world.api.apply(objects.policy("wake", inside, gpus=gpus))
+        living(world, inside, gpus)
+        if RETRY_ANNOTATION in (annotations := world.api.get(path)["metadata"]["annotations"]):
+            break
+    assert RETRY_ANNOTATION in annotations

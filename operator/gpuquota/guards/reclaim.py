@@ -7,6 +7,7 @@ from gpuquota.guards.programs import program
 from gpuquota.model.meta import Json
 from gpuquota.model.names import GROUP
 from gpuquota.reclaim.stops import RECLAIM_GUARD, STOP_GUARD, SWITCHES, plurals_by_group
+from gpuquota.services.wake import BACKS_OFF, RETRY_ANNOTATION
 
 
 def reclaim_guard() -> list[Json]:
@@ -26,6 +27,7 @@ def stop_guard(operator: str) -> list[Json]:
         for (_, kind), found in SWITCHES.items()
         for each in found
     }
+    switches |= {f"{kind} metadata.annotations.{RETRY_ANNOTATION}": "" for kind in BACKS_OFF}
     rules = [
         on(group, "", "UPDATE") | {"resources": plurals}
         for group, plurals in plurals_by_group(SWITCHES).items()
