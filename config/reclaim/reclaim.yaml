@@ -193,7 +193,9 @@ spec:
       spec.runPolicy.suspend": "true", "PaddleJob spec.runPolicy.suspend": "true", "JAXJob spec.runPolicy.suspend":
       "true", "Notebook metadata.annotations.kubeflow-resource-stopped": "true", "InferenceService metadata.annotations.serving.kserve.io/stop":
       "true", "VirtualMachine spec.runStrategy": "Halted", "VirtualMachine spec.running": "false", "Workload
-      spec.active": "false"}
+      spec.active": "false", "ReplicaSet metadata.annotations.gpuquota.dev/retry": "", "ReplicationController
+      metadata.annotations.gpuquota.dev/retry": "", "StatefulSet metadata.annotations.gpuquota.dev/retry":
+      "", "DaemonSet metadata.annotations.gpuquota.dev/retry": ""}
   - name: new
     expression: >-
       { '': dyn(object), 'metadata.': dyn(object).metadata, 'metadata.annotations.': dyn(object).metadata.?annotations.orValue({}),

@@ -41,6 +41,7 @@ from gpuquota.controller.reconcilers.team_reports import TeamReports
 from gpuquota.controller.reconcilers.teams import Teams
 from gpuquota.controller.reconcilers.trials import Trials
 from gpuquota.controller.reconcilers.twins import TwinWriter
+from gpuquota.controller.reconcilers.wake import Waker
 from gpuquota.controller.state import ESSENTIAL, LeaderState, subscribe
 from gpuquota.controller.tasks import supervised, woken
 from gpuquota.fleet.inventory import FleetSettings
@@ -129,6 +130,7 @@ class Leader:
                 FalseCharges(leader),
                 PodLabelReader(leader),
                 Marker(leader),
+                Waker(leader),
                 SelectorIndexWriter(leader),
                 ReaderBinder(leader),
                 TwinWriter(leader),
