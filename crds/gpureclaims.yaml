@@ -127,7 +127,8 @@ spec:
                 maxItems: 20
                 type: array
               action:
-                description: How it is stopped.
+                description: >-
+                  How it is stopped. Empty if there is no safe way, and it is left alone.
                 maxLength: 1000
                 type: string
               reversible:
@@ -217,53 +218,58 @@ spec:
               message:
                 type: string
                 description: Why, and what can be done.
-              changes:
-                items:
-                  properties:
-                    target:
+              stop:
+                properties:
+                  way:
+                    enum:
+                    - ScaleToZero
+                    - Suspend
+                    - Annotate
+                    - Halt
+                    - Deactivate
+                    - Evict
+                    type: string
+                    description: How the workload is stopped. Evict cannot be undone.
+                  changes:
+                    description: >-
+                      What is changed, in order. It is recorded before the first write.
+                    items:
                       properties:
                         apiVersion:
-                          description: Such as apps/v1.
-                          maxLength: 317
+                          description: The API version of the object that is changed.
                           type: string
                         kind:
-                          description: Such as Deployment.
-                          maxLength: 63
+                          description: Its kind.
                           type: string
                         name:
-                          description: >-
-                            Its name, in the GPUReclaim's namespace.
-                          maxLength: 253
+                          description: Its name.
                           type: string
                         uid:
                           description: Its UID. Another object of the same name is never touched.
-                          maxLength: 128
                           type: string
+                        path:
+                          description: The field that is changed. Empty for an eviction.
+                          items:
+                            type: string
+                          type: array
+                        before:
+                          type: string
+                          description: >-
+                            The field's earlier value, as JSON. Absent if the field was.
+                        after:
+                          type: string
+                          description: The value that stops the workload, as JSON.
                       required:
                       - apiVersion
                       - kind
                       - name
                       - uid
                       type: object
-                      description: The object that is changed.
-                    path:
-                      items:
-                        type: string
-                      type: array
-                      description: >-
-                        The field, such as [spec, replicas]. Absent for a pod that is evicted.
-                    before:
-                      type: string
-                      description: >-
-                        Its value before the stop, as JSON. Absent if it was not set.
-                    after:
-                      type: string
-                      description: >-
-                        Its value after the stop, as JSON. Absent if the stop removes it.
-                  required:
-                  - target
-                  type: object
-                type: array
+                    type: array
+                required:
+                - way
+                - changes
+                type: object
                 description: >-
                   What the stop changes. It is recorded first, and undo restores exactly this.
               stoppedAt:
@@ -297,7 +303,7 @@ spec:
             (has(self.spec.keepUntil) ? has(oldSelf.spec.keepUntil) && self.spec.keepUntil == oldSelf.spec.keepUntil
             : !has(oldSelf.spec.keepUntil)) && (has(self.spec.approved) ? has(oldSelf.spec.approved) &&
             self.spec.approved == oldSelf.spec.approved : !has(oldSelf.spec.approved)) || oldSelf.status.phase
-            == 'Pending' && !has(oldSelf.status.changes)
+            == 'Pending' && !has(oldSelf.status.stop)
           message: >-
             it is no longer pending, so it cannot be kept or approved; see its status
         - rule: >-

@@ -13,6 +13,7 @@ from pydantic import Field
 
 from gpuquota.api.base import ApiModel
 from gpuquota.api.grant import Moment
+from gpuquota.api.stops import Stop
 
 APPROVE_VERB = "approve"
 LONGEST_TEXT = 1000
@@ -93,7 +94,7 @@ class ReclaimSpec(ApiModel):
     pods: list[_Name] = Field(max_length=MOST_PODS_NAMED)
     """Up to 20 of the pods that held the GPUs."""
     action: str = Field(max_length=LONGEST_TEXT)
-    """How it is stopped."""
+    """How it is stopped. Empty if there is no safe way, and it is left alone."""
     reversible: bool
     """Whether undo can start it again. An eviction cannot be undone."""
     noticed_at: Moment
@@ -119,17 +120,6 @@ class ReclaimSpec(ApiModel):
         return max(self.after, min(self.keep_until or 0, self.keep_limit))
 
 
-class Change(ApiModel):
-    target: ObjectRef
-    """The object that is changed."""
-    path: list[str] | None = None
-    """The field, such as [spec, replicas]. Absent for a pod that is evicted."""
-    before: str | None = None
-    """Its value before the stop, as JSON. Absent if it was not set."""
-    after: str | None = None
-    """Its value after the stop, as JSON. Absent if the stop removes it."""
-
-
 class ReclaimStatus(ApiModel):
     """What has happened. Only the operator writes it."""
 
@@ -139,7 +129,7 @@ class ReclaimStatus(ApiModel):
     """Why, as one stable word, such as AwaitingApproval or Reverted."""
     message: str | None = None
     """Why, and what can be done."""
-    changes: list[Change] | None = None
+    stop: Stop | None = None
     """What the stop changes. It is recorded first, and undo restores exactly this."""
     stopped_at: Moment | None = None
     """When the stop began."""
@@ -149,7 +139,7 @@ class ReclaimStatus(ApiModel):
 
 OPEN_FIELDS = ("approved", "keepUntil", "undo")
 _FIXED = [each.alias for each in ReclaimSpec.model_fields.values() if each.alias not in OPEN_FIELDS]
-_PENDING = "oldSelf.status.phase == 'Pending' && !has(oldSelf.status.changes)"
+_PENDING = "oldSelf.status.phase == 'Pending' && !has(oldSelf.status.stop)"
 
 
 def _unchanged(field: str) -> str:
