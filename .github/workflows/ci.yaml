@@ -27,6 +27,7 @@ jobs:
         cache: pip
         cache-dependency-path: requirements-dev.lock
     - run: bash .ci/run
+    - run: make test-image
 
   kind:
     name: End-to-end tests on kind, with the image

@@ -28,6 +28,7 @@ def pytest_configure(config):
     )
     config.addinivalue_line("markers", "loopback: needs the control plane's or the operator's own processes")
     config.addinivalue_line("markers", "kind: needs a kubelet and the built image")
+    config.addinivalue_line("markers", "image: needs the image that `make test-image` builds")
     try:
         default_version()
     except SandboxError as error:
@@ -35,9 +36,10 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    elsewhere = "loopback" if IMAGE else "kind"
-    config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(elsewhere)])
-    items[:] = [item for item in items if not item.get_closest_marker(elsewhere)]
+    elsewhere = {"loopback" if IMAGE else "kind"} | (set() if "GPUQUOTA_IMAGE" in os.environ else {"image"})
+    left_out = [item for item in items if any(map(item.get_closest_marker, elsewhere))]
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = [item for item in items if item not in left_out]
 
 
 def pytest_generate_tests(metafunc):
