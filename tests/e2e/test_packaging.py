@@ -15,15 +15,17 @@ from gpuquota.cli.main import COMMANDS
 from gpuquota.install.workload import USER, deployment
 from gpuquota.model.names import SYSTEM_NAMESPACE
 from gpuquota.sandbox import objects
-from gpuquota.sandbox.binaries import NEWEST, kubernetes_binaries
+from gpuquota.sandbox.binaries import NEWEST, fetch, kubernetes_binaries
 from gpuquota.sandbox.operator import Operator
-from tests.support.installers import ROOT, by_name, kustomized
+from gpuquota.sandbox.scenes import MAIN_STORY, SCENES
+from tests.support.installers import ROOT, by_name, helm, kustomized
 
 # On kind, the image itself runs.
 pytestmark = pytest.mark.loopback
 
 LOCK = ROOT / "requirements-dev.lock"
 PREFIX = "/opt/gpuquota"
+PUBLISHED = f"registry.example:5000/platform/gpuquota:{__version__}"
 STORY = (
     r"2 admitted, 1 refused\. 403: exceeded quota",  # a plain quota works
     r"14 admitted, 0 refused",  # until MIG walks past it
@@ -35,6 +37,8 @@ STORY = (
     r"notebooks True 8 8",
     r"IdleAllocation notebooks",
     r"kubectl scale -n notebooks deployment/jupyter --replicas=0",
+)
+OTHER_SCENES = (
     r"would serve 4 of 4 waiting pods",
     r"The scheduler has bound 4 of 4",
     r"Plain quota: \d+ of \d+ creates",
@@ -87,19 +91,41 @@ def env(tmp_path_factory):
     return folder
 
 
-def test_the_wheel_works_outside_the_checkout_and_its_demo_tells_the_whole_story(env, tmp_path):
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-build-isolation", ROOT, cwd=tmp_path)
-    (wheel,) = tmp_path.glob("gpuquota-*-py3-none-any.whl")
-    programs = pip_install(env, wheel)
-    assert_both_entry_points_work(programs, tmp_path)
+@pytest.fixture(scope="module")
+def dist(tmp_path_factory):
+    """What a release publishes."""
+    folder, path = tmp_path_factory.mktemp("dist"), f"{fetch('kubernetes-helm')}:{os.environ['PATH']}"
+    run("make", "-C", ROOT, "dist", f"DIST={folder}", f"IMAGE={PUBLISHED}", cwd=folder, PATH=path)
+    return folder
 
-    story = run(programs / "gpuquota", "demo", cwd=tmp_path)
+
+def test_a_releases_chart_and_manifests_name_its_image(dist):
+    chart = helm("template", "gpuquota", dist / f"gpuquota-{__version__}.tgz", f"-n={SYSTEM_NAMESPACE}")
+    for text in (chart.stdout, (dist / "gpuquota.yaml").read_text()):
+        (container,) = by_name(text)["Deployment", "gpuquota"]["spec"]["template"]["spec"]["containers"]
+        assert container["image"] == PUBLISHED
+
+
+def assert_tells(story, beats):
     print(story)
     rest = " ".join(story.split())
-    for beat in STORY:
+    for beat in beats:
         found = re.search(beat, rest)
         assert found, f"the story lacks, at this point: {beat}"
         rest = rest[found.end() :]
+
+
+def test_the_wheel_works_outside_the_checkout_and_its_demo_tells_the_main_story(env, dist, tmp_path):
+    (wheel,) = dist.glob("gpuquota-*-py3-none-any.whl")
+    programs = pip_install(env, wheel)
+    assert_both_entry_points_work(programs, tmp_path)
+
+    assert_tells(run(programs / "gpuquota", "demo", cwd=tmp_path), [*STORY, "More scenes.*: pools, layout"])
+
+
+def test_the_demo_plays_its_other_scenes_by_name(tmp_path):
+    others = [each for each in SCENES if each not in MAIN_STORY]
+    assert_tells(run(sys.executable, "-m", "gpuquota", "demo", *others, cwd=tmp_path), OTHER_SCENES)
 
 
 def test_an_install_from_git_works_outside_the_checkout(env, tmp_path):

@@ -1,18 +1,18 @@
-"""The whole story, on a control plane of its own."""
+"""The demo, on a control plane of its own."""
 
 import shlex
 import signal
+from collections.abc import Sequence
 from contextlib import ExitStack
+from importlib import import_module
 
+from gpuquota.sandbox import scenes
 from gpuquota.sandbox.kind import local_cluster
 from gpuquota.sandbox.narrator import Stage
 from gpuquota.sandbox.operator import Operator, install
-from gpuquota.sandbox.scenes import budget, churn, claims, grant, hours, idle, layout, models, pools, trial
-
-SCENES = (budget, claims, pools, idle, layout, churn, trial, grant, models, hours)
 
 
-def run_demo(version: str | None, keep: bool) -> None:
+def run_demo(names: Sequence[str], version: str | None, keep: bool) -> None:
     # So that these unwind the stack, and stop the servers, as Ctrl-C does.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
@@ -27,10 +27,10 @@ def run_demo(version: str | None, keep: bool) -> None:
         operator.start()
         operator.wait_ready()
         stage = Stage(cluster, props, operator=operator)
-        possible = {claims: bool(cluster.dra_version), pools: cluster.serves_pool_status}
-        for scene in SCENES:
-            if possible.get(scene, True):
-                scene.play(stage)
+        for name in names:
+            import_module(f"{scenes.__name__}.{name}").play(stage)
+        if others := [each for each in scenes.SCENES if each not in names]:
+            print(f"\nMore scenes, for `gpuquota demo NAME` or `make demo SCENES=NAME`: {', '.join(others)}.")
         if keep:
             print(
                 "\nThe cluster stays up until Ctrl-C. In another terminal:\n"

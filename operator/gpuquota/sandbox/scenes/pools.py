@@ -11,6 +11,9 @@ _NAMESPACE, _NODE, _PROFILE = "partitions", "dra-2", "3g.40gb"
 def play(stage: Stage) -> None:
     stage.scene("What Kubernetes itself says about the pools")
     cluster, api = stage.cluster, stage.cluster.api
+    if not cluster.serves_pool_status:
+        stage.say(f"That takes Kubernetes 1.36, and this is {cluster.version}, so there is nothing to show.")
+        return
     cluster.add_namespace(_NAMESPACE)
     placements, counters = devices.partitionable_a100(node=_NODE)
     spare = devices.whole_gpus(2, _NODE)[1] | {"taints": [devices.taint()]}
