@@ -91,12 +91,13 @@ class Stopper:
     async def reverted(self, namespace: str, stop: Stop) -> str:
         """Who undid the stop, as a sentence. '' while it stands, or if the workload is gone."""
         for change in stop.changes if stop.can_be_undone else ():
-            raw = await self._find(namespace, change)
+            raw = await self.find(namespace, change)
             if raw and stops.value_at(raw, change.path) != change.after:
                 return _difference(change, raw)
         return ""
 
-    async def _find(self, namespace: str, target: Owner | Change) -> Json | None:
+    async def find(self, namespace: str, target: Owner | Change) -> Json | None:
+        """None if it is gone, or another object has its name."""
         raw = await self._client.find(_path(namespace, target))
         return raw if raw and raw["metadata"]["uid"] == target.uid else None
 
@@ -117,14 +118,14 @@ class Stopper:
             if len(chain) == _LONGEST_CHAIN:  # they own each other, so none is the top one
                 return [*chain, (owner, None)]
             if owner.uid not in read:
-                read[owner.uid] = await self._find(namespace, owner)
+                read[owner.uid] = await self.find(namespace, owner)
             chain.append((owner, raw := read[owner.uid]))
             owner = parse_meta(owner.kind, raw, None).owner if raw else None
         return chain
 
     async def _checked_chain(self, pod: Meta, read: dict[str, Json | None]) -> list[Json]:
         """The pod and its owners, as they are now."""
-        raw = await self._find(pod.namespace, Owner(POD.name, pod.name, pod.uid, "v1"))
+        raw = await self.find(pod.namespace, Owner(POD.name, pod.name, pod.uid, "v1"))
         if raw is None:
             raise LeftAlone(f"{pod.ref} is gone.")
         chain = await self._chain(pod.namespace, parse_meta(POD.name, raw, None).owner, read)
@@ -186,7 +187,7 @@ class Stopper:
 
     async def _set(self, namespace: str, change: Change, old: str | None, new: str | None) -> None:
         for tries_left in reversed(range(_TRIES)):
-            raw = await self._find(namespace, change)
+            raw = await self.find(namespace, change)
             if raw is None:
                 raise Changed(f"{change.ref} is gone.")
             value = stops.value_at(raw, change.path)
@@ -208,7 +209,7 @@ class Stopper:
 
     async def _evict(self, namespace: str, stop: Stop) -> None:
         (pod,) = stop.changes
-        raw = await self._find(namespace, pod)
+        raw = await self.find(namespace, pod)
         if raw is None or raw["metadata"].get("deletionTimestamp"):
             return
         eviction = {
