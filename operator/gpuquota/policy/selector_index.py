@@ -56,7 +56,7 @@ def selector_index(
             settled={
                 each.meta.name: each.meta.uid[:_UID_START]
                 for each in members
-                if not _waits(stored, policy, each) or ends_the_wait(quota_of(policy.name, each.meta.name))
+                if not waits(stored, policy, each) or ends_the_wait(quota_of(policy.name, each.meta.name))
             },
         )
         for name in policy.listed:
@@ -92,7 +92,7 @@ def _requirements(selector: LabelSelector) -> Iterator[IndexedRequirement]:
         )
 
 
-def _waits(stored: SelectorIndexSpec | None, policy: Rendered, namespace: Namespace) -> bool:
+def waits(stored: SelectorIndexSpec | None, policy: Rendered, namespace: Namespace) -> bool:
     """Whether the guards, by the stored index, hold the namespace for this policy."""
     entry, meta = stored.policies.get(policy.name) if stored else None, namespace.meta
     if stored is None or entry is None or entry.uid != policy.owner.uid:

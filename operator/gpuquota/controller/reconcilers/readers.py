@@ -22,7 +22,8 @@ class ReaderBinder:
         await self._kept.run()
 
     def _quota_changed(self, old: Quota | None, new: Quota | None) -> None:
-        if (old and old.policy) != (new and new.policy):
+        quota, bindings = new or old, self._kept.store[TEAM_BINDING]
+        if quota and (old and old.policy) != (new and new.policy) and bindings.inside(quota.meta.namespace):
             self._kept.wake()
 
     async def _reconcile(self) -> None:

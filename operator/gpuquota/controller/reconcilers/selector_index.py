@@ -13,12 +13,13 @@ from gpuquota.controller.kept_object import KeptObject
 from gpuquota.controller.state import LeaderState
 from gpuquota.model.names import API_VERSION, INDEX_NAME, QUOTA_PREFIX
 from gpuquota.model.records import Document, Namespace, Quota
-from gpuquota.policy.selector_index import ends_the_wait, is_indexed, selector_index
+from gpuquota.policy.selector_index import ends_the_wait, is_indexed, selector_index, waits
 
 
 class SelectorIndexWriter:
     def __init__(self, leader: LeaderState) -> None:
         self._leader = leader
+        self._stored: SelectorIndexSpec | None = None  # as of the last round; a change to it starts another
         self._kept = KeptObject(leader, "the GPUSelectorIndex", self._reconcile, SELECTOR_INDEX)
         leader.listen(kinds.QUOTA, self._quota_changed)
         leader.listen(kinds.POLICY, self._policy_changed)
@@ -29,7 +30,11 @@ class SelectorIndexWriter:
 
     def _quota_changed(self, old: Quota | None, new: Quota | None) -> None:
         if new and new.meta.name.startswith(QUOTA_PREFIX) and ends_the_wait(new) and not ends_the_wait(old):
-            self._kept.wake()
+            state = self._leader.policies.get(new.meta.name.removeprefix(QUOTA_PREFIX))
+            home = self._leader.store[kinds.NAMESPACE].get(new.meta.namespace)
+            # A new policy's namespaces never wait, so its rollout costs no rounds.
+            if state and state.rendered and home and waits(self._stored, state.rendered, home):
+                self._kept.wake()
 
     def _policy_changed(self, _old: Document | None, new: Document | None) -> None:
         if new is None or new.meta.deleted_at is not None:
@@ -56,6 +61,7 @@ class SelectorIndexWriter:
         stored = None
         with suppress(ValidationError):
             stored = SelectorIndexSpec.model_validate(old.spec) if old else None
+        self._stored = stored
         spec = selector_index(policies, leader.inventory, leader.quota, stored)
         owners = tuple(sorted((policy.owner for policy, _ in policies), key=lambda each: each.name))
         if old and (stored, old.owners) == (spec, owners):
