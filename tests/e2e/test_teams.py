@@ -121,7 +121,7 @@ def test_allowance_follows_demand_from_one_namespace_to_the_next(world):
     world.start_operator()
     world.enforce("research", sharedGPUs=16, guaranteedGPUs=1, **TEAM)
     assert all(allowance(world, name) in (3, 4) for name in team)
-    assert "has room, so allowance may be on its way" in world.api.try_create(pod(team[0], {GPU: 8})).message
+    assert "so allowance may be on its way" in world.api.try_create(pod(team[0], {GPU: 8})).message
 
     world.api.create(job(team[0], "large", {GPU: 8}))
     (large,) = wait_for("the Job's pod", lambda: world.pods(team[0]))

@@ -13,6 +13,7 @@ from gpuquota.budget.charges import Charge
 from gpuquota.budget.refusals import KeyRefusal
 from gpuquota.cluster import kinds
 from gpuquota.model.meta import format_time
+from gpuquota.model.names import QUOTA_PREFIX, TRACED_REPORT, trace_name
 from gpuquota.sandbox import objects
 from gpuquota.sandbox.api import path_of
 from tests.support import simulation
@@ -83,8 +84,26 @@ class Pods:
         self._hold(namespace, gpus)
         used = {GPU_KEY: str(quota.used[GPU_KEY] + gpus)}
         self.api.edit("resourcequotas", self.quota, namespace, status={"used": used})
+        self._trace(namespace, gpus)
         self.api.put(pod)
         return pod, None
+
+    def create_bare(self, namespace, gpus):
+        """The pod, or None. As guards/cel/calls.cel has it, a refusal may be charged to the trace."""
+        pod, refusal = self.create(namespace, gpus)
+        if refusal and "exceeded GPU budget" in refusal:
+            quota = kinds.QUOTA.parse(self.api.stored("resourcequotas", self.quota, namespace))
+            start, end = quota.reports.get(TRACED_REPORT, "~ ~").split()
+            within_key = quota.used[GPU_KEY] + gpus <= quota.enforced[GPU_KEY]
+            if within_key and start <= format_time(self.cluster.clock.now()) < end:
+                self._trace(namespace, gpus)
+        return pod
+
+    def _trace(self, namespace, gpus):
+        name = trace_name(self.quota.removeprefix(QUOTA_PREFIX))
+        if (trace := self.api.stored("resourcequotas", name, namespace)) and trace["status"]:
+            used = {GPU_KEY: str(int(trace["status"]["used"][GPU_KEY]) + gpus)}
+            self.api.edit("resourcequotas", name, namespace, status={"used": used})
 
     def end(self, pod):
         namespace = pod["metadata"]["namespace"]

@@ -7,14 +7,12 @@ from dataclasses import dataclass
 from itertools import count
 
 from gpuquota.controller.desired_quotas import DesiredQuotas
-from gpuquota.controller.events import Events
 from gpuquota.controller.leader import Leader
 from gpuquota.controller.reconcilers.hours import HoursKeeper
 from gpuquota.controller.reconcilers.namespace import NamespaceReconciler
 from gpuquota.controller.reconcilers.planner import Planner
 from gpuquota.controller.reconcilers.probe import GuardProbe
 from gpuquota.controller.reconcilers.teams import Teams
-from gpuquota.controller.state import LeaderState
 from gpuquota.controller.tasks import cancel
 from gpuquota.sandbox import objects
 from tests.support.controllers import Job, Pods, ReplicaSet, team
@@ -57,21 +55,11 @@ class _TeamLeader(Leader):
 
     async def lead(self):
         with ExitStack() as cleanup:
-            await self._catch_up(cleanup)
-            events = Events(self.client, self.clock)
-            state = LeaderState(
-                self.client,
-                self.store,
-                self.settings,
-                self.identity,
-                events,
-                cleanup,
-                self.clock,
-                self.clock.now,
-            )
+            state = await self._take_over(cleanup)
             desired = DesiredQuotas(state, HoursKeeper(state))
-            namespaces = NamespaceReconciler(state, desired, GuardProbe(state, None))
-            parts = (Planner(state), namespaces, Teams(state, desired, namespaces))
+            probe = GuardProbe(state, None)
+            namespaces = NamespaceReconciler(state, desired, probe)
+            parts = (Planner(state), namespaces, Teams(state, desired, namespaces, probe))
             await parts[0].start()
             await asyncio.gather(*(each.run() for each in parts))
 

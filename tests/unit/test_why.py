@@ -292,12 +292,10 @@ def test_the_manual_has_every_reason():
     assert [each for each in (*CauseReason, *Outcome) if f"`{each}`" not in manual] == [Outcome.FITS]
 
 
-def test_a_bare_pods_owner_is_told_what_works_and_not_to_retry():
+def test_a_bare_pods_owner_is_told_that_a_refusal_calls_for_allowance():
     (cause,) = causes("pod/new", *team(1), objects.pod("ml", {GPU: 2}, "new"))
-    assert (cause["reason"], "leaves no Event" in cause["message"]) == ("AwaitingAllowance", True)
-    assert (
-        "as a Job" in cause["fix"] and "sharing: Optimistic" in cause["fix"] and "Retry" not in cause["fix"]
-    )
+    assert cause["reason"] == "AwaitingAllowance"
+    assert "retry within half a minute" in cause["fix"]
 
 
 def test_a_refusal_is_explained_whatever_reason_its_controller_gives():

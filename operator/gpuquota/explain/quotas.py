@@ -33,13 +33,8 @@ from gpuquota.teams.totals import reported_totals, team_totals
 _NO_KEY_FIX = (
     "If it is on offer, retry in a few seconds. If not, check its spelling, or list it in the policy."
 )
-_BARE_VERDICT = (
-    "The team budget of {} has room, but a bare pod or claim leaves no Event when it is refused, so nothing "
-    "calls for more allowance."
-)
-_BARE_FIX = (
-    "Run it as a Job, or ask an administrator for a guarantee in spec.members, or for sharing: Optimistic."
-)
+_BARE_FIX = "Create it, and retry within half a minute if it is refused: the refusal calls for allowance."
+_PART_FIX = "Run it as a Job: a bare pod's part of a card calls for no allowance."
 _OPERATOR_FIX = "Ask an administrator to start it; `gpuquota status` shows whether it runs."
 
 
@@ -146,7 +141,7 @@ class Admission:
         else:
             reason, verdict, fix = _team_verdict(over, notice, team, before, after)
             if reason == CauseReason.AWAITING_ALLOWANCE and over.team_has_room and _is_bare(charge):
-                verdict, fix = _BARE_VERDICT.format(format_gpus(notice.budget)), _BARE_FIX
+                fix = _PART_FIX if charge.spec and charge.spec.card_part else _BARE_FIX
             message = f"{asks}; its allowance under {_owner(quota)} is {limit}, with {held} in use. {verdict}"
         holders = self._held(quota, weights.keys, budget)
         return Cause(reason, message, fix, holders, self._would_fit(charge), team=team)
@@ -219,7 +214,7 @@ def _team_verdict(
         return (
             CauseReason.OVER_BUDGET,
             verdict,
-            "Free some GPUs in this namespace, or ask for a higher ceiling.",
+            "Free some GPUs in this namespace, or ask for a higher limit.",
         )
     if over.team == TeamState.FALLEN_BACK:
         verdict = "The operator is not running, so each namespace is held to its own part of the team budget."
@@ -230,7 +225,7 @@ def _team_verdict(
     if notice.spent:
         idle = " What is not in use is guaranteed to other namespaces, or kept for them." if team.used else ""
         return CauseReason.TEAM_BUDGET_SPENT, f"The team budget of {budget} is spent.{idle}", fix
-    verdict = f"The team budget of {budget} has room, so allowance may be on its way."
+    verdict = f"The team budget of {budget} has some free, so allowance may be on its way."
     return (
         CauseReason.AWAITING_ALLOWANCE,
         verdict,
@@ -281,7 +276,7 @@ def reported_cause(message: str, has_room: bool) -> Cause | None:
 def _reported_budget(refusal: BudgetRefusal) -> Cause:
     reason, fix = CauseReason.OVER_BUDGET, "Free some GPUs, or ask for a larger budget."
     if refusal.team_has_room:
-        reason, fix = CauseReason.AWAITING_ALLOWANCE, "Retry: the team budget had room."
+        reason, fix = CauseReason.AWAITING_ALLOWANCE, "Retry: some of the team budget was free."
     elif refusal.team == TeamState.FALLEN_BACK:
         reason, fix = CauseReason.AWAITING_ALLOWANCE, f"The operator was not running. {_OPERATOR_FIX}"
     elif refusal.team == TeamState.SPENT:

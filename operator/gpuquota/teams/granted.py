@@ -13,13 +13,12 @@ from typing import NamedTuple
 from gpuquota.budget.amounts import beyond, higher, lower, plus
 from gpuquota.budget.limits import PolicyLimits
 from gpuquota.budget.weights import Weights
-from gpuquota.model.names import REPORT_PREFIX
+from gpuquota.model.names import GRANTED_REPORT
 from gpuquota.model.records import Quota
 from gpuquota.model.share import NOTHING, Share
 from gpuquota.teams.totals import AMOUNT
 from gpuquota.teams.transfers import Holding
 
-GRANTED_REPORT = f"{REPORT_PREFIX}granted"
 _REPORT = re.compile(rf"{AMOUNT} {AMOUNT} {AMOUNT}")  # the GPUs granted; the compute and memory held before
 
 

@@ -71,7 +71,7 @@ def test_a_member_that_the_selector_misses_is_reported_and_holds_nothing(cluster
         ({"sharedGPUs": 8, "members": [{"namespace": "prd"}]}, "prd, which is not in namespaces"),
         (
             {"sharedGPUs": 8, "gpus": 2, "members": [{"namespace": "prod", "guaranteedGPUs": 3}]},
-            "above the ceiling",
+            "above the limit",
         ),
         ({"sharedGPUs": 8, "members": [{"namespace": "prod", "gpus": "many"}]}, r"spec.members\[0\].gpus"),
     ],

@@ -33,6 +33,7 @@ _POLL, _SLOW_POLL = 2.0, 10.0
 _EAGERNESS = 60.0  # for this long after its first refusal or a new pod, a workload is likely to change
 _FRESH = 5.0
 _STATUS_LAG = 1.5
+_JUST_NOW = 1.5  # an Event's time is in whole seconds
 _MOST_WAITS = 100  # in each namespace, so that no tenant's Events crowd out another's
 _CLAIM_REASONS = ("FailedResourceClaimCreation", "FailedScheduling")
 
@@ -65,13 +66,16 @@ class Demands:
             jobs[NEW_GANGS].listeners.append(self._gang_changed)
             await keep_current(self._leader.client, jobs, jobs[NEW_GANGS])
 
-    def queue_of(self, policy: str) -> list[Wait]:
-        """Longest waiting first."""
+    def of(self, policy: str) -> list[Wait]:
         self._has_a_team.set()
         waits = (each for inside in self._waits.values() for each in inside.values())
-        return sorted(
-            (each for each in waits if each.policy == policy and each.pods), key=lambda each: each.queued_at
-        )
+        return [each for each in waits if each.policy == policy and each.pods]
+
+    def was_just_refused(self, policy: str, namespace: str) -> bool:
+        """Whether a workload there has been, or has got its last pod that fits."""
+        since = self._now() - _JUST_NOW
+        waits = (each for _, each in self._inside(namespace) if each.policy == policy and each.pods)
+        return any(max(each.refused_at, each.served_at) > since for each in waits)
 
     def priority_of(self, template: PodSpec | None) -> int:
         """As the API server would set it. A pod that is not known is taken to name no class."""

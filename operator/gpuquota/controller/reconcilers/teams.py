@@ -16,12 +16,14 @@ from gpuquota.cluster.live import list_kind
 from gpuquota.controller.desired_quotas import DesiredQuotas
 from gpuquota.controller.reconcilers.demand import Demands
 from gpuquota.controller.reconcilers.namespace import NamespaceReconciler
+from gpuquota.controller.reconcilers.probe import GuardProbe
+from gpuquota.controller.reconcilers.traces import Traces
 from gpuquota.controller.state import HOLDERS, WRITES_AT_ONCE, LeaderState, PolicyState
 from gpuquota.controller.tasks import NotYet, rest_after
-from gpuquota.model.names import POLICY_LABEL, SCHEDULE_ANNOTATION, quota_name
+from gpuquota.model.names import GRANTED_REPORT, POLICY_LABEL, SCHEDULE_ANNOTATION, quota_name
 from gpuquota.model.records import Quota
 from gpuquota.recount.count import sum_in_scope
-from gpuquota.teams.granted import GRANTED_REPORT, stored_grants
+from gpuquota.teams.granted import stored_grants
 from gpuquota.teams.lending import Terms
 from gpuquota.teams.offers import TeamOffers
 from gpuquota.teams.outlook import Outlook
@@ -76,14 +78,17 @@ def _offers(rendered: Rendered, team: _Team, failing: Set[str], now: float) -> T
 
 
 class Teams:
-    def __init__(self, leader: LeaderState, desired: DesiredQuotas, writer: NamespaceReconciler) -> None:
+    def __init__(
+        self, leader: LeaderState, desired: DesiredQuotas, writer: NamespaceReconciler, probe: GuardProbe
+    ) -> None:
         self._desired = desired
         self._leader, self._writer, self._queue = leader, writer, leader.queues.teams
         self._teams: dict[str, _Team] = {}
         self._demands = Demands(leader)
+        self._traces = Traces(leader, self._demands, probe)
 
     async def run(self) -> None:
-        await asyncio.gather(self._queue.serve(self._step, 4), self._demands.run())
+        await asyncio.gather(self._queue.serve(self._step, 4), self._demands.run(), self._traces.run())
 
     async def _step(self, policy: str) -> None:
         leader, state = self._leader, self._leader.state_of(policy)
@@ -98,7 +103,9 @@ class Teams:
         is_new = policy not in self._teams
         team = self._teams.setdefault(policy, _Team(TeamPlanner(leader.identity)))
         planner, missing = team.planner, self._read_holdings(state, rendered, team, server_now)
-        holdings, waits = [holding for _, holding in team.holdings.values()], self._demands.queue_of(policy)
+        holdings = [holding for _, holding in team.holdings.values()]
+        waits = [*self._demands.of(policy), *self._traces.calls_on(policy)]
+        waits.sort(key=lambda each: each.queued_at)
         allowed = {rendered.shares[key] for key, most in rendered.hard.items() if most}
         might_hold = partial(self._might_hold, rendered, team)
         planner.optimistic = rendered.spec.optimistic
