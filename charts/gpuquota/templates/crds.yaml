@@ -150,7 +150,7 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
                 description: >-
                   One budget for all the namespaces together. gpus, if given too, is each namespace's
-                  ceiling.
+                  limit.
               guaranteedGPUs:
                 allOf:
                 - anyOf:
@@ -218,14 +218,14 @@ spec:
                       pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
                       x-kubernetes-preserve-unknown-fields: true
                       description: >-
-                        This namespace's ceiling, in place of the policy's gpus.
+                        This namespace's limit, in place of the policy's gpus.
                   required:
                   - namespace
                   type: object
                 maxItems: 1000
                 type: array
                 description: >-
-                  Under sharedGPUs: a guarantee and a ceiling of their own for single namespaces.
+                  Under sharedGPUs: a guarantee and a limit of their own for single namespaces.
                 x-kubernetes-list-map-keys:
                 - namespace
                 x-kubernetes-list-type: map

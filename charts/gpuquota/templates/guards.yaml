@@ -1659,6 +1659,8 @@ spec:
       matchExpressions:
       - key: gpuquota.dev/policy
         operator: DoesNotExist
+      - key: gpuquota.dev/trace
+        operator: DoesNotExist
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -1735,13 +1737,14 @@ spec:
   matchConditions:
   - name: managedAndNotAnAdministrator
     expression: >-
-      ([object, oldObject].exists(quota, quota != null && quota.metadata.?labels[?'gpuquota.dev/policy'].orValue('')
-      != '') || request.operation == 'CREATE' && object.metadata.name.startsWith('gpuquota-')) && !authorizer.group('').resource('resourcequotas').check('delete').allowed()
+      ([object, oldObject].exists(quota, quota != null && (quota.metadata.?labels[?'gpuquota.dev/policy'].orValue('')
+      != '' || quota.metadata.?labels[?'gpuquota.dev/trace'].hasValue())) || request.operation == 'CREATE'
+      && object.metadata.name.startsWith('gpuquota-')) && !authorizer.group('').resource('resourcequotas').check('delete').allowed()
   variables:
   - name: refusal
     expression: >-
-      'quotas named gpuquota-* or labelled gpuquota.dev/policy belong to gpuquota.' + ' Ask a cluster
-      administrator to change the GPUQuotaPolicy.'
+      'quotas named gpuquota-* or labelled gpuquota.dev/policy or gpuquota.dev/trace belong to gpuquota.'
+      + ' Ask a cluster administrator to change the GPUQuotaPolicy.'
   validations:
   - expression: >-
       variables.?refusal.value() == ''

@@ -187,7 +187,7 @@ class MemberRule(SpecModel):
     guaranteed_gpus: Gpus | None = Field(default=None, alias="guaranteedGPUs")
     """What this namespace always keeps, in place of the policy's guaranteedGPUs."""
     gpus: Gpus | None = None
-    """This namespace's ceiling, in place of the policy's gpus."""
+    """This namespace's limit, in place of the policy's gpus."""
 
 
 def _check_members(spec: "PolicySpec") -> None:
@@ -202,7 +202,7 @@ def _check_members(spec: "PolicySpec") -> None:
             raise ValueError(f"members[{index}] is for {name}, which is not in namespaces; add it there")
         if ceiling is not None and (member.guaranteed_gpus or 0) > ceiling:
             raise ValueError(
-                f"members[{index}].guaranteedGPUs is above the ceiling of {name}; lower it or raise members[{index}].gpus"
+                f"members[{index}].guaranteedGPUs is above the limit of {name}; lower it or raise members[{index}].gpus"
             )
         seen.add(name)
 
@@ -229,7 +229,7 @@ class PolicySpec(SpecModel):
     gpus: Gpus | None = None
     """The budget of each namespace, in physical GPUs: 8, 0.5, 500m or "1/7". It bounds compute and memory."""
     shared_gpus: Gpus | None = Field(default=None, alias="sharedGPUs")
-    """One budget for all the namespaces together. gpus, if given too, is each namespace's ceiling."""
+    """One budget for all the namespaces together. gpus, if given too, is each namespace's limit."""
     guaranteed_gpus: Gpus | None = Field(default=None, alias="guaranteedGPUs")
     """The part of sharedGPUs that each namespace always keeps, and that is never lent."""
     surge: Surge | None = None
@@ -239,7 +239,7 @@ class PolicySpec(SpecModel):
         max_length=1000,
         json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["namespace"]},
     )
-    """Under sharedGPUs: a guarantee and a ceiling of their own for single namespaces."""
+    """Under sharedGPUs: a guarantee and a limit of their own for single namespaces."""
     sharing: Literal["Exact", "Optimistic"] | None = None
     """Exact (the default) never passes sharedGPUs. Optimistic admits a first try, and bursts can pass it."""
     enforcement: Literal["Deny", "Warn"] | None = None
@@ -272,7 +272,7 @@ class PolicySpec(SpecModel):
         if self.guaranteed_gpus is not None and self.shared_gpus is None:
             raise ValueError("guaranteedGPUs is a part of sharedGPUs; set sharedGPUs too, or use gpus")
         if self.gpus is not None and (self.guaranteed_gpus or 0) > self.gpus:
-            raise ValueError("guaranteedGPUs is above gpus, each namespace's ceiling; lower it or raise gpus")
+            raise ValueError("guaranteedGPUs is above gpus, each namespace's limit; lower it or raise gpus")
         _check_members(self)
         if self.optimistic and self.shared_gpus is None:
             raise ValueError(

@@ -114,7 +114,7 @@ CATALOG = {
         "A namespace or team holds more than its policy allows.",
         "The budget was lowered, a name's share grew, the pods were there before the policy, or a pod slipped "
         "past a recount. Use is the larger of Kubernetes' count and a recount of pods and claims. Under "
-        "`sharedGPUs`, a namespace is held to its ceiling and the team to its total. Reported only when it lasts.",
+        "`sharedGPUs`, a namespace is held to its own limit and the team to its total. Reported only when it lasts.",
         "kind: GPUQuotaPolicy\nspec:\n  namespaces: [ml-team]\n  gpus: 2  # it was 8, and pods hold 6",
         "Nothing is evicted, and new GPU pods are refused until use falls. Delete pods or claims, or raise the budget.",
     ),
@@ -297,7 +297,7 @@ CATALOG = {
         "error; warning if it rests on a share that only Nodes could confirm",
         "One pod, or pods that must run together, need more than the namespace may ever hold.",
         "The pod, with the claims made from its templates, is above a quota's key or a policy's budget even "
-        "when nothing else runs. Under `sharedGPUs` it is compared with the namespace's ceiling. Pods must run "
+        "when nothing else runs. Under `sharedGPUs` it is compared with the namespace's own limit. Pods must run "
         "together in a Job whose `parallelism` covers all its completions, a JobSet of such Jobs, a Kubeflow training "
         "job, a Volcano Job, a LeaderWorkerSet's group, and a Ray cluster at its `minReplicas`. Silence the finding "
         "on a Job whose pods can take turns.",

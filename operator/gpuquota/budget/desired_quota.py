@@ -101,8 +101,7 @@ class Rendered:
 
     def manifest(self, namespace: str, annotations: Mapping[str, str] | None = None) -> dict[str, Any]:
         spec: dict[str, Any] = {"hard": {key: str(limit) for key, limit in self.hard.items()}}
-        if self.selector:
-            spec["scopeSelector"] = {"matchExpressions": [_requirement(each) for each in self.selector]}
+        spec |= scope_selector(self.selector)
         owner = {
             "apiVersion": names.API_VERSION,
             "kind": self.owner.kind,
@@ -122,6 +121,11 @@ class Rendered:
             "spec": spec,
         }
         return limiting_nothing(manifest) if self.spec.warn_only else manifest
+
+
+def scope_selector(scopes: tuple[Scope, ...]) -> dict[str, Any]:
+    """That part of a quota's spec."""
+    return {"scopeSelector": {"matchExpressions": list(map(_requirement, scopes))}} if scopes else {}
 
 
 def _requirement(scope: Scope) -> dict[str, Any]:

@@ -29,7 +29,7 @@ class TeamState(StrEnum):
 
     AT_CEILING = "One namespace may hold at most"
     SPENT = "is spent"
-    HAS_ROOM = "has room, so allowance may be on its way"
+    HAS_ROOM = "so allowance may be on its way"
     FALLEN_BACK = "held to its own part of the team budget"
 
 

@@ -109,7 +109,7 @@ def _print_use(planned: Planned, most: int | None) -> None:
     over = sum(bool(each.over_budget) for each in ranked)
     shown = ranked if most is None else ranked[: max(most, over)]
     ceilings = {each.namespace: planned.plan.rendered.limits.of(each.namespace).ceiling for each in shown}
-    header = ["NAMESPACE", "GPUS IN USE", *(["ALLOWANCE NOW", "CEILING"] if planned.team else ["BUDGET"]), ""]
+    header = ["NAMESPACE", "GPUS IN USE", *(["ALLOWANCE NOW", "LIMIT"] if planned.team else ["BUDGET"]), ""]
     click.echo()
     print_table(
         header,

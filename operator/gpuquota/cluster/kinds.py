@@ -43,6 +43,7 @@ class Kind:
     namespaced: bool = False
     versions: tuple[str, ...] = ("v1",)  # best first
     field_selector: str = ""
+    label_selector: str = ""
     optional: bool = False  # a cluster may not serve it
     add_on: bool = False  # without its CRD there are none, and the operator goes on
 
@@ -111,7 +112,10 @@ def _admission(name: str, plural: str) -> Kind:
 
 NODE = Kind("Node", "nodes", "", "nodes", parse_core.parse_node)
 NAMESPACE = Kind("Namespace", "namespaces", "", "namespaces", parse_core.parse_namespace)
-QUOTA = Kind("ResourceQuota", "resourcequotas", "", "quotas", parse_core.parse_quota, namespaced=True)
+QUOTA = Kind(
+    "ResourceQuota", "resourcequotas", "", "quotas", parse_core.parse_limiting_quota, namespaced=True
+)
+TRACE = replace(QUOTA, parser=parse_core.parse_quota, label_selector=f"{names.TRACE_LABEL}=true")
 POD = Kind("Pod", "pods", "", "pods", parse_pods.parse_pod, namespaced=True)
 POLICY = _own("GPUQuotaPolicy", "gpuquotapolicies", "policies")
 REPORT = _own("GPUClusterReport", "gpuclusterreports", "reports")

@@ -39,7 +39,7 @@ async def list_kind(
 ) -> Listing:
     listing = Listing()
     async for items, listing.version in client.pages(
-        path, fieldSelector=kind.field_selector, labelSelector=labels
+        path, fieldSelector=kind.field_selector, labelSelector=labels or kind.label_selector
     ):
         for item in items:
             listing.add(kind.read(decode(item)))

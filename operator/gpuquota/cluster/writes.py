@@ -144,7 +144,8 @@ async def write_status(client: Client, cache: Cache, old: Document, status: Mapp
 
 
 async def create(client: Client, cache: Cache, manifest: Json) -> None:
-    await _write(client, cache, manifest["metadata"]["name"], "", "POST", cache.kind.path(), manifest)
+    name, namespace = manifest["metadata"]["name"], manifest["metadata"].get("namespace", "")
+    await _write(client, cache, name, namespace, "POST", cache.kind.path(namespace), manifest)
 
 
 async def delete(client: Client, cache: Cache, old: Record) -> None:

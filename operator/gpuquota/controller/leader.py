@@ -87,18 +87,7 @@ class Leader:
 
     async def lead(self) -> None:
         with ExitStack() as cleanup:
-            await self._catch_up(cleanup)
-            events = Events(self.client, self.clock)
-            leader = LeaderState(
-                self.client,
-                self.store,
-                self.settings,
-                self.identity,
-                events,
-                cleanup,
-                self.clock,
-                self.server_clock.now,
-            )
+            leader = await self._take_over(cleanup)
             leader.board.on_findings.append(partial(_findings_changed, leader))
             ledger, ledger_crd = LedgerKeeper(leader, self.heartbeat), LedgerCrdWriter(self.client)
             subscribe(self._registries, ledger, cleanup)
@@ -113,7 +102,7 @@ class Leader:
             namespaces = NamespaceReconciler(leader, desired, probe)
             tasks = (
                 *(
-                    events,
+                    leader.events,
                     probe,
                     planner,
                     ledger,
@@ -125,7 +114,7 @@ class Leader:
                     status,
                     namespaces,
                 ),
-                Teams(leader, desired, namespaces),
+                Teams(leader, desired, namespaces, probe),
                 TeamReports(leader),
                 FalseCharges(leader),
                 PodLabelReader(leader),
@@ -148,6 +137,14 @@ class Leader:
                     group.create_task(supervised(type(part).__name__, part.run))
                 for name, job in self.jobs.items():
                     group.create_task(supervised(name, partial(self._run_job, leader, job)))
+
+    async def _take_over(self, cleanup: ExitStack) -> LeaderState:
+        await self._catch_up(cleanup)
+        client, clock = self.client, self.clock
+        events = Events(client, clock)
+        return LeaderState(
+            client, self.store, self.settings, self.identity, events, cleanup, clock, self.server_clock.now
+        )
 
     async def _catch_up(self, cleanup: ExitStack) -> None:
         changed = asyncio.Event()

@@ -90,6 +90,7 @@ def _namespaces(operator: str, values: Sequence[str]) -> Json:
 def neighbour_guard() -> list[Json]:
     """It only repeats Kubernetes' own check, and sees namespaces without a policy, so an error admits."""
     strangers = _labelled("DoesNotExist")
+    strangers["matchExpressions"].append({"key": names.TRACE_LABEL, "operator": "DoesNotExist"})
     return _for_each_quota(
         names.NEIGHBOUR_GUARD, _pods(), "neighbour_guard", strangers, failurePolicy="Ignore"
     )

@@ -4,6 +4,7 @@ GROUP = "gpuquota.dev"
 API_VERSION = f"{GROUP}/v1alpha1"
 REPORT_NAME = "cluster"
 QUOTA_PREFIX = "gpuquota-"
+TRACE_PREFIX = "gpuquota.trace."
 SYSTEM_NAMESPACE = "gpuquota-system"
 LEASE_NAME = "gpuquota"
 HEARTBEAT_NAME = "gpuquota-heartbeat"  # an empty LimitRange beside the Lease
@@ -13,6 +14,7 @@ ENFORCEMENT_LABEL, WARN = f"{GROUP}/enforcement", "Warn"  # absent under Deny
 MODELS_LABEL = f"{GROUP}/models"  # on the main quota of a policy with models
 MODEL_LABEL = f"{GROUP}/model"  # on a capped model's quota
 CARD_PARTS_LABEL = f"{GROUP}/card-parts"  # on a quota that has CARD_MEMORY_REPORT; it arms CARD_PART_GUARD
+TRACE_LABEL = f"{GROUP}/trace"  # on the quota that records refused bare pods: see teams/calls.py
 TWIN_LABEL = f"{GROUP}/twin-for"  # on a PriorityClass that gpuquota made
 TWIN_GUARD_LABEL = f"{GROUP}/twin-guard"  # on one of those
 
@@ -39,6 +41,8 @@ REST_OF_TEAM_REPORT = f"{REPORT_PREFIX}rest-of-team"
 SERVED_REPORT = f"{REPORT_PREFIX}served"  # the name guards read it
 UNCOUNTED_REPORT = f"{REPORT_PREFIX}uncounted"  # the guards add it to status.used
 CARD_MEMORY_REPORT = f"{REPORT_PREFIX}card-memory"  # the name guard weighs gpu-memory by it
+TRACED_REPORT = f"{REPORT_PREFIX}traced"  # when the name guards let a bare pod on to the trace
+GRANTED_REPORT = f"{REPORT_PREFIX}granted"
 HOURS_REPORT = f"{REPORT_PREFIX}hours"
 FULL_MODELS_REPORT = f"{REPORT_PREFIX}full-models"
 SURGE_REPORT = f"{REPORT_PREFIX}surge"
@@ -77,6 +81,10 @@ CLASS_RESOURCE_PREFIX = "deviceclass.resource.kubernetes.io/"
 
 def quota_name(policy: str) -> str:
     return QUOTA_PREFIX + policy
+
+
+def trace_name(part: str) -> str:
+    return TRACE_PREFIX + part
 
 
 def resource_key(name: str) -> str:

@@ -77,6 +77,12 @@ def parse_namespace(meta: Meta, raw: Raw) -> Namespace:
     return Namespace(meta, labels, queues_of_namespace(meta, raw))
 
 
+def parse_limiting_quota(meta: Meta, raw: Raw) -> Quota | None:
+    """A team's trace limits nothing, and its use means nothing."""
+    is_a_trace = names.TRACE_LABEL in section(raw, "metadata", "labels")
+    return None if is_a_trace else parse_quota(meta, raw)
+
+
 def parse_quota(meta: Meta, raw: Raw) -> Quota:
     spec = section(raw, "spec")
     annotations = texts(raw, "metadata", "annotations")
