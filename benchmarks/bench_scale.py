@@ -112,9 +112,11 @@ def _measure(cluster, size):
         figures["idle"] = 100 * cpu / HEARTBEAT_SECONDS
         report = api.get(REPORT)
         figures["status size"], figures["report size"] = _kib(api.get(path_of(POLICY))), _kib(report)
-        # The budgets add up to more than the fleet, which is rightly reported.
+        # Rightly reported: the budgets add up to more than the fleet, and each pool's node has a device plugin too.
         found = report["status"]["totals"].get("byCode", {})
-        figures["findings"] = {code: count for code, count in found.items() if code != "Oversubscribed"}
+        figures["findings"] = {
+            code: count for code, count in found.items() if code not in ("Oversubscribed", "OfferedTwice")
+        }
         peak = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{operator.pid}/status").read_text())
         figures["memory"] = int(peak[1]) / 1024
     for name, policy in POLICIES.items():
