@@ -14,7 +14,7 @@ class Way(StrEnum):
     EVICT = "Evict"
 
 
-class Change(ApiModel):
+class StopChange(ApiModel):
     api_version: str
     """The API version of the object that is changed."""
     kind: str
@@ -38,7 +38,7 @@ class Change(ApiModel):
 class Stop(ApiModel):
     way: Way
     """How the workload is stopped. Evict cannot be undone."""
-    changes: tuple[Change, ...]
+    changes: tuple[StopChange, ...]
     """What is changed, in order. It is recorded before the first write."""
 
     @property

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 from http import HTTPStatus
 
-from gpuquota.api.stops import Change, Stop, Way
+from gpuquota.api.stops import Stop, StopChange, Way
 from gpuquota.cluster.client import MERGE, ApiError, Client
 from gpuquota.cluster.kinds import POD, Kind, workload_kind
 from gpuquota.cluster.parse.decode import decode
@@ -26,7 +26,7 @@ _KUEUE_WORKLOADS = replace(
 )
 
 
-def _path(namespace: str, target: Owner | Change) -> str:
+def _path(namespace: str, target: Owner | StopChange) -> str:
     group, _, version = target.api_version.rpartition("/")
     return workload_kind(target.kind, group).path(namespace, target.name, version)
 
@@ -96,7 +96,7 @@ class Stopper:
                 return _difference(change, raw)
         return ""
 
-    async def find(self, namespace: str, target: Owner | Change) -> Json | None:
+    async def find(self, namespace: str, target: Owner | StopChange) -> Json | None:
         """None if it is gone, or another object has its name."""
         raw = await self._client.find(_path(namespace, target))
         return raw if raw and raw["metadata"]["uid"] == target.uid else None
@@ -185,7 +185,7 @@ class Stopper:
                     pods.append(pod)
         return objection(budgets, pods)
 
-    async def _set(self, namespace: str, change: Change, old: str | None, new: str | None) -> None:
+    async def _set(self, namespace: str, change: StopChange, old: str | None, new: str | None) -> None:
         for tries_left in reversed(range(_TRIES)):
             raw = await self.find(namespace, change)
             if raw is None:
@@ -226,7 +226,7 @@ class Stopper:
             raise
 
 
-def _difference(change: Change, raw: Json) -> str:
+def _difference(change: StopChange, raw: Json) -> str:
     value, writer = stops.value_at(raw, change.path), stops.last_writer(raw, change.path)
     what = f"set to {value}" if value else "removed"
     return f"{'.'.join(change.path)} of {change.ref} was {what}{f' by {writer}' if writer else ''}."

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gpuquota.api.stops import Change, Stop, Way
+from gpuquota.api.stops import Stop, StopChange, Way
 from gpuquota.model.card_parts import RESERVATION_NAMESPACES
 from gpuquota.model.devices import Claim
 from gpuquota.model.errors import GpuquotaError
@@ -107,7 +107,7 @@ def way_of(owners: Sequence[Owner]) -> Way | None:
     if not owners:
         return Way.EVICT
     kind = group_kind(owners[-1].api_version, owners[-1].kind)
-    return SWITCHES[kind][0].way if kind in SWITCHES and kind != KUEUE_WORKLOAD else None
+    return SWITCHES[kind][0].way if kind and kind in SWITCHES and kind != KUEUE_WORKLOAD else None
 
 
 def left_alone(
@@ -143,10 +143,10 @@ def nested(path: Sequence[str], value: object) -> Json:
     return {path[0]: nested(path[1:], value) if path[1:] else value}
 
 
-def change_of(raw: Json, switch: Switch | None = None) -> Change:
+def change_of(raw: Json, switch: Switch | None = None) -> StopChange:
     """Without a switch, the change is an eviction."""
     metadata = raw["metadata"]
-    return Change(
+    return StopChange(
         api_version=raw["apiVersion"],
         kind=raw["kind"],
         name=metadata["name"],
@@ -157,7 +157,7 @@ def change_of(raw: Json, switch: Switch | None = None) -> Change:
     )
 
 
-def stopping(raw: Json) -> Change:
+def stopping(raw: Json) -> StopChange:
     """The change that stops an object of a kind in SWITCHES. Raises LeftAlone if there would be no way back."""
     kind = (raw["apiVersion"].rpartition("/")[0], raw["kind"])
     ref = f"{raw['kind']}/{raw['metadata']['name']}"
