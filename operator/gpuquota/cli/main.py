@@ -21,6 +21,7 @@ COMMANDS = {
     "inventory": ("inventory", "Show what each GPU name is worth, and why."),
     "plan": ("plan", "Show what a policy would change."),
     "grant": ("grant", "Add GPUs or GPU-hours to a policy, until a time."),
+    "reclaim": ("reclaim", "List, approve, put off or undo the stops that take GPUs back."),
     "import": ("import_quotas", "Print existing GPU quotas as policies."),
     "kueue": ("kueue", "Print Kueue's objects and configuration for the policies."),
     "pools": ("pools", "Show what is free in each DRA pool."),

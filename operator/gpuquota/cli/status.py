@@ -10,6 +10,8 @@ from gpuquota.api.status import Reason
 from gpuquota.cli.main import EXIT_FAILED
 from gpuquota.cli.options import output_option
 from gpuquota.cli.output import print_data, warn
+from gpuquota.cli.reclaim_output import is_current, print_open_reclaims, reclaims_json
+from gpuquota.cli.reclaim_source import open_reclaims
 from gpuquota.cli.source import Input, report_gaps, source_options, version_option
 from gpuquota.cli.status_fleet import fleet_totals
 from gpuquota.cli.status_models import print_models, read_models, with_models_json
@@ -53,11 +55,13 @@ def command(source: Input, output: str, kubernetes: tuple[int, int] | None) -> N
     fleet = None if evidence.operator_runs is False else fleet_totals(snapshot.reports)
     overview = Overview(rows, _teams(source, every, rows, evidence), snapshot.policies, evidence, now, fleet)
     models = read_models(source, snapshot, now)
+    reclaims = [each for each in open_reclaims(source, source.namespace) if is_current(each, now)]
     if output in ("json", "yaml"):
-        print_data(with_models_json(overview_json(overview), models), output)
+        print_data(with_models_json(overview_json(overview), models) | reclaims_json(reclaims), output)
     elif rows:
         print_overview(overview, wide=output == "wide")
         print_models(models)
+        print_open_reclaims(reclaims, now, wide=output == "wide")
     else:
         where = f" in {source.namespace}" if source.namespace else ""
         warn(f"gpuquota manages no quota{where}. `gpuquota audit` shows what else limits GPUs.")

@@ -6,11 +6,13 @@ import click
 
 from gpuquota.cli.main import EXIT_FAILED, EXIT_FOUND
 from gpuquota.cli.options import driver_option, output_option
-from gpuquota.cli.output import print_data, warn
+from gpuquota.cli.output import print_data, printable, warn
 from gpuquota.cli.prose import say
+from gpuquota.cli.reclaim_output import print_stories, reclaims_json, story
+from gpuquota.cli.reclaim_source import concerning, naming, open_reclaims
 from gpuquota.cli.source import Input, report_gaps, source_options, version_option
 from gpuquota.cli.why_output import explanation_json, print_explanation
-from gpuquota.cli.why_subject import Wanted, find
+from gpuquota.cli.why_subject import NoSuchSubject, Wanted, find
 from gpuquota.cluster.surroundings import Gatherer
 from gpuquota.explain.causes import Explanation
 from gpuquota.explain.inquiry import Subject, is_stored
@@ -61,15 +63,16 @@ def command(
         explanation = explain(subject, snapshot, inventory, now, around=around)
     else:
         explanation, now, unchecked, failed = _from_cluster(source, wanted, settings)
+    reclaims = concerning(open_reclaims(source, explanation.about.namespace), explanation.about)
     if output in ("json", "yaml"):
-        print_data(
-            explanation_json(explanation, now) | ({"unchecked": unchecked} if unchecked else {}), output
-        )
+        data = explanation_json(explanation, now) | reclaims_json(reclaims)
+        print_data(data | ({"unchecked": unchecked} if unchecked else {}), output)
     else:
         print_explanation(explanation, now, wide=output == "wide")
+        print_stories(reclaims)
         if unchecked:
             say(f"Not checked, because you may not list them: {', '.join(unchecked)}.")
-    if failed or explanation.blockages:
+    if failed or explanation.blockages or any(each.status.stopped_at for each in reclaims):
         raise SystemExit(EXIT_FAILED if failed else EXIT_FOUND)
 
 
@@ -98,7 +101,15 @@ def _from_cluster(
         snapshot = reader.around_manifest(files)
     else:
         reader = ClusterReader(source, None if source.all_namespaces else namespace)
-        subject, snapshot = reader.look_up(wanted)
+        try:
+            subject, snapshot = reader.look_up(wanted)
+        except NoSuchSubject as error:
+            stopped = [
+                each for each in naming(open_reclaims(source, namespace), wanted) if each.status.stopped_at
+            ]
+            raise (
+                NoSuchSubject(printable(f"it is gone: {story(stopped[-1])}")) if stopped else error
+            ) from None
     now, everywhere = snapshot.now, frozenset[str]()
     inventory = inventory_of(snapshot, now, settings)
     explanation = explain(subject, snapshot, inventory, now, everywhere, reader.gatherer.gathered())
