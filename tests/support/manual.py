@@ -1,24 +1,18 @@
-"""Running the commands of docs/reference/install.md as they are written."""
+"""The manual's commands for removing gpuquota, for tests that do more around them than the page does."""
 
-import re
 import shlex
 
 from tests.support.installers import ROOT
+from tests.support.pages import page
 
 
-def commands_under(heading):
+def commands_under(heading, name="tasks/remove.md"):
     """The lines of the first shell block below a heading, as lists of words."""
-    page = (ROOT / "docs" / "reference" / "install.md").read_text()
-    block = re.search(rf"^#+ {re.escape(heading)}\n.*?^```sh\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
-    lines = [shlex.split(line, comments=True) for line in block[1].replace("\\\n", " ").splitlines()]
-    return [
-        [str(ROOT / word) if word.startswith(("config/", "charts/")) else word for word in line]
-        for line in lines
-        if line
-    ]
+    text = page(name).under(heading, "sh")[0].text
+    return [shlex.split(line) for line in text.replace("\\\n", " ").splitlines()]
 
 
 def follow(heading, cluster):
     for program, *args in commands_under(heading):
         assert program == "kubectl"
-        cluster.kubectl(*args)
+        cluster.kubectl(*(ROOT / each if each.startswith("config/") else each for each in args))

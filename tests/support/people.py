@@ -6,23 +6,28 @@ import subprocess
 import sys
 from pathlib import Path
 
+from gpuquota.sandbox.binaries import fetch
 from tests.support.accounts import tenant
 from tests.support.cli import gpuquota
 
 
-def shell(world, script, folder, stdin=None, *, user=None, check=True):
-    """Runs a script against the test's cluster, as its administrator or with the kubeconfig `user`."""
-    programs = (Path(sys.executable).parent, world.cluster.kubectl_binary.parent)
-    environment = os.environ | {
+def environment(world, folder, user=None):
+    """Of a terminal that reaches only the test's cluster, as its administrator or with the kubeconfig `user`."""
+    programs = (Path(sys.executable).parent, world.cluster.kubectl_binary.parent, fetch("kubernetes-helm"))
+    return os.environ | {
         "PATH": os.pathsep.join([*map(str, programs), os.environ["PATH"]]),
         "KUBECONFIG": str(user or world.cluster.kubeconfig),
-        "KUBECACHEDIR": str(folder / ".cache"),
+        "HOME": str(folder),
         "COLUMNS": "120",
     }
+
+
+def shell(world, script, folder, stdin=None, *, user=None, check=True):
+    """Runs a script in that terminal. It stops at the first command that fails."""
     done = subprocess.run(
         ["bash", "-eo", "pipefail", "-c", script],
         cwd=folder,
-        env=environment,
+        env=environment(world, folder, user),
         input=stdin or "",
         capture_output=True,
         text=True,

@@ -3,9 +3,9 @@
 import os
 import re
 
-from gpuquota.sandbox.processes import wait_for
+from gpuquota.sandbox.processes import Process, wait_for
 from tests.support.installers import ROOT
-from tests.support.people import shell
+from tests.support.people import environment, shell
 
 NAMESPACES = "/api/v1/namespaces"
 _FILE_NAME = re.compile(r"# ([\w.-]+\.\w+)\n")
@@ -14,6 +14,11 @@ _TABLE_HEAD = re.compile(r"^[A-Z][A-Z0-9/%()-]+(?: +[A-Z][A-Z0-9/%()-]+){2,} *$"
 
 def _table_heads(text):
     return {tuple(each.split()) for each in _TABLE_HEAD.findall(text)}
+
+
+def _pattern(shown):
+    """Lines may break anywhere, and … stands for any text."""
+    return ".*".join(re.escape(" ".join(part.split())) for part in shown.split("…"))
 
 
 class Reader:
@@ -38,32 +43,48 @@ class Reader:
         """One that the page takes for granted."""
         return self.world.cluster.add_namespace(name, labels)
 
-    def follow(self, heading, only=None, *, user=None, fails=False, until=None):
+    def follow(self, heading, only=None, *, user=None, fails=False, until=None, as_shown=False):
         """Runs the shell blocks under a heading, or only the one of that index. Returns all that they print.
 
         `user` is a kubeconfig. With `fails`, a block must stop at a command that fails. With `until`, the blocks are
-        run again until they print that text, so give it only to commands that can be repeated.
+        run again until they print that text, and with `as_shown`, what the page shows right after them. So give these
+        only to commands that can be repeated.
         """
         blocks = self.page.under(heading, "sh")
         blocks = blocks if only is None else [blocks[only]]
         assert blocks, f"there are no commands under {heading!r}"
         self._left -= set(blocks)
+        wanted = [_pattern(until)] if until else []
+        if as_shown:
+            after = self.page.blocks[self.page.blocks.index(blocks[-1]) + 1]
+            assert (after.heading, after.language) == (heading, "text")
+            wanted.append(_pattern(after.text))
         printed = ""
 
         def attempt():
             nonlocal printed
             runs = [shell(self.world, each.text, self.folder, user=user, check=False) for each in blocks]
             printed = "".join(each.stdout + each.stderr for each in runs)
-            return all(bool(each.returncode) == fails for each in runs) and (until or "") in printed
+            ended_right = all(bool(each.returncode) == fails for each in runs)
+            return ended_right and all(re.search(each, " ".join(printed.split())) for each in wanted)
 
         try:
-            assert wait_for(repr(until), attempt, every=0.3) if until else attempt()
+            assert wait_for("the expected output", attempt, every=0.3) if wanted else attempt()
         except Exception as error:
             error.add_note(f"{self.page.path.name}, {heading!r}, printed:\n{printed}")
             raise
         assert "Traceback" not in printed, printed
+        print(printed)  # pytest shows it if the test fails
         self._printed += printed
         return printed
+
+    def start_operator(self, heading, only):
+        """With the page's own command, which runs until the test ends."""
+        block = self.page.under(heading, "sh")[only]
+        self._left.remove(block)
+        log, env = self.folder / "operator.log", environment(self.world, self.folder)
+        self.world.operators.append(Process(["bash", "-c", f"exec {block.text}"], log, env))
+        self.world.operators[-1].start()
 
     def cannot_follow(self, heading, only=None, *, because):
         """For commands that need what a test lacks. `because` is the words in which the page admits it."""

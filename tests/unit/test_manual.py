@@ -1,6 +1,7 @@
 """The manual as a whole. tests/e2e/manual runs its commands."""
 
 import re
+import statistics
 
 import pytest
 
@@ -39,3 +40,8 @@ def test_every_task_has_a_test_that_follows_it():
 @pytest.mark.parametrize("path", pages_to_follow(), ids=name_of)
 def test_a_task_is_short(path):
     assert page(path).words <= 800
+
+
+def test_the_median_page_outside_the_reference_is_short():
+    outside = [each for each in DOCS.rglob("*.md") if each.parent.name != "reference"]
+    assert statistics.median(page(each).words for each in outside) <= 800

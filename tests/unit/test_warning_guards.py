@@ -57,7 +57,11 @@ def test_every_guard_that_refuses_by_a_managed_quota_skips_a_warning_one_and_has
 def test_the_emergency_way_out_removes_every_binding_that_refuses():
     bindings = (each for each in (*guards(), *coverage_guards((), ())) if "validationActions" in each["spec"])
     refusing = {each["metadata"]["name"] for each in bindings if "Deny" in each["spec"]["validationActions"]}
-    assert refusing <= {word for command in commands_under("Emergency way out") for word in command}
+    assert refusing <= {
+        word
+        for command in commands_under("Emergency way out", "tasks/emergency-way-out.md")
+        for word in command
+    }
 
 
 def test_a_warning_quota_reads_back_as_the_one_that_deny_gives():

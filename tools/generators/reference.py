@@ -93,34 +93,38 @@ def _fields(schema: dict, prefix: str = "") -> Iterator[list[str]]:
 
 
 def policy_reference() -> str:
-    policy, report, classification, grant, ledger, *_ = (
-        each["spec"]["versions"][0]["schema"]["openAPIV3Schema"] for each in crds()
-    )
+    schemas = {
+        each["spec"]["names"]["kind"]: each["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+        for each in crds()
+    }
 
-    def section(title: str, schema: dict) -> str:
-        return f"## {title}\n\n{schema['description']}\n\n" + _table(
+    def section(kind: str, part: str) -> str:
+        schema = schemas[kind]["properties"][part]
+        return f"## {kind}: {part}\n\n{schema['description']}\n\n" + _table(
             ["Field", "Type", "Meaning"], _fields(schema)
         )
 
     return _page(
         "Policy reference",
         "operator/gpuquota/api",
-        f"{policy['description']} The kinds on this page are cluster-scoped, so a team cannot raise its own "
-        "limit. `kubectl explain gpuquotapolicy.spec` gives the same text.",
+        f"{schemas['GPUQuotaPolicy']['description']} Policies and grants are cluster-scoped, so a team cannot raise "
+        "its own limit. `kubectl explain gpuquotapolicy.spec` gives the same text.",
         EXAMPLE,
         'A GPU amount is a number of physical GPUs, written as `8`, `"8"`, `0.5`, `500m` or `"1/7"`. '
         "[GPUs and their shares](gpus.md) says what each name costs.",
-        section("GPUQuotaPolicy: spec", policy["properties"]["spec"]),
-        section("GPUQuotaPolicy: status", policy["properties"]["status"]),
+        section("GPUQuotaPolicy", "spec"),
+        section("GPUQuotaPolicy", "status"),
         f"A condition's message says what to do. Its reason is one of {_code(Reason)}; "
         "`QuotasHealthy` may also give a finding's code.",
-        section("GPUGrant: spec", grant["properties"]["spec"]),
-        section("GPUGrant: status", grant["properties"]["status"]),
+        section("GPUGrant", "spec"),
+        section("GPUGrant", "status"),
         f"The reason is one of {_code(GrantReason)}.",
-        section("GPUClassification: spec", classification["properties"]["spec"]),
-        section("GPULedger: spec", ledger["properties"]["spec"]),
+        section("GPUReclaim", "spec"),
+        section("GPUReclaim", "status"),
+        section("GPUClassification", "spec"),
+        section("GPULedger", "spec"),
         "A GPUStatement has the same spec, and is namespaced. [The ledger](ledger.md) explains both.",
-        section("GPUClusterReport: status", report["properties"]["status"]),
+        section("GPUClusterReport", "status"),
     )
 
 
@@ -135,17 +139,19 @@ def _help(command: click.Command) -> str:
     )
 
 
-def _command(name: str, command: click.Command, root: click.Context) -> str:
+def _command(name: str, command: click.Command, root: click.Context, heading: str = "##") -> str:
     context = click.Context(command, root, name, show_default=True)
     usage = " ".join(["gpuquota", name, *command.collect_usage_pieces(context)])
     records = [each.get_help_record(context) for each in command.params if isinstance(each, click.Option)]
     rows = [[f"`{flag}`", _prose(meaning)] for flag, meaning in filter(None, records)]
     parts = [
-        f"## {name}",
+        f"{heading} {name}",
         f"```\n{usage}\n```",
         _help(command),
         _table(["Flag", "Meaning"], rows) if rows else "",
     ]
+    if isinstance(command, click.Group):
+        parts += [_command(f"{name} {verb}", each, root, "###") for verb, each in command.commands.items()]
     return "\n\n".join(filter(None, parts))
 
 
@@ -210,7 +216,7 @@ def gpus() -> str:
             ["Pattern", "What it is"], ([f"`{each}`", text] for each, text in vendors.ACCELERATORS.items())
         ),
         "## Names that gpuquota does not know",
-        "Any other extended resource on offer, unless it is plainly a network card or the like, is not counted. "
+        "Any other extended resource, unless it is plainly a network card or the like, is not counted. "
         "`gpuquota inventory`, `gpuquota audit` and each policy's `status.notes` report it as "
         "`UnclassifiedResource`. Say what it is, once for the cluster:",
         CLASSIFICATION,
@@ -220,7 +226,7 @@ def gpus() -> str:
         "when it is installed, and knows only the tables.",
         "## Replicas and partitions",
         "A replica is worth its device divided by `nvidia.com/gpu.replicas`, or by GKE's number of clients. Without "
-        "such a label, the node's count is divided by its cards: 8 on offer from one card are 1/8 each. The cards "
+        "such a label, the node's count is divided by its cards: 8 from one card are 1/8 each. The cards "
         "are counted by `nvidia.com/gpu.count`, by the labels of Karpenter, EKS, GKE and Alibaba Cloud, or by "
         "Intel's `gpu.intel.com/cards` and `device-id.*.count`. A node with none of these is taken to offer whole "
         "cards. If labels and counts disagree, the larger share is charged and `NodeInconsistent` is raised.",

@@ -7,7 +7,9 @@ from tests.support.reader import Reader
 
 
 @pytest.fixture
-def reader(request, world, tmp_path):
+def reader(request, tmp_path):
+    """In the test's `empty` cluster if it has one, and otherwise in its `world`."""
+    world = request.getfixturevalue("empty" if "empty" in request.fixturenames else "world")
     reader = Reader(page(page_tested_by(request.path)), world, tmp_path)
     yield reader
     reader.leave()

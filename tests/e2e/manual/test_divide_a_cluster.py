@@ -1,4 +1,4 @@
-"""The recipes of docs/reference/recipes.md, as they are printed."""
+"""The recipes of docs/tasks/divide-a-cluster.md, as they are printed."""
 
 import yaml
 
@@ -11,7 +11,7 @@ PRIORITY_CLASS = "/apis/scheduling.k8s.io/v1/priorityclasses/preemptible"
 
 
 def apply_recipe(world, heading):
-    objects = list(yaml.safe_load_all(page("reference/recipes.md").under(heading, "yaml")[0].text))
+    objects = list(yaml.safe_load_all(page("tasks/divide-a-cluster.md").under(heading, "yaml")[0].text))
     world.api.apply(*objects)
     for each in objects:
         if each["kind"] == "GPUQuotaPolicy":
