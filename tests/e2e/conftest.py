@@ -98,6 +98,17 @@ def world(clusters, version):
 
 
 @pytest.fixture
+def empty(new_cluster, version):
+    """A world on a cluster of the test's own, with nothing installed."""
+    with new_cluster(version) as cluster:
+        world = World(cluster)
+        yield world
+        for operator in world.operators:
+            operator.stop(grace=0)
+            print(operator.log.read_text()[-4000:])
+
+
+@pytest.fixture
 def clean_classes(world):
     """For tests that make PriorityClasses, or twins of them."""
     yield

@@ -11,22 +11,12 @@ from gpuquota.sandbox.processes import wait_for
 from tests.support.cli import gpuquota
 from tests.support.installers import CHART, ROOT, helm
 from tests.support.manual import follow
-from tests.support.world import LEASE, LEDGER, World
+from tests.support.world import LEASE, LEDGER
 
 HOME = "gpuquota-system"
 DEFAULT = ROOT / "config" / "default"
 INSTALLED = "crd,clusterrole,clusterrolebinding,validatingadmissionpolicy,validatingadmissionpolicybinding"
 INSIDE = "deployment,service,poddisruptionbudget,serviceaccount,role,rolebinding,resourcequota"
-
-
-@pytest.fixture
-def empty(new_cluster, version):
-    with new_cluster(version) as cluster:
-        world = World(cluster)
-        yield world
-        for operator in world.operators:
-            operator.stop(grace=0)
-            print(operator.log.read_text()[-4000:])
 
 
 def helm_on(world, *args):

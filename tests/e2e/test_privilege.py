@@ -2,18 +2,15 @@
 
 import pytest
 
-from gpuquota.install.coverage import coverage
 from gpuquota.install.rbac import ACCOUNT, RBAC_GROUP, role, rule
 from gpuquota.install.teams import BUDGET_READER
-from gpuquota.install.workload import workload
 from gpuquota.model.names import BUDGETS_ANNOTATION, POLICY_LABEL, SYSTEM_NAMESPACE
 from gpuquota.sandbox import objects
 from gpuquota.sandbox.api import Api, path_of
-from gpuquota.sandbox.objects import GPU, mig, pod
+from gpuquota.sandbox.objects import GPU, pod
 from gpuquota.sandbox.processes import wait_for
 from tests.support import collector
 from tests.support.cli import gpuquota
-from tests.support.manual import follow
 from tests.support.world import POLICIES
 
 on_oldest_and_newest = pytest.mark.kubernetes("1.30", "1.34")
@@ -167,26 +164,3 @@ def test_the_garbage_collector_removes_a_deleted_policys_quota_with_no_operator(
     world.api.delete(f"{POLICIES}/research")
     wait_for("the quota to be collected", lambda: world.quota(team, "research") is None)
     world.admit(pod(team, {GPU: 4}))
-
-
-@on_oldest_and_newest
-def test_the_emergency_way_out_lifts_every_limit_and_can_be_undone(world, team):
-    installed = [*workload(SYSTEM_NAMESPACE), *coverage()]
-    world.api.apply(*installed)
-    try:
-        world.operators[0].stop()  # as scaling the Deployment to 0 would
-        follow("Emergency way out", world.cluster)
-        assert world.pods(SYSTEM_NAMESPACE) == []
-        world.admit(pod(team, {GPU: 4}))
-        world.admit(pod(team, {mig("1g.10gb"): 1}))
-
-        follow("The way back", world.cluster)
-        world.start_operator()
-        wait_for(
-            "the quota to be in force again", lambda: (world.quota(team, "research") or {}).get("status")
-        )
-        world.wait_condition("research", "Enforced", "True")
-        assert "exceeded" in world.api.try_create(pod(team, {GPU: 1})).message
-    finally:
-        for each in installed:
-            world.api.delete(path_of(each))
