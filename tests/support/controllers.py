@@ -138,7 +138,9 @@ def _words(refusal):
 class _Controller:
     """Of one workload."""
 
-    def __init__(self, pods, manifest, gpus):
+    def __init__(self, pods, manifest, gpus, priority):
+        if priority:
+            manifest["spec"]["template"]["spec"]["priorityClassName"] = priority
         self.pods, self.gpus, self.running = pods, gpus, []
         self._loop, self._api = pods.cluster.loop, pods.api
         self._api.put(manifest)
@@ -192,10 +194,10 @@ class _Controller:
 class ReplicaSet(_Controller):
     first_pause, longest_pause = 0.005, 1000.0
 
-    def __init__(self, pods, namespace, name, gpus, replicas):
+    def __init__(self, pods, namespace, name, gpus, replicas, priority=""):
         self.wanted = replicas
         manifest = objects.deployment(namespace, name, {objects.GPU: gpus}, replicas) | {"kind": "ReplicaSet"}
-        super().__init__(pods, manifest, gpus)
+        super().__init__(pods, manifest, gpus, priority)
 
     def _status(self):
         return {"replicas": len(self.running)}
@@ -206,11 +208,13 @@ class Job(_Controller):
 
     first_pause, longest_pause = 1.0, 60.0
 
-    def __init__(self, pods, namespace, name, gpus, parallelism=1, completions=None, seconds=None):
+    def __init__(
+        self, pods, namespace, name, gpus, parallelism=1, completions=None, seconds=None, priority=""
+    ):
         self.parallelism, self.completions = parallelism, completions or parallelism
         self.seconds, self.succeeded = seconds, 0
         counts = {"parallelism": parallelism, "completions": self.completions}
-        super().__init__(pods, objects.job(namespace, name, {objects.GPU: gpus}, **counts), gpus)
+        super().__init__(pods, objects.job(namespace, name, {objects.GPU: gpus}, **counts), gpus, priority)
 
     @property
     def wanted(self):

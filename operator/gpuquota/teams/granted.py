@@ -46,15 +46,17 @@ def on_top(
     """The grants under `limits`, by namespace. Those that are not `known` begin now."""
     if not limits.granted:
         return {}
-    uses, found = {each.namespace: each.use for each in holdings if each.use}, {}
-    total = reduce(plus, uses.values(), weights.in_units(NOTHING))
+    holds = {
+        each.namespace: plus(each.use, each.kept) if each.kept else each.use for each in holdings if each.use
+    }
+    total, found = reduce(plus, holds.values(), weights.in_units(NOTHING)), {}
     for name, gpus in limits.granted.items():
         earlier = known.get(name)
-        if name in uses and (earlier is None or gpus > earlier.gpus):
+        if name in holds and (earlier is None or gpus > earlier.gpus):
             earlier = earlier or OnTop(Fraction(0), NOTHING)
-            held = beyond(uses[name], weights.in_units(Share.of(earlier.gpus)))
+            held = beyond(holds[name], weights.in_units(Share.of(earlier.gpus)))
             # If the grant began while no operator ran, some of the use may be the grant's already.
-            left = beyond(weights.in_units(Share.of((limits.team or 0) - gpus)), beyond(total, uses[name]))
+            left = beyond(weights.in_units(Share.of((limits.team or 0) - gpus)), beyond(total, holds[name]))
             before = higher(weights.in_units(earlier.before), lower(held, left))
             found[name] = OnTop(gpus, weights.in_gpus(before))
         elif earlier:

@@ -40,6 +40,7 @@ class Member:
     allowance: Units
     use: Units
     leaving: bool = False  # it keeps what it uses, and gets nothing more
+    kept: Units | None = None  # in places, for the replacements of its pods
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +54,7 @@ class Demand:
     gang: bool = False  # its pods may be of no use until it has them all
     priority: int = 0
     has_turn: bool = False  # GPUs have been gathered for it, which would be wasted if it lost its place
-    stands_back: bool = False  # its turn has run out, so those before it in the queue get a pod first
+    stands_back: bool = False  # its turn has run out, so those before it in the queue go first
     gathers: bool = True  # what comes free may be held back until its pod fits
 
     @property
@@ -65,19 +66,20 @@ class Demand:
 class Layout:
     allowances: dict[str, Units]
     waiting: frozenset[int]  # indexes of the demands for which the team has no room
-    free: Units  # neither used nor guaranteed
+    free: Units  # neither used nor kept for anyone
     unguaranteed: int  # members that lack some of their guarantee
     offers: Mapping[str, Units] = field(default_factory=dict)  # what each could hold with all that is free
     gathering: frozenset[int] = frozenset()  # indexes of the demands that have a part of what they need
 
 
 def lay_out(terms: Terms, members: Sequence[Member], demands: Sequence[Demand]) -> Layout:
-    """Use comes first, then guarantees and grants, then `demands`. What is still free is spread.
+    """Use comes first, then guarantees, kept places and grants, then `demands`. What is still free is spread.
 
     `demands` are in the queue's order, which is the longest waiting first.
     """
     plan = _Plan(terms, members)
     unguaranteed = plan.guarantee()
+    plan.keep_places()
     plan.keep_grants()
     free = plan.pool
     queue = _Queue(plan, demands)
@@ -181,10 +183,18 @@ class _Plan:
             plus(self.unguaranteed, own) if own else self.unguaranteed, self.terms.ceiling_of(namespace)
         )
 
+    def keep_places(self) -> None:
+        """From the pool, so that replacements do not hold a team above a budget that has fallen."""
+        for member in self.staying:
+            if member.kept:
+                name, level = member.namespace, plus(member.use, member.kept)
+                self.raise_to(name, level)
+                self.spoken_for[name] = lower(level, self.given[name])
+
     def keep_grants(self) -> None:
         """A grant comes on top of what its namespace held, or its pods would use it up before it began."""
         for member in (each for each in self.staying if each.namespace in self.terms.before_grant):
-            held = lower(self.terms.before_grant[member.namespace], member.use)
+            held = lower(self.terms.before_grant[member.namespace], self.spoken_for[member.namespace])
             self.raise_to(member.namespace, plus(held, self.terms.granted[member.namespace]))
 
     def hold_back(self, demand: Demand) -> bool:
@@ -263,7 +273,7 @@ class _Queue:
         self._demands = {
             index: replace(each, running=min(each.running, how_many(each.each, uses[each.namespace])))
             for index, each in enumerate(demands)
-            if each.namespace in uses and any(each.each)
+            if each.namespace in uses and any(each.each) and each.count
         }
         self._gangs = Gangs({index: each for index, each in self._demands.items() if each.gang}, plan.reach)
         self._given = dict.fromkeys(self._demands, 0)  # pods
@@ -277,15 +287,21 @@ class _Queue:
         by_priority = sorted(demands, key=lambda index: -demands[index].priority)
         for _, group in groupby(by_priority, lambda index: demands[index].priority):
             equals = list(group)
-            for index in (index for index in equals if demands[index].has_turn):
-                self._serve(index, 1)
             last = max((index for index in equals if demands[index].stands_back), default=0)
-            self._fill((index for index in equals if index < last and not self._given[index]), once=True)
-            self._fill(equals)
+            for part in ([index for index in equals if index < last], equals):
+                for index in filter(self._has_turn, part):
+                    self._serve(index, 1)
+                self._fill(part)
             if equals[-1] != by_priority[-1]:
                 self._keep_from_lower_priorities(equals)
 
-    def _fill(self, indexes: Iterable[int], once: bool = False) -> None:
+    def _has_turn(self, index: int) -> bool:
+        """So has a gang that has begun: its pods are of no use until it has the rest."""
+        demand = self._demands[index]
+        has_begun = demand.has_turn or (index in self._gangs and demand.running > 0)
+        return has_begun and index in self._open and not self._given[index]
+
+    def _fill(self, indexes: Iterable[int]) -> None:
         """Always the namespace that holds least, and in it each workload in turn."""
         lines: dict[str, deque[int]] = {}
         for index in (index for index in indexes if index in self._open):
@@ -298,7 +314,7 @@ class _Queue:
             # Whoever holds least is due at least an even part of the pool, so that much can go at once.
             due = self._plan.pods_that_fit(self._demands[index], len(heap) + 1) if self._given[index] else 0
             self._serve(index, max(due // (len(lines[name]) + 1), 1))
-            if index in self._open and not once:
+            if index in self._open:
                 lines[name].append(index)
             if lines[name]:
                 heappush(heap, (self._load(name), lines[name][0], name))

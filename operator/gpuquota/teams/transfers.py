@@ -1,4 +1,4 @@
-"""The rules that keep a team's allowances within its budget. docs/architecture.md has the argument.
+"""The rules that keep a team's allowances within its budget. docs/internals/safety.md has the argument.
 
 Every write is conditional on the resourceVersion of the holding that it was decided from.
 """
@@ -19,11 +19,12 @@ class Holding:
 
     namespace: str
     allowance: Units
-    use: Units | None  # None until Kubernetes has counted every key
+    use: Units | None  # without surge; None until Kubernetes has counted every key
     term: Epoch  # named after the annotation that holds it
     current: bool = True  # it has today's keys and weights
     leaving: bool = False
     at_most: Units | None = None  # while `use` is None: the most that it can come to hold, if that is known
+    kept: Units | None = None  # in places
 
     @property
     def held(self) -> Units:
@@ -94,7 +95,7 @@ class AllowanceMover:
             [
                 Member(each.namespace, each.allowance, each.held, True)
                 if each.namespace in fixed or each.use is None
-                else Member(each.namespace, each.allowance, each.use, each.leaving)
+                else Member(each.namespace, each.allowance, each.use, each.leaving, each.kept)
                 for each in holdings
             ]
         )

@@ -23,7 +23,7 @@ from gpuquota.budget.annotations import stored_budget, stored_rules, stored_use
 from gpuquota.budget.charges import KeyAmounts, pod_cost
 from gpuquota.budget.scopes import matches_scopes
 from gpuquota.budget.status_limits import caps_among
-from gpuquota.budget.weights import Weights
+from gpuquota.budget.weights import KeyCounts, Weights
 from gpuquota.model.pods import PodSpec
 from gpuquota.model.records import Event, Quota
 from gpuquota.model.share import Share
@@ -73,6 +73,7 @@ class Wait:
     running: int = 0
     gang: bool = False
     priority: int = 0
+    kept: KeyCounts = field(default_factory=dict)  # in its own place, which its namespace has already
     gathers: bool = True
     has_turn: bool = False  # GPUs are being gathered for it
     turn_seen_at: float | None = None
@@ -86,10 +87,12 @@ class Wait:
             ),
             None,
         )
+        each = each or weights.in_units(self.asked)
+        placed = min(how_many(each, weights.total(self.kept)), self.pods) if self.kept and any(each) else 0
         return Demand(
             self.namespace,
-            each or weights.in_units(self.asked),
-            self.pods,
+            each,
+            self.pods - placed,
             self.running,
             self.gang,
             self.priority,
@@ -101,18 +104,14 @@ class Wait:
     def follow(self, is_held_up: bool, is_gathering: bool) -> None:
         """Call it with each layout."""
         self.held_up = is_held_up
-        if is_gathering:
-            self.has_turn, self.stands_back = True, False
+        self.has_turn |= is_gathering
 
     def end_long_turn(self, now: float) -> None:
         """It has kept GPUs idle for long enough. The next turn is twice as long, so it does get through."""
         self.turn_seen_at = (self.turn_seen_at or now) if self.has_turn else None
         if self.held_up and self.turn_seen_at and now - self.turn_seen_at > self.patience:
-            self._go_to_the_back(now)
+            self.queued_at = self.turn_seen_at = now
             self.patience, self.stands_back = self.patience * 2, True
-
-    def _go_to_the_back(self, now: float) -> None:
-        self.queued_at, self.has_turn, self.turn_seen_at, self.stands_back = now, False, None, False
 
     @property
     def waited(self) -> float:
@@ -139,7 +138,7 @@ class Wait:
         served = min(served, self.pods)
         self.pods, self.running, self.served_at = self.pods - served, self.running + served, now
         if not self.gang:  # a gang keeps its place until it is complete
-            self._go_to_the_back(now)
+            self.queued_at, self.has_turn, self.turn_seen_at, self.stands_back = now, False, None, False
         return True
 
     def learn(self, shortfall: Shortfall | None) -> None:

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from gpuquota.budget.annotations import stored_budget, stored_team_hint
 from gpuquota.budget.charges import Charge
+from gpuquota.budget.places import Purpose, added, live_places
 from gpuquota.budget.refusals import BudgetRefusal, KeyRefusal, NameRefusal, parse_refusal
 from gpuquota.cluster import kinds
 from gpuquota.cluster.client import ApiError
@@ -20,7 +21,7 @@ from gpuquota.cluster.watch import keep_current
 from gpuquota.controller.state import LeaderState
 from gpuquota.controller.tasks import WorkQueue
 from gpuquota.model.errors import InputError
-from gpuquota.model.meta import Owner
+from gpuquota.model.meta import Meta, Owner
 from gpuquota.model.names import QUOTA_PREFIX
 from gpuquota.model.pods import Pod, PodSpec, Workload
 from gpuquota.model.priority import PriorityClass
@@ -68,8 +69,13 @@ class Demands:
 
     def of(self, policy: str) -> list[Wait]:
         self._has_a_team.set()
-        waits = (each for inside in self._waits.values() for each in inside.values())
-        return [each for each in waits if each.policy == policy and each.pods]
+        waits = (each for inside in self._waits.values() for each in inside.items())
+        found = {key: wait for key, wait in waits if wait.policy == policy and wait.pods}
+        for (namespace, _, about), wait in found.items():
+            quota = self._leader.quota(policy, namespace)
+            places = live_places(quota, self._leader.server_now(), Purpose.KEPT) if quota else ()
+            wait.kept = added(each.amounts for each in places if each.is_for(Meta(about.kind, about.name)))
+        return list(found.values())
 
     def was_just_refused(self, policy: str, namespace: str) -> bool:
         """Whether a workload there has been, or has got its last pod that fits."""

@@ -6,9 +6,10 @@ from collections.abc import Set
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from gpuquota.budget.amounts import Units, higher, plus
+from gpuquota.budget.amounts import Units, beyond, higher, lower, plus
 from gpuquota.budget.annotations import counted, has_offer, quota_at, stored_rules, without_offer
 from gpuquota.budget.desired_quota import Rendered, is_current, stored_allowance
+from gpuquota.budget.places import kept, stored_places, surging
 from gpuquota.budget.schedule import ALWAYS_IN_FORCE, Basis, BudgetStage
 from gpuquota.cluster import kinds, writes
 from gpuquota.cluster.client import ApiError
@@ -51,6 +52,23 @@ class _Team:
 
 def terms_of(rendered: Rendered) -> Terms:
     return terms_in_units(rendered.limits, rendered.budget.weights)
+
+
+def _holding(rendered: Rendered, own: Quota, present: Quota, now: float, is_readable: bool) -> Holding:
+    """`own` is a quota without its offer, and `present` is that at its current step."""
+    weights, allowance = rendered.budget.weights, stored_allowance(rendered, present)
+    is_counted = rendered.hard.keys() <= own.used.keys() and own.selector == rendered.selector
+    use = weights.total(counted(own)) if is_counted and is_readable else None
+    if use and (surge := surging(own, now)):  # it lies beyond the budget, so the siblings do not pay for it
+        use = higher(lower(use, allowance), beyond(use, weights.total(surge)))
+    return Holding(
+        own.meta.namespace,
+        allowance,
+        use,
+        stored_rules(own).epoch,
+        present is own and is_current(rendered, own),
+        kept=weights.total(places) if (places := kept(own, now)) else None,
+    )
 
 
 def _outlook(rendered: Rendered, team: _Team, now: float) -> Outlook | None:
@@ -178,7 +196,7 @@ class Teams:
 
     def _read_holdings(self, state: PolicyState, rendered: Rendered, team: _Team, now: float) -> list[str]:
         """Returns the namespaces that have no quota yet."""
-        leader, weights = self._leader, rendered.budget.weights
+        leader = self._leader
         # Where something cannot be read, use is taken as not counted: the namespace neither gives nor gets.
         unreadable = leader.store.namespaces_with_unreadable()
         unreadable.update(leader.store[kinds.NAMESPACE].unreadable.get("", ()))
@@ -193,17 +211,10 @@ class Teams:
                 continue
             own = without_offer(quota)
             present = quota_at(own, now)
-            if name in known and known[name][0] is quota and present is own:
+            if name in known and known[name][0] is quota and present is own and not stored_places(quota):
                 holding = known[name][1]
             else:
-                is_counted = rendered.hard.keys() <= quota.used.keys() and quota.selector == rendered.selector
-                holding = Holding(
-                    name,
-                    stored_allowance(rendered, present),
-                    weights.total(counted(quota)) if is_counted and name not in unreadable else None,
-                    stored_rules(quota).epoch,
-                    present is own and is_current(rendered, own),
-                )
+                holding = _holding(rendered, own, present, now, name not in unreadable)
             team.holdings[name] = (
                 quota,
                 holding if holding.leaving != staying else replace(holding, leaving=not staying),
