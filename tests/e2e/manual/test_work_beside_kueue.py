@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import yaml
 
 from gpuquota.sandbox.objects import GPU, job, policy, whole_node
@@ -10,13 +12,18 @@ KUEUE = "kueue.x-k8s.io/v1beta2"
 
 
 def test_the_queues_match_the_budget_until_it_is_lowered(empty, reader):
+    kinds = {"ResourceFlavor": "", "ClusterQueue": "", "LocalQueue": "default"}
+    with ThreadPoolExecutor() as pool:  # the API server holds up the first object of a new kind
+        list(
+            pool.map(
+                lambda kind: serve(empty.cluster, custom(KUEUE, kind, "other", kinds[kind], spec={})), kinds
+            )
+        )
     install(empty.cluster)
     batch = reader.namespace("batch")
     empty.api.apply(whole_node("whole"), policy("batch", batch, gpus=8))
     empty.start_operator()
     empty.wait_condition("batch", "Enforced", "True")
-    for kind, namespace in (("ResourceFlavor", ""), ("ClusterQueue", ""), ("LocalQueue", "default")):
-        serve(empty.cluster, custom(KUEUE, kind, "other", namespace, spec={}))
 
     reader.follow("1. Teach Kueue the weights", as_shown=True)
     configuration = empty.cli("kueue", "--only=configuration").stdout
