@@ -3,7 +3,7 @@
 The budget is 16 GPUs, with at most 4 H100s and 4 A100s, beside a CPU quota of 40. Each burst is 150 creates from
 32 clients, shuffled over the three models, with no retry. It asks for whole cards, or for two MIG profiles of the
 H100 as well. It goes to one API server, and then to two in turn. Then the same on
-an API server that has the limitedResources of docs/models.md.
+an API server that has the limitedResources of docs/reference/models.md.
 """
 
 import itertools

@@ -142,7 +142,7 @@ def test_without_mutation_or_an_operator_there_is_no_way_round_a_cap(world):
     assert api.try_create(pod(research)).ok
     api.delete(gated)
     wait_for_refusal(
-        world, pod(research, ONE, **on(H100, "h100")), "limit of model h100. Model small has room"
+        world, pod(research, ONE, **on(H100, "h100")), "limit of model h100. Model small has GPUs free"
     )
     assert world.admit(pod(research, ONE, **on(T4)))
 
@@ -172,7 +172,9 @@ def test_with_mutation_tenants_change_nothing(world, mutating):
     ):
         assert node_of(world, pod(named, ONE, **spec)) == node, spec
     assert node_of(world, pod(named, {mig("1g.10gb"): 7})) == "h100-mig"
-    assert "limit of model a100. Model l4 has room" in api.try_create(pod(named, ONE, **on(A100))).message
+    assert (
+        "limit of model a100. Model l4 has GPUs free" in api.try_create(pod(named, ONE, **on(A100))).message
+    )
     for spec in (
         on(T4),
         {"nodeSelector": {"pool": "t4-pool"}},

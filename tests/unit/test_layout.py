@@ -227,7 +227,7 @@ def test_demand_that_a_budget_would_refuse_is_ignored(limits, pending):
     held = [partitioned_node("b", [{}]), gpu_pod("runs", "gpu", node="b", namespace="web")]
     data = layout([small(cards=4), *held, *limits, *gpu_pods(6, "w", LARGE)])
     assert (data["pending"], data["served"]) == (pending, pending)
-    assert list(reasons(data).values()) == ["a budget or quota has no room for it"] * (6 - pending)
+    assert list(reasons(data).values()) == ["it does not fit a budget or quota"] * (6 - pending)
 
 
 def test_only_the_models_that_a_policy_allows_are_partitioned_for_its_pods():

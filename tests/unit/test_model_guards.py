@@ -167,9 +167,9 @@ def test_a_full_model_is_named_with_one_that_has_room():
     )
     h100, wanted = stored_quotas(result, h100=2)[1], created({GPU: 1}, **on(H100, "h100"))
     assert NAMES.refusal(wanted, params=h100).endswith(
-        "limit of model h100. Model a100 has room, as far as the whole budget has."
+        "limit of model h100. Model a100 has GPUs free, if the whole budget has."
     )
-    for full, words in (("a100", "Model l4 has room"), ("a100,l4", "No other model has room")):
+    for full, words in (("a100", "Model l4 has GPUs free"), ("a100,l4", "No other model has GPUs free")):
         h100["metadata"]["annotations"]["status.gpuquota.dev/full-models"] = full
         assert words in NAMES.refusal(wanted, params=h100)
     assert (

@@ -83,6 +83,6 @@ def test_a_name_without_a_key_gives_the_use_only_once_all_of_it_is_counted():
     assert "The budget is 8 GPUs, and its use is still being counted." in said(held, {SMALL: 1})
 
 
-@pytest.mark.parametrize("ending", ["", ". This is the limit of model h100. No other model has room."])
+@pytest.mark.parametrize("ending", ["", ". This is the limit of model h100. No other model has GPUs free."])
 def test_an_older_guards_refusal_of_a_key_still_reads_back(ending):
     assert parse_refusal(AT_THE_CAP + ending) == KeyRefusal("gpuquota-p", {CARDS: 1}, {CARDS: 2}, {CARDS: 2})

@@ -80,7 +80,7 @@ spec:
     expression: >-
       variables.?model.value() == '' ? '' : ' This is the limit of model ' + variables.?model.value()
       + '. ' + (size(variables.?withRoom.value()) > 0 ? 'Model ' + variables.?withRoom.value()[0] + '
-      has room, as far as the whole budget has.' : 'No other model has room.')
+      has GPUs free, if the whole budget has.' : 'No other model has GPUs free.')
   - name: lines
     expression: >-
       variables.?quota.value().metadata.?annotations[?'gpuquota.dev/budgets'].orValue('').split('\n')
@@ -525,7 +525,7 @@ spec:
     expression: >-
       variables.?model.value() == '' ? '' : ' This is the limit of model ' + variables.?model.value()
       + '. ' + (size(variables.?withRoom.value()) > 0 ? 'Model ' + variables.?withRoom.value()[0] + '
-      has room, as far as the whole budget has.' : 'No other model has room.')
+      has GPUs free, if the whole budget has.' : 'No other model has GPUs free.')
   - name: lines
     expression: >-
       variables.?quota.value().metadata.?annotations[?'gpuquota.dev/budgets'].orValue('').split('\n')
@@ -816,7 +816,7 @@ spec:
     expression: >-
       variables.?model.value() == '' ? '' : ' This is the limit of model ' + variables.?model.value()
       + '. ' + (size(variables.?withRoom.value()) > 0 ? 'Model ' + variables.?withRoom.value()[0] + '
-      has room, as far as the whole budget has.' : 'No other model has room.')
+      has GPUs free, if the whole budget has.' : 'No other model has GPUs free.')
   - name: lines
     expression: >-
       variables.?quota.value().metadata.?annotations[?'gpuquota.dev/budgets'].orValue('').split('\n')
@@ -2184,7 +2184,7 @@ spec:
     expression: >-
       variables.?model.value() == '' ? '' : ' This is the limit of model ' + variables.?model.value()
       + '. ' + (size(variables.?withRoom.value()) > 0 ? 'Model ' + variables.?withRoom.value()[0] + '
-      has room, as far as the whole budget has.' : 'No other model has room.')
+      has GPUs free, if the whole budget has.' : 'No other model has GPUs free.')
   - name: lines
     expression: >-
       variables.?quota.value().metadata.?annotations[?'gpuquota.dev/warn.budgets'].orValue('').split('\n')
@@ -2484,7 +2484,7 @@ spec:
     expression: >-
       variables.?model.value() == '' ? '' : ' This is the limit of model ' + variables.?model.value()
       + '. ' + (size(variables.?withRoom.value()) > 0 ? 'Model ' + variables.?withRoom.value()[0] + '
-      has room, as far as the whole budget has.' : 'No other model has room.')
+      has GPUs free, if the whole budget has.' : 'No other model has GPUs free.')
   - name: lines
     expression: >-
       variables.?quota.value().metadata.?annotations[?'gpuquota.dev/warn.budgets'].orValue('').split('\n')

@@ -492,7 +492,7 @@ spec:
     expression: >-
       variables.?model.value() == '' ? '' : ' This is the limit of model ' + variables.?model.value()
       + '. ' + (size(variables.?withRoom.value()) > 0 ? 'Model ' + variables.?withRoom.value()[0] + '
-      has room, as far as the whole budget has.' : 'No other model has room.')
+      has GPUs free, if the whole budget has.' : 'No other model has GPUs free.')
   - name: lines
     expression: >-
       variables.?quota.value().metadata.?annotations[?'gpuquota.dev/budgets'].orValue('').split('\n')

@@ -1,4 +1,4 @@
-"""A policy's GPU models as its main quota lists them. docs/architecture.md gives the annotations' format."""
+"""A policy's GPU models as its main quota lists them. docs/internals/stored-formats.md has the format."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -101,7 +101,7 @@ def find_waiting(
         if budgets.take(each.pod):
             admitted.append(each)
         else:
-            ignored.append((each.pod, "a budget or quota has no room for it"))
+            ignored.append((each.pod, "it does not fit a budget or quota"))
     return Waiting(admitted, ignored, budgets)
 
 

@@ -173,7 +173,7 @@ class KueueCheck:
                     + (
                         "Kueue can admit pods that are refused."
                         if theirs[key] < ours
-                        else "Jobs wait while the budget has room."
+                        else "Jobs wait while the budget has GPUs free."
                     )
                 )
                 yield self._finding(pairing.queues, key_subject(key), message, pairing.limit)
