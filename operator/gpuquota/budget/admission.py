@@ -1,6 +1,7 @@
 """Whether a quota admits a pod or claim, and how much more it would. guards/ has the same rules in CEL.
 
-A quota with a schedule is judged as it stands, so pass it through `quota_at` first.
+A quota with a schedule is judged as it stands, so pass it through `quota_at` first, and one with places through
+`without_lapsed_places`.
 """
 
 import re
@@ -12,6 +13,7 @@ from math import floor
 from gpuquota.budget.aliases import as_claimed
 from gpuquota.budget.annotations import QuotaRules, counted, stored_rules
 from gpuquota.budget.charges import Charge, part_cost
+from gpuquota.budget.places import Purpose, kept, live_places, surging
 from gpuquota.budget.refusals import BudgetRefusal, KeyRefusal, NameRefusal, Refusal, TeamState
 from gpuquota.budget.schedule import ALWAYS_IN_FORCE, hours_return_at
 from gpuquota.budget.uncounted import with_uncounted
@@ -53,13 +55,14 @@ def admit(quota: Quota, request: Charge) -> Decision:
         # The others are full only because the operator lowers status.hard to what the budget leaves.
         over_spec = [key for key in full if used[key] + asked[key] > quota.hard.get(key, 0)]
         part = part_cost(request.spec) if request.spec and not quota.model else {}
-        if over := next(_over_budget(quota, rules, asked | part), None):
+        if over := next(_over_budget(quota, rules, request, asked | part), None):
             # With the hours spent, freeing GPUs would not help, as a full key suggests.
             keys = [by_key[key] for key in over_spec if key not in quota.lifted and not over.hours_spent]
             # Most keys only restate the budget. But more allowance would not help a team's pod that is over a cap.
             lacks_allowance = rules.team and over.used + over.requested <= rules.team.ceiling
             refusals += [*keys, over] if lacks_allowance else [over, *keys]
         else:
+            refusals += _kept_caps(quota, request, {key: asked[key] for key in asked if key not in over_spec})
             refusals += [by_key[key] for key in sorted(full, key=lambda key: key not in over_spec)]
     return Decision(tuple(refusals))
 
@@ -74,14 +77,22 @@ def room(quota: Quota) -> dict[str, int]:
     }
 
 
-def policy_room(quota: Quota) -> dict[str, int]:
-    """The same by the spec and the budget alone, whatever status.hard says."""
+def policy_room(quota: Quota, with_places: bool = False) -> dict[str, int]:
+    """The same by the spec and the budget alone, whatever status.hard says. `with_places`: for their holders."""
     budget = stored_rules(quota).at(ALWAYS_IN_FORCE).budget if quota.policy else None
     used = with_uncounted(quota.used, quota)
-    most = {key: floor(limit - used[key]) for key, limit in quota.hard.items() if key in quota.used}
+    withheld = {} if with_places else kept(quota, ALWAYS_IN_FORCE)
+    surge = surging(quota, ALWAYS_IN_FORCE)
+    most = {
+        key: floor(limit - used[key]) - withheld.get(key, 0)
+        for key, limit in quota.hard.items()
+        if key in quota.used
+    }
     if budget and budget.limit:
         for line in budget.weights.lines:
-            left = budget.limit[line.dimension] - line.total(counted(quota))
+            left = budget.limit[line.dimension] - line.total(counted(quota)) - line.total(withheld)
+            if surge:
+                left = left + line.total(surge) if with_places else 0
             most |= {key: min(most[key], left // weight) for key, weight in line.weights if key in most}
         for name_key, (class_key, *_) in stored_rules(quota).aliases:
             if name_key in most and class_key in most:
@@ -136,20 +147,34 @@ def _uncountable(quota: Quota, request: Charge) -> Iterator[str]:
             yield name
 
 
-def _over_budget(quota: Quota, rules: QuotaRules, asked: Mapping[str, Fraction]) -> Iterator[BudgetRefusal]:
-    """A line refuses what raises its sum above the limit."""
+def _kept_caps(quota: Quota, request: Charge, asked: Mapping[str, Fraction]) -> Iterator[KeyRefusal]:
+    """The keys that would admit it, but for what is kept."""
+    for key, count in sorted(kept(quota, ALWAYS_IN_FORCE, request).items()):
+        used = quota.used.get(key, Fraction(0))
+        if key in asked and key in quota.hard and used + count + asked[key] > quota.hard[key]:
+            yield KeyRefusal(quota.meta.name, {key: asked[key]}, {key: used}, {key: quota.hard[key]})
+
+
+def _over_budget(
+    quota: Quota, rules: QuotaRules, request: Charge, asked: Mapping[str, Fraction]
+) -> Iterator[BudgetRefusal]:
+    """A line refuses what raises its sum above the limit. While a surge lasts, it refuses all but the holders."""
     if rules.budget is None or (limits := rules.budget.limit) is None:
         return
+    surges = live_places(quota, ALWAYS_IN_FORCE, Purpose.SURGE)
+    is_shut_out = bool(surges) and not any(each.is_for(request.meta) for each in surges)
     for line in rules.budget.weights.lines:
         amounts = (
             line.exact_total(as_claimed(rules.aliases, asked)),
             line.exact_total(counted(quota)),
             limits[line.dimension],
+            line.total(kept(quota, ALWAYS_IN_FORCE, request)),
+            line.total(surging(quota, ALWAYS_IN_FORCE)),
         )
-        requested, used, limit = (
+        requested, used, limit, withheld, surge = (
             Fraction(each, rules.budget.weights.units[line.dimension]) for each in amounts
         )
-        if requested and used + requested > limit:
+        if requested and (is_shut_out or used + withheld + requested > limit + surge):
             refusal = BudgetRefusal(
                 quota.policy or "",
                 requested,
@@ -166,7 +191,7 @@ def _over_budget(quota: Quota, rules: QuotaRules, asked: Mapping[str, Fraction])
                     hours_return_at=hours_return_at(rules.schedule, ALWAYS_IN_FORCE),
                 )
             else:
-                yield replace(refusal, team=_team_state(rules, used + requested))
+                yield replace(refusal, team=_team_state(rules, used + withheld + requested))
 
 
 def _team_state(rules: QuotaRules, wanted: Fraction) -> TeamState | None:

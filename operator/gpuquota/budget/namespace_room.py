@@ -7,6 +7,8 @@ from math import floor
 
 from gpuquota.budget.admission import enforced_limits, policy_room
 from gpuquota.budget.annotations import stored_rules, stored_use
+from gpuquota.budget.places import kept, surging
+from gpuquota.budget.schedule import ALWAYS_IN_FORCE
 from gpuquota.budget.weights import Weights
 from gpuquota.model.records import Quota
 from gpuquota.model.share import NOTHING, WHOLE, Share
@@ -50,7 +52,9 @@ def _gpus_left(limiter: Quota, quota: Quota, weights: Weights) -> Fraction | Non
     caps = dict(limiter.hard if limiter.policy else enforced_limits(limiter))
     budget, used, ceiling = rules.budget, stored_use(limiter), rules.ceiling
     if limiter.policy and budget and budget.gpus and used and ceiling:
-        found.append(_least(budget.gpus - used))
+        is_shut = bool(surging(limiter, ALWAYS_IN_FORCE))
+        withheld = budget.weights.cost(kept(limiter, ALWAYS_IN_FORCE))
+        found.append(Fraction(0) if is_shut else _least(budget.gpus - used - withheld))
         # Most keys of a policy only restate its budget.
         caps = {key: most for key, most in caps.items() if budget.weights.cost({key: most + 1}).fits(ceiling)}
     caps = {key: most for key, most in caps.items() if key in weights.keys}
@@ -76,7 +80,12 @@ def _caps_the_main_name(caps: Mapping[str, Fraction], quota: Quota, weights: Wei
 
 
 def _keys_left(quota: Quota, limits: Mapping[str, Fraction]) -> dict[str, int]:
-    return {key: max(floor(most - quota.used[key]), 0) for key, most in limits.items() if key in quota.used}
+    withheld = kept(quota, ALWAYS_IN_FORCE)
+    return {
+        key: max(floor(most - quota.used[key]) - withheld.get(key, 0), 0)
+        for key, most in limits.items()
+        if key in quota.used
+    }
 
 
 def _least(share: Share) -> Fraction:

@@ -17,6 +17,7 @@ from gpuquota.budget.admission import policy_room
 from gpuquota.budget.annotations import stored_rules
 from gpuquota.model.names import CLASS_KEY_SUFFIX, LIFTED
 from gpuquota.model.records import Quota
+from gpuquota.model.share import Share
 
 # A quota with one of these keys is charged for every pod: Kubernetes refuses a pod that leaves one unset.
 _EVERY_POD = frozenset(
@@ -29,7 +30,7 @@ def status_limits(quota: Quota) -> dict[str, Fraction]:
     rules, limits = stored_rules(quota), dict(quota.hard)
     if rules.budget is None:
         return limits
-    for key, more in policy_room(quota).items():
+    for key, more in policy_room(quota, with_places=True).items():
         # Room for such a class leaves out the claims that the scheduler has yet to make.
         if not any(key in each.class_keys for each in rules.aliases):
             limits[key] = min(quota.used[key] + more, limits[key])
@@ -54,7 +55,8 @@ def caps_among(quota: Quota, keys: Collection[str]) -> frozenset[str]:
     budget, ceiling = rules.budget, rules.ceiling
     if not keys or budget is None or ceiling is None:
         return frozenset(keys)
-    return frozenset(key for key in keys if budget.weights.cost({key: quota.hard[key] + 1}).fits(ceiling))
+    most = ceiling + Share.of(rules.surge.gpus) if rules.surge else ceiling
+    return frozenset(key for key in keys if budget.weights.cost({key: quota.hard[key] + 1}).fits(most))
 
 
 def admits_its_budget(quota: Quota) -> bool:

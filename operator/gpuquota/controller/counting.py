@@ -35,6 +35,8 @@ from gpuquota.model.pods import Pod
 from gpuquota.model.records import Quota
 from gpuquota.recount.count import charges_at, freed, sum_in_scope, uncharged
 from gpuquota.recount.unseen import SETTLE_SECONDS
+from gpuquota.services.census import Census, take_census
+from gpuquota.services.places import SERVICES_REPORT, has_services_or_places, not_to_be_freed
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +61,10 @@ class UseCounter:
         """Whether the operator can return freed GPUs. Its heartbeat says so, and the recount guard goes by that."""
         has_a_gap = self._charges.has_a_gap() or self._leader.unreadable
         return not has_a_gap and self._now() >= self._doubted_until
+
+    def doubt(self) -> None:
+        """A write that freeing depends on has failed, so Kubernetes must recount for a while."""
+        self._doubted_until = self._now() + _DOUBT_LASTS
 
     def time_spent(self) -> float:
         """On counting, since this was last asked."""
@@ -124,7 +130,8 @@ class UseCounter:
             or self._leader.unreadable
         ):
             return
-        if not (quota.synced or self._is_busy(namespace)):
+        # Where services run, a recount that would also free GPUs is held back until this has freed them.
+        if not (quota.synced or self._is_busy(namespace) or SERVICES_REPORT in quota.reports):
             return  # Kubernetes is about to sync it
         if not (delay := self._retries.rest(key := (namespace, quota.meta.name))):
             try:
@@ -133,7 +140,8 @@ class UseCounter:
             except GpuquotaError as error:
                 delay = PAUSE
                 if not (isinstance(error, ApiError) and writes.is_stale(error)):
-                    self._doubted_until, delay = self._now() + _DOUBT_LASTS, self._retries.failed(key, error)
+                    self.doubt()
+                    delay = self._retries.failed(key, error)
         if delay:
             self._queue.add_after(namespace, delay)
 
@@ -142,7 +150,7 @@ class UseCounter:
         used: dict[str, Fraction] = {}
         keys: dict[str, Fraction | None] = {}
         if may_count and self.can_see(namespace):
-            held = self._held(quota)
+            held = self.held(quota)
             used = await self._corrected_use(quota, held, has_its_turn)
             # Kubernetes copies new keys into the status with a recount, which may be held back.
             keys = self._keys_to_sync(quota, held) if self._is_busy(namespace) else {}
@@ -164,7 +172,7 @@ class UseCounter:
     def _is_busy(self, namespace: str) -> bool:
         return self._gate.quiet_for(namespace) < _RECOUNTS_PASS
 
-    def _held(self, quota: Quota) -> KeyAmounts:
+    def held(self, quota: Quota) -> KeyAmounts:
         began = self._now()
         held = sum_in_scope(self._leader.charges_in(quota.meta.namespace), quota.all_scopes)
         self._spent += self._now() - began
@@ -195,7 +203,7 @@ class UseCounter:
             due = (each for each in listed if overdue is not None and (each.meta.created or 0) <= overdue)
             if not all(map(self._is_cached, due)):
                 raise NotYet("the watch on pods or claims is behind")
-            held = self._held(quota)
+            held = self.held(quota)
         unseen.forget_expired(now)
         if unseen.next_expiry is not None:
             self._queue.add_after(namespace, max(unseen.next_expiry - self._now(), PAUSE))
@@ -205,7 +213,17 @@ class UseCounter:
             self._queue.add_after(namespace, min(waits) + PAUSE)
         if self._charges.unseen(quota) is not unseen:  # the quota or a watch changed meanwhile
             return {}
-        return freed(unseen, held)
+        if (lower := freed(unseen, held)) and has_services_or_places(quota):
+            lower = freed(unseen, not_to_be_freed(quota, held, self.census(quota)))
+        return lower
+
+    def census(self, quota: Quota) -> Census:
+        leader, began = self._leader, self._now()
+        found = take_census(
+            quota, leader.holders_in(quota.meta.namespace), leader.charge_rules(), leader.server_now()
+        )
+        self._spent += self._now() - began
+        return found
 
     def _is_cached(self, holder: Pod | Claim) -> bool:
         return self._leader.store[kinds.POD if isinstance(holder, Pod) else kinds.CLAIM].has_seen(holder)

@@ -12,6 +12,8 @@ from typing import NamedTuple
 from gpuquota.budget.amounts import ZERO, Units, fits, lower
 from gpuquota.budget.annotations import NO_EPOCH, counted, quota_at, stored_rules
 from gpuquota.budget.desired_quota import Rendered, is_current, stored_allowance
+from gpuquota.budget.places import kept
+from gpuquota.budget.schedule import ALWAYS_IN_FORCE
 from gpuquota.model.parts import PartKind
 from gpuquota.model.records import Quota
 from gpuquota.model.share import DIMENSIONS, NOTHING, Share, largest
@@ -71,9 +73,11 @@ class CapSide(NamedTuple):
     def holding(self, allowance: Units) -> Side:
         weights, quota = self.rendered.budget.weights, self.quota
         is_counted = quota and weights.keys <= quota.used.keys() and self.is_current
-        return Side(
-            weights.in_gpus(allowance), weights.cost(counted(quota)) if quota and is_counted else None
-        )
+        if not (quota and is_counted):
+            return Side(weights.in_gpus(allowance))
+        # What is kept for a replacement stays on this side, as if it were still in use.
+        use = weights.cost(counted(quota)) + weights.cost(kept(quota, ALWAYS_IN_FORCE))
+        return Side(weights.in_gpus(allowance), use)
 
     def annotations(self, allowance: Units, writer: str | None) -> dict[str, str]:
         """A writer's epoch changes the quota's version even if nothing else does, and says that it has had its share."""
@@ -96,16 +100,16 @@ def split_writes(
         name: sides[name].rendered.budget.weights.in_units(each)
         for name, each in split(cap, holdings, favoured, is_waiting).items()
     }
-    kept = {name: lower(allowances[name], targets[name]) for name in sides}
+    staying = {name: lower(allowances[name], targets[name]) for name in sides}
     is_counted = all(each.use for each in holdings.values())
     if rising := next((name for name in sides if not fits(targets[name], allowances[name])), None):
         other: PartKind = "claims" if rising == "model" else "model"
-        most = may_rise_to(cap, sides[other].holding(kept[other]))
+        most = may_rise_to(cap, sides[other].holding(staying[other]))
         raised = lower(targets[rising], sides[rising].rendered.budget.weights.in_units(most))
-        yield sides[other].rendered, sides[other].annotations(kept[other], writer)
+        yield sides[other].rendered, sides[other].annotations(staying[other], writer)
         yield sides[rising].rendered, sides[rising].annotations(raised, writer)
         return
     for name, side in sides.items():
         is_new = is_counted and side.quota is not None and stored_rules(side.quota).epoch == NO_EPOCH
-        if is_new or kept[name] != allowances[name] or not side.is_current:
-            yield side.rendered, side.annotations(kept[name], writer if is_counted else None)
+        if is_new or staying[name] != allowances[name] or not side.is_current:
+            yield side.rendered, side.annotations(staying[name], writer if is_counted else None)

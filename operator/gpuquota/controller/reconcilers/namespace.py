@@ -17,6 +17,7 @@ from gpuquota.controller.counting import UseCounter
 from gpuquota.controller.desired_quotas import DesiredQuotas
 from gpuquota.controller.gate import PAUSE, Gate, Urgency
 from gpuquota.controller.metrics import RECONCILE_SECONDS
+from gpuquota.controller.places import PlaceKeeper
 from gpuquota.controller.reconcilers.probe import GuardProbe
 from gpuquota.controller.split_demand import SplitDemand
 from gpuquota.controller.state import WRITES_AT_ONCE, LeaderState, PolicyState
@@ -41,6 +42,7 @@ class NamespaceReconciler:
         self._leader, self._probe, self._queue = leader, probe, leader.queues.namespaces
         self._quotas, self._gate = leader.store[kinds.QUOTA], Gate(leader.clock)
         self.counter, self._splits = UseCounter(leader, self._gate), SplitDemand(leader)
+        self.places = PlaceKeeper(leader, self.counter)
         self._attempts = WriteAttempts(leader.clock)
         self._retries: Retries[tuple[str, str]] = Retries()  # by namespace and part
         self._unfinished: dict[str, set[str]] = {}  # parts, by namespace
@@ -172,6 +174,7 @@ class NamespaceReconciler:
             # A pod whose grace period has overflowed leaves status.used only once the annotations have it.
             may_count = not delay or UNCOUNTED_REPORT not in self.counter.reports(quota)
             await self.counter.write_status(quota, may_count, self._has_its_turn)
+            await self.places.write(part, namespace, self._has_its_turn)
         return not delay
 
     async def _write_spec(
