@@ -7,12 +7,14 @@ import pytest
 
 from gpuquota.budget.places import PLACES_REPORT, places_text, stored_places
 from gpuquota.cluster import kinds
+from gpuquota.model.names import HEARTBEAT_NAME, SYSTEM_NAMESPACE
 from gpuquota.sandbox import devices
 from gpuquota.sandbox.api import path_of
 from gpuquota.sandbox.kubelet import Kubelet
 from gpuquota.sandbox.objects import GPU, deployment, job, pod, whole_node
 from gpuquota.sandbox.processes import wait_for
 from gpuquota.services.places import stored_records
+from tests.support.accounts import tenant
 from tests.support.dra import Dra
 from tests.support.history import History
 from tests.support.teams import assert_always_within
@@ -20,6 +22,7 @@ from tests.support.teams import assert_always_within
 pytestmark = pytest.mark.loopback
 
 ONE, KEPT = {GPU: 1}, "GPUs are kept for the replacement of a pod of"
+HEARTBEAT = f"/api/v1/namespaces/{SYSTEM_NAMESPACE}/limitranges/{HEARTBEAT_NAME}"
 
 
 class Scene:
@@ -136,6 +139,7 @@ def test_a_place_outlasts_the_operator_is_its_controllers_alone_and_lapses(world
         lambda: [each.stopping for each in stored_places(scene.quota(team))] == [{f"requests.{GPU}": 2}],
     )
     world.kill(scene.operator)
+    world.api.delete(HEARTBEAT)  # so that Kubernetes' recount need not wait for it to run out
 
     world.api.delete(scene.path(victim))
     wait_for(
@@ -148,7 +152,7 @@ def test_a_place_outlasts_the_operator_is_its_controllers_alone_and_lapses(world
     forged = pod(team, ONE)
     owner = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "web", "uid": "1", "controller": True}
     forged["metadata"]["ownerReferences"] = [owner]
-    assert "only Kubernetes may create" in tenant(world, team).try_create(forged).message
+    assert "only Kubernetes may create" in tenant(world, team, "editor", "edit").try_create(forged).message
 
     soon = [replace(each, until=int(time.time()) + 1) for each in stored_places(scene.quota(team))]
     world.api.patch(
