@@ -60,6 +60,8 @@ class Gate:
                 )
             if self._turns[place] > now:
                 return max(self._turns[place] - now, 0.001)
+        elif has_backlog and quota.meta.namespace not in self._busy:
+            return _DEBOUNCE  # nobody is asking there, and other namespaces have no limit yet
         if busy := self._busy.get(quota.meta.namespace):
             (pause, patience), key = _MODEL if quota.model else _MAIN, (quota.meta.name, urgency)
             if now - busy.charged_at < pause and now - busy.waiting_since.setdefault(key, now) < patience:
