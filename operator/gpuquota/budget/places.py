@@ -20,7 +20,7 @@ PLACES_REPORT = f"{REPORT_PREFIX}places"
 # The operator's own count of the quota's use, written with the places: "<key>=<count>,...".
 COUNTED_REPORT = f"{REPORT_PREFIX}counted"
 
-Counts = Mapping[str, int]  # by quota key
+WholeCounts = Mapping[str, int]  # by quota key
 
 _LINE = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ) (kept|surge) (\w+/\S+) (\S+) (\S+) (\S+)")
 # The letters of a pod-template-hash, which follows a Deployment's name in that of its ReplicaSet.
@@ -39,9 +39,9 @@ class Place:
     purpose: Purpose
     holder: str  # such as Deployment/web
     until: int  # by the API server's clock
-    amounts: Counts = field(default_factory=dict)
-    stopping: Counts = field(default_factory=dict)  # still charged, and kept once its pods have gone
-    each: Counts = field(default_factory=dict)  # the most that one replacement asks for
+    amounts: WholeCounts = field(default_factory=dict)
+    stopping: WholeCounts = field(default_factory=dict)  # still charged, and kept once its pods have gone
+    each: WholeCounts = field(default_factory=dict)  # the most that one replacement asks for
 
     @property
     def text(self) -> str:
@@ -78,7 +78,7 @@ def holder_of(meta: Meta) -> str | None:
     return holder if holder.startswith(("Deployment/", "StatefulSet/")) else None
 
 
-def counts_text(counts: Counts) -> str:
+def counts_text(counts: WholeCounts) -> str:
     return limits_text(dict(sorted(counts.items()))) or "-"
 
 
@@ -126,7 +126,7 @@ def without_lapsed_places(quota: Quota, now: float) -> Quota:
     return replace(quota, reports={**quota.reports, PLACES_REPORT: places_text(live) or ""})
 
 
-def added(counts: Iterable[Counts]) -> dict[str, int]:
+def added(counts: Iterable[WholeCounts]) -> dict[str, int]:
     sums: dict[str, int] = {}
     for each in counts:
         for key, count in each.items():

@@ -13,20 +13,20 @@ from gpuquota.model.records import Quota
 
 
 @dataclass(slots=True)
-class PodGroup:
+class PodTally:
     pods: int = 0
     amounts: dict[str, int] = field(default_factory=dict)  # by key, with those of their own claims
 
 
 @dataclass(slots=True)
 class ServicePods:
-    live: PodGroup = field(default_factory=PodGroup)
-    stopping: PodGroup = field(default_factory=PodGroup)
+    live: PodTally = field(default_factory=PodTally)
+    stopping: PodTally = field(default_factory=PodTally)
     uncounted: int = 0  # live pods that this quota does not count, such as those on another model
 
     @property
-    def charged(self) -> PodGroup:
-        return PodGroup(
+    def charged(self) -> PodTally:
+        return PodTally(
             self.live.pods + self.stopping.pods, added([self.live.amounts, self.stopping.amounts])
         )
 

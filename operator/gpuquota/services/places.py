@@ -16,9 +16,9 @@ from gpuquota.budget.charges import KeyAmounts
 from gpuquota.budget.places import (
     COUNTED_REPORT,
     PLACES_REPORT,
-    Counts,
     Place,
     Purpose,
+    WholeCounts,
     added,
     counts_text,
     live_places,
@@ -29,7 +29,7 @@ from gpuquota.budget.places import (
 )
 from gpuquota.model.names import REPORT_PREFIX
 from gpuquota.model.records import Quota
-from gpuquota.services.census import Census, PodGroup, ServicePods
+from gpuquota.services.census import Census, PodTally, ServicePods
 
 SERVICES_REPORT = (
     f"{REPORT_PREFIX}services"  # while it is there, the recount guard leaves all freeing to the operator
@@ -50,7 +50,7 @@ _LINE = re.compile(r"(\w+/\S+) ([0-9]{1,9}) (\S+) ([0-9]{1,9}) ([0-9]{1,12})")
 @dataclass(frozen=True, slots=True)
 class ServiceRecord:
     pods: int = 0  # that are charged
-    amounts: Counts = field(default_factory=dict)
+    amounts: WholeCounts = field(default_factory=dict)
     gone: int = 0  # pods for which its place has GPUs
     since: int = 0  # when the first of those went
 
@@ -122,10 +122,10 @@ def _follow(
     charged, missing = pods.charged, max(wish.replicas - pods.live.pods - pods.uncounted, 0)
     patience = LONGEST_PLACE_SECONDS if wish.is_waiting or pods.stopping.pods else PLACE_SECONDS
     waiting = (
-        PodGroup(record.gone, dict(old.amounts)) if old and now < record.since + patience else PodGroup()
+        PodTally(record.gone, dict(old.amounts)) if old and now < record.since + patience else PodTally()
     )
     held = added([record.amounts, waiting.amounts])
-    lost = PodGroup(record.pods + waiting.pods - charged.pods, _less(held, charged.amounts))
+    lost = PodTally(record.pods + waiting.pods - charged.pods, _less(held, charged.amounts))
     gone = _at_most(lost, missing)
     stopping = _at_most(pods.stopping, missing - gone.pods)
     since = 0 if not gone.pods else record.since if waiting.pods else now
@@ -139,15 +139,15 @@ def _follow(
     return record, Place(Purpose.KEPT, holder, until, gone.amounts, stopping.amounts, each)
 
 
-def _less(counts: Counts, others: Counts) -> dict[str, int]:
+def _less(counts: WholeCounts, others: WholeCounts) -> dict[str, int]:
     return added([counts, {key: -count for key, count in others.items()}])
 
 
-def _at_most(group: PodGroup, pods: int) -> PodGroup:
+def _at_most(group: PodTally, pods: int) -> PodTally:
     """The share of that many of its pods."""
     if (pods := min(pods, group.pods)) <= 0 or not group.amounts:
-        return PodGroup()
-    return PodGroup(pods, {key: -(-count * pods // group.pods) for key, count in group.amounts.items()})
+        return PodTally()
+    return PodTally(pods, {key: -(-count * pods // group.pods) for key, count in group.amounts.items()})
 
 
 def not_to_be_freed(quota: Quota, held: KeyAmounts, census: Census) -> dict[str, Fraction]:
@@ -164,7 +164,7 @@ def not_to_be_freed(quota: Quota, held: KeyAmounts, census: Census) -> dict[str,
 
 
 def place_reports(
-    records: Mapping[str, ServiceRecord], places: tuple[Place, ...], counted: Counts
+    records: Mapping[str, ServiceRecord], places: tuple[Place, ...], counted: WholeCounts
 ) -> dict[str, str | None]:
     """The annotations. None removes one."""
     keys = (key for each in places for key in (*each.amounts, *each.stopping, *each.each))

@@ -10,7 +10,7 @@ from gpuquota.cluster import kinds
 from gpuquota.cluster.client import ApiError
 from gpuquota.model.meta import format_time
 from gpuquota.sandbox.objects import GPU, deployment, pod, policy
-from gpuquota.services.census import PodGroup, ServicePods
+from gpuquota.services.census import PodTally, ServicePods
 from gpuquota.services.places import SERVICES_REPORT, ServiceWish, keep_places, place_reports
 from tests.support.simulation import GPU_KEY, refusal
 
@@ -207,7 +207,7 @@ def test_a_place_is_never_more_than_its_service_held(web):
             pods += [(chance.randint(1, 3), False)] * chance.randint(0, 1)
             groups = ([size for size, stops in pods if stops == state] for state in (False, True))
             found = ServicePods(
-                *(PodGroup(len(each), {GPU_KEY: sum(each)} if each else {}) for each in groups)
+                *(PodTally(len(each), {GPU_KEY: sum(each)} if each else {}) for each in groups)
             )
             charged, wish = sum(size for size, _ in pods), ServiceWish(chance.randint(0, 9), is_waiting=True)
             most, now = max(most, charged), now + chance.randint(0, 50)
