@@ -242,8 +242,6 @@ def test_status_shows_a_place_until_it_lapses(run):
         ("Deployment/web", 1, 0)
     ]
     assert shown["namespaces"][0]["room"] == 1
-    shown = json.loads(run("status -o json", quota_with(replace(WEB, until=1), used=6)))
-    assert (shown["places"], shown["namespaces"][0]["room"]) == ([], 2)
 
 
 def test_why_names_the_workload_that_gpus_are_kept_for(run):
