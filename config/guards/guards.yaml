@@ -26,11 +26,12 @@ spec:
       request.userInfo.username == 'system:apiserver' || request.dryRun ? oldObject.metadata.?annotations[?'gpuquota.dev/schedule'].hasValue()
       && object.metadata.?managedFields.orValue([]) .exists(entry, oldObject.metadata.annotations['gpuquota.dev/schedule']
       < string(dyn(entry).?time.orValue('0')) + '~') || oldObject.metadata.?annotations[?'status.gpuquota.dev/uncounted'].hasValue()
-      || oldObject.metadata.?annotations[?'gpuquota.dev/lifted-caps'].hasValue() || [object.?status.?used.orValue({}).filter(key,
-      object.status.used[key] != '0')].exists(keys, size(keys) > 16 || oldObject.metadata.?annotations[?'gpuquota.dev/budgets'].orValue('none
-      0').replace(' ', ',').split('\n').exists(line, keys.map(key, int((line + ',' + key + '=0').split(','
-      + key + '=')[1].split(',', 2)[0]) * quantity(object.status.used[key]).asInteger()).sum() > int(line.split(',',
-      3)[1]))) : oldObject.metadata.?annotations[?'gpuquota.dev/strict'].hasValue() || !authorizer.group('').resource('resourcequotas').subresource('status').check('update').allowed()
+      || oldObject.metadata.?annotations[?'status.gpuquota.dev/places'].hasValue() || oldObject.metadata.?annotations[?'gpuquota.dev/lifted-caps'].hasValue()
+      || [object.?status.?used.orValue({}).filter(key, object.status.used[key] != '0')].exists(keys, size(keys)
+      > 16 || oldObject.metadata.?annotations[?'gpuquota.dev/budgets'].orValue('none 0').replace(' ',
+      ',').split('\n').exists(line, keys.map(key, int((line + ',' + key + '=0').split(',' + key + '=')[1].split(',',
+      2)[0]) * quantity(object.status.used[key]).asInteger()).sum() > int(line.split(',', 3)[1]))) : oldObject.metadata.?annotations[?'gpuquota.dev/strict'].hasValue()
+      || !authorizer.group('').resource('resourcequotas').subresource('status').check('update').allowed()
   variables:
   - name: quota
     expression: dyn(oldObject)
@@ -44,6 +45,24 @@ spec:
       each.count != 0)
   - name: unserved
     expression: dyn([])
+  - name: isOperator
+    expression: >-
+      dyn(request).?options.?fieldManager.orValue('') == 'gpuquota' && authorizer.group('gpuquota.dev').resource('gpuquotapolicies').subresource('status').check('patch').allowed()
+  - name: lowersUse
+    expression: >-
+      dyn(object).?status.?used.orValue({}).exists(key, quantity(dyn(object).status.used[key]).asApproximateFloat()
+      < quantity(dyn(oldObject).?status.?used[?key].orValue('0')).asApproximateFloat())
+  - name: followsACharge
+    expression: >-
+      dyn(oldObject).metadata.?managedFields.orValue([]).exists(charge, charge.manager in ['kube-apiserver',
+      'gpuquota'] && charge.?subresource.orValue('') == 'status' && dyn(object).metadata.managedFields.all(write,
+      !has(write.time) || timestamp(write.time) <= timestamp(charge.time) + duration('5s')))
+  - name: recountIsEarly
+    expression: >-
+      variables.?lowersUse.value() && variables.?followsACharge.value()
+  - name: earlyRefusal
+    expression: >-
+      'a charge to this GPU quota may still be on its way: recount later'
   - name: steps
     expression: >-
       variables.?quota.value().metadata.?annotations[?'gpuquota.dev/schedule'].orValue('').split('\n')
@@ -81,6 +100,58 @@ spec:
       variables.?model.value() == '' ? '' : ' This is the limit of model ' + variables.?model.value()
       + '. ' + (size(variables.?withRoom.value()) > 0 ? 'Model ' + variables.?withRoom.value()[0] + '
       has GPUs free, if the whole budget has.' : 'No other model has GPUs free.')
+  - name: places
+    expression: >-
+      variables.?quota.value().metadata.?annotations[?'status.gpuquota.dev/places'].orValue('').split('\n')
+      .filter(text, text != '').map(text, text.split(' ')).filter(words, words[0] > variables.?now.value())
+  - name: ownPlaces
+    expression: variables.?places.value().filter(words, false)
+  - name: ownKept
+    expression: >-
+      variables.?ownPlaces.value().filter(words, words[1] == 'kept')
+  - name: othersKept
+    expression: >-
+      variables.?places.value().filter(words, words[1] == 'kept' && !variables.?ownKept.value().exists(own,
+      own[2] == words[2]))
+  - name: surges
+    expression: >-
+      variables.?places.value().filter(words, words[1] == 'surge')
+  - name: surgeTerms
+    expression: >-
+      variables.?surges.value().map(words, string(words[3])).join(',').split(',').map(term, term.split('=')).filter(pair,
+      size(pair) == 2)
+  - name: counted
+    expression: >-
+      variables.?quota.value().metadata.?annotations[?'status.gpuquota.dev/counted'].orValue('').split(',')
+      .map(term, term.split('=')).filter(pair, size(pair) == 2)
+  - name: isUntaken
+    expression: >-
+      variables.?quota.value().?status.?used.orValue({}).all(key, variables.?quota.value().status.used[key]
+      == '0' || variables.?counted.value().exists(pair, pair[0] == key && quantity(variables.?quota.value().status.used[key]).asInteger()
+      <= int(pair[1])))
+  - name: isWithinItsPlace
+    expression: >-
+      size(variables.?ownKept.value()) > 0 && variables.?isUntaken.value() && variables.?asked.value().all(each,
+      variables.?ownKept.value()[0][3].split(',').map(term, term.split('=')).exists(pair, pair[0] == each.key
+      && double(each.count) <= double(pair[1])))
+  - name: keptTerms
+    expression: >-
+      [3, 4, 5].map(field, variables.?othersKept.value().map(words, string(words[field])).join(',').split(',').map(term,
+      term.split('=')))
+  - name: kept
+    expression: >-
+      (size(variables.?othersKept.value()) == 0 || variables.?isWithinItsPlace.value() ? dyn([]) : dyn(variables.?counted.value())).map(pair,
+      [variables.?keptTerms.value().map(terms, terms.filter(term, term[0] == pair[0]).map(term, int(term[1]))
+      + [0])].map(counts, { 'key': dyn(pair[0]), 'count': dyn(int(counts[0].sum()) + int(size(variables.?ownKept.value())
+      > 0 ? 0 : [int(counts[1].sum()), int([int(pair[1]) - quantity(variables.?quota.value().?status.?used[?pair[0]].orValue('0')).asInteger(),
+      0].max())].min())), 'each': dyn(counts[2].max()) })[0])
+  - name: keptAdvice
+    expression: >-
+      size(variables.?othersKept.value()) == 0 ? '' : 'GPUs are kept for the replacement of a pod of '
+      + string(variables.?othersKept.value()[0][2]) + (size(variables.?othersKept.value()) > 1 ? ', among
+      others' : '') + ', until it takes them or its place lapses. '
+  - name: isShutOut
+    expression: size(variables.?surges.value()) > 0 && !(!request.dryRun)
   - name: lines
     expression: >-
       variables.?quota.value().metadata.?annotations[?'gpuquota.dev/budgets'].orValue('').split('\n')
@@ -109,11 +180,19 @@ spec:
       * quantity(variables.?quota.value().?status.?used[?term.key].orValue('0')).asInteger()).sum() +
       variables.?uncounted.value().map(pair, line.terms.filter(term, term.key == pair[0]) .map(term, int(term.weight)
       * int(pair[1])).sum()).sum() + variables.?unserved.value().map(each, line.terms.filter(term, term.key
-      == each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()) })
+      == each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()), 'places': dyn(size(variables.?places.value())
+      == 0 ? [0, 0, 0] : [dyn(variables.?kept.value().map(each, [dyn(each.key), dyn(each.count)])), dyn(variables.?kept.value().map(each,
+      [dyn(each.key), dyn(each.each)])), dyn(variables.?surgeTerms.value())].map(pairs, int(pairs.map(pair,
+      line.terms.filter(term, term.key == pair[0]).map(term, int(term.weight) * int(pair[1])).sum()).sum())))
+      })
   - name: overdrawn
     expression: >-
-      variables.?sums.value().filter(sum, (sum.requested > 0 || sum.parts[0] > 0.0) && double(sum.used
-      + sum.requested - sum.line.limit) + sum.parts[2] > 0.0)
+      variables.?sums.value().filter(sum, (sum.requested > 0 || sum.parts[0] > 0.0) && (variables.?isShutOut.value()
+      || double(sum.used + sum.requested - sum.line.limit - sum.places[2]) + sum.parts[2] > 0.0 || sum.places[0]
+      > 0 && [{'free': sum.line.limit + sum.places[2] - sum.used - sum.places[0], 'requested': sum.requested,
+      'each': sum.places[1]}] .exists(it, double(it.requested - it.free) + sum.parts[2] > 0.0 && !(it.free
+      < 0 || (variables.?isUntaken.value() || !variables.?followsACharge.value()) && (it.free == 0 ||
+      it.requested <= it.each)))))
   - name: leftOver
     expression: >-
       variables.?sums.value().map(sum, double(sum.line.limit - sum.used) / double(sum.line.gpu))
@@ -130,8 +209,8 @@ spec:
       '')] .map(text, pair[1] == 0.0 ? text : text.replace('.00', ''))[0])
   - name: wantedGPUs
     expression: >-
-      (double(variables.?overdraft.value().used + variables.?overdraft.value().requested) + variables.?overdraft.value().parts[2])
-      / double(variables.?overdraft.value().line.gpu)
+      (double(variables.?overdraft.value().used + variables.?overdraft.value().places[0] + variables.?overdraft.value().requested)
+      + variables.?overdraft.value().parts[2]) / double(variables.?overdraft.value().line.gpu)
   - name: notice
     expression: >-
       variables.?quota.value().metadata.?annotations[?'gpuquota.dev/team'].orValue('').split(' ')
@@ -151,9 +230,7 @@ spec:
       of the team budget.' + ' Free some GPUs, or tell a cluster administrator.' : 'The team budget of
       ' + variables.?team.value()[0] + ' GPUs ' + (variables.?team.value()[2] == 'spent' || variables.?wantedGPUs.value()
       > double(variables.?team.value()[0]) ? 'is spent. Free some GPUs in the team, or ask for a larger
-      budget.' : 'has room, so allowance may be on its way: retry.' + ' A Job or Deployment calls for
-      allowance; a bare pod or claim does not.' + ' Retrying one may never work: run it as a Job, or ask
-      for guaranteedGPUs or for sharing: Optimistic.')
+      budget.' : 'has some free, so allowance may be on its way: retry in a few seconds.')
   - name: canBeWeighed
     expression: >-
       variables.?lines.value().all(line, line.terms.all(term, !(term.key in variables.?askedKeys.value())
@@ -171,17 +248,23 @@ spec:
   - name: capAdvice
     expression: >-
       '. That is the cap which policy ' + variables.?policyName.value() + ' puts on this resource.' +
-      variables.?standing.value() + ' Use less of it, or ask for a higher cap.' + variables.?modelAdvice.value()
+      variables.?standing.value() + ' ' + variables.?keptAdvice.value() + 'Use less of it, or ask for
+      a higher cap.' + variables.?modelAdvice.value()
   - name: capRefusals
     expression: >-
-      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/lifted-caps'].orValue('').split(',').map(text,
-      text.split('=')) .filter(pair, pair[0] in variables.?askedKeys.value()).map(pair, { 'key': pair[0],
-      'limit': pair[1], 'used': string(variables.?quota.value().?status.?used[?pair[0]].orValue('0')),
-      'requested': string(variables.?asked.value()[variables.?askedKeys.value().indexOf(pair[0])].count)
-      }).filter(cap, double(cap.requested) > 0.0 && quantity(cap.used).asApproximateFloat() + double(cap.requested)
-      > double(cap.limit)) .map(cap, 'exceeded quota: ' + variables.?quota.value().metadata.name + ',
-      requested: ' + cap.key + '=' + cap.requested + ', used: ' + cap.key + '=' + cap.used + ', limited:
-      ' + cap.key + '=' + cap.limit + variables.?capAdvice.value())
+      (variables.?quota.value().metadata.?annotations[?'gpuquota.dev/lifted-caps'].orValue('').split(',').map(text,
+      text.split('=')) + variables.?kept.value().filter(each, each.count > 0 && each.key in variables.?quota.value().spec.hard)
+      .map(each, [string(each.key), string(quantity(variables.?quota.value().spec.hard[each.key]).asInteger())]))
+      .filter(pair, pair[0] in variables.?askedKeys.value()).map(pair, { 'key': pair[0], 'limit': pair[1],
+      'used': string(variables.?quota.value().?status.?used[?pair[0]].orValue('0')), 'requested': string(variables.?asked.value()[variables.?askedKeys.value().indexOf(pair[0])].count)
+      }).filter(cap, double(cap.requested) > 0.0 && (quantity(cap.used).asApproximateFloat() + double(cap.requested)
+      > double(cap.limit) || variables.?kept.value().filter(each, each.key == cap.key).map(each, { 'free':
+      dyn(int(cap.limit) - quantity(cap.used).asInteger() - int(each.count)), 'requested': dyn(int(double(cap.requested))),
+      'each': dyn(each.each) }).exists(it, it.requested > it.free && !(it.free < 0 || (variables.?isUntaken.value()
+      || !variables.?followsACharge.value()) && (it.free == 0 || it.requested <= it.each))))) .map(cap,
+      'exceeded quota: ' + variables.?quota.value().metadata.name + ', requested: ' + cap.key + '=' +
+      cap.requested + ', used: ' + cap.key + '=' + cap.used + ', limited: ' + cap.key + '=' + cap.limit
+      + variables.?capAdvice.value())
   - name: budgetRefusal
     expression: >-
       size(variables.?asked.value()) == 0 && 0 == 0 ? '' : size(variables.?overdrawn.value()) == 0 ? (variables.?capRefusals.value()
@@ -189,20 +272,9 @@ spec:
       of policy ' + variables.?policyName.value() + ': requested ' + variables.?figures.value()[0] + ',
       in use ' + variables.?figures.value()[1] + (variables.?inTeam.value() ? ', allowance ' : ', budget
       ') + variables.?figures.value()[2] + ' (GPUs, by ' + variables.?overdraft.value().line.dimension
-      + '). ' + variables.?advice.value() + variables.?modelAdvice.value()
-  - name: isOperator
-    expression: >-
-      dyn(request).?options.?fieldManager.orValue('') == 'gpuquota' && authorizer.group('gpuquota.dev').resource('gpuquotapolicies').subresource('status').check('patch').allowed()
-  - name: recountIsEarly
-    expression: >-
-      dyn(object).?status.?used.orValue({}).exists(key, quantity(dyn(object).status.used[key]).asApproximateFloat()
-      < quantity(dyn(oldObject).?status.?used[?key].orValue('0')).asApproximateFloat()) && dyn(oldObject).metadata.?managedFields.orValue([]).exists(charge,
-      charge.manager in ['kube-apiserver', 'gpuquota'] && charge.?subresource.orValue('') == 'status'
-      && dyn(object).metadata.managedFields.all(write, !has(write.time) || timestamp(write.time) <= timestamp(charge.time)
-      + duration('5s')))
-  - name: earlyRefusal
-    expression: >-
-      'a charge to this GPU quota may still be on its way: recount later'
+      + '). ' + (variables.?isShutOut.value() ? 'Other pods wait while ' + string(variables.?surges.value()[0][2])
+      + ' rolls out beyond the budget. ' : variables.?overdraft.value().places[0] > 0 ? variables.?keptAdvice.value()
+      : '') + variables.?advice.value() + variables.?modelAdvice.value()
   - name: isHeldBack
     expression: >-
       'gpuquota.dev/strict' in variables.?quota.value().metadata.?annotations.orValue({}) && variables.?recountIsEarly.value()
@@ -269,21 +341,31 @@ spec:
   - name: isOperator
     expression: >-
       dyn(request).?options.?fieldManager.orValue('') == 'gpuquota' && authorizer.group('gpuquota.dev').resource('gpuquotapolicies').subresource('status').check('patch').allowed()
-  - name: recountIsEarly
+  - name: lowersUse
     expression: >-
       dyn(object).?status.?used.orValue({}).exists(key, quantity(dyn(object).status.used[key]).asApproximateFloat()
-      < quantity(dyn(oldObject).?status.?used[?key].orValue('0')).asApproximateFloat()) && dyn(oldObject).metadata.?managedFields.orValue([]).exists(charge,
-      charge.manager in ['kube-apiserver', 'gpuquota'] && charge.?subresource.orValue('') == 'status'
-      && dyn(object).metadata.managedFields.all(write, !has(write.time) || timestamp(write.time) <= timestamp(charge.time)
-      + duration('1s')))
+      < quantity(dyn(oldObject).?status.?used[?key].orValue('0')).asApproximateFloat())
+  - name: followsACharge
+    expression: >-
+      dyn(oldObject).metadata.?managedFields.orValue([]).exists(charge, charge.manager in ['kube-apiserver',
+      'gpuquota'] && charge.?subresource.orValue('') == 'status' && dyn(object).metadata.managedFields.all(write,
+      !has(write.time) || timestamp(write.time) <= timestamp(charge.time) + duration('1s')))
+  - name: recountIsEarly
+    expression: >-
+      variables.?lowersUse.value() && variables.?followsACharge.value()
   - name: earlyRefusal
     expression: >-
       'a charge to this GPU quota may still be on its way: recount later'
+  - name: mayFreeAPlace
+    expression: >-
+      variables.?lowersUse.value() && oldObject.metadata.?annotations[?'status.gpuquota.dev/services'].hasValue()
   - name: admitted
     expression: >-
-      !variables.?recountIsEarly.value() || variables.?isOperator.value()
+      !variables.?recountIsEarly.value() && !variables.?mayFreeAPlace.value() || variables.?isOperator.value()
   - name: refusal
-    expression: variables.?earlyRefusal.value()
+    expression: >-
+      variables.?recountIsEarly.value() ? variables.?earlyRefusal.value() : 'the gpuquota operator is
+      about to free these GPUs, and may keep them for a service: recount later'
   validations:
   - expression: variables.?admitted.value()
     reason: Forbidden
@@ -332,8 +414,8 @@ spec:
       name.contains('/') && ( !params.spec.?hard[?('requests.' + name)].hasValue() || params.metadata.labels[?'gpuquota.dev/model'].optMap(model,
       object.spec.?priorityClassName.orValue('').contains(model)).orValue(true) && ( params.metadata.?annotations[?'gpuquota.dev/schedule'].orValue('~')
       < string(object.metadata.creationTimestamp) + '~' || ['gpuquota.dev/aliases', 'gpuquota.dev/lifted-caps',
-      'status.gpuquota.dev/uncounted'] .exists(rare, params.metadata.?annotations[?rare].hasValue()) ||
-      size(containers) * size(container.resources.requests) * size(params.spec.hard) * (size(params.spec.hard)
+      'status.gpuquota.dev/uncounted', 'status.gpuquota.dev/places'] .exists(rare, params.metadata.?annotations[?rare].hasValue())
+      || size(containers) * size(container.resources.requests) * size(params.spec.hard) * (size(params.spec.hard)
       + 6) > 10000 || quantity(container.resources.requests[name]).asApproximateFloat() * double(size(containers))
       + quantity(params.status.?used[?('requests.' + name)].orValue('1E')).asApproximateFloat() > quantity(params.status.?hard[?('requests.'
       + name)].orValue('0')).asApproximateFloat() || [params.status.used.filter(key, params.status.used[key]
@@ -489,6 +571,28 @@ spec:
       dyn(variables.?asked.value().filter(one, one.key == each.keys[0]).map(one, int(one.count)).sum()),
       'used': dyn(int(each.counts[0]) - [int(each.counts[0]), claimed, size(each.recorded) > 0 ? int(each.recorded[0])
       : claimed > each.counts[0] ? 0 : claimed].min()) })[0])
+  - name: owners
+    expression: >-
+      dyn(object).metadata.?ownerReferences.orValue([]).filter(owner, owner.?controller.orValue(false))
+  - name: podName
+    expression: >-
+      request.kind.kind != 'Pod' && size(variables.?owners.value()) > 0 && variables.?owners.value()[0].kind
+      == 'Pod' ? string(variables.?owners.value()[0].name) : ''
+  - name: makers
+    expression: >-
+      variables.?podName.value() == '' ? variables.?owners.value().map(owner, [string(owner.kind), string(owner.name)])
+      : ((variables.?podName.value().matches('^.+-[a-z0-9]{5}$') ? ['ReplicaSet'] : []) + (variables.?podName.value().matches('^.+-[0-9]+$')
+      ? ['StatefulSet'] : [])) .map(kind, [kind, variables.?podName.value().substring(0, variables.?podName.value().lastIndexOf('-'))])
+  - name: holders
+    expression: >-
+      variables.?makers.value().map(maker, maker[0] + '/' + maker[1]) + variables.?makers.value().filter(maker,
+      maker[0] == 'ReplicaSet' && maker[1].matches('^.+-[bcdfghjklmnpqrstvwxz2456789]{1,10}$')) .map(maker,
+      'Deployment/' + string(maker[1]).substring(0, string(maker[1]).lastIndexOf('-')))
+  - name: isFromAController
+    expression: >-
+      authorizer.group(request.kind.kind == 'Pod' ? 'apps' : 'resource.k8s.io') .resource(request.kind.kind
+      != 'Pod' ? 'resourceclaims' : variables.?owners.value()[0].kind == 'StatefulSet' ? 'statefulsets'
+      : 'replicasets') .subresource('status').check('update').allowed()
   - name: steps
     expression: >-
       variables.?quota.value().metadata.?annotations[?'gpuquota.dev/schedule'].orValue('').split('\n')
@@ -526,6 +630,65 @@ spec:
       variables.?model.value() == '' ? '' : ' This is the limit of model ' + variables.?model.value()
       + '. ' + (size(variables.?withRoom.value()) > 0 ? 'Model ' + variables.?withRoom.value()[0] + '
       has GPUs free, if the whole budget has.' : 'No other model has GPUs free.')
+  - name: places
+    expression: >-
+      variables.?quota.value().metadata.?annotations[?'status.gpuquota.dev/places'].orValue('').split('\n')
+      .filter(text, text != '').map(text, text.split(' ')).filter(words, words[0] > variables.?now.value())
+  - name: ownPlaces
+    expression: >-
+      variables.?places.value().filter(words, variables.?podName.value() == '' ? words[2] in variables.?holders.value()
+      : words[1] == 'surge' ? words[2] == 'Pod/' + variables.?podName.value() : size(variables.?podName.value())
+      == 63 && words[2].startsWith('Deployment/') ? ['Deployment/' + variables.?podName.value().substring(0,
+      58)].exists(cut, cut.startsWith(words[2] + '-') || (words[2] + '-').startsWith(cut)) : words[2]
+      in variables.?holders.value())
+  - name: ownKept
+    expression: >-
+      variables.?ownPlaces.value().filter(words, words[1] == 'kept')
+  - name: othersKept
+    expression: >-
+      variables.?places.value().filter(words, words[1] == 'kept' && !variables.?ownKept.value().exists(own,
+      own[2] == words[2]))
+  - name: surges
+    expression: >-
+      variables.?places.value().filter(words, words[1] == 'surge')
+  - name: surgeTerms
+    expression: >-
+      variables.?surges.value().map(words, string(words[3])).join(',').split(',').map(term, term.split('=')).filter(pair,
+      size(pair) == 2)
+  - name: counted
+    expression: >-
+      variables.?quota.value().metadata.?annotations[?'status.gpuquota.dev/counted'].orValue('').split(',')
+      .map(term, term.split('=')).filter(pair, size(pair) == 2)
+  - name: isUntaken
+    expression: >-
+      variables.?quota.value().?status.?used.orValue({}).all(key, variables.?quota.value().status.used[key]
+      == '0' || variables.?counted.value().exists(pair, pair[0] == key && quantity(variables.?quota.value().status.used[key]).asInteger()
+      <= int(pair[1])))
+  - name: isWithinItsPlace
+    expression: >-
+      size(variables.?ownKept.value()) > 0 && variables.?isUntaken.value() && variables.?asked.value().all(each,
+      variables.?ownKept.value()[0][3].split(',').map(term, term.split('=')).exists(pair, pair[0] == each.key
+      && double(each.count) <= double(pair[1])))
+  - name: keptTerms
+    expression: >-
+      [3, 4, 5].map(field, variables.?othersKept.value().map(words, string(words[field])).join(',').split(',').map(term,
+      term.split('=')))
+  - name: kept
+    expression: >-
+      (size(variables.?othersKept.value()) == 0 || variables.?isWithinItsPlace.value() ? dyn([]) : dyn(variables.?counted.value())).map(pair,
+      [variables.?keptTerms.value().map(terms, terms.filter(term, term[0] == pair[0]).map(term, int(term[1]))
+      + [0])].map(counts, { 'key': dyn(pair[0]), 'count': dyn(int(counts[0].sum()) + int(size(variables.?ownKept.value())
+      > 0 ? 0 : [int(counts[1].sum()), int([int(pair[1]) - quantity(variables.?quota.value().?status.?used[?pair[0]].orValue('0')).asInteger(),
+      0].max())].min())), 'each': dyn(counts[2].max()) })[0])
+  - name: keptAdvice
+    expression: >-
+      size(variables.?othersKept.value()) == 0 ? '' : 'GPUs are kept for the replacement of a pod of '
+      + string(variables.?othersKept.value()[0][2]) + (size(variables.?othersKept.value()) > 1 ? ', among
+      others' : '') + ', until it takes them or its place lapses. '
+  - name: isShutOut
+    expression: >-
+      size(variables.?surges.value()) > 0 && !(variables.?ownPlaces.value().exists(words, words[1] ==
+      'surge'))
   - name: lines
     expression: >-
       variables.?quota.value().metadata.?annotations[?'gpuquota.dev/budgets'].orValue('').split('\n')
@@ -555,11 +718,17 @@ spec:
       * quantity(variables.?quota.value().?status.?used[?term.key].orValue('0')).asInteger()).sum() +
       variables.?uncounted.value().map(pair, line.terms.filter(term, term.key == pair[0]) .map(term, int(term.weight)
       * int(pair[1])).sum()).sum() + variables.?unserved.value().map(each, line.terms.filter(term, term.key
-      == each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()) })
+      == each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()), 'places': dyn(size(variables.?places.value())
+      == 0 ? [0, 0, 0] : [dyn(variables.?kept.value().map(each, [dyn(each.key), dyn(each.count)])), dyn(variables.?kept.value().map(each,
+      [dyn(each.key), dyn(each.each)])), dyn(variables.?surgeTerms.value())].map(pairs, int(pairs.map(pair,
+      line.terms.filter(term, term.key == pair[0]).map(term, int(term.weight) * int(pair[1])).sum()).sum())))
+      })
   - name: overdrawn
     expression: >-
-      variables.?sums.value().filter(sum, (sum.requested > 0 || sum.parts[0] > 0.0) && double(sum.used
-      + sum.requested - sum.line.limit) + sum.parts[2] > 0.0)
+      variables.?sums.value().filter(sum, (sum.requested > 0 || sum.parts[0] > 0.0) && (variables.?isShutOut.value()
+      || double(sum.used + sum.requested - sum.line.limit - sum.places[2]) + sum.parts[2] > 0.0 || sum.places[0]
+      > 0 && [{'free': sum.line.limit + sum.places[2] - sum.used - sum.places[0], 'requested': sum.requested,
+      'each': sum.places[1]}] .exists(it, double(it.requested - it.free) + sum.parts[2] > 0.0 && !(false))))
   - name: leftOver
     expression: >-
       variables.?sums.value().map(sum, double(sum.line.limit - sum.used) / double(sum.line.gpu))
@@ -576,8 +745,8 @@ spec:
       '')] .map(text, pair[1] == 0.0 ? text : text.replace('.00', ''))[0])
   - name: wantedGPUs
     expression: >-
-      (double(variables.?overdraft.value().used + variables.?overdraft.value().requested) + variables.?overdraft.value().parts[2])
-      / double(variables.?overdraft.value().line.gpu)
+      (double(variables.?overdraft.value().used + variables.?overdraft.value().places[0] + variables.?overdraft.value().requested)
+      + variables.?overdraft.value().parts[2]) / double(variables.?overdraft.value().line.gpu)
   - name: notice
     expression: >-
       variables.?quota.value().metadata.?annotations[?'gpuquota.dev/team'].orValue('').split(' ')
@@ -597,9 +766,7 @@ spec:
       of the team budget.' + ' Free some GPUs, or tell a cluster administrator.' : 'The team budget of
       ' + variables.?team.value()[0] + ' GPUs ' + (variables.?team.value()[2] == 'spent' || variables.?wantedGPUs.value()
       > double(variables.?team.value()[0]) ? 'is spent. Free some GPUs in the team, or ask for a larger
-      budget.' : 'has room, so allowance may be on its way: retry.' + ' A Job or Deployment calls for
-      allowance; a bare pod or claim does not.' + ' Retrying one may never work: run it as a Job, or ask
-      for guaranteedGPUs or for sharing: Optimistic.')
+      budget.' : 'has some free, so allowance may be on its way: retry in a few seconds.')
   - name: canBeWeighed
     expression: >-
       variables.?lines.value().all(line, line.terms.all(term, !(term.key in variables.?askedKeys.value())
@@ -617,17 +784,21 @@ spec:
   - name: capAdvice
     expression: >-
       '. That is the cap which policy ' + variables.?policyName.value() + ' puts on this resource.' +
-      variables.?standing.value() + ' Use less of it, or ask for a higher cap.' + variables.?modelAdvice.value()
+      variables.?standing.value() + ' ' + variables.?keptAdvice.value() + 'Use less of it, or ask for
+      a higher cap.' + variables.?modelAdvice.value()
   - name: capRefusals
     expression: >-
-      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/lifted-caps'].orValue('').split(',').map(text,
-      text.split('=')) .filter(pair, pair[0] in variables.?askedKeys.value()).map(pair, { 'key': pair[0],
-      'limit': pair[1], 'used': string(variables.?quota.value().?status.?used[?pair[0]].orValue('0')),
-      'requested': string(variables.?asked.value()[variables.?askedKeys.value().indexOf(pair[0])].count)
-      }).filter(cap, double(cap.requested) > 0.0 && quantity(cap.used).asApproximateFloat() + double(cap.requested)
-      > double(cap.limit)) .map(cap, 'exceeded quota: ' + variables.?quota.value().metadata.name + ',
-      requested: ' + cap.key + '=' + cap.requested + ', used: ' + cap.key + '=' + cap.used + ', limited:
-      ' + cap.key + '=' + cap.limit + variables.?capAdvice.value())
+      (variables.?quota.value().metadata.?annotations[?'gpuquota.dev/lifted-caps'].orValue('').split(',').map(text,
+      text.split('=')) + variables.?kept.value().filter(each, each.count > 0 && each.key in variables.?quota.value().spec.hard)
+      .map(each, [string(each.key), string(quantity(variables.?quota.value().spec.hard[each.key]).asInteger())]))
+      .filter(pair, pair[0] in variables.?askedKeys.value()).map(pair, { 'key': pair[0], 'limit': pair[1],
+      'used': string(variables.?quota.value().?status.?used[?pair[0]].orValue('0')), 'requested': string(variables.?asked.value()[variables.?askedKeys.value().indexOf(pair[0])].count)
+      }).filter(cap, double(cap.requested) > 0.0 && (quantity(cap.used).asApproximateFloat() + double(cap.requested)
+      > double(cap.limit) || variables.?kept.value().filter(each, each.key == cap.key).map(each, { 'free':
+      dyn(int(cap.limit) - quantity(cap.used).asInteger() - int(each.count)), 'requested': dyn(int(double(cap.requested))),
+      'each': dyn(each.each) }).exists(it, it.requested > it.free && !(false)))) .map(cap, 'exceeded quota:
+      ' + variables.?quota.value().metadata.name + ', requested: ' + cap.key + '=' + cap.requested + ',
+      used: ' + cap.key + '=' + cap.used + ', limited: ' + cap.key + '=' + cap.limit + variables.?capAdvice.value())
   - name: budgetRefusal
     expression: >-
       size(variables.?asked.value()) == 0 && variables.?askedMillionths.value() == 0 ? '' : size(variables.?overdrawn.value())
@@ -635,7 +806,9 @@ spec:
       + ': exceeded GPU budget of policy ' + variables.?policyName.value() + ': requested ' + variables.?figures.value()[0]
       + ', in use ' + variables.?figures.value()[1] + (variables.?inTeam.value() ? ', allowance ' : ',
       budget ') + variables.?figures.value()[2] + ' (GPUs, by ' + variables.?overdraft.value().line.dimension
-      + '). ' + variables.?advice.value() + variables.?modelAdvice.value()
+      + '). ' + (variables.?isShutOut.value() ? 'Other pods wait while ' + string(variables.?surges.value()[0][2])
+      + ' rolls out beyond the budget. ' : variables.?overdraft.value().places[0] > 0 ? variables.?keptAdvice.value()
+      : '') + variables.?advice.value() + variables.?modelAdvice.value()
   - name: annotations
     expression: variables.?quota.value().metadata.?annotations.orValue({})
   - name: inSpec
@@ -655,7 +828,7 @@ spec:
     expression: >-
       size(variables.?overSpec.value()) == 0 || variables.?canBeWeighed.value() && (variables.?hoursSpent.value()
       || !variables.?inTeam.value() || variables.?wantedGPUs.value() > double(variables.?team.value()[1]))
-  - name: refusal
+  - name: quotaRefusal
     expression: >-
       size(variables.?keyless.value()) > 0 ? 'exceeded quota: ' + variables.?quota.value().metadata.name
       + ': ' + (request.kind.kind == 'Pod' ? variables.?keyless.value().min() : variables.?keyless.value().min().split('/')[1])
@@ -665,12 +838,42 @@ spec:
       + ', which has a scopeSelector.' + variables.?standing.value() + ' Ask by the extendedResourceName
       of the class.' : variables.?budgetSpeaksFirst.value() && variables.?budgetRefusal.value() != ''
       ? variables.?budgetRefusal.value() : variables.?keyRefusal.value() == '' ? '' : variables.?keyRefusal.value()
-      + (!variables.?canBeWeighed.value() ? '. No GPU quota has room for that. Check the amount.' : size(variables.?overSpec.value())
-      > 0 ? variables.?capAdvice.value() : '. Policy ' + variables.?policyName.value() + ' has room, and
-      its quota has not caught up.' + variables.?standing.value() + ' Retry in a few seconds.' + variables.?modelAdvice.value())
+      + (!variables.?canBeWeighed.value() ? '. No GPU quota allows that much. Check the amount.' : size(variables.?overSpec.value())
+      > 0 ? variables.?capAdvice.value() : '. Policy ' + variables.?policyName.value() + ' has enough
+      free, and its quota has not caught up.' + variables.?standing.value() + ' Retry in a few seconds.'
+      + variables.?modelAdvice.value())
+  - name: passes
+    expression: >-
+      variables.?quotaRefusal.value() == '' && (size(variables.?ownPlaces.value()) == 0 || variables.?isFromAController.value())
+  - name: refusal
+    expression: >-
+      variables.?quotaRefusal.value() != '' || size(variables.?ownPlaces.value()) == 0 ? variables.?quotaRefusal.value()
+      : 'policy ' + variables.?policyName.value() + ' keeps GPUs for ' + string(variables.?ownPlaces.value()[0][2])
+      + ', and only Kubernetes may create what takes them. Remove the ownerReference.'
+  - name: traced
+    expression: >-
+      variables.?annotations.value()[?'status.gpuquota.dev/traced'].orValue('~ ~').split(' ')
+  - name: reporters
+    expression: >-
+      request.kind.kind == 'Pod' ? ['ReplicaSet', 'Job', 'StatefulSet', 'DaemonSet', 'ReplicationController']
+      : ['Pod']
+  - name: budgetGuardRefuses
+    expression: >-
+      !request.dryRun && !('status.gpuquota.dev/places' in variables.?annotations.value()) && variables.?overdrawn.value().exists(sum,
+      sum.requested > 0 && sum.parts[0] == 0.0 && !variables.?unserved.value().exists(each, sum.line.terms.exists(term,
+      term.key == each.key)))
+  - name: callsForAllowance
+    expression: >-
+      variables.?traced.value()[0] <= variables.?now.value() && variables.?now.value() < variables.?traced.value()[1]
+      && !dyn(object).metadata.?ownerReferences.orValue([]).exists(owner, owner.kind in variables.?reporters.value())
+      && size(variables.?keyless.value()) + size(variables.?uncountable.value()) + size(variables.?fullKeys.value())
+      + size(variables.?capRefusals.value()) == 0 && variables.?inTeam.value() && !variables.?hoursSpent.value()
+      && variables.?budgetGuardRefuses.value() && variables.?wantedGPUs.value() <= double(variables.?team.value()[1])
+  - name: admitted
+    expression: >-
+      variables.?passes.value() || variables.?callsForAllowance.value()
   validations:
-  - expression: >-
-      variables.?refusal.value() == ''
+  - expression: variables.?admitted.value()
     reason: Forbidden
     messageExpression: variables.?refusal.value()
 ---
@@ -780,6 +983,28 @@ spec:
       dyn(variables.?asked.value().filter(one, one.key == each.keys[0]).map(one, int(one.count)).sum()),
       'used': dyn(int(each.counts[0]) - [int(each.counts[0]), claimed, size(each.recorded) > 0 ? int(each.recorded[0])
       : claimed > each.counts[0] ? 0 : claimed].min()) })[0])
+  - name: owners
+    expression: >-
+      dyn(object).metadata.?ownerReferences.orValue([]).filter(owner, owner.?controller.orValue(false))
+  - name: podName
+    expression: >-
+      request.kind.kind != 'Pod' && size(variables.?owners.value()) > 0 && variables.?owners.value()[0].kind
+      == 'Pod' ? string(variables.?owners.value()[0].name) : ''
+  - name: makers
+    expression: >-
+      variables.?podName.value() == '' ? variables.?owners.value().map(owner, [string(owner.kind), string(owner.name)])
+      : ((variables.?podName.value().matches('^.+-[a-z0-9]{5}$') ? ['ReplicaSet'] : []) + (variables.?podName.value().matches('^.+-[0-9]+$')
+      ? ['StatefulSet'] : [])) .map(kind, [kind, variables.?podName.value().substring(0, variables.?podName.value().lastIndexOf('-'))])
+  - name: holders
+    expression: >-
+      variables.?makers.value().map(maker, maker[0] + '/' + maker[1]) + variables.?makers.value().filter(maker,
+      maker[0] == 'ReplicaSet' && maker[1].matches('^.+-[bcdfghjklmnpqrstvwxz2456789]{1,10}$')) .map(maker,
+      'Deployment/' + string(maker[1]).substring(0, string(maker[1]).lastIndexOf('-')))
+  - name: isFromAController
+    expression: >-
+      authorizer.group(request.kind.kind == 'Pod' ? 'apps' : 'resource.k8s.io') .resource(request.kind.kind
+      != 'Pod' ? 'resourceclaims' : variables.?owners.value()[0].kind == 'StatefulSet' ? 'statefulsets'
+      : 'replicasets') .subresource('status').check('update').allowed()
   - name: steps
     expression: >-
       variables.?quota.value().metadata.?annotations[?'gpuquota.dev/schedule'].orValue('').split('\n')
@@ -817,6 +1042,65 @@ spec:
       variables.?model.value() == '' ? '' : ' This is the limit of model ' + variables.?model.value()
       + '. ' + (size(variables.?withRoom.value()) > 0 ? 'Model ' + variables.?withRoom.value()[0] + '
       has GPUs free, if the whole budget has.' : 'No other model has GPUs free.')
+  - name: places
+    expression: >-
+      variables.?quota.value().metadata.?annotations[?'status.gpuquota.dev/places'].orValue('').split('\n')
+      .filter(text, text != '').map(text, text.split(' ')).filter(words, words[0] > variables.?now.value())
+  - name: ownPlaces
+    expression: >-
+      variables.?places.value().filter(words, variables.?podName.value() == '' ? words[2] in variables.?holders.value()
+      : words[1] == 'surge' ? words[2] == 'Pod/' + variables.?podName.value() : size(variables.?podName.value())
+      == 63 && words[2].startsWith('Deployment/') ? ['Deployment/' + variables.?podName.value().substring(0,
+      58)].exists(cut, cut.startsWith(words[2] + '-') || (words[2] + '-').startsWith(cut)) : words[2]
+      in variables.?holders.value())
+  - name: ownKept
+    expression: >-
+      variables.?ownPlaces.value().filter(words, words[1] == 'kept')
+  - name: othersKept
+    expression: >-
+      variables.?places.value().filter(words, words[1] == 'kept' && !variables.?ownKept.value().exists(own,
+      own[2] == words[2]))
+  - name: surges
+    expression: >-
+      variables.?places.value().filter(words, words[1] == 'surge')
+  - name: surgeTerms
+    expression: >-
+      variables.?surges.value().map(words, string(words[3])).join(',').split(',').map(term, term.split('=')).filter(pair,
+      size(pair) == 2)
+  - name: counted
+    expression: >-
+      variables.?quota.value().metadata.?annotations[?'status.gpuquota.dev/counted'].orValue('').split(',')
+      .map(term, term.split('=')).filter(pair, size(pair) == 2)
+  - name: isUntaken
+    expression: >-
+      variables.?quota.value().?status.?used.orValue({}).all(key, variables.?quota.value().status.used[key]
+      == '0' || variables.?counted.value().exists(pair, pair[0] == key && quantity(variables.?quota.value().status.used[key]).asInteger()
+      <= int(pair[1])))
+  - name: isWithinItsPlace
+    expression: >-
+      size(variables.?ownKept.value()) > 0 && variables.?isUntaken.value() && variables.?asked.value().all(each,
+      variables.?ownKept.value()[0][3].split(',').map(term, term.split('=')).exists(pair, pair[0] == each.key
+      && double(each.count) <= double(pair[1])))
+  - name: keptTerms
+    expression: >-
+      [3, 4, 5].map(field, variables.?othersKept.value().map(words, string(words[field])).join(',').split(',').map(term,
+      term.split('=')))
+  - name: kept
+    expression: >-
+      (size(variables.?othersKept.value()) == 0 || variables.?isWithinItsPlace.value() ? dyn([]) : dyn(variables.?counted.value())).map(pair,
+      [variables.?keptTerms.value().map(terms, terms.filter(term, term[0] == pair[0]).map(term, int(term[1]))
+      + [0])].map(counts, { 'key': dyn(pair[0]), 'count': dyn(int(counts[0].sum()) + int(size(variables.?ownKept.value())
+      > 0 ? 0 : [int(counts[1].sum()), int([int(pair[1]) - quantity(variables.?quota.value().?status.?used[?pair[0]].orValue('0')).asInteger(),
+      0].max())].min())), 'each': dyn(counts[2].max()) })[0])
+  - name: keptAdvice
+    expression: >-
+      size(variables.?othersKept.value()) == 0 ? '' : 'GPUs are kept for the replacement of a pod of '
+      + string(variables.?othersKept.value()[0][2]) + (size(variables.?othersKept.value()) > 1 ? ', among
+      others' : '') + ', until it takes them or its place lapses. '
+  - name: isShutOut
+    expression: >-
+      size(variables.?surges.value()) > 0 && !(variables.?ownPlaces.value().exists(words, words[1] ==
+      'surge'))
   - name: lines
     expression: >-
       variables.?quota.value().metadata.?annotations[?'gpuquota.dev/budgets'].orValue('').split('\n')
@@ -845,11 +1129,17 @@ spec:
       * quantity(variables.?quota.value().?status.?used[?term.key].orValue('0')).asInteger()).sum() +
       variables.?uncounted.value().map(pair, line.terms.filter(term, term.key == pair[0]) .map(term, int(term.weight)
       * int(pair[1])).sum()).sum() + variables.?unserved.value().map(each, line.terms.filter(term, term.key
-      == each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()) })
+      == each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()), 'places': dyn(size(variables.?places.value())
+      == 0 ? [0, 0, 0] : [dyn(variables.?kept.value().map(each, [dyn(each.key), dyn(each.count)])), dyn(variables.?kept.value().map(each,
+      [dyn(each.key), dyn(each.each)])), dyn(variables.?surgeTerms.value())].map(pairs, int(pairs.map(pair,
+      line.terms.filter(term, term.key == pair[0]).map(term, int(term.weight) * int(pair[1])).sum()).sum())))
+      })
   - name: overdrawn
     expression: >-
-      variables.?sums.value().filter(sum, (sum.requested > 0 || sum.parts[0] > 0.0) && double(sum.used
-      + sum.requested - sum.line.limit) + sum.parts[2] > 0.0)
+      variables.?sums.value().filter(sum, (sum.requested > 0 || sum.parts[0] > 0.0) && (variables.?isShutOut.value()
+      || double(sum.used + sum.requested - sum.line.limit - sum.places[2]) + sum.parts[2] > 0.0 || sum.places[0]
+      > 0 && [{'free': sum.line.limit + sum.places[2] - sum.used - sum.places[0], 'requested': sum.requested,
+      'each': sum.places[1]}] .exists(it, double(it.requested - it.free) + sum.parts[2] > 0.0 && !(false))))
   - name: leftOver
     expression: >-
       variables.?sums.value().map(sum, double(sum.line.limit - sum.used) / double(sum.line.gpu))
@@ -866,8 +1156,8 @@ spec:
       '')] .map(text, pair[1] == 0.0 ? text : text.replace('.00', ''))[0])
   - name: wantedGPUs
     expression: >-
-      (double(variables.?overdraft.value().used + variables.?overdraft.value().requested) + variables.?overdraft.value().parts[2])
-      / double(variables.?overdraft.value().line.gpu)
+      (double(variables.?overdraft.value().used + variables.?overdraft.value().places[0] + variables.?overdraft.value().requested)
+      + variables.?overdraft.value().parts[2]) / double(variables.?overdraft.value().line.gpu)
   - name: notice
     expression: >-
       variables.?quota.value().metadata.?annotations[?'gpuquota.dev/team'].orValue('').split(' ')
@@ -887,9 +1177,7 @@ spec:
       of the team budget.' + ' Free some GPUs, or tell a cluster administrator.' : 'The team budget of
       ' + variables.?team.value()[0] + ' GPUs ' + (variables.?team.value()[2] == 'spent' || variables.?wantedGPUs.value()
       > double(variables.?team.value()[0]) ? 'is spent. Free some GPUs in the team, or ask for a larger
-      budget.' : 'has room, so allowance may be on its way: retry.' + ' A Job or Deployment calls for
-      allowance; a bare pod or claim does not.' + ' Retrying one may never work: run it as a Job, or ask
-      for guaranteedGPUs or for sharing: Optimistic.')
+      budget.' : 'has some free, so allowance may be on its way: retry in a few seconds.')
   - name: canBeWeighed
     expression: >-
       variables.?lines.value().all(line, line.terms.all(term, !(term.key in variables.?askedKeys.value())
@@ -907,17 +1195,21 @@ spec:
   - name: capAdvice
     expression: >-
       '. That is the cap which policy ' + variables.?policyName.value() + ' puts on this resource.' +
-      variables.?standing.value() + ' Use less of it, or ask for a higher cap.' + variables.?modelAdvice.value()
+      variables.?standing.value() + ' ' + variables.?keptAdvice.value() + 'Use less of it, or ask for
+      a higher cap.' + variables.?modelAdvice.value()
   - name: capRefusals
     expression: >-
-      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/lifted-caps'].orValue('').split(',').map(text,
-      text.split('=')) .filter(pair, pair[0] in variables.?askedKeys.value()).map(pair, { 'key': pair[0],
-      'limit': pair[1], 'used': string(variables.?quota.value().?status.?used[?pair[0]].orValue('0')),
-      'requested': string(variables.?asked.value()[variables.?askedKeys.value().indexOf(pair[0])].count)
-      }).filter(cap, double(cap.requested) > 0.0 && quantity(cap.used).asApproximateFloat() + double(cap.requested)
-      > double(cap.limit)) .map(cap, 'exceeded quota: ' + variables.?quota.value().metadata.name + ',
-      requested: ' + cap.key + '=' + cap.requested + ', used: ' + cap.key + '=' + cap.used + ', limited:
-      ' + cap.key + '=' + cap.limit + variables.?capAdvice.value())
+      (variables.?quota.value().metadata.?annotations[?'gpuquota.dev/lifted-caps'].orValue('').split(',').map(text,
+      text.split('=')) + variables.?kept.value().filter(each, each.count > 0 && each.key in variables.?quota.value().spec.hard)
+      .map(each, [string(each.key), string(quantity(variables.?quota.value().spec.hard[each.key]).asInteger())]))
+      .filter(pair, pair[0] in variables.?askedKeys.value()).map(pair, { 'key': pair[0], 'limit': pair[1],
+      'used': string(variables.?quota.value().?status.?used[?pair[0]].orValue('0')), 'requested': string(variables.?asked.value()[variables.?askedKeys.value().indexOf(pair[0])].count)
+      }).filter(cap, double(cap.requested) > 0.0 && (quantity(cap.used).asApproximateFloat() + double(cap.requested)
+      > double(cap.limit) || variables.?kept.value().filter(each, each.key == cap.key).map(each, { 'free':
+      dyn(int(cap.limit) - quantity(cap.used).asInteger() - int(each.count)), 'requested': dyn(int(double(cap.requested))),
+      'each': dyn(each.each) }).exists(it, it.requested > it.free && !(false)))) .map(cap, 'exceeded quota:
+      ' + variables.?quota.value().metadata.name + ', requested: ' + cap.key + '=' + cap.requested + ',
+      used: ' + cap.key + '=' + cap.used + ', limited: ' + cap.key + '=' + cap.limit + variables.?capAdvice.value())
   - name: budgetRefusal
     expression: >-
       size(variables.?asked.value()) == 0 && 0 == 0 ? '' : size(variables.?overdrawn.value()) == 0 ? (variables.?capRefusals.value()
@@ -925,7 +1217,9 @@ spec:
       of policy ' + variables.?policyName.value() + ': requested ' + variables.?figures.value()[0] + ',
       in use ' + variables.?figures.value()[1] + (variables.?inTeam.value() ? ', allowance ' : ', budget
       ') + variables.?figures.value()[2] + ' (GPUs, by ' + variables.?overdraft.value().line.dimension
-      + '). ' + variables.?advice.value() + variables.?modelAdvice.value()
+      + '). ' + (variables.?isShutOut.value() ? 'Other pods wait while ' + string(variables.?surges.value()[0][2])
+      + ' rolls out beyond the budget. ' : variables.?overdraft.value().places[0] > 0 ? variables.?keptAdvice.value()
+      : '') + variables.?advice.value() + variables.?modelAdvice.value()
   - name: annotations
     expression: variables.?quota.value().metadata.?annotations.orValue({})
   - name: inSpec
@@ -945,7 +1239,7 @@ spec:
     expression: >-
       size(variables.?overSpec.value()) == 0 || variables.?canBeWeighed.value() && (variables.?hoursSpent.value()
       || !variables.?inTeam.value() || variables.?wantedGPUs.value() > double(variables.?team.value()[1]))
-  - name: refusal
+  - name: quotaRefusal
     expression: >-
       size(variables.?keyless.value()) > 0 ? 'exceeded quota: ' + variables.?quota.value().metadata.name
       + ': ' + (request.kind.kind == 'Pod' ? variables.?keyless.value().min() : variables.?keyless.value().min().split('/')[1])
@@ -955,12 +1249,42 @@ spec:
       + ', which has a scopeSelector.' + variables.?standing.value() + ' Ask by the extendedResourceName
       of the class.' : variables.?budgetSpeaksFirst.value() && variables.?budgetRefusal.value() != ''
       ? variables.?budgetRefusal.value() : variables.?keyRefusal.value() == '' ? '' : variables.?keyRefusal.value()
-      + (!variables.?canBeWeighed.value() ? '. No GPU quota has room for that. Check the amount.' : size(variables.?overSpec.value())
-      > 0 ? variables.?capAdvice.value() : '. Policy ' + variables.?policyName.value() + ' has room, and
-      its quota has not caught up.' + variables.?standing.value() + ' Retry in a few seconds.' + variables.?modelAdvice.value())
+      + (!variables.?canBeWeighed.value() ? '. No GPU quota allows that much. Check the amount.' : size(variables.?overSpec.value())
+      > 0 ? variables.?capAdvice.value() : '. Policy ' + variables.?policyName.value() + ' has enough
+      free, and its quota has not caught up.' + variables.?standing.value() + ' Retry in a few seconds.'
+      + variables.?modelAdvice.value())
+  - name: passes
+    expression: >-
+      variables.?quotaRefusal.value() == '' && (size(variables.?ownPlaces.value()) == 0 || variables.?isFromAController.value())
+  - name: refusal
+    expression: >-
+      variables.?quotaRefusal.value() != '' || size(variables.?ownPlaces.value()) == 0 ? variables.?quotaRefusal.value()
+      : 'policy ' + variables.?policyName.value() + ' keeps GPUs for ' + string(variables.?ownPlaces.value()[0][2])
+      + ', and only Kubernetes may create what takes them. Remove the ownerReference.'
+  - name: traced
+    expression: >-
+      variables.?annotations.value()[?'status.gpuquota.dev/traced'].orValue('~ ~').split(' ')
+  - name: reporters
+    expression: >-
+      request.kind.kind == 'Pod' ? ['ReplicaSet', 'Job', 'StatefulSet', 'DaemonSet', 'ReplicationController']
+      : ['Pod']
+  - name: budgetGuardRefuses
+    expression: >-
+      !request.dryRun && !('status.gpuquota.dev/places' in variables.?annotations.value()) && variables.?overdrawn.value().exists(sum,
+      sum.requested > 0 && sum.parts[0] == 0.0 && !variables.?unserved.value().exists(each, sum.line.terms.exists(term,
+      term.key == each.key)))
+  - name: callsForAllowance
+    expression: >-
+      variables.?traced.value()[0] <= variables.?now.value() && variables.?now.value() < variables.?traced.value()[1]
+      && !dyn(object).metadata.?ownerReferences.orValue([]).exists(owner, owner.kind in variables.?reporters.value())
+      && size(variables.?keyless.value()) + size(variables.?uncountable.value()) + size(variables.?fullKeys.value())
+      + size(variables.?capRefusals.value()) == 0 && variables.?inTeam.value() && !variables.?hoursSpent.value()
+      && variables.?budgetGuardRefuses.value() && variables.?wantedGPUs.value() <= double(variables.?team.value()[1])
+  - name: admitted
+    expression: >-
+      variables.?passes.value() || variables.?callsForAllowance.value()
   validations:
-  - expression: >-
-      variables.?refusal.value() == ''
+  - expression: variables.?admitted.value()
     reason: Forbidden
     messageExpression: variables.?refusal.value()
 ---
@@ -2148,6 +2472,28 @@ spec:
       dyn(variables.?asked.value().filter(one, one.key == each.keys[0]).map(one, int(one.count)).sum()),
       'used': dyn(int(each.counts[0]) - [int(each.counts[0]), claimed, size(each.recorded) > 0 ? int(each.recorded[0])
       : claimed > each.counts[0] ? 0 : claimed].min()) })[0])
+  - name: owners
+    expression: >-
+      dyn(object).metadata.?ownerReferences.orValue([]).filter(owner, owner.?controller.orValue(false))
+  - name: podName
+    expression: >-
+      request.kind.kind != 'Pod' && size(variables.?owners.value()) > 0 && variables.?owners.value()[0].kind
+      == 'Pod' ? string(variables.?owners.value()[0].name) : ''
+  - name: makers
+    expression: >-
+      variables.?podName.value() == '' ? variables.?owners.value().map(owner, [string(owner.kind), string(owner.name)])
+      : ((variables.?podName.value().matches('^.+-[a-z0-9]{5}$') ? ['ReplicaSet'] : []) + (variables.?podName.value().matches('^.+-[0-9]+$')
+      ? ['StatefulSet'] : [])) .map(kind, [kind, variables.?podName.value().substring(0, variables.?podName.value().lastIndexOf('-'))])
+  - name: holders
+    expression: >-
+      variables.?makers.value().map(maker, maker[0] + '/' + maker[1]) + variables.?makers.value().filter(maker,
+      maker[0] == 'ReplicaSet' && maker[1].matches('^.+-[bcdfghjklmnpqrstvwxz2456789]{1,10}$')) .map(maker,
+      'Deployment/' + string(maker[1]).substring(0, string(maker[1]).lastIndexOf('-')))
+  - name: isFromAController
+    expression: >-
+      authorizer.group(request.kind.kind == 'Pod' ? 'apps' : 'resource.k8s.io') .resource(request.kind.kind
+      != 'Pod' ? 'resourceclaims' : variables.?owners.value()[0].kind == 'StatefulSet' ? 'statefulsets'
+      : 'replicasets') .subresource('status').check('update').allowed()
   - name: steps
     expression: >-
       variables.?quota.value().metadata.?annotations[?'gpuquota.dev/warn.schedule'].orValue('').split('\n')
@@ -2185,6 +2531,65 @@ spec:
       variables.?model.value() == '' ? '' : ' This is the limit of model ' + variables.?model.value()
       + '. ' + (size(variables.?withRoom.value()) > 0 ? 'Model ' + variables.?withRoom.value()[0] + '
       has GPUs free, if the whole budget has.' : 'No other model has GPUs free.')
+  - name: places
+    expression: >-
+      variables.?quota.value().metadata.?annotations[?'status.gpuquota.dev/places'].orValue('').split('\n')
+      .filter(text, text != '').map(text, text.split(' ')).filter(words, words[0] > variables.?now.value())
+  - name: ownPlaces
+    expression: >-
+      variables.?places.value().filter(words, variables.?podName.value() == '' ? words[2] in variables.?holders.value()
+      : words[1] == 'surge' ? words[2] == 'Pod/' + variables.?podName.value() : size(variables.?podName.value())
+      == 63 && words[2].startsWith('Deployment/') ? ['Deployment/' + variables.?podName.value().substring(0,
+      58)].exists(cut, cut.startsWith(words[2] + '-') || (words[2] + '-').startsWith(cut)) : words[2]
+      in variables.?holders.value())
+  - name: ownKept
+    expression: >-
+      variables.?ownPlaces.value().filter(words, words[1] == 'kept')
+  - name: othersKept
+    expression: >-
+      variables.?places.value().filter(words, words[1] == 'kept' && !variables.?ownKept.value().exists(own,
+      own[2] == words[2]))
+  - name: surges
+    expression: >-
+      variables.?places.value().filter(words, words[1] == 'surge')
+  - name: surgeTerms
+    expression: >-
+      variables.?surges.value().map(words, string(words[3])).join(',').split(',').map(term, term.split('=')).filter(pair,
+      size(pair) == 2)
+  - name: counted
+    expression: >-
+      variables.?quota.value().metadata.?annotations[?'status.gpuquota.dev/counted'].orValue('').split(',')
+      .map(term, term.split('=')).filter(pair, size(pair) == 2)
+  - name: isUntaken
+    expression: >-
+      variables.?quota.value().?status.?used.orValue({}).all(key, variables.?quota.value().status.used[key]
+      == '0' || variables.?counted.value().exists(pair, pair[0] == key && quantity(variables.?quota.value().status.used[key]).asInteger()
+      <= int(pair[1])))
+  - name: isWithinItsPlace
+    expression: >-
+      size(variables.?ownKept.value()) > 0 && variables.?isUntaken.value() && variables.?asked.value().all(each,
+      variables.?ownKept.value()[0][3].split(',').map(term, term.split('=')).exists(pair, pair[0] == each.key
+      && double(each.count) <= double(pair[1])))
+  - name: keptTerms
+    expression: >-
+      [3, 4, 5].map(field, variables.?othersKept.value().map(words, string(words[field])).join(',').split(',').map(term,
+      term.split('=')))
+  - name: kept
+    expression: >-
+      (size(variables.?othersKept.value()) == 0 || variables.?isWithinItsPlace.value() ? dyn([]) : dyn(variables.?counted.value())).map(pair,
+      [variables.?keptTerms.value().map(terms, terms.filter(term, term[0] == pair[0]).map(term, int(term[1]))
+      + [0])].map(counts, { 'key': dyn(pair[0]), 'count': dyn(int(counts[0].sum()) + int(size(variables.?ownKept.value())
+      > 0 ? 0 : [int(counts[1].sum()), int([int(pair[1]) - quantity(variables.?quota.value().?status.?used[?pair[0]].orValue('0')).asInteger(),
+      0].max())].min())), 'each': dyn(counts[2].max()) })[0])
+  - name: keptAdvice
+    expression: >-
+      size(variables.?othersKept.value()) == 0 ? '' : 'GPUs are kept for the replacement of a pod of '
+      + string(variables.?othersKept.value()[0][2]) + (size(variables.?othersKept.value()) > 1 ? ', among
+      others' : '') + ', until it takes them or its place lapses. '
+  - name: isShutOut
+    expression: >-
+      size(variables.?surges.value()) > 0 && !(variables.?ownPlaces.value().exists(words, words[1] ==
+      'surge'))
   - name: lines
     expression: >-
       variables.?quota.value().metadata.?annotations[?'gpuquota.dev/warn.budgets'].orValue('').split('\n')
@@ -2214,11 +2619,17 @@ spec:
       * quantity(variables.?quota.value().?status.?used[?term.key].orValue('0')).asInteger()).sum() +
       variables.?uncounted.value().map(pair, line.terms.filter(term, term.key == pair[0]) .map(term, int(term.weight)
       * int(pair[1])).sum()).sum() + variables.?unserved.value().map(each, line.terms.filter(term, term.key
-      == each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()) })
+      == each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()), 'places': dyn(size(variables.?places.value())
+      == 0 ? [0, 0, 0] : [dyn(variables.?kept.value().map(each, [dyn(each.key), dyn(each.count)])), dyn(variables.?kept.value().map(each,
+      [dyn(each.key), dyn(each.each)])), dyn(variables.?surgeTerms.value())].map(pairs, int(pairs.map(pair,
+      line.terms.filter(term, term.key == pair[0]).map(term, int(term.weight) * int(pair[1])).sum()).sum())))
+      })
   - name: overdrawn
     expression: >-
-      variables.?sums.value().filter(sum, (sum.requested > 0 || sum.parts[0] > 0.0) && double(sum.used
-      + sum.requested - sum.line.limit) + sum.parts[2] > 0.0)
+      variables.?sums.value().filter(sum, (sum.requested > 0 || sum.parts[0] > 0.0) && (variables.?isShutOut.value()
+      || double(sum.used + sum.requested - sum.line.limit - sum.places[2]) + sum.parts[2] > 0.0 || sum.places[0]
+      > 0 && [{'free': sum.line.limit + sum.places[2] - sum.used - sum.places[0], 'requested': sum.requested,
+      'each': sum.places[1]}] .exists(it, double(it.requested - it.free) + sum.parts[2] > 0.0 && !(false))))
   - name: leftOver
     expression: >-
       variables.?sums.value().map(sum, double(sum.line.limit - sum.used) / double(sum.line.gpu))
@@ -2235,8 +2646,8 @@ spec:
       '')] .map(text, pair[1] == 0.0 ? text : text.replace('.00', ''))[0])
   - name: wantedGPUs
     expression: >-
-      (double(variables.?overdraft.value().used + variables.?overdraft.value().requested) + variables.?overdraft.value().parts[2])
-      / double(variables.?overdraft.value().line.gpu)
+      (double(variables.?overdraft.value().used + variables.?overdraft.value().places[0] + variables.?overdraft.value().requested)
+      + variables.?overdraft.value().parts[2]) / double(variables.?overdraft.value().line.gpu)
   - name: notice
     expression: >-
       variables.?quota.value().metadata.?annotations[?'gpuquota.dev/warn.team'].orValue('').split(' ')
@@ -2256,9 +2667,7 @@ spec:
       of the team budget.' + ' Free some GPUs, or tell a cluster administrator.' : 'The team budget of
       ' + variables.?team.value()[0] + ' GPUs ' + (variables.?team.value()[2] == 'spent' || variables.?wantedGPUs.value()
       > double(variables.?team.value()[0]) ? 'is spent. Free some GPUs in the team, or ask for a larger
-      budget.' : 'has room, so allowance may be on its way: retry.' + ' A Job or Deployment calls for
-      allowance; a bare pod or claim does not.' + ' Retrying one may never work: run it as a Job, or ask
-      for guaranteedGPUs or for sharing: Optimistic.')
+      budget.' : 'has some free, so allowance may be on its way: retry in a few seconds.')
   - name: canBeWeighed
     expression: >-
       variables.?lines.value().all(line, line.terms.all(term, !(term.key in variables.?askedKeys.value())
@@ -2276,17 +2685,21 @@ spec:
   - name: capAdvice
     expression: >-
       '. That is the cap which policy ' + variables.?policyName.value() + ' puts on this resource.' +
-      variables.?standing.value() + ' Use less of it, or ask for a higher cap.' + variables.?modelAdvice.value()
+      variables.?standing.value() + ' ' + variables.?keptAdvice.value() + 'Use less of it, or ask for
+      a higher cap.' + variables.?modelAdvice.value()
   - name: capRefusals
     expression: >-
-      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/warn.lifted-caps'].orValue('').split(',').map(text,
-      text.split('=')) .filter(pair, pair[0] in variables.?askedKeys.value()).map(pair, { 'key': pair[0],
-      'limit': pair[1], 'used': string(variables.?quota.value().?status.?used[?pair[0]].orValue('0')),
-      'requested': string(variables.?asked.value()[variables.?askedKeys.value().indexOf(pair[0])].count)
-      }).filter(cap, double(cap.requested) > 0.0 && quantity(cap.used).asApproximateFloat() + double(cap.requested)
-      > double(cap.limit)) .map(cap, 'exceeded quota: ' + variables.?quota.value().metadata.name + ',
-      requested: ' + cap.key + '=' + cap.requested + ', used: ' + cap.key + '=' + cap.used + ', limited:
-      ' + cap.key + '=' + cap.limit + variables.?capAdvice.value())
+      (variables.?quota.value().metadata.?annotations[?'gpuquota.dev/warn.lifted-caps'].orValue('').split(',').map(text,
+      text.split('=')) + variables.?kept.value().filter(each, each.count > 0 && each.key in variables.?quota.value().spec.hard)
+      .map(each, [string(each.key), string(quantity(variables.?quota.value().spec.hard[each.key]).asInteger())]))
+      .filter(pair, pair[0] in variables.?askedKeys.value()).map(pair, { 'key': pair[0], 'limit': pair[1],
+      'used': string(variables.?quota.value().?status.?used[?pair[0]].orValue('0')), 'requested': string(variables.?asked.value()[variables.?askedKeys.value().indexOf(pair[0])].count)
+      }).filter(cap, double(cap.requested) > 0.0 && (quantity(cap.used).asApproximateFloat() + double(cap.requested)
+      > double(cap.limit) || variables.?kept.value().filter(each, each.key == cap.key).map(each, { 'free':
+      dyn(int(cap.limit) - quantity(cap.used).asInteger() - int(each.count)), 'requested': dyn(int(double(cap.requested))),
+      'each': dyn(each.each) }).exists(it, it.requested > it.free && !(false)))) .map(cap, 'exceeded quota:
+      ' + variables.?quota.value().metadata.name + ', requested: ' + cap.key + '=' + cap.requested + ',
+      used: ' + cap.key + '=' + cap.used + ', limited: ' + cap.key + '=' + cap.limit + variables.?capAdvice.value())
   - name: budgetRefusal
     expression: >-
       size(variables.?asked.value()) == 0 && variables.?askedMillionths.value() == 0 ? '' : size(variables.?overdrawn.value())
@@ -2294,7 +2707,9 @@ spec:
       + ': exceeded GPU budget of policy ' + variables.?policyName.value() + ': requested ' + variables.?figures.value()[0]
       + ', in use ' + variables.?figures.value()[1] + (variables.?inTeam.value() ? ', allowance ' : ',
       budget ') + variables.?figures.value()[2] + ' (GPUs, by ' + variables.?overdraft.value().line.dimension
-      + '). ' + variables.?advice.value() + variables.?modelAdvice.value()
+      + '). ' + (variables.?isShutOut.value() ? 'Other pods wait while ' + string(variables.?surges.value()[0][2])
+      + ' rolls out beyond the budget. ' : variables.?overdraft.value().places[0] > 0 ? variables.?keptAdvice.value()
+      : '') + variables.?advice.value() + variables.?modelAdvice.value()
   - name: annotations
     expression: variables.?quota.value().metadata.?annotations.orValue({})
   - name: inSpec
@@ -2314,7 +2729,7 @@ spec:
     expression: >-
       size(variables.?overSpec.value()) == 0 || variables.?canBeWeighed.value() && (variables.?hoursSpent.value()
       || !variables.?inTeam.value() || variables.?wantedGPUs.value() > double(variables.?team.value()[1]))
-  - name: refusal
+  - name: quotaRefusal
     expression: >-
       size(variables.?keyless.value()) > 0 ? 'exceeded quota: ' + variables.?quota.value().metadata.name
       + ': ' + (request.kind.kind == 'Pod' ? variables.?keyless.value().min() : variables.?keyless.value().min().split('/')[1])
@@ -2324,12 +2739,42 @@ spec:
       + ', which has a scopeSelector.' + variables.?standing.value() + ' Ask by the extendedResourceName
       of the class.' : variables.?budgetSpeaksFirst.value() && variables.?budgetRefusal.value() != ''
       ? variables.?budgetRefusal.value() : variables.?keyRefusal.value() == '' ? '' : variables.?keyRefusal.value()
-      + (!variables.?canBeWeighed.value() ? '. No GPU quota has room for that. Check the amount.' : size(variables.?overSpec.value())
-      > 0 ? variables.?capAdvice.value() : '. Policy ' + variables.?policyName.value() + ' has room, and
-      its quota has not caught up.' + variables.?standing.value() + ' Retry in a few seconds.' + variables.?modelAdvice.value())
+      + (!variables.?canBeWeighed.value() ? '. No GPU quota allows that much. Check the amount.' : size(variables.?overSpec.value())
+      > 0 ? variables.?capAdvice.value() : '. Policy ' + variables.?policyName.value() + ' has enough
+      free, and its quota has not caught up.' + variables.?standing.value() + ' Retry in a few seconds.'
+      + variables.?modelAdvice.value())
+  - name: passes
+    expression: >-
+      variables.?quotaRefusal.value() == '' && (size(variables.?ownPlaces.value()) == 0 || variables.?isFromAController.value())
+  - name: refusal
+    expression: >-
+      variables.?quotaRefusal.value() != '' || size(variables.?ownPlaces.value()) == 0 ? variables.?quotaRefusal.value()
+      : 'policy ' + variables.?policyName.value() + ' keeps GPUs for ' + string(variables.?ownPlaces.value()[0][2])
+      + ', and only Kubernetes may create what takes them. Remove the ownerReference.'
+  - name: traced
+    expression: >-
+      variables.?annotations.value()[?'status.gpuquota.dev/traced'].orValue('~ ~').split(' ')
+  - name: reporters
+    expression: >-
+      request.kind.kind == 'Pod' ? ['ReplicaSet', 'Job', 'StatefulSet', 'DaemonSet', 'ReplicationController']
+      : ['Pod']
+  - name: budgetGuardRefuses
+    expression: >-
+      !request.dryRun && !('status.gpuquota.dev/places' in variables.?annotations.value()) && variables.?overdrawn.value().exists(sum,
+      sum.requested > 0 && sum.parts[0] == 0.0 && !variables.?unserved.value().exists(each, sum.line.terms.exists(term,
+      term.key == each.key)))
+  - name: callsForAllowance
+    expression: >-
+      variables.?traced.value()[0] <= variables.?now.value() && variables.?now.value() < variables.?traced.value()[1]
+      && !dyn(object).metadata.?ownerReferences.orValue([]).exists(owner, owner.kind in variables.?reporters.value())
+      && size(variables.?keyless.value()) + size(variables.?uncountable.value()) + size(variables.?fullKeys.value())
+      + size(variables.?capRefusals.value()) == 0 && variables.?inTeam.value() && !variables.?hoursSpent.value()
+      && variables.?budgetGuardRefuses.value() && variables.?wantedGPUs.value() <= double(variables.?team.value()[1])
+  - name: admitted
+    expression: >-
+      variables.?passes.value() || variables.?callsForAllowance.value()
   validations:
-  - expression: >-
-      variables.?refusal.value() == ''
+  - expression: variables.?admitted.value()
     reason: Forbidden
     messageExpression: >-
       'admitted only because policy ' + params.metadata.labels['gpuquota.dev/policy'] + ' has enforcement:
@@ -2448,6 +2893,28 @@ spec:
       dyn(variables.?asked.value().filter(one, one.key == each.keys[0]).map(one, int(one.count)).sum()),
       'used': dyn(int(each.counts[0]) - [int(each.counts[0]), claimed, size(each.recorded) > 0 ? int(each.recorded[0])
       : claimed > each.counts[0] ? 0 : claimed].min()) })[0])
+  - name: owners
+    expression: >-
+      dyn(object).metadata.?ownerReferences.orValue([]).filter(owner, owner.?controller.orValue(false))
+  - name: podName
+    expression: >-
+      request.kind.kind != 'Pod' && size(variables.?owners.value()) > 0 && variables.?owners.value()[0].kind
+      == 'Pod' ? string(variables.?owners.value()[0].name) : ''
+  - name: makers
+    expression: >-
+      variables.?podName.value() == '' ? variables.?owners.value().map(owner, [string(owner.kind), string(owner.name)])
+      : ((variables.?podName.value().matches('^.+-[a-z0-9]{5}$') ? ['ReplicaSet'] : []) + (variables.?podName.value().matches('^.+-[0-9]+$')
+      ? ['StatefulSet'] : [])) .map(kind, [kind, variables.?podName.value().substring(0, variables.?podName.value().lastIndexOf('-'))])
+  - name: holders
+    expression: >-
+      variables.?makers.value().map(maker, maker[0] + '/' + maker[1]) + variables.?makers.value().filter(maker,
+      maker[0] == 'ReplicaSet' && maker[1].matches('^.+-[bcdfghjklmnpqrstvwxz2456789]{1,10}$')) .map(maker,
+      'Deployment/' + string(maker[1]).substring(0, string(maker[1]).lastIndexOf('-')))
+  - name: isFromAController
+    expression: >-
+      authorizer.group(request.kind.kind == 'Pod' ? 'apps' : 'resource.k8s.io') .resource(request.kind.kind
+      != 'Pod' ? 'resourceclaims' : variables.?owners.value()[0].kind == 'StatefulSet' ? 'statefulsets'
+      : 'replicasets') .subresource('status').check('update').allowed()
   - name: steps
     expression: >-
       variables.?quota.value().metadata.?annotations[?'gpuquota.dev/warn.schedule'].orValue('').split('\n')
@@ -2485,6 +2952,65 @@ spec:
       variables.?model.value() == '' ? '' : ' This is the limit of model ' + variables.?model.value()
       + '. ' + (size(variables.?withRoom.value()) > 0 ? 'Model ' + variables.?withRoom.value()[0] + '
       has GPUs free, if the whole budget has.' : 'No other model has GPUs free.')
+  - name: places
+    expression: >-
+      variables.?quota.value().metadata.?annotations[?'status.gpuquota.dev/places'].orValue('').split('\n')
+      .filter(text, text != '').map(text, text.split(' ')).filter(words, words[0] > variables.?now.value())
+  - name: ownPlaces
+    expression: >-
+      variables.?places.value().filter(words, variables.?podName.value() == '' ? words[2] in variables.?holders.value()
+      : words[1] == 'surge' ? words[2] == 'Pod/' + variables.?podName.value() : size(variables.?podName.value())
+      == 63 && words[2].startsWith('Deployment/') ? ['Deployment/' + variables.?podName.value().substring(0,
+      58)].exists(cut, cut.startsWith(words[2] + '-') || (words[2] + '-').startsWith(cut)) : words[2]
+      in variables.?holders.value())
+  - name: ownKept
+    expression: >-
+      variables.?ownPlaces.value().filter(words, words[1] == 'kept')
+  - name: othersKept
+    expression: >-
+      variables.?places.value().filter(words, words[1] == 'kept' && !variables.?ownKept.value().exists(own,
+      own[2] == words[2]))
+  - name: surges
+    expression: >-
+      variables.?places.value().filter(words, words[1] == 'surge')
+  - name: surgeTerms
+    expression: >-
+      variables.?surges.value().map(words, string(words[3])).join(',').split(',').map(term, term.split('=')).filter(pair,
+      size(pair) == 2)
+  - name: counted
+    expression: >-
+      variables.?quota.value().metadata.?annotations[?'status.gpuquota.dev/counted'].orValue('').split(',')
+      .map(term, term.split('=')).filter(pair, size(pair) == 2)
+  - name: isUntaken
+    expression: >-
+      variables.?quota.value().?status.?used.orValue({}).all(key, variables.?quota.value().status.used[key]
+      == '0' || variables.?counted.value().exists(pair, pair[0] == key && quantity(variables.?quota.value().status.used[key]).asInteger()
+      <= int(pair[1])))
+  - name: isWithinItsPlace
+    expression: >-
+      size(variables.?ownKept.value()) > 0 && variables.?isUntaken.value() && variables.?asked.value().all(each,
+      variables.?ownKept.value()[0][3].split(',').map(term, term.split('=')).exists(pair, pair[0] == each.key
+      && double(each.count) <= double(pair[1])))
+  - name: keptTerms
+    expression: >-
+      [3, 4, 5].map(field, variables.?othersKept.value().map(words, string(words[field])).join(',').split(',').map(term,
+      term.split('=')))
+  - name: kept
+    expression: >-
+      (size(variables.?othersKept.value()) == 0 || variables.?isWithinItsPlace.value() ? dyn([]) : dyn(variables.?counted.value())).map(pair,
+      [variables.?keptTerms.value().map(terms, terms.filter(term, term[0] == pair[0]).map(term, int(term[1]))
+      + [0])].map(counts, { 'key': dyn(pair[0]), 'count': dyn(int(counts[0].sum()) + int(size(variables.?ownKept.value())
+      > 0 ? 0 : [int(counts[1].sum()), int([int(pair[1]) - quantity(variables.?quota.value().?status.?used[?pair[0]].orValue('0')).asInteger(),
+      0].max())].min())), 'each': dyn(counts[2].max()) })[0])
+  - name: keptAdvice
+    expression: >-
+      size(variables.?othersKept.value()) == 0 ? '' : 'GPUs are kept for the replacement of a pod of '
+      + string(variables.?othersKept.value()[0][2]) + (size(variables.?othersKept.value()) > 1 ? ', among
+      others' : '') + ', until it takes them or its place lapses. '
+  - name: isShutOut
+    expression: >-
+      size(variables.?surges.value()) > 0 && !(variables.?ownPlaces.value().exists(words, words[1] ==
+      'surge'))
   - name: lines
     expression: >-
       variables.?quota.value().metadata.?annotations[?'gpuquota.dev/warn.budgets'].orValue('').split('\n')
@@ -2513,11 +3039,17 @@ spec:
       * quantity(variables.?quota.value().?status.?used[?term.key].orValue('0')).asInteger()).sum() +
       variables.?uncounted.value().map(pair, line.terms.filter(term, term.key == pair[0]) .map(term, int(term.weight)
       * int(pair[1])).sum()).sum() + variables.?unserved.value().map(each, line.terms.filter(term, term.key
-      == each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()) })
+      == each.key) .map(term, int(term.weight) * int(each.used)).sum()).sum()), 'places': dyn(size(variables.?places.value())
+      == 0 ? [0, 0, 0] : [dyn(variables.?kept.value().map(each, [dyn(each.key), dyn(each.count)])), dyn(variables.?kept.value().map(each,
+      [dyn(each.key), dyn(each.each)])), dyn(variables.?surgeTerms.value())].map(pairs, int(pairs.map(pair,
+      line.terms.filter(term, term.key == pair[0]).map(term, int(term.weight) * int(pair[1])).sum()).sum())))
+      })
   - name: overdrawn
     expression: >-
-      variables.?sums.value().filter(sum, (sum.requested > 0 || sum.parts[0] > 0.0) && double(sum.used
-      + sum.requested - sum.line.limit) + sum.parts[2] > 0.0)
+      variables.?sums.value().filter(sum, (sum.requested > 0 || sum.parts[0] > 0.0) && (variables.?isShutOut.value()
+      || double(sum.used + sum.requested - sum.line.limit - sum.places[2]) + sum.parts[2] > 0.0 || sum.places[0]
+      > 0 && [{'free': sum.line.limit + sum.places[2] - sum.used - sum.places[0], 'requested': sum.requested,
+      'each': sum.places[1]}] .exists(it, double(it.requested - it.free) + sum.parts[2] > 0.0 && !(false))))
   - name: leftOver
     expression: >-
       variables.?sums.value().map(sum, double(sum.line.limit - sum.used) / double(sum.line.gpu))
@@ -2534,8 +3066,8 @@ spec:
       '')] .map(text, pair[1] == 0.0 ? text : text.replace('.00', ''))[0])
   - name: wantedGPUs
     expression: >-
-      (double(variables.?overdraft.value().used + variables.?overdraft.value().requested) + variables.?overdraft.value().parts[2])
-      / double(variables.?overdraft.value().line.gpu)
+      (double(variables.?overdraft.value().used + variables.?overdraft.value().places[0] + variables.?overdraft.value().requested)
+      + variables.?overdraft.value().parts[2]) / double(variables.?overdraft.value().line.gpu)
   - name: notice
     expression: >-
       variables.?quota.value().metadata.?annotations[?'gpuquota.dev/warn.team'].orValue('').split(' ')
@@ -2555,9 +3087,7 @@ spec:
       of the team budget.' + ' Free some GPUs, or tell a cluster administrator.' : 'The team budget of
       ' + variables.?team.value()[0] + ' GPUs ' + (variables.?team.value()[2] == 'spent' || variables.?wantedGPUs.value()
       > double(variables.?team.value()[0]) ? 'is spent. Free some GPUs in the team, or ask for a larger
-      budget.' : 'has room, so allowance may be on its way: retry.' + ' A Job or Deployment calls for
-      allowance; a bare pod or claim does not.' + ' Retrying one may never work: run it as a Job, or ask
-      for guaranteedGPUs or for sharing: Optimistic.')
+      budget.' : 'has some free, so allowance may be on its way: retry in a few seconds.')
   - name: canBeWeighed
     expression: >-
       variables.?lines.value().all(line, line.terms.all(term, !(term.key in variables.?askedKeys.value())
@@ -2575,17 +3105,21 @@ spec:
   - name: capAdvice
     expression: >-
       '. That is the cap which policy ' + variables.?policyName.value() + ' puts on this resource.' +
-      variables.?standing.value() + ' Use less of it, or ask for a higher cap.' + variables.?modelAdvice.value()
+      variables.?standing.value() + ' ' + variables.?keptAdvice.value() + 'Use less of it, or ask for
+      a higher cap.' + variables.?modelAdvice.value()
   - name: capRefusals
     expression: >-
-      variables.?quota.value().metadata.?annotations[?'gpuquota.dev/warn.lifted-caps'].orValue('').split(',').map(text,
-      text.split('=')) .filter(pair, pair[0] in variables.?askedKeys.value()).map(pair, { 'key': pair[0],
-      'limit': pair[1], 'used': string(variables.?quota.value().?status.?used[?pair[0]].orValue('0')),
-      'requested': string(variables.?asked.value()[variables.?askedKeys.value().indexOf(pair[0])].count)
-      }).filter(cap, double(cap.requested) > 0.0 && quantity(cap.used).asApproximateFloat() + double(cap.requested)
-      > double(cap.limit)) .map(cap, 'exceeded quota: ' + variables.?quota.value().metadata.name + ',
-      requested: ' + cap.key + '=' + cap.requested + ', used: ' + cap.key + '=' + cap.used + ', limited:
-      ' + cap.key + '=' + cap.limit + variables.?capAdvice.value())
+      (variables.?quota.value().metadata.?annotations[?'gpuquota.dev/warn.lifted-caps'].orValue('').split(',').map(text,
+      text.split('=')) + variables.?kept.value().filter(each, each.count > 0 && each.key in variables.?quota.value().spec.hard)
+      .map(each, [string(each.key), string(quantity(variables.?quota.value().spec.hard[each.key]).asInteger())]))
+      .filter(pair, pair[0] in variables.?askedKeys.value()).map(pair, { 'key': pair[0], 'limit': pair[1],
+      'used': string(variables.?quota.value().?status.?used[?pair[0]].orValue('0')), 'requested': string(variables.?asked.value()[variables.?askedKeys.value().indexOf(pair[0])].count)
+      }).filter(cap, double(cap.requested) > 0.0 && (quantity(cap.used).asApproximateFloat() + double(cap.requested)
+      > double(cap.limit) || variables.?kept.value().filter(each, each.key == cap.key).map(each, { 'free':
+      dyn(int(cap.limit) - quantity(cap.used).asInteger() - int(each.count)), 'requested': dyn(int(double(cap.requested))),
+      'each': dyn(each.each) }).exists(it, it.requested > it.free && !(false)))) .map(cap, 'exceeded quota:
+      ' + variables.?quota.value().metadata.name + ', requested: ' + cap.key + '=' + cap.requested + ',
+      used: ' + cap.key + '=' + cap.used + ', limited: ' + cap.key + '=' + cap.limit + variables.?capAdvice.value())
   - name: budgetRefusal
     expression: >-
       size(variables.?asked.value()) == 0 && 0 == 0 ? '' : size(variables.?overdrawn.value()) == 0 ? (variables.?capRefusals.value()
@@ -2593,7 +3127,9 @@ spec:
       of policy ' + variables.?policyName.value() + ': requested ' + variables.?figures.value()[0] + ',
       in use ' + variables.?figures.value()[1] + (variables.?inTeam.value() ? ', allowance ' : ', budget
       ') + variables.?figures.value()[2] + ' (GPUs, by ' + variables.?overdraft.value().line.dimension
-      + '). ' + variables.?advice.value() + variables.?modelAdvice.value()
+      + '). ' + (variables.?isShutOut.value() ? 'Other pods wait while ' + string(variables.?surges.value()[0][2])
+      + ' rolls out beyond the budget. ' : variables.?overdraft.value().places[0] > 0 ? variables.?keptAdvice.value()
+      : '') + variables.?advice.value() + variables.?modelAdvice.value()
   - name: annotations
     expression: variables.?quota.value().metadata.?annotations.orValue({})
   - name: inSpec
@@ -2613,7 +3149,7 @@ spec:
     expression: >-
       size(variables.?overSpec.value()) == 0 || variables.?canBeWeighed.value() && (variables.?hoursSpent.value()
       || !variables.?inTeam.value() || variables.?wantedGPUs.value() > double(variables.?team.value()[1]))
-  - name: refusal
+  - name: quotaRefusal
     expression: >-
       size(variables.?keyless.value()) > 0 ? 'exceeded quota: ' + variables.?quota.value().metadata.name
       + ': ' + (request.kind.kind == 'Pod' ? variables.?keyless.value().min() : variables.?keyless.value().min().split('/')[1])
@@ -2623,12 +3159,42 @@ spec:
       + ', which has a scopeSelector.' + variables.?standing.value() + ' Ask by the extendedResourceName
       of the class.' : variables.?budgetSpeaksFirst.value() && variables.?budgetRefusal.value() != ''
       ? variables.?budgetRefusal.value() : variables.?keyRefusal.value() == '' ? '' : variables.?keyRefusal.value()
-      + (!variables.?canBeWeighed.value() ? '. No GPU quota has room for that. Check the amount.' : size(variables.?overSpec.value())
-      > 0 ? variables.?capAdvice.value() : '. Policy ' + variables.?policyName.value() + ' has room, and
-      its quota has not caught up.' + variables.?standing.value() + ' Retry in a few seconds.' + variables.?modelAdvice.value())
+      + (!variables.?canBeWeighed.value() ? '. No GPU quota allows that much. Check the amount.' : size(variables.?overSpec.value())
+      > 0 ? variables.?capAdvice.value() : '. Policy ' + variables.?policyName.value() + ' has enough
+      free, and its quota has not caught up.' + variables.?standing.value() + ' Retry in a few seconds.'
+      + variables.?modelAdvice.value())
+  - name: passes
+    expression: >-
+      variables.?quotaRefusal.value() == '' && (size(variables.?ownPlaces.value()) == 0 || variables.?isFromAController.value())
+  - name: refusal
+    expression: >-
+      variables.?quotaRefusal.value() != '' || size(variables.?ownPlaces.value()) == 0 ? variables.?quotaRefusal.value()
+      : 'policy ' + variables.?policyName.value() + ' keeps GPUs for ' + string(variables.?ownPlaces.value()[0][2])
+      + ', and only Kubernetes may create what takes them. Remove the ownerReference.'
+  - name: traced
+    expression: >-
+      variables.?annotations.value()[?'status.gpuquota.dev/traced'].orValue('~ ~').split(' ')
+  - name: reporters
+    expression: >-
+      request.kind.kind == 'Pod' ? ['ReplicaSet', 'Job', 'StatefulSet', 'DaemonSet', 'ReplicationController']
+      : ['Pod']
+  - name: budgetGuardRefuses
+    expression: >-
+      !request.dryRun && !('status.gpuquota.dev/places' in variables.?annotations.value()) && variables.?overdrawn.value().exists(sum,
+      sum.requested > 0 && sum.parts[0] == 0.0 && !variables.?unserved.value().exists(each, sum.line.terms.exists(term,
+      term.key == each.key)))
+  - name: callsForAllowance
+    expression: >-
+      variables.?traced.value()[0] <= variables.?now.value() && variables.?now.value() < variables.?traced.value()[1]
+      && !dyn(object).metadata.?ownerReferences.orValue([]).exists(owner, owner.kind in variables.?reporters.value())
+      && size(variables.?keyless.value()) + size(variables.?uncountable.value()) + size(variables.?fullKeys.value())
+      + size(variables.?capRefusals.value()) == 0 && variables.?inTeam.value() && !variables.?hoursSpent.value()
+      && variables.?budgetGuardRefuses.value() && variables.?wantedGPUs.value() <= double(variables.?team.value()[1])
+  - name: admitted
+    expression: >-
+      variables.?passes.value() || variables.?callsForAllowance.value()
   validations:
-  - expression: >-
-      variables.?refusal.value() == ''
+  - expression: variables.?admitted.value()
     reason: Forbidden
     messageExpression: >-
       'admitted only because policy ' + params.metadata.labels['gpuquota.dev/policy'] + ' has enforcement:

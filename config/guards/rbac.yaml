@@ -102,6 +102,12 @@ rules:
   verbs:
   - get
 - apiGroups:
+  - apps
+  resources:
+  - deployments
+  verbs:
+  - get
+- apiGroups:
   - kubeflow.org
   resources:
   - pytorchjobs

@@ -23,6 +23,8 @@ class CauseReason(StrEnum):
     MODEL_MISMATCH = "ModelMismatch"
     NOT_COVERED = "NotCovered"
     AWAITING_RETRY = "AwaitingRetry"
+    AWAITING_OLD_POD = "AwaitingOldPod"
+    KEPT_FOR_ANOTHER = "KeptForAnother"
     OTHER_REFUSAL = "OtherRefusal"
     LIMIT_RANGE = "LimitRange"
     ROLLOUT_BLOCKED = "RolloutBlocked"

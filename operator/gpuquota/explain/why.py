@@ -10,6 +10,7 @@ from gpuquota.explain.holders import StuckHolders
 from gpuquota.explain.inquiry import Inquiry, Subject, is_stored, is_waiting
 from gpuquota.explain.limits import gang_blockages, trial_remark
 from gpuquota.explain.pending import Pending, claim_name, named_claim
+from gpuquota.explain.places import with_places
 from gpuquota.explain.preview import preview, would_pass
 from gpuquota.explain.relatives import held_up
 from gpuquota.explain.rollouts import with_rollout
@@ -43,11 +44,11 @@ def explain(
         found = _pod(inquiry, subject) if isinstance(subject, Pod) else _claim(inquiry, subject)
     if not found.blockages:
         remark = trial_remark(subject, is_stored(subject), snapshot) + _overcharge(inquiry, subject)
-        return replace(found, summary=found.summary + remark)
+        return with_places(replace(found, summary=found.summary + remark), inquiry)
     stuck = StuckHolders(namespace, snapshot, now)
     blockages = (with_rollout(each, inquiry.relations) for each in found.blockages)
     named = (replace(each, causes=tuple(map(stuck.named_in, each.causes))) for each in blockages)
-    return replace(found, blockages=tuple(named))
+    return with_places(replace(found, blockages=tuple(named)), inquiry)
 
 
 def _with_embedded_quotas(snapshot: Snapshot, namespace: str) -> Snapshot:

@@ -56,6 +56,8 @@ def rbac(home: str = SYSTEM_NAMESPACE) -> list[Json]:
         # To see how many pods a refused workload still lacks.
         rule("", "replicationcontrollers", "get"),
         rule("apps", "replicasets statefulsets daemonsets", "get"),
+        # And whether a Deployment still wants a pod that has gone.
+        rule("apps", "deployments", "get"),
         rule(KUBEFLOW, " ".join(f"{name.lower()}s" for name in KUBEFLOW_JOBS), "get"),
         # A team's Job with several workers gets its allowance before its first pod.
         rule("batch", "jobs", _READ),
