@@ -23,7 +23,8 @@ from gpuquota.ledger.book import Book, oldest_kept
 from gpuquota.ledger.page import Account, merged_gaps
 from gpuquota.ledger.series import DAY, PARTS, HeldSeries, next_cut
 from gpuquota.ledger.spending import Spending
-from gpuquota.ledger.stored import ledger_objects, size_of
+from gpuquota.ledger.stored import ledger_objects
+from gpuquota.ledger.stored_series import size_of
 from gpuquota.model.meta import parse_time
 from gpuquota.model.names import API_VERSION
 from gpuquota.model.periods import time_zone

@@ -19,10 +19,12 @@ from gpuquota.controller.heartbeat import Heartbeat
 from gpuquota.controller.process import WATCHED
 from gpuquota.controller.reconcilers.ledger import LedgerKeeper
 from gpuquota.controller.reconcilers.planner import Planner
+from gpuquota.controller.reconcilers.pod_labels import PodLabelReader
 from gpuquota.controller.state import LeaderState
-from gpuquota.controller.tasks import cancel
+from gpuquota.controller.tasks import cancel, supervised
 from gpuquota.fleet.inventory import FleetSettings
 from gpuquota.ledger.series import PARTS
+from gpuquota.ledger.stored import PAGE_LABEL
 from gpuquota.model.meta import format_time, parse_time
 from gpuquota.sandbox.objects import GPU, pod, policy, whole_node
 from tests.support.fake_api import FakeApi
@@ -111,6 +113,7 @@ class Replica:
 
             async with asyncio.TaskGroup() as group:
                 group.create_task(planner.run())
+                group.create_task(supervised("labels", PodLabelReader(leader).run))
                 group.create_task(leader.queues.namespaces.serve(write_nothing, 1))
                 group.create_task(self.keeper.run())
 
@@ -159,12 +162,22 @@ class MeteredCluster:
         manifest["metadata"]["creationTimestamp"] = format_time(self.now)
         self.api.put(manifest)
 
-    def run_pod(self, inside="dev", limits=None, node="whole", **spec):
+    def run_pod(self, inside="dev", limits=None, node="whole", labels=None, **spec):
         name = f"pod-{next(self._numbers)}"
-        self.create(pod(inside, limits or {GPU: 1}, name, **spec))
+        manifest = pod(inside, limits or {GPU: 1}, name, **spec)
+        manifest["metadata"]["labels"] = labels or {}
+        self.create(manifest)
         if node:
             self.bind((name, inside), node)
         return name, inside
+
+    def run_claims_pod(self, inside, claim, labels):
+        """It holds nothing but the claim."""
+        claims = [{"name": "gpu", "resourceClaimName": claim}]
+        return self.run_pod(inside, {"cpu": 1}, None, labels, resourceClaims=claims)
+
+    def relabel(self, key, labels):
+        self.api.edit("pods", *key, metadata={"labels": labels})
 
     def bind(self, key, node):
         bound = {"type": "PodScheduled", "status": "True", "lastTransitionTime": format_time(self.now)}
@@ -199,6 +212,10 @@ class MeteredCluster:
             self.api.remove("pods", *key)
 
     def pages(self):
+        return [each for each in self.objects() if each["metadata"].get("labels") != {PAGE_LABEL: "details"}]
+
+    def objects(self):
+        """The ledger's, with those that hold a page's details."""
         return [
             each
             for (plural, _, _), each in sorted(self.api._objects.items())

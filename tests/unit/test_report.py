@@ -74,7 +74,8 @@ def rows(found, *keys):
 
 def test_the_table_has_rated_hours_and_prices_what_was_held():
     done = run("--price=H100=3", "--price=1.10")
-    assert (done.exit_code, done.stderr) == (0, "")
+    (note,) = done.stderr.splitlines()
+    assert done.exit_code == 0 and note.startswith("note: The fleet's hours are unknown")
     assert done.stdout.splitlines()[2:] == [
         "NAMESPACE  POLICY    MODEL                  GPU-HOURS  HELD    COST",
         "dev        research  NVIDIA-A100-SXM4-80GB  1.00       1.00    1.10",

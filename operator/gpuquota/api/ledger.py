@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import ConfigDict, Field
 
 from gpuquota.api.base import ApiModel
-from gpuquota.api.policy import SpecModel
+from gpuquota.api.fields import SpecModel
 from gpuquota.model.periods import PeriodKind
 
 FORMAT = 1
@@ -32,6 +32,35 @@ class LedgerAccount(ApiModel):
     """Words of the form second:parts. From that second after `since`, so many parts more were held."""
     totals: str | None = None
     """Words of the form second/length:amount. So many part-seconds were held in that time, besides."""
+
+
+class DetailAccount(LedgerAccount):
+    labels: dict[str, str] | None = None
+    """The value of each of reportLabels: empty where there was none, and (other) past the bound."""
+    users: list[str] | None = None
+    """Under perUser, in place of the three fields above: user;partsPerGPU;changes;totals for each user."""
+
+
+class FleetGap(ApiModel):
+    since: Timestamp
+    """When the fleet's size ceased to be known."""
+    until: Timestamp | None = None
+    """When it was known again. Absent: not yet."""
+
+
+class LedgerDetails(SpecModel):
+    """Parts of the accounts, by user and label. In the ledger, also the fleet's size."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    since: Timestamp
+    """What the accounts' seconds count from."""
+    through: Timestamp
+    """When they were written."""
+    accounts: list[DetailAccount] | None = None
+    """What was held, by namespace, policy, model, labels and user."""
+    fleet_gaps: list[FleetGap] | None = None
+    """Only in the ledger."""
 
 
 class LedgerGap(ApiModel):
@@ -118,4 +147,11 @@ class LedgerSpec(SpecModel):
     continued_in: list[str] | None = None
     """The objects that hold the rest of the accounts, limits and grants, where they don't fit in one."""
     continues: str | None = None
-    """The page whose accounts this object holds some of."""
+    """The page whose accounts this object holds some of. With /details: its hours by label, in an annotation."""
+
+
+class StatementSpec(LedgerSpec):
+    """One namespace's part of the ledger."""
+
+    details: LedgerDetails | None = None
+    """Its hours by user and label, for as many of the latest months as fit."""

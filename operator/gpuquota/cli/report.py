@@ -1,14 +1,17 @@
 """`gpuquota report`."""
 
+import re
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import tzinfo
 from fractions import Fraction
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 import click
 
+from gpuquota.api.fields import DNS_NAME, LABEL_NAME
 from gpuquota.cli.main import EXIT_FAILED
 from gpuquota.cli.options import output_option
 from gpuquota.cli.output import print_data, warn
@@ -17,7 +20,7 @@ from gpuquota.cli.source import Input, report_gaps, source_options
 from gpuquota.cli.usage import price_option
 from gpuquota.cli.usage_options import Parsed
 from gpuquota.files.read import read_contents
-from gpuquota.ledger.report import GROUPINGS, PriceOf, Question, hours_report
+from gpuquota.ledger.report import BY_LABEL, BY_USER, GROUPINGS, PriceOf, Question, bears_on, hours_report
 from gpuquota.ledger.span import parse_bound, parse_period
 from gpuquota.model.errors import GpuquotaError, InputError
 from gpuquota.model.periods import period_at, time_zone
@@ -25,6 +28,15 @@ from gpuquota.usage.prices import Price, price_of
 
 if TYPE_CHECKING:
     from gpuquota.cluster.ledger_source import FoundLedger
+
+
+def _grouping(text: str) -> str:
+    if text in (*GROUPINGS, BY_USER) or re.fullmatch(f"{BY_LABEL}({DNS_NAME}/)?{LABEL_NAME}", text[:400]):
+        return text
+    raise InputError(
+        f"{text!r:.80} is nothing to group by; write {', '.join(GROUPINGS)}, {BY_USER}, "
+        f"or a label's key, as in {BY_LABEL}project"
+    )
 
 
 @click.command()
@@ -41,9 +53,9 @@ if TYPE_CHECKING:
 )
 @click.option(
     "--by",
-    type=click.Choice(GROUPINGS),
+    type=Parsed("grouping", _grouping),
     multiple=True,
-    help="What a row is about. Repeatable. Default: all three.",
+    help="What a row is about: namespace, policy, model, user or label:KEY. Repeatable. Default: the first three.",
 )
 @price_option
 @source_options
@@ -63,10 +75,11 @@ def command(
     Figures come from the operator's ledger, or from a dump of it given to -f. A user who may not read the
     ledger gets the hours of their own namespace.
     """
-    _span(period, since, until, zone, time.time())  # a mistake in these needs no cluster to be found
-    found, namespace, now, is_down = _read(source)
+    span = partial(_span, period, since, until, zone)
+    span(time.time())  # a mistake in these needs no cluster to be found
+    found, namespace, now, is_down = _read(source, span)
     question = Question(
-        *_span(period, since, until, zone, now),
+        *span(now),
         zone,
         int(now),
         by or GROUPINGS,
@@ -84,7 +97,7 @@ def command(
         data["notes"] += found.problems
         click.echo(as_html(data, found.whole, question))
     elif output == "csv":
-        click.echo(as_csv(data), nl=False)
+        click.echo(as_csv(data, question), nl=False)
     else:
         print_rows(data, question, wide=output == "wide")
     for note in data["notes"] if output in ("table", "wide", "csv") else ():
@@ -124,7 +137,9 @@ def _pricing(prices: tuple[Price, ...]) -> PriceOf | None:
     return exact if prices else None
 
 
-def _read(source: Input) -> "tuple[FoundLedger, str | None, float, bool]":
+def _read(
+    source: Input, span: Callable[[float], tuple[int, int]]
+) -> "tuple[FoundLedger, str | None, float, bool]":
     """Also the namespace that it is about, the time, and whether the operator is known to be down."""
     import asyncio
 
@@ -140,7 +155,7 @@ def _read(source: Input) -> "tuple[FoundLedger, str | None, float, bool]":
             own = (each for each in snapshot.statements if each.meta.namespace == source.namespace)
             snapshot = replace(snapshot, statements=tuple(own))
         report_gaps(replace(snapshot, problems=() if snapshot.ledger else snapshot.problems))
-        found = ledger_source.dumped_ledger(snapshot)
+        found = ledger_source.dumped_ledger(snapshot, lambda page: bears_on(page, *span(time.time())))
         found.problems += snapshot.problems if snapshot.ledger else ()
         only = None if snapshot.ledger else snapshot.statements[0].meta.namespace
         return found, source.namespace or only, time.time(), False
@@ -150,7 +165,9 @@ def _read(source: Input) -> "tuple[FoundLedger, str | None, float, bool]":
         async with Client(source.kubeconfig, source.context) as client:
             client.after_answer = clock.hear
             try:
-                found = await ledger_source.read_ledger(client)
+                found = await ledger_source.read_ledger(
+                    client, lambda page: bears_on(page, *span(clock.now()))
+                )
             except ApiError as error:
                 if error.status != 403:
                     raise

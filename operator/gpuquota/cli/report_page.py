@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from datetime import datetime
+from heapq import nlargest
 from itertools import islice
 from math import ceil, floor, log10
 
-from gpuquota.cli.report_output import figure_columns, hours
+from gpuquota.cli.report_output import cell, figure_columns, fleet_columns, hours
 from gpuquota.ledger.burn_down import BurnDown, burn_down, teams
 from gpuquota.ledger.page import Gap, Page
-from gpuquota.ledger.report import GROUPINGS, Question, unmetered
+from gpuquota.ledger.report import BY_LABEL, Question, unmetered
 from gpuquota.ledger.series import DAY
 from gpuquota.ledger.spending import Spending
 from gpuquota.model.html import render_page
@@ -35,9 +36,13 @@ def as_html(data: Json, ledger: Page | None, question: Question) -> str:
         "gpuquota.ledger",
         data=data,
         title=_title(question),
-        names=[name for name in GROUPINGS if name in question.by],
+        names={
+            name: name.removeprefix(BY_LABEL) if ":" in name else name.title() for name in question.columns
+        },
+        cell=cell,
+        fleet_columns=data["fleet"] and fleet_columns(data["fleet"], question),
         columns=figure_columns(data, question, wide=False),
-        rows=data["rows"][:MOST_ROWS],
+        rows=_largest(data["rows"]),
         charts=charts,
         hidden_charts=count - len(charts),
         priced=question.price is not None,
@@ -46,6 +51,13 @@ def as_html(data: Json, ledger: Page | None, question: Question) -> str:
         hours=hours,
         money=money,
     )
+
+
+def _largest(rows: list[Json]) -> list[Json]:
+    """In their order."""
+    return [
+        rows[each] for each in sorted(nlargest(MOST_ROWS, range(len(rows)), lambda at: rows[at]["gpuHours"]))
+    ]
 
 
 def _title(question: Question) -> str:

@@ -9,7 +9,7 @@ from gpuquota.cluster.ledger_pages import ledger_pages
 from gpuquota.cluster.live import list_kind
 from gpuquota.cluster.parse.fields import Raw, section
 from gpuquota.ledger.page import Confirmation, Page, combined
-from gpuquota.ledger.stored import CONFIRMED_ANNOTATION, STATEMENT_NAME, PageReader
+from gpuquota.ledger.stored import CONFIRMED_ANNOTATION, STATEMENT_NAME, NeedsDetails, PageReader, every_page
 from gpuquota.model.errors import GpuquotaError
 from gpuquota.model.meta import Meta, format_time
 from gpuquota.model.names import LEASE_NAME
@@ -41,9 +41,9 @@ class FoundLedger:
     notes: list[str] = field(default_factory=list)
 
 
-async def read_ledger(client: Client) -> FoundLedger:
+async def read_ledger(client: Client, needs_details: NeedsDetails = every_page) -> FoundLedger:
     # The Lease first: its word on a page that has been written again since is of no use, but does no harm.
-    words, reader = await _read_words(client), PageReader()
+    words, reader = await _read_words(client), PageReader(needs_details)
     try:
         pages = [page async for page in ledger_pages(client, reader)]
     except ApiError as error:
@@ -66,13 +66,13 @@ async def read_statement(client: Client, namespace: str) -> FoundLedger:
         ) from None
     document = kinds.STATEMENT.parse(raw) if raw else None
     if not isinstance(document, Document):
-        note = f"{namespace} has no statement of hours. The operator writes one once it has held a GPU under a policy."
+        note = f"{namespace} has no statement of hours. The operator writes one once it has held a GPU."
         return FoundLedger(None, notes=[note])
     return _from_statement(document, await _read_words(client))
 
 
-def dumped_ledger(snapshot: Snapshot) -> FoundLedger:
-    words, reader = _words(snapshot.leases), PageReader()
+def dumped_ledger(snapshot: Snapshot, needs_details: NeedsDetails = every_page) -> FoundLedger:
+    words, reader = _words(snapshot.leases), PageReader(needs_details)
     if not snapshot.ledger and len(snapshot.statements) == 1:
         return _from_statement(snapshot.statements[0], words)
     if not snapshot.ledger:
@@ -106,7 +106,7 @@ def _words(leases: Iterable[Document]) -> list[Confirmation]:
 def _from_pages(pages: list[Page], words: list[Confirmation], reader: PageReader) -> FoundLedger:
     for word in words:
         pages = [page.confirmed(word) for page in pages]
-    empty = "The ledger is empty. The operator begins it when there is a policy."
+    empty = "The ledger is empty. The operator begins it once there is a policy, or a GPU is held."
     return FoundLedger(combined(pages), reader.problems, [] if pages or reader.problems else [empty])
 
 

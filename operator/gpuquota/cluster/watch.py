@@ -43,6 +43,7 @@ async def keep_current(client: Client, store: Store, cache: Cache) -> None:
                 opened=lambda: store.set_problem(cache, None),
                 pace=lambda: _HEARTBEAT_PACE if kind is NODE and cache.unchanged > _HEARTBEATS else 0.0,
                 fieldSelector=kind.field_selector,
+                labelSelector=kind.label_selector,
             ):
                 position = apply_event(cache, event)
             pause = 0.1

@@ -1,7 +1,7 @@
 """How many physical GPUs the cluster has, and has had: a pool that scales to zero leaves no node to count."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
@@ -40,16 +40,15 @@ def measure_fleet(
     now: float,
 ) -> FleetSize:
     by_place: dict[str, Fraction] = defaultdict(Fraction)
-    for (driver, name), pool in by_pool(slices).items():
+    for (driver, _), pool in by_pool(slices).items():
         if driver in drivers:
-            by_place[next((each.reach.node for part in pool for each in part.devices), "") or name] += (
-                cards_in([each for part in pool for each in part.devices])
-            )
+            place, cards = pool_cards(pool)
+            by_place[place] += cards
     on_demand = False
     for node in nodes:
         # A device plugin and a DRA driver may both offer a node's cards.
         if cards := max(
-            _on_node(node.hardware, inventory.classifier), by_place.get(node.meta.name, Fraction(0))
+            cards_on(node.hardware, inventory.classifier), by_place.get(node.meta.name, Fraction(0))
         ):
             by_place[node.meta.name] = cards
             on_demand = on_demand or any(label == _MADE_ON_DEMAND for label, _ in node.shared_labels)
@@ -64,8 +63,14 @@ def measure_fleet(
     )
 
 
+def pool_cards(pool: Sequence[Slice]) -> tuple[str, Fraction]:
+    """Its node, or else its own name; and its physical cards."""
+    devices = [each for part in pool for each in part.devices]
+    return next((each.reach.node for each in devices), "") or pool[0].pool, cards_in(devices)
+
+
 @lru_cache(maxsize=1024)
-def _on_node(hardware: Hardware, classifier: Classifier) -> Fraction:
+def cards_on(hardware: Hardware, classifier: Classifier) -> Fraction:
     """By capacity, which outlasts a restart of the device plugin."""
     capacity = dict(hardware.capacity)
     offers = node_offers(hardware, classifier)

@@ -1,23 +1,44 @@
 """The leader's ledger in memory: the sealed pages added up, and the open page with what is not yet stored."""
 
 from collections import defaultdict
-from collections.abc import Callable, Set
+from collections.abc import Callable, Iterable, Iterator, Set
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from functools import partial
 
 from sortedcontainers import SortedSet
 
+from gpuquota.ledger.bounds import LabelBounds
 from gpuquota.ledger.grant_history import GrantRecords, changed_records, restored
-from gpuquota.ledger.page import Account, Confirmation, HoursTerms, Page, gaps_within, merged_gaps
-from gpuquota.ledger.series import DAY, HeldSeries, next_cut
+from gpuquota.ledger.label_history import LabelHistory
+from gpuquota.ledger.page import (
+    FLEET,
+    NO_POLICY,
+    USER,
+    Account,
+    Accounts,
+    Confirmation,
+    Gap,
+    HoursTerms,
+    Page,
+    accounts_after,
+    gaps_within,
+    merged_gaps,
+    user_limits,
+)
+from gpuquota.ledger.series import DAY, Cuts, HeldSeries, next_cut, next_period
 from gpuquota.ledger.spending import Spending
-from gpuquota.ledger.stored import MOST_BYTES, page_name, page_spec, size_of
-from gpuquota.model.periods import FOREVER, midnight, months_after, period_at, time_zone
+from gpuquota.ledger.stored import MOST_BYTES, page_name, page_spec
+from gpuquota.ledger.stored_details import details_json
+from gpuquota.ledger.stored_series import size_of
+from gpuquota.model.labels import OTHER
+from gpuquota.model.periods import FOREVER, PeriodKind, midnight, months_after, period_at, time_zone
 
 MONTHS_KEPT = 25
 _EXACT_CHANGES = 6000  # in a page, shared among its accounts; older ones are folded into totals
 _FEWEST_CHANGES = 4
+_EXACT_DETAILS, _FEWEST_DETAILS = 2000, 2  # shared among the namespaces, and then among each one's accounts
+_LARGEST_STATEMENT = 900 * 1024
 _MOST_TOTALS, _MOST_GAPS = 10_000, 1000
 
 
@@ -34,11 +55,19 @@ class Book:
     ) -> None:
         """`created` says when the namespace that now has a name was made; 0 if there is none."""
         began = min(oldest_policy, now)
-        self.past = Page(began, began, began)
+        self.past = Page(began, began, began)  # its details are by user only
         self.open = Page(began, now, now, name=page_name(now), first=True)
         self.is_stored = False
         self.unwritten: SortedSet[int] = SortedSet()  # the moments of changes that no write has taken yet
-        self.on_change: Callable[[str | None], None] = lambda _namespace: None
+        self._unwritten_details: SortedSet[int] = SortedSet()
+        self.details_are_due = True  # they have changed by the open page's end
+        # With the namespace whose hours have changed, if any; then with those whose statements are merely stale.
+        self.on_change: Callable[[str | None, Iterable[str]], None] = lambda _namespace, _stale: None
+        self.on_new_bounds: Callable[[Set[str]], None] = lambda _namespaces: (
+            None
+        )  # those that were past the old
+        self.bounds, self._month = LabelBounds(), 0
+        self._by_label = LabelHistory(partial(self._periods, "Month"))
         self.last_counting: dict[
             str, set[str]
         ] = {}  # by namespace: the policies whose GPUs were held at `start`
@@ -52,45 +81,66 @@ class Book:
         elif page.through >= self.open.through:
             self._add_to_past(self.open)
             self.open = page
+        self._note_labels()
 
     def start(self, word: Confirmation | None) -> int:
         """Returns the moment from which to meter. All that was held ends then, unless the meter finds it still."""
         for account, series in self.open.accounts.items():
-            if series.level(self.open.through) > 0:
+            if series.level(self.open.through) > 0 and account.policy != NO_POLICY:
                 self.last_counting.setdefault(account.namespace, set()).add(account.policy)
         if self.open.sealed:
             self._add_to_past(self.open)
             self.open = self._page_after(self.open)
         self.open = self.open.confirmed(word).beyond(self.past)
-        for account, series in self.open.accounts.items():
-            self.open.accounts[account] = HeldSeries()
-            self.open.accounts[account].add(series, self.open.through)
+        self._note_labels()
+        for accounts in (self.open.accounts, self.open.details):
+            accounts |= {account: series.ended(self.open.through) for account, series in accounts.items()}
+        self.open.fleet_gaps = merged_gaps(self.open.fleet_gaps, 0, self.open.through)
         self.open.namespace_gaps = gaps_within(self.open.namespace_gaps, 0, self.open.through)
         self._index()
         return self.open.through if self.is_stored else self.open.began
 
     def hold(self, account: Account, moment: int, parts: int) -> None:
         """From that moment on, the account holds so many parts more. The moment may be past or to come."""
+        if account.labels or account.namespace == FLEET:
+            self._hold_detail(account, moment, parts)
+        if account.namespace == FLEET:
+            return self._changed(moment)
+        account = account.whole
         if (series := self.open.accounts.get(account)) is None:
             series = self.open.accounts[account] = HeldSeries()
             self._spending.include(account, series)
             self._series.setdefault(account.namespace, []).append((account, series))
         series.change(moment, parts)
         self._changed(moment, account.namespace)
-        self._spending.changed(account.policy, account.namespace)
+        return self._spending.changed(account.policy, account.namespace)
+
+    def _hold_detail(self, account: Account, moment: int, parts: int) -> None:
+        if (series := self.open.details.get(account)) is None:
+            series = self.open.details[account] = HeldSeries()
+            self._spending.users.include(account, series)
+            self._details[account.namespace].append(account)
+        series.change(moment, parts)
+        self._unwritten_details.add(moment)
+        if (user := account.label(USER)) is not None:
+            self._spending.users.changed(account.policy, user)
 
     def add_gap(self, since: int, until: int) -> None:
         if since < until:
             self.open.gaps = merged_gaps([*self.open.gaps, (since, until)], 0, FOREVER)
-            self._changed(since, None)
+            self._changed(since, stale=self.namespaces())
 
     def set_unmetered(self, namespace: str, moment: int, is_unmetered: bool) -> None:
         """From that moment until further notice."""
-        gaps = self.open.namespace_gaps.get(namespace, [])
-        if is_unmetered != any(until == FOREVER for _, until in gaps):
-            until = FOREVER if is_unmetered else moment
-            self.open.namespace_gaps[namespace] = merged_gaps([*gaps, (moment, until)], 0, until)
+        if (gaps := _switched(self.open.namespace_gaps.get(namespace, []), moment, is_unmetered)) is not None:
+            self.open.namespace_gaps[namespace] = gaps
             self._changed(moment, namespace)
+
+    def set_fleet_unknown(self, moment: int, is_unknown: bool) -> None:
+        if (gaps := _switched(self.open.fleet_gaps, moment, is_unknown)) is not None:
+            self.open.fleet_gaps = gaps
+            self._unwritten_details.add(moment)
+            self._changed(moment)
 
     def set_terms(self, policy: str, moment: int, terms: HoursTerms | None) -> bool:
         """True if they are new."""
@@ -100,7 +150,7 @@ class Book:
             return False
         changes = self.open.limits.get(policy, {})
         self.open.limits[policy] = changes | {max([moment, *changes]): terms}
-        self._changed(moment, None)
+        self._changed(moment, stale=self._spending.names(policy))
         return True
 
     def set_grants(self, existing: GrantRecords, moment: int) -> set[str]:
@@ -110,23 +160,35 @@ class Book:
         changed = changed_records(
             known, {first.get(uid, uid): each for uid, each in existing.items()}, moment
         )
+        policies = {each.policy for key, new in changed.items() for each in (new, known.get(key, new))}
         if changed:
             self.open.grants |= changed
-            self._changed(moment, None)
-        return {each.policy for key, new in changed.items() for each in (new, known.get(key, new))}
+            self._changed(moment, stale=(name for each in policies for name in self._spending.names(each)))
+        return policies
 
-    def _changed(self, moment: int, namespace: str | None) -> None:
+    def _changed(self, moment: int, namespace: str | None = None, stale: Iterable[str] = ()) -> None:
         self.unwritten.add(moment)
-        self.on_change(namespace)
+        self.on_change(namespace, stale)
 
     def advance(self, through: int) -> None:
         """Makes the open page ready for its next write."""
         page = self.open
         page.through, page.sequence = max(page.through, through), page.sequence + 1
         del self.unwritten[: self.unwritten.bisect_right(page.through)]
+        if written := self._unwritten_details.bisect_right(page.through):
+            del self._unwritten_details[:written]
+            self.details_are_due = True
         most = max(_EXACT_CHANGES // max(len(page.accounts), 1), _FEWEST_CHANGES)
         for account, series in page.accounts.items():
-            moments = sorted(at for at in series.changes if at <= page.through)
+            self._fold(account, series, most)
+        for accounts in self._details.values() if self.details_are_due else ():
+            most = max(_EXACT_DETAILS // (len(self._details) * len(accounts)), _FEWEST_DETAILS)
+            for account in accounts:
+                self._fold(account, page.details[account], most)
+
+    def _fold(self, account: Account, series: HeldSeries, most: int) -> None:
+        if len(series.changes) > most:
+            moments = sorted(at for at in series.changes if at <= self.open.through)
             if len(moments) > most:
                 series.fold(moments[-most], self._cuts(account))
 
@@ -134,28 +196,35 @@ class Book:
     def is_full(self) -> bool:
         """Accounts and changes are left out of it: the next page would begin with as many."""
         page = self.open
-        totals = sum(series.total_count for series in page.accounts.values())
         others = len(page.gaps) + sum(each.end <= page.through for each in page.grants.values())
         others += sum(until < FOREVER for gaps in page.namespace_gaps.values() for _, until in gaps)
         others += sum(len(changes) - 1 for changes in page.limits.values())
         is_old = period_at("Month", UTC, page.since).end <= page.through
-        is_large = totals > max(_MOST_TOTALS, 4 * len(page.accounts)) or others > _MOST_GAPS
+        is_large = _is_large(page.accounts) or _is_large(page.details) or others > _MOST_GAPS
         return is_old or (is_large and page.since < page.through)
 
     def seal(self) -> Page:
         """Returns the open page, sealed where it ends, and opens the next."""
         last, self.open = self.open, self._page_after(self.open)
         last.sealed = True
-        for account, series in last.accounts.items():
-            rest = HeldSeries()
-            rest.change(last.through, series.level(last.through))
-            rest.changes |= {at: parts for at, parts in series.changes.items() if at > last.through}
-            if rest:
-                self.open.accounts[account] = rest
+        self.open.accounts = _carried(last.accounts, last.through)
+        self.open.details = _carried(last.details, last.through)
         self._add_to_past(last)
         self.past = self.past.after(oldest_kept(last.through))
         self._index()
+        if self._note_labels():
+            labelled = ((key.namespace, value) for key in self.open.details for _, value in key.labels)
+            self.on_new_bounds({namespace for namespace, value in labelled if value == OTHER})
         return last
+
+    def _note_labels(self) -> bool:
+        """Counts the open page's against the bounds. True if it begins a month, and so new bounds."""
+        month = period_at("Month", UTC, self.open.since).start
+        if is_new := month != self._month:
+            self.bounds, self._month = LabelBounds(), month
+            self._by_label.age(month, oldest_kept(month))
+        self.bounds.note(self.open.details)
+        return is_new
 
     def _page_after(self, last: Page) -> Page:
         end = last.through
@@ -168,6 +237,8 @@ class Book:
             sealed=False,
             sequence=0,
             accounts={},
+            details={},
+            fleet_gaps=merged_gaps(last.fleet_gaps, end, FOREVER),
             grants={uid: each for uid, each in last.grants.items() if each.end > end},
             gaps=merged_gaps(last.gaps, end, FOREVER),
             namespace_gaps=gaps_within(last.namespace_gaps, end, FOREVER),
@@ -180,19 +251,37 @@ class Book:
                 self._zones[policy] = terms.time_zone
         page = page.beyond(self.past)
         # Memory holds 25 months, and budgets ask only for whole days of them.
-        daily = {
-            key: each.by_day(time_zone(self._zones.get(key.policy)), self._created(key.namespace))
-            for key, each in page.accounts.items()
-        }
-        self.past.append(replace(page, accounts=daily))
+        daily = {key: each.merged(self._periods("Day", key)) for key, each in page.accounts.items()}
+        labelled = list(self._labelled_days(page))
+        self._by_label.add(labelled)
+        self.past.append(replace(page, accounts=daily, details=_by_user(labelled)))
         for account in page.accounts:
             series = self.past.accounts.get(account)
             if series and len(series.changes) > _FEWEST_CHANGES:
                 series.fold(page.through, self._cuts(account))
 
-    def _cuts(self, account: Account) -> Callable[[int], int]:
-        zone = time_zone(self._zones.get(account.policy))
-        return partial(next_cut, zone=zone, created=self._created(account.namespace))
+    def _labelled_days(self, page: Page) -> Iterator[tuple[Account, HeldSeries]]:
+        for account, series in page.details.items():
+            if account.labels and (ended := series.ended(page.through)):
+                ended.fold(page.through, self._cuts(account))
+                yield account, ended.merged(self._periods("Day", account))
+
+    def _zones_of(self, account: Account) -> tuple[tzinfo, ...]:
+        names = (account.policy, *[user_limits(account.policy)] * bool(account.labels))
+        return tuple(time_zone(self._zones.get(each)) for each in names)
+
+    def _cuts(self, account: Account) -> Cuts:
+        zones, created = set(self._zones_of(account)), self._created(account.namespace)
+        return lambda moment: min(next_cut(moment, zone, created) for zone in zones)
+
+    def _periods(self, kind: PeriodKind, account: Account) -> Cuts:
+        zones, created = self._zones_of(account), self._created(account.namespace)
+
+        def cut_after(moment: int) -> int:
+            cut = next_period(moment, kind, zones)
+            return created if moment < created < cut else cut
+
+        return cut_after
 
     def _index(self) -> None:
         self._spending.follow(self.past, self.open)
@@ -200,6 +289,9 @@ class Book:
         for page in (self.past, self.open):
             for account, series in page.accounts.items():
                 self._series.setdefault(account.namespace, []).append((account, series))
+        self._details: dict[str, list[Account]] = defaultdict(list)  # of the open page, by namespace
+        for account in self.open.details:
+            self._details[account.namespace].append(account)
 
     def namespaces(self) -> Set[str]:
         return self._series.keys() | self.open.namespace_gaps.keys() | self.past.namespace_gaps.keys()
@@ -236,4 +328,49 @@ class Book:
         }
         while size_of(page_spec(page)) > MOST_BYTES and page.through - page.since > DAY:
             page = page.after(page.since + (page.through - page.since) // 4)
+        page.details = self._statement_details(namespace, page)
         return page
+
+    def _statement_details(self, namespace: str, page: Page) -> Accounts:
+        whole: Accounts = defaultdict(HeldSeries)
+        for account, series in self._by_label.of(namespace).items():
+            whole[account].add(series)
+        for account in self._details.get(namespace, ()):
+            whole[account].add(self.open.details[account])
+        own = accounts_after(accounts_after(whole, self._created(namespace), prorate=False), page.since)
+        most = _LARGEST_STATEMENT - size_of(page_spec(page)) if own else _LARGEST_STATEMENT
+        return self._by_label.within(
+            own, lambda each: size_of(details_json(replace(page, details=each))) <= most
+        )
+
+
+def _switched(gaps: list[Gap], moment: int, is_on: bool) -> list[Gap] | None:
+    """With a gap from that moment until further notice, or with its end. None if they are so already."""
+    if is_on == any(until == FOREVER for _, until in gaps):
+        return None
+    until = FOREVER if is_on else moment
+    return merged_gaps([*gaps, (moment, until)], 0, until)
+
+
+def _is_large(accounts: Accounts) -> bool:
+    return sum(series.total_count for series in accounts.values()) > max(_MOST_TOTALS, 4 * len(accounts))
+
+
+def _carried(accounts: Accounts, end: int) -> Accounts:
+    """What the next page takes over."""
+    carried: Accounts = {}
+    for account, series in accounts.items():
+        rest = HeldSeries()
+        rest.change(end, series.level(end))
+        rest.changes |= {at: parts for at, parts in series.changes.items() if at > end}
+        if rest:
+            carried[account] = rest
+    return carried
+
+
+def _by_user(labelled: Iterable[tuple[Account, HeldSeries]]) -> Accounts:
+    users: Accounts = defaultdict(HeldSeries)
+    for account, series in labelled:
+        if (user := account.label(USER)) is not None:
+            users[account._replace(model="", repeat=False, labels=((USER, user),))].add(series)
+    return users

@@ -18,6 +18,8 @@ from gpuquota.model.names import CLASS_RESOURCE_PREFIX
 from gpuquota.model.pods import Pod
 from gpuquota.model.records import Hardware, Node
 
+LONGEST_MODEL = 128
+
 
 class HeldDevice(NamedTuple):
     """One allocation of a claim."""
@@ -76,8 +78,13 @@ def held_device(claim: Claim, allocation: Allocation, pool: Collection[Slice]) -
     if device is None:
         return HeldDevice(device_class, allocation.driver, None, Fraction(1), "")
     gpus = read_device(device.shape, draws(device.consumes, counter_sets(slices)) or ()).share.gpus
-    model = (device_model(device.shape) or "").replace(" ", "-")  # as a node's label spells it
-    return _shared(HeldDevice(device_class, allocation.driver, gpus, _portion(allocation, device), model))
+    portion = _portion(allocation, device)
+    return _shared(HeldDevice(device_class, allocation.driver, gpus, portion, model_of(device)))
+
+
+def model_of(device: Device) -> str:
+    """As a node's label spells it."""
+    return (device_model(device.shape) or "").replace(" ", "-")
 
 
 @lru_cache(maxsize=256)

@@ -16,8 +16,9 @@ What the meter reads, and who can write it. A tenant is someone with `edit` or `
 | a claim's allocation and reservedFor | the scheduler | the same |
 | a claim's finalizer | the tenant, who can so delete one in use | it is held until its pods end |
 | labels of nodes and namespaces, slices | administrators and drivers | none: a tenant has no right to them |
+| a pod's labels | the tenant, at any time | from when they are seen; they choose a row and change no total |
 
-No label, other annotation or owner reference of a pod or a claim is read, and no Event.
+No other annotation or owner reference of a pod or a claim is read, and no Event.
 """
 
 from collections.abc import Iterable

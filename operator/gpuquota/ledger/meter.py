@@ -2,28 +2,30 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
 
-from gpuquota.api.policy import MOST_GPUS, ModelRule
+from gpuquota.api.fields import MOST_GPUS
+from gpuquota.api.policy import ModelRule
 from gpuquota.budget.scopes import matches_scopes
 from gpuquota.fleet.classifier import ResourceKind
 from gpuquota.fleet.inventory import Inventory
 from gpuquota.fleet.models import matching_rule, node_model
 from gpuquota.ledger import holdings, lifetimes
 from gpuquota.ledger.book import Book
-from gpuquota.ledger.holdings import HeldDevice
+from gpuquota.ledger.holdings import LONGEST_MODEL, HeldDevice
 from gpuquota.ledger.lifetimes import LATE_NEWS, Sight
-from gpuquota.ledger.page import Account
+from gpuquota.ledger.page import NO_POLICY, USER, Account, Labels
 from gpuquota.ledger.series import as_parts
+from gpuquota.model.card_parts import RESERVATION_NAMESPACES
 from gpuquota.model.devices import Claim, PoolKey, Slice
+from gpuquota.model.labels import NO_VALUE
 from gpuquota.model.pods import Pod
 from gpuquota.model.records import Node, Scope
 
-_LONGEST_MODEL = 128
 _ONE, _MOST = Fraction(1), Fraction(MOST_GPUS)
 
 
@@ -38,15 +40,26 @@ class Tariff:
     classes: Mapping[str, Fraction | None] = field(default_factory=dict)
     models: tuple[ModelRule, ...] = ()
     model_label: str | None = None
+    user_label: str | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)  # by key: the value for a pod that has none
 
     def rate(self, model: str) -> Fraction:
         rule = matching_rule(self.models, model) if self.models else None
         return _ONE if rule is None or rule.rate is None else rule.rate
 
+    def labels_of(self, pod: Mapping[str, str]) -> Labels:
+        user = [(USER, pod.get(self.user_label, NO_VALUE))] if self.user_label else []
+        return (*user, *((key, pod.get(key) or otherwise) for key, otherwise in sorted(self.labels.items())))
+
+
+_NO_TARIFF = Tariff(NO_POLICY)
+_NO_LABELS: Mapping[str, str] = {}
+
 
 class MeterInputs(NamedTuple):
     records: Callable[[str], Iterable[Pod | Claim]]  # of a namespace
     pod: Callable[[str, str], Pod | None]  # by name and namespace
+    claim: Callable[[str, str], Claim | None]
     pool: Callable[[PoolKey], Collection[Slice]]
     inventory: Callable[[], Inventory]
     drivers: Collection[str]
@@ -71,6 +84,7 @@ class _Holder:
     node: Node | None = None
     devices: tuple[HeldDevice, ...] = ()
     stakes: tuple[_Stake, ...] = ()
+    labels: Mapping[str, str] | None = None  # a claim's pod's, once that is known
 
     @property
     def is_placed(self) -> bool:
@@ -93,9 +107,10 @@ class Meter:
         self._nodes: dict[str, Node] = {}
         # By node or pool: the namespaces that have had a holder there whose model was unknown.
         self._unplaced: dict[str | PoolKey, set[str]] = defaultdict(set)
-        self._accounts: dict[Account, Account] = {}
         # By namespace and uid: the claims that were deleted under running pods, and when.
         self._abandoned: dict[str, dict[str, tuple[Claim, int]]] = {}
+        # By namespace and pod: the claims that go by its labels. Only where labels are kept.
+        self._claims_of: dict[str, dict[str, set[str]]] = {}
         # By namespace, oldest first: since when its policies have been other than its holders' accounts say.
         self.behind: dict[str, int] = {}
 
@@ -109,8 +124,21 @@ class Meter:
             self._covered_since[namespace] = {
                 each.policy: before.get(each.policy, at) for each, at in tariffs
             }
+        self._claims_of.pop(namespace, None)
+        if any(each.user_label or each.labels for each, _ in tariffs):
+            self._claims_of[namespace] = defaultdict(set)
+            for record in self._around.records(namespace):
+                if isinstance(record, Claim):
+                    self._index(None, record)
+        self.count_again(namespace, now)
+
+    def count_again(self, namespace: str, now: int) -> None:
         if self._holders.get(namespace):
-            self.behind[namespace] = now
+            self.behind.setdefault(namespace, now)
+
+    def namespaces(self) -> Collection[str]:
+        """Where anything is held."""
+        return self._holders.keys()
 
     def catch_up(self, namespace: str) -> None:
         if (moment := self.behind.pop(namespace, None)) is not None:
@@ -156,13 +184,20 @@ class Meter:
                 self._add(new, lifetimes.bound_at(new, sight), lifetimes.end_found(new, sight))
             elif old:
                 self._end(holder, lifetimes.end_seen(old, new, sight))
-                if old.spec != new.spec:  # a new deadline moves it to another scope
+                # A new deadline moves it to another scope.
+                if (old.spec, old.labels) != (new.spec, new.labels):
                     self._stake(new, holder, sight.last)
+        if new and (old is None or old.labels != new.labels):
+            for name in self._claims_of.get(new.meta.namespace, {}).get(new.meta.name, ()):
+                self._follow_pod(self._around.claim(name, new.meta.namespace), sight)
         if old and old.meta.namespace in self._abandoned:
             self._follow_abandoned(old.meta.namespace, sight)
 
     def claim_changed(self, old: Claim | None, new: Claim | None, now: int) -> None:
+        self._index(old, new)
         if old and new and (old.meta.uid, old.allocations) == (new.meta.uid, new.allocations):
+            if new.meta.namespace in self._claims_of and _first_pod(old) != _first_pod(new):
+                self._follow_pod(new, Sight(now, self.blind_since))
             return
         self._catch_up_with(old)
         sight = Sight(now, self.blind_since)
@@ -173,6 +208,29 @@ class Meter:
             self._remove(old, sight)
         if new and new.allocations and self._holder_of(new) is None:
             self._add(new, lifetimes.allocated_at(new, old, self._users(new), sight), None)
+
+    def _index(self, old: Claim | None, new: Claim | None) -> None:
+        if old and (inside := self._claims_of.get(old.meta.namespace)) and (pod := _first_pod(old)):
+            inside[pod].discard(old.meta.name)
+            if not inside[pod]:
+                del inside[pod]
+        if new and new.meta.namespace in self._claims_of and (pod := _first_pod(new)):
+            self._claims_of[new.meta.namespace][pod].add(new.meta.name)
+
+    def _follow_pod(self, claim: Claim | None, sight: Sight) -> None:
+        if claim and (holder := self._holder_of(claim)):
+            self._catch_up_with(claim)
+            # The caches are not in step. A pod that is heard of this soon was the claim's from the start.
+            is_first = holder.labels is None and sight.now - holder.start < LATE_NEWS
+            self._stake(claim, holder, holder.start if is_first else sight.last)
+
+    def _labels(self, record: Pod | Claim, holder: _Holder) -> Mapping[str, str]:
+        """A claim has its first pod's, and keeps them when that has gone."""
+        if isinstance(record, Pod):
+            return record.labels
+        if pod := self._around.pod(_first_pod(record), record.meta.namespace):
+            holder.labels = pod.labels
+        return holder.labels or _NO_LABELS
 
     def _users(self, claim: Claim) -> Iterator[Pod]:
         names = (each.name for each in claim.consumers if each.resource == "pods")
@@ -253,7 +311,7 @@ class Meter:
                 self._close(stake, moment, holder.end)
         for account, parts in wanted.items():
             if parts:
-                stakes.append(_Stake(self._accounts.setdefault(account, account), parts, moment))
+                stakes.append(_Stake(_shared_account(account), parts, moment))
                 self._book.hold(account, moment, parts)
                 if holder.end is not None:
                     self._book.hold(account, holder.end, -parts)
@@ -264,12 +322,27 @@ class Meter:
         namespace = record.meta.namespace
         wanted: Counter[Account] = Counter()
         counted: set[object] = set()
-        for tariff in self._tariffs.get(namespace, ()):
-            if self._covered_since[namespace][tariff.policy] > moment:
-                continue
+        since = self._covered_since.get(namespace, {})
+        tariffs = [each for each in self._tariffs.get(namespace, ()) if since[each.policy] <= moment]
+        # A scheduler's reservation pods hold cards for others, and those are metered.
+        if all(each.scopes for each in tariffs) and namespace not in RESERVATION_NAMESPACES:
+            tariffs.append(_outside(tariffs))
+        for tariff in tariffs:
             for what, model, gpus in self._held(record, holder, tariff):
+                if what in counted and tariff.policy == NO_POLICY:
+                    continue
+                labels: Labels = ()
+                if tariff.user_label or tariff.labels:
+                    labels = self._book.bounds.admit(
+                        namespace, tariff.labels_of(self._labels(record, holder))
+                    )
                 account = Account(
-                    namespace, tariff.policy, model[:_LONGEST_MODEL], tariff.rate(model), what in counted
+                    namespace,
+                    tariff.policy,
+                    model[:LONGEST_MODEL],
+                    tariff.rate(model),
+                    what in counted,
+                    labels,
                 )
                 wanted[account] += as_parts(min(gpus, _MOST))
                 counted.add(what)
@@ -293,10 +366,28 @@ class Meter:
                 yield index, device.model, tariff.classes.get(device.device_class) or worth * device.portion
 
 
+@lru_cache(maxsize=4096)
+def _shared_account(account: Account) -> Account:
+    return account
+
+
 @lru_cache(maxsize=256)
 def _shared(stakes: tuple[_Stake, ...]) -> tuple[_Stake, ...]:
     """Pods that start together, or are found together by a new leader, have the same."""
     return stakes
+
+
+def _outside(scoped: Sequence[Tariff]) -> Tariff:
+    """For what is in no policy's scope."""
+    return (
+        replace(_NO_TARIFF, user_label=scoped[0].user_label, labels=scoped[0].labels)
+        if scoped
+        else _NO_TARIFF
+    )
+
+
+def _first_pod(claim: Claim) -> str:
+    return next((each.name for each in claim.consumers if each.resource == "pods"), "")
 
 
 def _place(record: Pod | Claim) -> str | PoolKey:

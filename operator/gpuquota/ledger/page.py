@@ -9,6 +9,12 @@ from gpuquota.ledger.series import HeldSeries
 from gpuquota.model.periods import FOREVER, PeriodKind
 
 Gap = tuple[int, int]  # since and until
+Labels = tuple[tuple[str, str], ...]  # in order of key
+
+# No policy, namespace or label can have these names.
+NO_POLICY = "(none)"
+FLEET = "(fleet)"  # as a namespace: the GPUs that there are, held or not
+USER = "(user)"  # as a label's key: whichever label names the user
 
 
 class Account(NamedTuple):
@@ -19,6 +25,19 @@ class Account(NamedTuple):
     model: str = ""  # as the node or device names it; empty where that is unknown
     rate: Fraction = Fraction(1)
     repeat: bool = False  # the same pods and claims are in another policy's account too
+    labels: Labels = ()  # each key that was kept, with or without a value
+
+    @property
+    def whole(self) -> "Account":
+        """The account that it is a part of."""
+        return self._replace(labels=()) if self.labels else self
+
+    def label(self, key: str) -> str | None:
+        """None if the key was not kept."""
+        return next((value for each, value in self.labels if each == key), None)
+
+
+Accounts = dict[Account, HeldSeries]
 
 
 class GrantRecord(NamedTuple):
@@ -69,7 +88,12 @@ class Page:
     since: int
     through: int
     # A change before `since` corrects an earlier page: it was heard of after that page was sealed.
-    accounts: dict[Account, HeldSeries] = field(default_factory=dict)
+    accounts: Accounts = field(default_factory=dict)
+    # The fleet's accounts, and those with labels, whose hours are in `accounts` too.
+    details: Accounts = field(default_factory=dict)
+    fleet_gaps: list[Gap] = field(
+        default_factory=list
+    )  # its size is not known; the last may be until FOREVER
     gaps: list[Gap] = field(default_factory=list)
     # By namespace: while an object there could not be read. One that still cannot lasts until FOREVER.
     namespace_gaps: dict[str, list[Gap]] = field(default_factory=dict)
@@ -88,11 +112,16 @@ class Page:
 
     def after(self, moment: int) -> "Page":
         """Without what was held before."""
-        accounts = {account: rest for account, each in self.accounts.items() if (rest := each.after(moment))}
-        since, through = max(self.since, moment), max(self.through, moment)
-        gaps = merged_gaps(self.gaps, moment, FOREVER)
-        own = gaps_within(self.namespace_gaps, moment, FOREVER)
-        return replace(self, since=since, through=through, accounts=accounts, gaps=gaps, namespace_gaps=own)
+        return replace(
+            self,
+            since=max(self.since, moment),
+            through=max(self.through, moment),
+            accounts=accounts_after(self.accounts, moment),
+            details=accounts_after(self.details, moment),
+            gaps=merged_gaps(self.gaps, moment, FOREVER),
+            namespace_gaps=gaps_within(self.namespace_gaps, moment, FOREVER),
+            fleet_gaps=merged_gaps(self.fleet_gaps, moment, FOREVER),
+        )
 
     def beyond(self, earlier: "Page") -> "Page":
         """Without the time that the other has counted."""
@@ -102,12 +131,14 @@ class Page:
     def append(self, later: "Page") -> None:
         """Time that both pages cover is counted once, and time that neither covers is a gap."""
         later = later.beyond(self)
-        self.gaps += [(self.through, later.since)] if later.since > self.through else []
-        self.gaps += later.gaps
+        missing = [(self.through, later.since)] if later.since > self.through else []
+        self.gaps += missing + later.gaps
+        self.fleet_gaps += missing + merged_gaps(later.fleet_gaps, 0, later.through)
         for namespace, gaps in gaps_within(later.namespace_gaps, 0, later.through).items():
             self.namespace_gaps.setdefault(namespace, []).extend(gaps)
-        for account, series in later.accounts.items():
-            self.accounts.setdefault(account, HeldSeries()).add(series, later.through)
+        for own, more in ((self.accounts, later.accounts), (self.details, later.details)):
+            for account, series in more.items():
+                own.setdefault(account, HeldSeries()).add(series, later.through)
         for policy, terms in later.limits.items():
             self.limits.setdefault(policy, {}).update(terms)
         self.grants |= later.grants
@@ -125,6 +156,15 @@ def combined(pages: Iterable[Page]) -> Page | None:
         whole = whole or Page(page.began, page.began, page.began)
         whole.append(page)
     return whole
+
+
+def user_limits(policy: str) -> str:
+    """The name under which a page's limits have a policy's perUser.gpuHours."""
+    return f"{policy}/users"
+
+
+def accounts_after(accounts: Accounts, moment: int, prorate: bool = True) -> Accounts:
+    return {account: rest for account, each in accounts.items() if (rest := each.after(moment, prorate))}
 
 
 def gaps_within(by_namespace: Mapping[str, list[Gap]], since: int, until: int) -> dict[str, list[Gap]]:

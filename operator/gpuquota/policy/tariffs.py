@@ -1,12 +1,14 @@
 """What the meter needs to know of a policy. One that has never been valid is metered plainly."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from gpuquota.budget.desired_quota import Rendered
 from gpuquota.fleet.inventory import Inventory
 from gpuquota.ledger.meter import Tariff
 from gpuquota.ledger.page import GrantRecord, HoursTerms
-from gpuquota.ledger.stored import LATEST
+from gpuquota.ledger.stored_series import LATEST
+from gpuquota.model.labels import NO_VALUE
 from gpuquota.model.records import Document
 from gpuquota.policy.notes import is_charged
 from gpuquota.schedule.grants import Grants, applicable
@@ -24,7 +26,27 @@ def tariff_of(policy: str, rendered: Rendered | None, inventory: Inventory) -> T
         {rule.device_class: rule.weight for rule in rules if rule.device_class},
         tuple(spec.models or ()),
         spec.model_label,
+        spec.per_user.label if spec.per_user else None,
+        dict.fromkeys(spec.report_labels or (), NO_VALUE),
     )
+
+
+def in_namespace(
+    tariffs: Sequence[Tariff], labels: Mapping[str, str], read: Collection[str]
+) -> Sequence[Tariff]:
+    """Each keeps the labels that any of them names, since a report bills a pod under only one of its policies.
+
+    `labels` are the namespace's. A key counts once it is among those for which the pods have been `read`.
+    """
+    users = (each.user_label for each in sorted(tariffs, key=lambda each: each.policy))
+    first = next(filter(None, users), None)
+    kept = {key: labels.get(key, NO_VALUE) for each in tariffs for key in each.labels if key in read}
+    if not first and not any(each.labels for each in tariffs):
+        return tariffs
+    return [
+        replace(each, user_label=key if (key := each.user_label or first) in read else None, labels=kept)
+        for each in tariffs
+    ]
 
 
 def hours_terms(rendered: Rendered | None) -> HoursTerms | None:
@@ -32,6 +54,11 @@ def hours_terms(rendered: Rendered | None) -> HoursTerms | None:
         return None
     is_shared = rendered.spec.shared_gpus is not None
     return HoursTerms(hours.limit, hours.period, hours.time_zone or "UTC", is_shared)
+
+
+def user_terms(rendered: Rendered | None) -> HoursTerms | None:
+    hours = rendered.spec.per_user.gpu_hours if rendered and rendered.spec.per_user else None
+    return HoursTerms(hours.limit, hours.period, hours.time_zone or "UTC", True) if hours else None
 
 
 def grant_records(

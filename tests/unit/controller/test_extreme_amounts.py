@@ -12,7 +12,8 @@ from tests.support.simulation import namespace
 
 
 def pages(cluster, inside):
-    (page,) = (each for (plural, _, _), each in cluster.api._objects.items() if plural == "gpuledgers")
+    objects = (each for (plural, _, _), each in cluster.api._objects.items() if plural == "gpuledgers")
+    (page,) = (each for each in objects if "continues" not in each["spec"])
     return page, cluster.api.stored("gpustatements", "hours", inside)
 
 

@@ -10,6 +10,7 @@ from gpuquota.cluster.client import ApiError
 from gpuquota.controller.reconcilers import ledger as writer
 from gpuquota.ledger import stored
 from gpuquota.ledger.page import merged_gaps
+from gpuquota.ledger.stored_series import size_of
 from gpuquota.model.meta import format_time
 from gpuquota.model.names import API_VERSION
 from gpuquota.sandbox import devices
@@ -157,13 +158,14 @@ def test_a_second_policy_has_the_pods_in_its_scope_and_they_are_marked_as_repeat
     ] == [15, 5, 15]
 
 
-def test_a_namespace_counts_while_its_policy_selects_it(metered):
+def test_a_namespace_counts_always_and_for_a_policy_while_that_selects_it(metered):
     metered.create(policy("p", namespaceSelector={"matchLabels": {"team": "a"}}, gpus=9))
-    metered.run_pod("prod")
+    start, _ = metered.now, metered.run_pod("prod")
     for labels in ({"team": "a"}, {}, {"team": "a"}, {}):
         metered.advance(10)
         metered.api.put(namespace("prod", **labels))
-    assert gpu_seconds(settled(metered)) == 20
+    ledger = settled(metered)
+    assert (gpu_seconds(ledger, policy="p"), gpu_seconds(ledger)) == (20, ledger.through - start)
 
 
 def test_steady_use_is_written_once_a_day_and_is_reported_up_to_the_lease(metered):
@@ -330,7 +332,7 @@ def test_accounts_that_do_not_fit_in_one_object_go_on_in_others(metered, monkeyp
     assert gpu_seconds(ledger) == 9 * (ledger.through - start)
     page, *others = metered.pages()
     assert page["spec"]["continuedIn"] == [each["metadata"]["name"] for each in others] != []
-    assert max(stored.size_of(each["spec"]["accounts"]) for each in metered.pages()) <= 302
+    assert max(size_of(each["spec"]["accounts"]) for each in metered.pages()) <= 302
 
 
 def test_25_whole_months_are_kept_and_older_ones_are_unmetered(metered, monkeypatch):

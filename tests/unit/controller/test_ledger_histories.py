@@ -7,6 +7,7 @@ import pytest
 from gpuquota.cluster import kinds
 from gpuquota.ledger import book, stored
 from gpuquota.ledger.page import GrantRecord, Page, merged_gaps
+from gpuquota.ledger.stored_series import size_of
 from gpuquota.model.meta import format_time, parse_time
 from gpuquota.sandbox import devices
 from gpuquota.sandbox.objects import GPU, grant, node, pod, policy, whole_node
@@ -193,7 +194,7 @@ def test_a_policy_that_is_replaced_unseen_loses_no_second(metered, name):
 def test_a_namespaces_first_policy_counts_from_its_creation_even_if_that_was_unseen(metered):
     metered.run_pod("prod")
     ledger = across_a_gap(metered, lambda: metered.create(policy("new", "prod", gpus=9)))
-    assert gpu_seconds(ledger, until=ledger.through, namespace="prod") == 33 + 19
+    assert gpu_seconds(ledger, until=ledger.through, namespace="prod", policy="new") == 33 + 19
 
 
 @pytest.mark.parametrize("next_policy", ["p", "theirs"])
@@ -251,7 +252,7 @@ def test_a_page_has_no_entry_that_its_crd_refuses_and_no_object_too_large_to_sto
         f"uid-{each}": GrantRecord("p", "g", None, Fraction(each, 10**40 + 1), 1, 2) for each in range(99)
     }
     reader, objects = stored.PageReader(), stored.ledger_objects(page)
-    assert max(map(stored.size_of, objects)) < 2000
+    assert max(map(size_of, objects)) < 2000
     found = [
         reader.read(kinds.LEDGER.parse(each))
         for each in sorted(objects, key=lambda each: each["metadata"]["name"])

@@ -15,8 +15,11 @@ from gpuquota.cluster import watch
 from gpuquota.cluster.client import ApiError
 from gpuquota.controller.reconcilers import ledger as writer
 from gpuquota.ledger import book
-from gpuquota.ledger.page import merged_gaps
+from gpuquota.ledger.breakdown import divided
+from gpuquota.ledger.page import USER, merged_gaps
 from gpuquota.ledger.report import Question, hours_report, unmetered
+from gpuquota.ledger.series import PARTS
+from gpuquota.model.periods import period_at
 from gpuquota.sandbox import devices
 from gpuquota.sandbox.objects import A100, GPU, grant, mig, mig_node, pod, policy, sliced_node
 from tests.support.metering import H100, gpu_seconds, metered_cluster, scoped
@@ -30,12 +33,20 @@ SIZES = [  # node, what a pod asks for, its model, and how much of a card that i
     ("mig", {mig("3g.40gb"): 3}, A100, Fraction(3, 2)),
     ("sliced", {GPU: 1}, "Tesla-T4", Fraction(1, 3)),
 ]
+FLEET_GPUS = 8 + 2 + 4 + 1
 FORGED_TIMES = (1, 4070908800)  # 1970 and 2099
+USERS, PROJECTS = ("ada", "bo", "cy", ""), ("x", "y", "")
+KATHMANDU = ZoneInfo("Asia/Kathmandu")
 POLICIES = {
     "dev": lambda: policy(
-        "paris", "dev", gpus=99, gpuHours={"limit": 9000, "period": "Month", "timeZone": "Europe/Paris"}
+        "paris",
+        "dev",
+        gpus=99,
+        gpuHours={"limit": 9000, "period": "Month", "timeZone": "Europe/Paris"},
+        perUser={"label": "user", "gpuHours": {"limit": 99, "period": "Week", "timeZone": str(KATHMANDU)}},
+        reportLabels=["project"],
     ),
-    "prod": lambda: policy("plain", "prod", gpus=99),
+    "prod": lambda: policy("plain", "prod", gpus=99, reportLabels=["project"]),
 }
 
 
@@ -47,6 +58,8 @@ class Life:
     start: int
     end: int
     deadline_at: int | None = None
+    user: str = ""
+    project: str = ""
 
 
 def integral(lives, spans):
@@ -82,7 +95,7 @@ class Year:
             mig_node("mig", {"1g.10gb": 7, "3g.40gb": 2}), sliced_node("sliced", 4, 3, "Tesla-T4")
         )
         cluster.api.put(devices.resource_slice("dra", devices.whole_gpus(1, "dra", "NVIDIA L4")))
-        cluster.api.put(namespace("batch"), namespace("lent"))
+        cluster.api.put(namespace("batch"), namespace("lent"), namespace("prod", project="shared"))
         for each in (
             *self.policies.values(),
             scoped("timed", "batch", "Terminating"),
@@ -141,10 +154,11 @@ class Year:
     def pod(self, length):
         cluster, rng, now = self.cluster, self.random, self.cluster.now
         (node, limits, model, gpus), inside = rng.choice(SIZES), rng.choice(list(POLICIES))
-        key, bound = cluster.run_pod(inside, limits, node=None), now + rng.choice([0, 0, 5])
+        labels = self.labels()
+        key, bound = cluster.run_pod(inside, limits, node=None, labels=labels), now + rng.choice([0, 0, 5])
         self.at(bound, cluster.bind, key, node)
         end, grace = bound + length, min(length, 30)
-        self.lives.append(Life(inside, model, gpus, bound, end))
+        self.live(key, Life(inside, model, gpus, bound, end, **labels))
         way = rng.randrange(5)
         if way == 0:
             self.at(end, cluster.delete, key)
@@ -166,16 +180,33 @@ class Year:
             )
             self.at(end + rng.choice([1, 60]), cluster.api.remove, "pods", *key)
 
+    def labels(self):
+        chosen = {"user": self.random.choice(USERS), "project": self.random.choice(PROJECTS)}
+        return {key: value for key, value in chosen.items() if value}
+
+    def live(self, pod_key, life):
+        """Every other pod is relabelled on the way."""
+        if life.end - life.start > 1 and self.random.random() < 0.5:
+            moment, labels = self.random.randrange(life.start + 1, life.end), self.labels()
+            self.at(moment, self.cluster.relabel, pod_key, dict.fromkeys(("user", "project")) | labels)
+            self.lives.append(replace(life, end=moment))
+            life = replace(life, start=moment, **{"user": "", "project": ""} | labels)
+        self.lives.append(life)
+
     def claim(self, length):
         cluster, inside = self.cluster, self.random.choice(list(POLICIES))
         key = (f"claim-{len(self.lives)}", inside)
         manifest = devices.allocated(devices.claim(inside, key[0], devices.request()), "dra", "gpu-0")
-        allocation = manifest.pop("status")
+        labels = self.labels()
+        its_pod = cluster.run_claims_pod(inside, key[0], labels)
+        allocation = manifest.pop("status") | {"reservedFor": [{"resource": "pods", "name": its_pod[0]}]}
         cluster.create(manifest)
         if self.random.random() < 0.5:
             cluster.forge("resourceclaims", key, self.random.choice(FORGED_TIMES))
         cluster.write_status("resourceclaims", key, allocation)
-        self.lives.append(Life(inside, "NVIDIA-L4", Fraction(1), cluster.now, cluster.now + length))
+        self.live(
+            its_pod, Life(inside, "NVIDIA-L4", Fraction(1), cluster.now, cluster.now + length, **labels)
+        )
         self.at(cluster.now + length, cluster.write_status, "resourceclaims", key, {"allocation": None})
 
     def run_for(self, inside, length, deadline_at=None):
@@ -255,7 +286,7 @@ class Year:
         self.leader.stop()
         backup = [
             {key: each[key] for key in ("apiVersion", "kind", "metadata", "spec")}
-            for each in self.cluster.pages()
+            for each in self.cluster.objects()
         ]
         for each in backup:
             api.remove("gpuledgers", each["metadata"]["name"])
@@ -294,18 +325,74 @@ def check_the_odd_histories(year, ledger, gaps, last_team):
         assert edit <= before.end == after.since
 
 
+def check_users_and_labels(year, ledger, gaps, users):
+    """In a gap, a pod may have been relabelled at any time. Without a policy, no label is kept."""
+
+    def bounds(inside, span, chosen):
+        every = [
+            each
+            for each in year.lives
+            if each.namespace == inside and each.start < span[1] and each.end > span[0]
+        ]
+        least = integral(filter(chosen, every), list(outside(*span, gaps + year.no_policy[inside])))
+        return least, least + integral(every, merged_gaps(gaps, *span))
+
+    for span in local_days(year, UTC):
+        found = defaultdict(int)
+        for account, held in divided(ledger, span):
+            assert not held.estimated
+            if not account.repeat:
+                found[account.namespace, account.label(USER), account.label("project")] += held.part_seconds
+        for user, project in itertools.product(USERS, PROJECTS):
+            least, most = bounds(
+                "dev", span, lambda each, own=(user, project): (each.user, each.project) == own
+            )
+            assert least * PARTS <= found["dev", user, project] <= most * PARTS, (span, user, project)
+        for project in PROJECTS:
+            least, most = bounds("prod", span, lambda each, own=project: each.project == own)
+            assert least * PARTS <= found["prod", None, project or "shared"] <= most * PARTS, (span, project)
+    for span, user in itertools.product(local_days(year, KATHMANDU), USERS):
+        least, most = bounds("dev", span, lambda each, own=user: each.user == own)
+        assert least <= users.spent("paris", user, *span) * 3600 <= most, (span, user)
+    assert all(users.spent("paris", user, 0, year.end) > 100 for user in USERS)
+
+
+def check_the_reports(year, ledger, tenants):
+    def rows(source, span, *by, inside=None):
+        report = hours_report(source, Question(*span, UTC, year.end, by, inside))
+        assert sum(each["gpuHours"] for each in report["rows"]) == pytest.approx(report["total"]["gpuHours"])
+        return report["total"]["gpuHours"], [
+            (row["user"], row["labels"], row["gpuHours"]) for row in report["rows"]
+        ]
+
+    months = [period_at("Month", UTC, year.start + each * 30 * DAY) for each in range(12)]
+    odd = [(start + 1234567, end - 54321) for start, end in months]  # these cut through totals
+    for span in months + odd:
+        groupings = (["namespace"], ["user"], ["label:project"], ["model", "user", "label:project"])
+        assert len({rows(ledger, span, *by)[0] for by in groupings}) == 1
+    for span in months:
+        by = ("user", "label:project")
+        assert rows(tenants, span, *by, inside="dev") == rows(ledger, span, *by, inside="dev")
+    # Every node and pool has been there all year, and every restart has found them again.
+    fleet = hours_report(ledger, Question(months[1].start, months[-1].end, UTC, year.end))["fleet"]
+    assert fleet["gpuHours"] == pytest.approx(
+        FLEET_GPUS * (months[-1].end - months[1].start) / 3600, abs=1e-5
+    )
+
+
 @pytest.mark.parametrize(("seed", "is_folded"), [(1, False), (2, True)])
 def test_a_years_ledger_equals_the_integral_of_the_lives_outside_its_gaps(seed, is_folded, monkeypatch):
     monkeypatch.setattr(writer, "CHECK_INTERVAL", DAY)
     monkeypatch.setattr(watch, "random", random.Random(seed))
     if is_folded:  # as in a cluster with a thousand times the pods
         monkeypatch.setattr(book, "_EXACT_CHANGES", 8)
+        monkeypatch.setattr(book, "_EXACT_DETAILS", 8)
         monkeypatch.setattr(book, "_MOST_TOTALS", 60)
     with metered_cluster("2027-01-10T00:00:00Z") as cluster:
         year = Year(cluster, seed)
         year.run()
         ledger, pages, tenants = cluster.ledger(), cluster.pages(), cluster.ledger("dev")
-        last_team = cluster.ledger("lent")
+        last_team, users = cluster.ledger("lent"), year.leader.leader.hours.users
     gaps = unmetered(ledger, Question(year.start, year.end, UTC, year.end, namespace="dev"))
     # It cannot pass by calling everything a gap.
     assert 0 < sum(end - start for start, end in gaps) <= year.longest_outage + 15 * len(year.faults)
@@ -316,8 +403,8 @@ def test_a_years_ledger_equals_the_integral_of_the_lives_outside_its_gaps(seed, 
         days = [*local_days(year, UTC), *(local_days(year, PARIS) if inside == "dev" else ())]
         for since, until in days if is_folded else outside(year.start, year.end, gaps):
             during = [each for each in lives if each.start < until and each.end > since]
-            least = integral(during, list(outside(since, until, gaps + year.no_policy[inside])))
-            most = integral(during, list(outside(since, until, year.no_policy[inside])))
+            least = integral(during, list(outside(since, until, gaps)))
+            most = integral(during, [(since, until)])
             found = gpu_seconds(ledger, since, until, namespace=inside, model=model, repeat=False)
             assert least <= found <= most, (inside, since, until)
         for gap in () if is_folded else gaps:
@@ -325,6 +412,8 @@ def test_a_years_ledger_equals_the_integral_of_the_lives_outside_its_gaps(seed, 
             found = gpu_seconds(ledger, *gap, namespace=inside, model=model, repeat=False)
             assert integral(throughout, [gap]) <= found <= integral(lives, [gap]), (inside, gap)
     check_the_odd_histories(year, ledger, gaps, last_team)
+    check_users_and_labels(year, ledger, gaps, users)
+    check_the_reports(year, ledger, tenants)
     assert gpu_seconds(tenants) == gpu_seconds(ledger, namespace="dev") > 0
 
     for month, zone in itertools.product(range(2, 12), (PARIS, ZoneInfo("Pacific/Auckland"))):

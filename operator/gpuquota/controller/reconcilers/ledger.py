@@ -9,7 +9,7 @@ import logging
 import math
 import secrets
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -28,7 +28,9 @@ from gpuquota.controller.tasks import backoff, woken
 from gpuquota.ledger.book import Book, oldest_kept
 from gpuquota.ledger.page import Confirmation, Page
 from gpuquota.ledger.series import DAY
-from gpuquota.ledger.stored import PAGE_LABEL, PageReader, ledger_objects, size_of
+from gpuquota.ledger.stored import PAGE_LABEL, PageReader, details_objects, ledger_objects, page_name
+from gpuquota.ledger.stored_details import DETAILS_SUFFIX
+from gpuquota.ledger.stored_series import size_of
 from gpuquota.model.errors import GpuquotaError
 from gpuquota.model.meta import Json
 from gpuquota.model.records import Namespace
@@ -36,6 +38,7 @@ from gpuquota.model.records import Namespace
 log = logging.getLogger(__name__)
 
 PAUSE = 1.0  # after every write, of a page or a statement
+_SHORT_PAUSE = 0.02  # between statements that a new leader or policy has made stale
 CHECK_INTERVAL = 60.0  # for a page that was deleted or restored
 _PAGE_REST, _BYTES_A_SECOND = 2.0, 50_000  # etcd keeps every version for some minutes
 _LAST_WRITE_SECONDS = 2.0
@@ -90,6 +93,7 @@ class _Writer:
         self._ends: dict[str, int] = {}  # of the pages before the open one
         self._outbox: deque[Json] = deque()
         self._garbage: list[str] = []
+        self._details: dict[str, list[str]] = {}  # by page: the objects that were last posted for it
         self._wake = asyncio.Event()
         self._confirmed: Confirmation | None = None
         self._must_write = False
@@ -110,8 +114,8 @@ class _Writer:
         self._inherited = (book.open.name, book.open.sequence)
         self._checked_at = leader.server_now()
         self._statements = Statements(leader, book)
-        book.on_change = self._changed
         self._metering = Metering(leader, book, since)
+        book.on_change = self._changed
         await self._metering.start(cleanup)
         self._statements.refresh(book.namespaces())
         subscribe(leader.store[kinds.NAMESPACE].listeners, self._namespace_changed, cleanup)  # type: ignore[misc]
@@ -127,10 +131,11 @@ class _Writer:
         namespace: Namespace | None = self._leader.store[kinds.NAMESPACE].get(name)
         return int(namespace.meta.created or 0) if namespace else 0
 
-    def _changed(self, namespace: str | None) -> None:
-        if namespace is None:
-            self._statements.refresh(self._book.namespaces())
-        else:
+    def _changed(self, namespace: str | None, stale: Iterable[str]) -> None:
+        self._statements.refresh(stale)
+        if namespace and self._metering.is_catching_up:
+            self._statements.refresh([namespace])
+        elif namespace:
             self._statements.changed(namespace, self._leader.server_now())
         self._wake.set()
 
@@ -156,44 +161,51 @@ class _Writer:
                     await self._flush()
             raise
 
+    @property
+    def _has_begun(self) -> bool:
+        return bool(self._book.is_stored or self._leader.policies or self._book.open.accounts)
+
     async def _flush(self) -> None:
         while self._outbox:
             await self._send()
-        if self._book.is_stored or self._leader.policies:
+        if self._has_begun:
             self._post(self._metering.settled(late=0))
         while self._outbox:
             await self._send()
 
     async def _take_turn(self) -> None:
         try:
-            has_written, self._failures = await self._do_what_is_due(), 0
+            pause, self._failures = await self._do_what_is_due(), 0
         except ApiError as error:
-            has_written, self._failures = True, self._failures + 1
+            self._failures += 1
+            pause = max(PAUSE, backoff(self._failures + 2))
             if self._failures == 3:
                 log.warning("cannot write the ledger: %s; metering goes on in memory", error)
-        await asyncio.sleep(max(PAUSE, backoff(self._failures + 2)) if has_written else 0)
+        await asyncio.sleep(pause)
 
-    async def _do_what_is_due(self) -> bool:
-        """Makes one write at most, and says whether it did."""
-        now, metering = self._leader.server_now(), self._metering
+    async def _do_what_is_due(self) -> float:
+        """Makes one write at most, and says how long to pause."""
+        now, metering, statements = self._leader.server_now(), self._metering, self._statements
         page_at, check_at = self._page_due_at(), self._checked_at + CHECK_INTERVAL
-        statement_at = math.inf if metering.is_blind else self._statements.due_at
+        is_busy = metering.is_behind or self._leader.has_backlog()
+        statement_at = math.inf if metering.is_blind else statements.due_at(now + PAUSE * is_busy)
         if page_at <= now and not self._outbox:
             self._post(metering.settled())
         if self._outbox or self._garbage:
             await (self._send() if self._outbox else self._delete())
-            return True
+            return PAUSE
         if check_at <= now:
             await self._check()
-        elif statement_at <= now:
-            return await self._statements.write_one(metering.settled())
-        else:
+        elif statement_at > now:
             await woken(self._wake, min(page_at, statement_at, check_at) - now + 0.01)
-        return False
+        else:
+            pause = _SHORT_PAUSE if statements.only_stale_ones_wait else PAUSE
+            return pause * await statements.write_one(metering.settled())
+        return 0
 
     def _page_due_at(self) -> float:
         book, metering = self._book, self._metering
-        if not book.is_stored and not self._leader.policies:
+        if not self._has_begun:
             return math.inf
         if self._must_write or self._confirmed is None:
             return self._resting_until
@@ -207,15 +219,19 @@ class _Writer:
     def _post(self, through: int) -> None:
         """Puts the open page in the outbox. What is there is sent, unchanged, until it is stored."""
         self.confirmation()
-        book, self._must_write = self._book, False
+        book = self._book
+        book.details_are_due |= self._must_write
+        self._must_write = False
         book.advance(through)
         if book.is_full:
             self._post_page(last := book.seal())
             self._ends[last.name] = last.through
+            book.details_are_due = True
             book.advance(through)
         self._post_page(book.open)
+        # Time for each object, for the one that it replaces, and for a statement.
         self._resting_until = self._leader.server_now() + max(
-            _PAGE_REST, size_of(list(self._outbox)) / _BYTES_A_SECOND
+            _PAGE_REST * len(self._outbox), size_of(list(self._outbox)) / _BYTES_A_SECOND
         )
 
     def _post_page(self, page: Page) -> None:
@@ -223,6 +239,10 @@ class _Writer:
         while page.sequence == 1 and page.name in self._reader.versions:
             page.name += "x"
         page.writer = self._name
+        if self._book.details_are_due:
+            details, self._book.details_are_due = details_objects(page), False
+            self._details[page.name] = [each["metadata"]["name"] for each in details]
+            self._outbox += details
         self._outbox += ledger_objects(page)
 
     async def _send(self) -> None:
@@ -267,13 +287,23 @@ class _Writer:
         self._ends.pop(book.open.name, None)
         if not spec.get("sealed"):
             self._confirmed = Confirmation(name, spec["sequence"], book.open.through)
-        in_use = spec.get("continuedIn", [])
-        self._garbage += [each for each in continuations.get(name, ()) if each not in in_use]
-        continuations[name] = list(in_use)
+        for key, in_use in (
+            (name, spec.get("continuedIn", [])),
+            (name + DETAILS_SUFFIX, self._details[name]),
+        ):
+            self._garbage += [each for each in continuations.get(key, ()) if each not in in_use]
+            continuations[key] = list(in_use)
         horizon = oldest_kept(book.open.through)
         for old in [each for each, end in self._ends.items() if end < horizon]:
             del self._ends[old]
+            self._details.pop(old, None)
             self._garbage += [old, *continuations.pop(old, ())]
+        # Also those whose page an earlier operator has deleted.
+        for key in [
+            each for each in continuations if each.endswith(DETAILS_SUFFIX) and each < page_name(horizon)
+        ]:
+            if key.removesuffix(DETAILS_SUFFIX) not in self._reader.versions.keys() - set(self._garbage):
+                self._garbage += continuations.pop(key)
 
     async def _delete(self) -> None:
         name = self._garbage.pop(0)  # after a failure, the next leader finds it again

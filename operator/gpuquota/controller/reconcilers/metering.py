@@ -2,20 +2,22 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from itertools import chain
 from typing import Any
 
 from gpuquota.cluster import kinds
+from gpuquota.controller.reconcilers.fleet_metering import FleetMetering
+from gpuquota.controller.reconcilers.pod_labels import named_labels
 from gpuquota.controller.state import LeaderState, subscribe
 from gpuquota.ledger.book import Book
 from gpuquota.ledger.meter import Meter, MeterInputs, Tariff
-from gpuquota.ledger.page import GrantRecord, HoursTerms
+from gpuquota.ledger.page import GrantRecord, HoursTerms, user_limits
 from gpuquota.model.devices import Claim, PoolKey, Slice
 from gpuquota.model.pods import Pod
-from gpuquota.model.records import Document
-from gpuquota.policy.tariffs import grant_records, hours_terms, tariff_of
+from gpuquota.model.records import Document, Namespace, Node
+from gpuquota.policy.tariffs import grant_records, hours_terms, in_namespace, tariff_of, user_terms
 
 _LATE_EVENTS = 1  # whole seconds, besides the one that is running
 _AT_ONCE = 200
@@ -30,12 +32,16 @@ class Metering:
         around = MeterInputs(
             self._records,
             leader.store[kinds.POD].get,
+            leader.store[kinds.CLAIM].get,
             self._pool,
             lambda: leader.inventory,
             leader.settings.drivers,
         )
         self._meter = Meter(book, since, around)
-        self._counted: dict[str, object] = {}  # by namespace: all that its holders' accounts came from
+        self._counted: dict[str, Sequence[Tariff]] = {}  # by namespace: what its holders' accounts came from
+        self._fleet = FleetMetering(leader, book, self._pool)
+        self._gpu_names = self._what_is_a_gpu()
+        self.is_catching_up = False  # what changes meanwhile is none of the tenants' doing
         self._uncovered: set[str] = set()
         self._recovery: asyncio.TimerHandle | None = None
         self._covering: asyncio.Handle | None = None
@@ -44,15 +50,20 @@ class Metering:
     async def start(self, cleanup: ExitStack) -> None:
         """Catches up from the timestamps of what exists."""
         leader, store, meter = self._leader, self._leader.store, self._meter
+        while not named_labels(leader) <= store[kinds.POD].labels_read:
+            await asyncio.sleep(_GIVE_WAY)
+        self.is_catching_up, self._gpu_names = True, self._what_is_a_gpu()
+        self._book.on_new_bounds = self._count_again
         cleanup.callback(self._stop)
+        subscribe(leader.on_inventory, self._inventory_changed, cleanup)
         subscribe(leader.on_coverage, self._coverage_changed, cleanup)
         subscribe(store[kinds.GRANT].listeners, lambda _old, _new: self._record_grants(), cleanup)
         subscribe(store.on_unreadable, lambda name: self._note_unreadable(name, self._heard()), cleanup)
         covered = {name for state in leader.policies.values() for name in state.members}
-        self._cover(covered, self._since, self._book.last_counting)
+        self._cover(covered | store.namespaces_with_unreadable(), self._since, self._book.last_counting)
         self._record_grants()
         listeners: dict[kinds.Kind, Callable[[Any, Any], None]] = {
-            kinds.NODE: lambda old, new: meter.node_changed((new or old).meta.name, new, self.now()),
+            kinds.NODE: self._node_changed,
             kinds.SLICE: self._slice_changed,
             kinds.POD: lambda old, new: meter.pod_changed(old, new, self.now()),
             kinds.CLAIM: lambda old, new: meter.claim_changed(old, new, self.now()),
@@ -64,7 +75,9 @@ class Metering:
                     listener(None, record)
                 if count % _AT_ONCE == 0:
                     await asyncio.sleep(0)  # the Lease must still be renewed
+        self._fleet.start(self._since, cleanup)
         subscribe(store.on_health, self._health_changed, cleanup)
+        self.is_catching_up = False
         if self._can_see():
             self._see_again()
 
@@ -77,6 +90,10 @@ class Metering:
     @property
     def is_blind(self) -> bool:
         return self._meter.blind_since is not None
+
+    @property
+    def is_behind(self) -> bool:
+        return bool(self._meter.behind)
 
     def _heard(self, late: int = _LATE_EVENTS) -> int:
         """The moment before which everything has been heard of."""
@@ -110,13 +127,30 @@ class Metering:
 
     def _note_unreadable(self, namespace: str, since: int) -> None:
         """The object may be a pod or a claim that holds GPUs."""
-        if namespace in self._counted and self._leader.store.unreadable_in(namespace):
+        if namespace and self._leader.store.unreadable_in(namespace):
             self._book.set_unmetered(namespace, max(since, self._book.open.since), True)
         else:
             self._book.set_unmetered(namespace, self.now(), False)
 
     def _pool(self, key: PoolKey) -> Collection[Slice]:
         return self._pools.get(key, {}).values()
+
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        for name in {each.meta.name for each in (old, new) if each}:
+            self._meter.node_changed(name, new, self.now())
+
+    def _what_is_a_gpu(self) -> object:
+        return self._leader.inventory.classifier, self._leader.inventory.free_classes
+
+    def _inventory_changed(self) -> None:
+        if self._gpu_names != self._what_is_a_gpu():
+            self._gpu_names = self._what_is_a_gpu()
+            self._count_again(self._meter.namespaces())
+
+    def _count_again(self, namespaces: Collection[str]) -> None:
+        for namespace in namespaces:
+            self._meter.count_again(namespace, self.now())
+        self._catch_up_soon()
 
     def _slice_changed(self, old: Slice | None, new: Slice | None) -> None:
         if old:
@@ -134,8 +168,20 @@ class Metering:
 
     def _cover_again(self) -> None:
         namespaces, self._uncovered, self._covering = self._uncovered, set(), None
-        self._cover(namespaces, self.now(), {})
+        with self._catching():
+            self._cover(namespaces, self.now(), {})
         self._record_grants()
+        self._catch_up_soon()
+
+    @contextmanager
+    def _catching(self) -> Iterator[None]:
+        before, self.is_catching_up = self.is_catching_up, True
+        try:
+            yield
+        finally:
+            self.is_catching_up = before
+
+    def _catch_up_soon(self) -> None:
         if self._catching_up is None:
             self._catching_up = asyncio.get_running_loop().call_soon(self._catch_up)
 
@@ -148,7 +194,8 @@ class Metering:
             self._catching_up = loop.call_later(_GIVE_WAY, self._catch_up)
         else:
             self._catching_up = loop.call_soon(self._catch_up)
-            self._meter.catch_up(next(iter(self._meter.behind)))
+            with self._catching():
+                self._meter.catch_up(next(iter(self._meter.behind)))
 
     def _record_grants(self) -> None:
         """An edit counts from now, even one made while no operator ran: the quotas did not have it before."""
@@ -170,7 +217,7 @@ class Metering:
 
     def _cover(self, namespaces: set[str], moment: int, counting: Mapping[str, set[str]]) -> None:
         """`counting` has the policies that counted in each namespace up to that moment, if it is a gap's start."""
-        inventory = self._leader.inventory
+        inventory, read = self._leader.inventory, self._leader.store[kinds.POD].labels_read
         tariffs: dict[str, list[tuple[Tariff, int]]] = {name: [] for name in namespaces}
         terms: dict[str, tuple[int, HoursTerms | None]] = dict.fromkeys(
             self._book.open.limits, (moment, None)
@@ -178,6 +225,7 @@ class Metering:
         for state in self._leader.policies.values():
             name, since = state.name, max(moment, int(state.document.meta.created or 0))
             terms[name] = since, hours_terms(state.rendered)
+            terms[user_limits(name)] = since, user_terms(state.rendered)
             if covered := namespaces & state.members:
                 tariff = tariff_of(name, state.rendered, inventory)
                 for namespace in covered:
@@ -189,11 +237,18 @@ class Metering:
             if counting.get(namespace, set()) - {each.policy for each, since in found if since == moment}:
                 # One was renamed or replaced unseen, so its successors answer for all of the gap.
                 found[:] = [(each, moment) for each, _ in found]
-            inputs = ([tariff for tariff, _ in found], inventory.classifier, inventory.free_classes)
-            if self._counted.pop(namespace, None) != inputs:
-                self._meter.cover(namespace, found, moment)
-            if any(terms[tariff.policy][1] for tariff, _ in found):  # its limits rest on its hours
+            labelled = in_namespace([each for each, _ in found], self._labels_of(namespace), read)
+            if self._counted.pop(namespace, []) != labelled:
+                self._meter.cover(
+                    namespace, [(new, at) for new, (_, at) in zip(labelled, found, strict=True)], moment
+                )
+            limits = (name for each in labelled for name in (each.policy, user_limits(each.policy)))
+            if any(terms[name][1] for name in limits):  # they rest on its hours
                 self._meter.catch_up(namespace)
             if found:
-                self._counted[namespace] = inputs
+                self._counted[namespace] = labelled
             self._note_unreadable(namespace, moment)
+
+    def _labels_of(self, name: str) -> Mapping[str, str]:
+        namespace: Namespace | None = self._leader.store[kinds.NAMESPACE].get(name)
+        return namespace.labels if namespace else {}

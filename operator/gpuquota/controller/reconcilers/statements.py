@@ -9,36 +9,48 @@ from gpuquota.cluster.client import MERGE, ApiError
 from gpuquota.controller.state import LeaderState
 from gpuquota.ledger.book import Book
 from gpuquota.ledger.stored import STATEMENT_NAME, statement_object
+from gpuquota.ledger.stored_series import size_of
+from gpuquota.model.meta import Json
 from gpuquota.model.records import Namespace
 
 log = logging.getLogger(__name__)
 
 _SETTLING = 2  # for the ledger to have got as far as a change
 _SHORTEST_REST, _RETRY = 5, 60
+_BYTES_A_SECOND = 20_000  # for one namespace; etcd keeps every version for some minutes
 
 
 class Statements:
     def __init__(self, leader: LeaderState, book: Book) -> None:
         self._leader, self._book = leader, book
         self._due: dict[str, float] = {}  # by namespace: when
-        self._stale: dict[str, None] = {}  # these wait until no hours have changed anywhere
-        self._written_at: dict[str, float] = {}
+        # After a new leader or policy. These wait until no tenant's change is due, in order of when they can go.
+        self._stale: dict[str, float] = {}
+        self._rests_until: dict[str, float] = {}  # of those that are known to exist
         self._problem = ""
 
     def changed(self, namespace: str, moment: float) -> None:
-        due = max(moment + _SETTLING, self._written_at.get(namespace, 0) + _SHORTEST_REST)
+        due = max(moment + _SETTLING, self._rests_until.get(namespace, 0))
         self._due[namespace] = min(due, self._due.get(namespace, due))
 
     def refresh(self, namespaces: Iterable[str]) -> None:
-        self._stale |= dict.fromkeys(namespaces)
+        due = self._leader.server_now() + _SETTLING
+        for name in namespaces:
+            self._stale.pop(name, None)
+            self._stale[name] = due
 
     def namespace_changed(self, old: Namespace | None, new: Namespace | None) -> None:
         if new and (old is None or old.meta.uid != new.meta.uid) and self._book.knows(new.meta.name):
             self.changed(new.meta.name, self._leader.server_now())
 
+    def due_at(self, stale_from: float) -> float:
+        stale = max(next(iter(self._stale.values()), math.inf), stale_from)
+        return min([stale, *self._due.values()])
+
     @property
-    def due_at(self) -> float:
-        return 0 if self._stale else min(self._due.values(), default=math.inf)
+    def only_stale_ones_wait(self) -> bool:
+        """Those come to an end, whereas tenants' changes may not."""
+        return bool(self._stale) and not self._due
 
     async def write_one(self, through: int) -> bool:
         """False if there was nothing to send."""
@@ -53,15 +65,16 @@ class Statements:
             return False
         namespace: Namespace | None = self._leader.store[kinds.NAMESPACE].get(name)
         if namespace is None or namespace.meta.deleted_at is not None:
-            self._written_at.pop(name, None)
+            self._rests_until.pop(name, None)
             return False
         page = self._book.statement(name, through)
-        is_new, self._written_at[name] = name not in self._written_at, now
+        statement, is_new = statement_object(name, page), name not in self._rests_until
+        self._rests_until[name] = now + max(_SHORTEST_REST, size_of(statement) / _BYTES_A_SECOND)
         coming = [at for series in page.accounts.values() for at in series.changes if at > page.through]
         if coming:
             self.changed(name, min(coming))
         try:
-            await self._send(name, statement_object(name, page), is_new)
+            await self._send(name, statement, is_new)
             self._problem = ""
         except ApiError as error:
             if error.status == 409 or (error.status == 404 and not is_new):
@@ -72,12 +85,14 @@ class Statements:
                     log.warning("cannot write a statement of hours: %s", error, extra={"namespace": name})
                 self._problem = str(error)
             if error.status == 404:
-                del self._written_at[name]
+                del self._rests_until[name]
         return True
 
-    async def _send(self, namespace: str, statement: dict[str, object], is_new: bool) -> None:
+    async def _send(self, namespace: str, statement: Json, is_new: bool) -> None:
         client, path = self._leader.client, kinds.STATEMENT.path(namespace, STATEMENT_NAME)
         if is_new and await client.find(path) is None:
             await client.write("POST", kinds.STATEMENT.path(namespace), statement)
         else:
-            await client.write("PATCH", path, statement, MERGE)
+            await client.write(
+                "PATCH", path, statement | {"spec": {"details": None} | statement["spec"]}, MERGE
+            )
