@@ -266,7 +266,9 @@ spec:
                   fit in one.
               continues:
                 type: string
-                description: The page whose accounts this object holds some of.
+                description: >-
+                  The page whose accounts this object holds some of. With /details: its hours by label,
+                  in an annotation.
             required:
             - format
             - began

@@ -1919,7 +1919,7 @@ spec:
             type: object
           spec:
             description: >-
-              The GPUs that were held between two moments. It is all in spec, because restores drop status.
+              One namespace's part of the ledger.
             properties:
               format:
                 description: >-
@@ -2135,7 +2135,103 @@ spec:
                   fit in one.
               continues:
                 type: string
-                description: The page whose accounts this object holds some of.
+                description: >-
+                  The page whose accounts this object holds some of. With /details: its hours by label,
+                  in an annotation.
+              details:
+                description: >-
+                  Its hours by user and label, for as many of the latest months as fit.
+                properties:
+                  since:
+                    description: >-
+                      What the accounts' seconds count from.
+                    format: date-time
+                    maxLength: 40
+                    type: string
+                  through:
+                    description: When they were written.
+                    format: date-time
+                    maxLength: 40
+                    type: string
+                  accounts:
+                    items:
+                      properties:
+                        namespace:
+                          description: Where the GPUs were held.
+                          type: string
+                        policy:
+                          description: The policy that counted them.
+                          type: string
+                        model:
+                          type: string
+                          description: >-
+                            The GPU model, as its node or device names it. Absent where that is unknown.
+                        rate:
+                          pattern: ^[0-9]{1,30}(/[1-9][0-9]{0,29})?$
+                          type: string
+                          description: 'The hours that one hour of this model spends. Absent: 1.'
+                        repeat:
+                          type: boolean
+                          description: >-
+                            True if another policy's account has the same pods and claims.
+                        partsPerGPU:
+                          minimum: 1
+                          type: integer
+                          description: >-
+                            The unit of changes and totals: 7 means sevenths of a GPU. Absent: 1.
+                        changes:
+                          type: string
+                          description: >-
+                            Words of the form second:parts. From that second after `since`, so many parts
+                            more were held.
+                        totals:
+                          type: string
+                          description: >-
+                            Words of the form second/length:amount. So many part-seconds were held in
+                            that time, besides.
+                        labels:
+                          additionalProperties:
+                            type: string
+                          type: object
+                          description: >-
+                            The value of each of reportLabels: empty where there was none, and (other)
+                            past the bound.
+                        users:
+                          items:
+                            type: string
+                          type: array
+                          description: >-
+                            Under perUser, in place of the three fields above: user;partsPerGPU;changes;totals
+                            for each user.
+                      required:
+                      - namespace
+                      - policy
+                      type: object
+                    type: array
+                    description: What was held, by namespace, policy, model, labels and user.
+                  fleetGaps:
+                    items:
+                      properties:
+                        since:
+                          description: >-
+                            When the fleet's size ceased to be known.
+                          format: date-time
+                          maxLength: 40
+                          type: string
+                        until:
+                          format: date-time
+                          maxLength: 40
+                          type: string
+                          description: 'When it was known again. Absent: not yet.'
+                      required:
+                      - since
+                      type: object
+                    type: array
+                    description: Only in the ledger.
+                required:
+                - since
+                - through
+                type: object
             required:
             - format
             - began

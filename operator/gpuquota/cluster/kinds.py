@@ -125,7 +125,7 @@ CLASSIFICATION = replace(
     add_on=True,
 )
 GRANT = replace(_own("GPUGrant", "gpugrants", "grants"), add_on=True)
-LEDGER = _own("GPULedger", "gpuledgers", "ledger")
+LEDGER = replace(_own("GPULedger", "gpuledgers", "ledger"), parser=parse_core.parse_ledger)
 STATEMENT = replace(_own("GPUStatement", "gpustatements", "statements"), namespaced=True)
 GUARD = _admission("ValidatingAdmissionPolicy", "validatingadmissionpolicies")
 GUARD_BINDING = _admission("ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings")

@@ -103,6 +103,7 @@ class LeaderState:
     permits: dict[str, frozenset[str]] = field(default_factory=dict)  # by namespace, as its mark has them
     twin_problems: Mapping[str, str] = field(default_factory=dict)  # by model
     hours: Spending = field(default_factory=Spending)
+    on_inventory: list[Callable[[], None]] = field(default_factory=list)  # called when it changes
     on_twins: list[Callable[[], None]] = field(default_factory=list)  # called when the inventory's change
     # Told of namespaces whose policies may have changed.
     on_coverage: list[Callable[[Collection[str]], None]] = field(default_factory=list)

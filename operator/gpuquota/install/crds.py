@@ -4,7 +4,7 @@ from pydantic import BaseModel
 
 from gpuquota.api.classification import ClassificationSpec
 from gpuquota.api.grant import GrantSpec, GrantStatus
-from gpuquota.api.ledger import LedgerSpec
+from gpuquota.api.ledger import LedgerSpec, StatementSpec
 from gpuquota.api.policy import LONGEST_POLICY_NAME, PolicySpec
 from gpuquota.api.reclaim import VALIDATIONS, ReclaimSpec, ReclaimStatus
 from gpuquota.api.report import ReportStatus
@@ -157,7 +157,7 @@ def ledger_crd() -> Json:
 
 def _statement_crd() -> Json:
     copy = _only_a_spec(
-        LedgerSpec, "A copy of one namespace's GPU-hours, for those who may not read the ledger."
+        StatementSpec, "A copy of one namespace's GPU-hours, for those who may not read the ledger."
     )
     return _crd("GPUStatement", "gpustatements", ["gpust"], copy, _span(), "Namespaced")
 

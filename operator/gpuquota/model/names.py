@@ -19,6 +19,7 @@ TWIN_LABEL = f"{GROUP}/twin-for"  # on a PriorityClass that gpuquota made
 TWIN_GUARD_LABEL = f"{GROUP}/twin-guard"  # on one of those
 
 BUDGETS_ANNOTATION = f"{GROUP}/budgets"
+DETAILS_ANNOTATION = f"{GROUP}/details"  # of a GPULedger: hours by label, and the fleet's size
 WEIGHTS_ANNOTATION = f"{GROUP}/weights"  # in place of budgets, where a policy has none
 GOVERNS_ANNOTATION = f"{GROUP}/governs"
 IGNORES_ANNOTATION = f"{GROUP}/ignores"

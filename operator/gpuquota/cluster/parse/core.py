@@ -135,6 +135,12 @@ def parse_document(meta: Meta, raw: Raw) -> Document:
     return Document(meta, generation, section(raw, "spec"), section(raw, "status"))
 
 
+def parse_ledger(meta: Meta, raw: Raw) -> Document:
+    """The annotation that holds its details is put among the spec's fields."""
+    details = section(raw, "metadata", "annotations").get(names.DETAILS_ANNOTATION, "")
+    return Document(meta, spec={**section(raw, "spec"), names.DETAILS_ANNOTATION: details})
+
+
 def parse_classification(meta: Meta, raw: Raw) -> Classification:
     spec = parse_model(ClassificationSpec, section(raw, "spec"), "gpuclassification")
     return Classification(meta, frozenset(spec.gpu_names or ()), frozenset(spec.other_names or ()))

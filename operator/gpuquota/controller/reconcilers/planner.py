@@ -231,6 +231,8 @@ class Planner:
         if inventory != before:
             leader.inventory = inventory
             leader.enqueue_report()
+            for callback in leader.on_inventory:
+                callback()
         for callback in leader.on_twins if inventory.twins != before.twins else ():
             callback()
 
