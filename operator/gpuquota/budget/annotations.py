@@ -6,13 +6,18 @@ from fractions import Fraction
 from functools import lru_cache, reduce
 from math import inf
 
+from pydantic import ValidationError
+
+from gpuquota.api.users import PerUser
 from gpuquota.budget.aliases import Alias, with_unserved
 from gpuquota.budget.amounts import Units, higher
 from gpuquota.budget.model_table import ModelTable, parse_table
+from gpuquota.budget.places import without_lapsed_places
 from gpuquota.budget.schedule import ALWAYS_IN_FORCE, Basis, Schedule, Step, begun
 from gpuquota.budget.uncounted import with_uncounted
 from gpuquota.budget.weights import Budget, KeyCounts, Line, Weights
 from gpuquota.model import names
+from gpuquota.model.errors import InputError
 from gpuquota.model.meta import format_time, parse_time
 from gpuquota.model.records import Quota
 from gpuquota.model.share import DIMENSIONS, Share
@@ -21,6 +26,7 @@ from gpuquota.model.snapshot import Snapshot
 Epoch = tuple[int, str]  # ordered; the text tells two writers with the same number apart
 NO_EPOCH: Epoch = (0, "")
 
+_PER_USER = f"{names.GROUP}/per-user"
 _LINE = re.compile(r"([a-z][a-z0-9./-]*) ([0-9]{1,19}|-) ([1-9][0-9]{0,18}) (\S+)")
 _WEIGHT = re.compile(r"([^=]+)=([1-9][0-9]{0,18})")
 _NO_WEIGHTS = "-"  # of a policy that has no budget and caps no GPU
@@ -70,6 +76,7 @@ class QuotaRules:
     models: ModelTable | None = None  # on the main quota
     other_models: tuple[str, ...] = ()  # on a model's quota: those that its refusals may suggest
     surge: SurgeTerms | None = None  # on the main quota
+    per_user: PerUser | None = None  # likewise
 
     @property
     def hours_spent(self) -> bool:
@@ -140,6 +147,7 @@ class QuotaRules:
             names.STRICT_ANNOTATION: "true" if self.strict else None,
             names.OTHER_MODELS_ANNOTATION: ",".join(self.other_models) or None,
             names.SURGE_ANNOTATION: f"{self.surge.gpus} {self.surge.seconds}" if self.surge else None,
+            _PER_USER: self.per_user and self.per_user.model_dump_json(by_alias=True, exclude_none=True),
             **(self.models.annotations if self.models else {}),
         }
         return {name: text for name, text in texts.items() if text is not None}
@@ -165,6 +173,7 @@ def _parse_rules(annotations: tuple[tuple[str, str], ...]) -> QuotaRules:
         models=parse_table(texts),
         other_models=tuple(filter(None, texts.get(names.OTHER_MODELS_ANNOTATION, "").split(","))),
         strict=names.STRICT_ANNOTATION in texts,
+        per_user=_parse_per_user(texts.get(_PER_USER)),
         surge=_parse_surge(texts.get(names.SURGE_ANNOTATION, "")),
         schedule=_parse_schedule(texts.get(names.SCHEDULE_ANNOTATION, ""), budget),
     )
@@ -273,6 +282,13 @@ def _parse_surge(text: str) -> SurgeTerms | None:
     return SurgeTerms(Fraction(match[1]), int(match[2])) if match else None
 
 
+def _parse_per_user(text: str | None) -> PerUser | None:
+    try:
+        return PerUser.model_validate_json(text) if text else None
+    except (ValidationError, InputError):
+        return None
+
+
 def _parse_notice(text: str) -> TeamBudgetHint | None:
     if not (match := _NOTICE.fullmatch(text)):
         return None
@@ -325,4 +341,5 @@ def parse_epoch(text: str) -> Epoch:
 
 def snapshot_at(snapshot: Snapshot, now: float) -> Snapshot:
     """A step of a quota's schedule is in force from its time, whether or not an operator runs."""
-    return replace(snapshot, now=now, quotas=tuple(quota_at(each, now) for each in snapshot.quotas))
+    quotas = (without_lapsed_places(quota_at(each, now), now) for each in snapshot.quotas)
+    return replace(snapshot, now=now, quotas=tuple(quotas))
