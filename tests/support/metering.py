@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 from contextlib import ExitStack, contextmanager
+from datetime import UTC
 from email.utils import formatdate
 from fractions import Fraction
 from functools import partial
@@ -23,6 +24,7 @@ from gpuquota.controller.reconcilers.pod_labels import PodLabelReader
 from gpuquota.controller.state import LeaderState
 from gpuquota.controller.tasks import cancel, supervised
 from gpuquota.fleet.inventory import FleetSettings
+from gpuquota.ledger.report import Question, hours_report
 from gpuquota.ledger.series import PARTS
 from gpuquota.ledger.stored import PAGE_LABEL
 from gpuquota.model.meta import format_time, parse_time
@@ -37,7 +39,7 @@ LEASE = {
     "kind": "Lease",
     "metadata": {"name": "gpuquota", "namespace": "gpuquota-system"},
 }
-_FOLLOWED = "policies grants nodes namespaces pods claims slices classes"
+_FOLLOWED = "policies grants classifications nodes namespaces pods claims slices classes"
 
 
 class Connection(Client):
@@ -275,3 +277,21 @@ def metered_cluster(start="2027-01-15T08:00:00Z"):
         for replica in cluster.replicas:
             replica.kill()
         cluster.loop.close()
+
+
+def reported(cluster, *by, inside=None, span=None):
+    """`gpuquota report -o json` once all is written, of all time; with a namespace, as its tenant gets it."""
+    ledger = settled(cluster, inside)
+    return hours_report(
+        ledger, Question(*(span or (ledger.began, cluster.now)), UTC, cluster.now, by, inside)
+    )
+
+
+def seconds_by(cluster, *by, **more):
+    """GPU-seconds, by what each row is about."""
+
+    def about(row):
+        values = tuple(row["labels"][each[6:]] if ":" in each else row[each] for each in by)
+        return values if len(by) > 1 else values[0]
+
+    return {about(row): round(row["gpuHours"] * 3600, 1) for row in reported(cluster, *by, **more)["rows"]}
