@@ -44,6 +44,17 @@ def test_all_three_give_the_same_coverage_guard_and_only_when_asked():
     assert charted("--set=coverage.enabled=true") | {NAMESPACE: default[NAMESPACE]} == default | guard
 
 
+def test_all_three_give_the_same_rights_to_reclaim_and_only_when_asked():
+    rights, default = kustomized("config/reclaim"), kustomized("config/default")
+    assert not rights.keys() & default.keys()
+    assert printed("--reclaim") == default | rights
+    objects = printed("--reclaim", "-n", "1234")
+    assert charted("--set=reclaim.enabled=true", namespace="1234") == objects
+    assert "system:serviceaccount:1234:gpuquota" in str(
+        objects["ValidatingAdmissionPolicy", "gpuquota-stops"]
+    )
+
+
 def test_helm_and_the_command_agree_on_exempt_namespaces_and_free_classes():
     objects = printed(
         "-n",

@@ -1,16 +1,19 @@
 """Stopping and restoring, with real controllers and only the operator's rights."""
 
 import itertools
+from functools import partial
 
 import pytest
 
 from gpuquota.api.stops import Way
-from gpuquota.reclaim.stops import Changed, Protected
+from gpuquota.cluster import kinds
+from gpuquota.reclaim.stops import RECLAIM_GUARDS, Changed, Protected
 from gpuquota.sandbox import objects
 from gpuquota.sandbox.api import path_of
 from gpuquota.sandbox.objects import GPU
 from gpuquota.sandbox.processes import wait_for
 from gpuquota.services.wake import RETRY_ANNOTATION
+from tests.support.custom_kinds import custom
 from tests.support.stopping import MERGE, BlockingStopper, as_the_operator, metas, rights_to_reclaim
 
 
@@ -52,8 +55,8 @@ def start_a_cron_job(world, inside):
 
 
 def test_each_built_in_kind_is_stopped_and_comes_back_as_it_was(world, stopper):
-    kinds = ("Deployment", "StatefulSet", "ReplicaSet", "ReplicationController")
-    made = [world.api.create(scaled(world.namespace(), kind)) for kind in kinds]
+    scalable = ("Deployment", "StatefulSet", "ReplicaSet", "ReplicationController")
+    made = [world.api.create(scaled(world.namespace(), kind)) for kind in scalable]
     made += [world.api.create(two_workers(world.namespace())), start_a_cron_job(world, world.namespace())]
     stops = {}
     for workload in made:
@@ -144,6 +147,69 @@ def test_the_operator_can_change_only_what_stops_or_restores(world, stopper):
     operator.patch(job, {"spec": {"suspend": True}})
     assert operator.request("DELETE", deployment).status == 403
     world.api.patch(deployment, {"spec": {"paused": True}})  # nobody else is held
+    for name in RECLAIM_GUARDS:
+        path = kinds.GUARD.path(name=name)
+        wait_for("the type check", lambda path=path: "typeChecking" in world.api.get(path)["status"])
+        assert world.api.get(path)["status"]["typeChecking"] == {}
+
+
+@pytest.fixture
+def custom_kinds(world):
+    """As objects only: none of their controllers runs."""
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    paths = []
+    for group, version, kind in (
+        ("kubeflow.org", "v1", "Notebook"),
+        ("kubeflow.org", "v1", "PyTorchJob"),
+        ("kueue.x-k8s.io", "v1beta1", "Workload"),
+    ):
+        plural = f"{kind.lower()}s"
+        crd = {
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": {"name": f"{plural}.{group}"},
+            "spec": {
+                "group": group,
+                "scope": "Namespaced",
+                "names": {"kind": kind, "plural": plural},
+                "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
+            },
+        }
+        paths.append(path_of(world.api.create(crd)))
+        served = f"/apis/{group}/{version}"
+        wait_for(plural, lambda served=served, plural=plural: f"'{plural}'" in str(world.api.find(served)))
+        wait_for(group, partial(world.api.find, f"/apis/{group}"))
+    yield
+    for path in paths:
+        world.api.delete(path)
+    wait_for("the kinds to go", lambda: not any(map(world.api.find, paths)))
+
+
+def controlled_by(owner, manifest):
+    link = {key: (owner | owner["metadata"])[key] for key in ("apiVersion", "kind", "name", "uid")}
+    return manifest | {"metadata": manifest["metadata"] | {"ownerReferences": [link | {"controller": True}]}}
+
+
+def test_the_rights_and_the_guard_suffice_for_custom_kinds(world, stopper, custom_kinds):
+    inside = world.namespace()
+    notebook = world.admit(custom("kubeflow.org/v1", "Notebook", "a", inside, spec={}))
+    training, queued = (
+        world.admit(custom("kubeflow.org/v1", "PyTorchJob", name, inside, spec={"runPolicy": {}}))
+        for name in "bc"
+    )
+    workload = custom("kueue.x-k8s.io/v1beta1", "Workload", "c", inside, spec={"active": True})
+    workload = world.admit(controlled_by(queued, workload))
+    for top, changed, way in (
+        (notebook, notebook, Way.ANNOTATE),
+        (training, training, Way.SUSPEND),
+        (queued, workload, Way.DEACTIVATE),
+    ):
+        stop = stopper.prepare(metas([world.api.create(controlled_by(top, objects.pod(inside, {GPU: 1})))]))
+        stopper.stop(inside, stop)
+        assert (stop.way, stopper.reverted(inside, stop)) == (way, "")
+        stopper.restore(inside, stop)
+        restored = world.api.get(path_of(changed))
+        assert (restored["spec"], restored["metadata"].get("annotations")) == (changed["spec"], None)
 
 
 def test_a_replica_set_that_is_backing_off_is_woken_once_its_pod_fits(world, stopper):
