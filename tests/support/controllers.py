@@ -10,6 +10,7 @@ from functools import partial
 from gpuquota.budget.admission import admit
 from gpuquota.budget.annotations import quota_at, stored_budget
 from gpuquota.budget.charges import Charge
+from gpuquota.budget.places import PLACES_REPORT, without_lapsed_places
 from gpuquota.budget.refusals import KeyRefusal
 from gpuquota.cluster import kinds
 from gpuquota.model.meta import format_time
@@ -71,16 +72,14 @@ class Pods:
     def create(self, namespace, gpus, owner=None, name=None):
         """Returns the pod and None, or None and the refusal."""
         pod = objects.pod(namespace, {objects.GPU: gpus}, name or f"pod-{next(self._numbers)}")
-        quota = kinds.QUOTA.parse(self.api.stored("resourcequotas", self.quota, namespace))
-        record = kinds.POD.parse(pod)
-        refusals = admit(
-            quota_at(quota, self.cluster.clock.now()), Charge.of_pod(record.meta, record.spec)
-        ).refusals
-        if refusals:
-            return None, f"pods is forbidden: exceeded quota: {self.quota}{_words(refusals[0])}"
         if owner:
             reference = {key: owner["metadata"][key] for key in ("name", "uid")}
             pod["metadata"]["ownerReferences"] = [reference | {"kind": owner["kind"], "controller": True}]
+        quota = kinds.QUOTA.parse(self.api.stored("resourcequotas", self.quota, namespace))
+        record, now = kinds.POD.parse(pod), self.cluster.clock.now()
+        in_force = without_lapsed_places(quota_at(quota, now), now)
+        if refusals := admit(in_force, Charge.of_pod(record.meta, record.spec)).refusals:
+            return None, f"pods is forbidden: exceeded quota: {self.quota}{_words(refusals[0])}"
         self._hold(namespace, gpus)
         used = {GPU_KEY: str(quota.used[GPU_KEY] + gpus)}
         self.api.edit("resourcequotas", self.quota, namespace, status={"used": used})
@@ -95,7 +94,10 @@ class Pods:
             quota = kinds.QUOTA.parse(self.api.stored("resourcequotas", self.quota, namespace))
             start, end = quota.reports.get(TRACED_REPORT, "~ ~").split()
             within_key = quota.used[GPU_KEY] + gpus <= quota.enforced[GPU_KEY]
-            if within_key and start <= format_time(self.cluster.clock.now()) < end:
+            is_open = (
+                PLACES_REPORT not in quota.reports and start <= format_time(self.cluster.clock.now()) < end
+            )
+            if within_key and is_open:
                 self._trace(namespace, gpus)
         return pod
 
@@ -110,6 +112,14 @@ class Pods:
         self._hold(namespace, -int(pod["spec"]["containers"][0]["resources"]["limits"][objects.GPU]))
         self.api.remove("pods", pod["metadata"]["name"], namespace)
         self.cluster.loop.call_later(RECOUNT_DELAY, self._recount, namespace)
+
+    def stop(self, pod, seconds, then):
+        """It holds its GPUs for that long."""
+        metadata, until = pod["metadata"], format_time(self.cluster.clock.now() + seconds)
+        marks = {"deletionTimestamp": until, "deletionGracePeriodSeconds": seconds}
+        self.api.edit("pods", metadata["name"], metadata["namespace"], metadata=marks)
+        self.cluster.loop.call_later(seconds, self.end, pod)
+        self.cluster.loop.call_later(seconds, then)
 
     def _hold(self, namespace, gpus):
         self._seconds, self._since = self.gpu_seconds, self.cluster.clock.now()
@@ -198,6 +208,14 @@ class ReplicaSet(_Controller):
         self.wanted = replicas
         manifest = objects.deployment(namespace, name, {objects.GPU: gpus}, replicas) | {"kind": "ReplicaSet"}
         super().__init__(pods, manifest, gpus, priority)
+
+    def scale(self, replicas):
+        self.wanted = replicas
+        self._api.edit(*self._key, spec={"replicas": replicas})
+        self.wake()
+
+    def wake(self):
+        self._sync_in(0.02)
 
     def _status(self):
         return {"replicas": len(self.running)}

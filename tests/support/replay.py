@@ -16,19 +16,21 @@ from gpuquota.controller.reconcilers.teams import Teams
 from gpuquota.controller.tasks import cancel
 from gpuquota.sandbox import objects
 from tests.support.controllers import Job, Pods, ReplicaSet, team
+from tests.support.replayed_service import Service
 from tests.support.simulation import GPU_KEY, Simulation
 
 BUDGET = 64
 NAMESPACES = tuple(f"team-{number}" for number in range(20))
 _SIZES = (1, 1, 1, 2, 2, 4, 8)
 _WIDEST = 16  # GPUs in one workload
+_RETRY, _TRIES = 10, 30  # of a Task, as a workflow engine would
 
 
 @dataclass(frozen=True)
 class Arrival:
     at: float
     namespace: str
-    kind: str  # Job, Deployment or Pod
+    kind: str  # Job; Deployment, or Service if it is drained and rolled out; Pod, or Task if it is retried
     gpus: int  # of each pod
     pods: int  # at once
     rounds: int  # a Job may have more work than pods
@@ -41,9 +43,9 @@ def arrivals(seed, hours, load, kinds):
     busyness = [1 / rank for rank in range(1, len(NAMESPACES) + 1)]
     while asked < load * BUDGET * hours * 3600:
         kind, gpus = chance.choice(kinds), chance.choice(_SIZES)
-        pods = 1 if kind == "Pod" else min(chance.choice((1, 1, 2, 4, 8)), _WIDEST // gpus)
+        pods = 1 if kind in ("Pod", "Task") else min(chance.choice((1, 1, 2, 4, 8)), _WIDEST // gpus)
         rounds = chance.choice((1, 1, 3)) if kind == "Job" else 1
-        seconds = min(chance.lognormvariate(0, 0.7), 5) * (1800 if kind == "Deployment" else 600)
+        seconds = min(chance.lognormvariate(0, 0.7), 5) * (1800 if kind in ("Deployment", "Service") else 600)
         (namespace,) = chance.choices(NAMESPACES, busyness)
         found.append(Arrival(chance.uniform(0, hours * 3600), namespace, kind, gpus, pods, rounds, seconds))
         asked += gpus * pods * rounds * seconds
@@ -65,8 +67,8 @@ class _TeamLeader(Leader):
 
 
 def replay(demand, hours, **spec):
-    """Returns the Pods. With `spec`, the real operator runs the team. Without, all is in one namespace."""
-    cluster, numbers = Simulation(), count()
+    """Returns the Pods and the Services. With `spec`, the real operator runs the team. Without, all is in one namespace."""
+    cluster, numbers, services = Simulation(), count(), []
     if spec:
         cluster.start(_TeamLeader)
         pods = team(cluster, BUDGET, NAMESPACES, **spec)
@@ -82,12 +84,22 @@ def replay(demand, hours, **spec):
             cluster.loop.call_later(
                 each.seconds, ReplicaSet(pods, namespace, name, each.gpus, each.pods).delete
             )
-        elif pod := pods.create(namespace, each.gpus)[0]:  # nobody tries it again
+        elif each.kind == "Service":
+            services.append(Service(pods, namespace, name, each.gpus, each.pods))
+            for thirds, happens in enumerate((Service.drain, Service.roll_out, Service.delete), 1):
+                cluster.loop.call_later(each.seconds * thirds / 3, happens, services[-1])
+        else:
+            try_pod(namespace, each, _TRIES if each.kind == "Task" else 1)
+
+    def try_pod(namespace, each, tries):
+        if pod := pods.create_bare(namespace, each.gpus):
             cluster.loop.call_later(each.seconds, pods.end, pod)
+        elif tries > 1:
+            cluster.loop.call_later(_RETRY, try_pod, namespace, each, tries - 1)
 
     for each in demand:
         cluster.loop.call_later(each.at, arrive, each)
     cluster.advance(hours * 3600)
     cluster.loop.run_until_complete(cancel(*asyncio.all_tasks(cluster.loop)))
     cluster.loop.close()
-    return pods
+    return pods, services
