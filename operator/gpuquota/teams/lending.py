@@ -88,6 +88,8 @@ def lay_out(terms: Terms, members: Sequence[Member], demands: Sequence[Demand]) 
         each.namespace: lower(plus(plan.given[each.namespace], plan.pool), terms.ceiling_of(each.namespace))
         for each in plan.staying
     }
+    if not fits(reduce(plus, (each.use for each in members), times(terms.budget, 0)), terms.budget):
+        offers = {}  # what is in use beyond the budget, as by a surge, is no namespace's to keep
     plan.spread()
     allowances = {name: lower(amount, terms.ceiling_of(name)) for name, amount in plan.given.items()}
     return Layout(
