@@ -91,7 +91,7 @@ def test_a_bare_pod_is_told_what_works_and_passes_at_once_when_sharing_is_optimi
     dev, prod, _ = team_of(world, 3)
     spec = {"sharedGPUs": 16, "members": [{"namespace": prod, "guaranteedGPUs": 4}], **TEAM}
     world.enforce("research", **spec)
-    assert "run it as a Job" in world.api.try_create(pod(dev, {GPU: 8})).message
+    assert "retry in a few seconds" in world.api.try_create(pod(dev, {GPU: 8})).message
     both = policy("both", sharing="Optimistic", strict=True, **spec)
     assert "strict forbids" in world.api.try_create(both).message
 

@@ -157,6 +157,7 @@ class _Controller:
         *_, namespace, plural, name = path_of(manifest).split("/")
         self._key = plural, name, namespace
         self.manifest = self._api.stored(*self._key)
+        self.refused_at = 0.0
         self._failures, self._timer, self._first_refused = 0, None, None
         self._tokens, self._refilled = EVENT_BURST, self._loop.time()
         self._sync_in(0.02)
@@ -184,6 +185,7 @@ class _Controller:
                 self._started(pod)
         self._api.edit(*self._key, status=self._status())
         if refusal:
+            self.refused_at = self._loop.time()
             self._report(refusal)
             self._sync_in(min(self.first_pause * 2 ** min(self._failures, 30), self.longest_pause))
         self._failures = self._failures + 1 if refusal else 0

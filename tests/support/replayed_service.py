@@ -5,11 +5,13 @@ from tests.support.controllers import ReplicaSet
 
 _STOP, _START, _POLL = 30, 20, 5  # seconds
 _REVISIONS = "bcdfghjklmnpqrstvwxz"
-_LONGEST_BACKOFF = 70  # of a ReplicaSet that was first refused when the old pod began to stop
 
 
 class Service:
-    """It rolls out with maxSurge: 0 and maxUnavailable: 1. `lost` of its `replaced` pods were not back in time."""
+    """It rolls out with maxSurge: 0 and maxUnavailable: 1.
+
+    Of its `replaced` pods, `lost` had their replacement refused although they had gone.
+    """
 
     def __init__(self, pods, namespace, name, gpus, replicas):
         self._pods, self._loop, self._key = pods, pods.cluster.loop, ("deployments", name, namespace)
@@ -60,7 +62,7 @@ class Service:
         def look():
             if self._count() >= count:
                 self._later(_START, then)
-            elif self._loop.time() > gone_at + _LONGEST_BACKOFF:
+            elif self._sets[-1].refused_at > gone_at + 1:
                 self.lost += 1
                 then()
             else:
