@@ -175,9 +175,10 @@ def test_a_surge_raises_the_budget_for_its_holder_and_shuts_the_others_out():
     assert refusal(lapsed, "ReplicaSet/web-7d9f") and charge_refusal(lapsed, 1, 60)
 
 
-def test_what_is_kept_is_not_shown_as_free_and_stays_within_its_keys_reach():
-    quota = snapshot(quota_with(WEB, used=6)).quotas[0]
-    assert (room(quota)[KEY], status_limits(quota)[KEY]) == (1, 8)
+@pytest.mark.parametrize(("used", "each", "free", "limit"), [(6, 1, 1, 7), (7, 1, 0, 8), (6, 2, 1, 8)])
+def test_a_key_covers_what_is_kept_only_once_the_replacement_needs_it(used, each, free, limit):
+    quota = snapshot(quota_with(replace(WEB, each={KEY: each}), used=used)).quotas[0]
+    assert (room(quota)[KEY], status_limits(quota)[KEY]) == (free, limit)
 
 
 def test_where_services_run_only_the_operator_frees_gpus_while_it_counts():
@@ -242,6 +243,8 @@ def test_status_shows_a_place_until_it_lapses(run):
         ("Deployment/web", 1, 0)
     ]
     assert shown["namespaces"][0]["room"] == 1
+    shown = json.loads(run("status -o json", quota_with(replace(WEB, until=1), used=6)))
+    assert (shown["places"], shown["namespaces"][0]["room"]) == ([], 2)
 
 
 def test_why_names_the_workload_that_gpus_are_kept_for(run):

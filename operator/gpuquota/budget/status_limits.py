@@ -15,6 +15,7 @@ from fractions import Fraction
 
 from gpuquota.budget.admission import policy_room
 from gpuquota.budget.annotations import stored_rules
+from gpuquota.budget.places import stored_places
 from gpuquota.model.names import CLASS_KEY_SUFFIX, LIFTED, TRACED_REPORT
 from gpuquota.model.records import Quota
 from gpuquota.model.share import Share
@@ -27,7 +28,8 @@ _EVERY_POD = frozenset(
 
 
 def status_limits(quota: Quota) -> dict[str, Fraction]:
-    if TRACED_REPORT in quota.reports:  # a key's refusal would leave no trace: see teams/calls.py
+    # A key's refusal would leave no trace: see teams/calls.py. Nothing calls beside a place.
+    if TRACED_REPORT in quota.reports and not stored_places(quota):
         return dict(quota.hard) | dict.fromkeys(quota.lifted, Fraction(LIFTED))
     return _what_fits(quota)
 
@@ -36,11 +38,22 @@ def _what_fits(quota: Quota) -> dict[str, Fraction]:
     rules, limits = stored_rules(quota), dict(quota.hard)
     if rules.budget is None:
         return limits
-    for key, more in policy_room(quota, with_places=True).items():
+    for key, more in _room_by_key(quota).items():
         # Room for such a class leaves out the claims that the scheduler has yet to make.
         if not any(key in each.class_keys for each in rules.aliases):
             limits[key] = min(quota.used[key] + more, limits[key])
     return limits | dict.fromkeys(quota.lifted, Fraction(LIFTED))
+
+
+def _room_by_key(quota: Quota) -> dict[str, int]:
+    """A key leaves out what is kept for as long as a replacement fits without it, and so stops a burst short of it."""
+    free = policy_room(quota)
+    if not (places := stored_places(quota)):
+        return free
+    return {
+        key: free[key] if free[key] >= max(1, *(each.each.get(key, 0) for each in places)) else most
+        for key, most in policy_room(quota, with_places=True).items()
+    }
 
 
 def keys_to_lift(quota: Quota, beside: Collection[Quota]) -> frozenset[str]:
