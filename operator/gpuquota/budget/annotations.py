@@ -147,7 +147,9 @@ class QuotaRules:
             names.STRICT_ANNOTATION: "true" if self.strict else None,
             names.OTHER_MODELS_ANNOTATION: ",".join(self.other_models) or None,
             names.SURGE_ANNOTATION: f"{self.surge.gpus} {self.surge.seconds}" if self.surge else None,
-            _PER_USER: self.per_user and self.per_user.model_dump_json(by_alias=True, exclude_none=True),
+            _PER_USER: self.per_user.model_dump_json(by_alias=True, exclude_none=True)
+            if self.per_user
+            else None,
             **(self.models.annotations if self.models else {}),
         }
         return {name: text for name, text in texts.items() if text is not None}

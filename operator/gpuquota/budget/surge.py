@@ -4,11 +4,12 @@ services/surge.py decides it. The guards read only the place that follows from i
 """
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from fractions import Fraction
 
-from gpuquota.budget.annotations import quota_at, stored_rules, stored_use
+from gpuquota.budget.annotations import QuotaRules, quota_at, stored_rules, stored_use
 from gpuquota.model.meta import format_time, parse_time
 from gpuquota.model.names import SURGE_REPORT
 from gpuquota.model.records import Quota
@@ -69,6 +70,19 @@ def stored_surge(quota: Quota) -> SurgeRecord | None:
     except ValueError:
         return None
     return SurgeRecord(at, SurgePhase(match[2]), int(match[3]), match[4], match[5])
+
+
+def without_surge(
+    hard: Mapping[str, Fraction], rules: QuotaRules, ceiling: Fraction | None
+) -> Mapping[str, Fraction]:
+    """A quota's keys leave space for the surge. These are the limits for all that may not use it."""
+    if not (rules.surge and rules.budget) or ceiling is None or rules.hours_spent:
+        return hard
+    shares = {key: rules.budget.weights.cost({key: 1}).gpus for key in hard}
+    return {
+        key: min(most, Fraction(ceiling // shares[key])) if shares[key] else most
+        for key, most in hard.items()
+    }
 
 
 def above_limit(quota: Quota, now: float) -> Share:

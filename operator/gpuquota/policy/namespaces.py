@@ -11,6 +11,7 @@ from sortedcontainers import SortedList
 from gpuquota.budget.annotations import stored_budget, stored_use
 from gpuquota.budget.desired_quota import Rendered, is_current
 from gpuquota.budget.status_limits import admits_its_budget
+from gpuquota.budget.surge import stored_surge, surge_in_use
 from gpuquota.model.records import Namespace, Quota
 from gpuquota.model.share import NOTHING, Share
 
@@ -35,6 +36,7 @@ class NamespaceRow:
     used: Share | None = None
     limit: Share | None = None  # what the quota allows right now
     detail: str = ""
+    surge: Share = NOTHING  # the part of `used` that a rolling update may hold beyond the limit
 
     @property
     def order(self) -> tuple[int, float, str]:
@@ -60,8 +62,10 @@ def observe(
     else:
         state = State.SYNCING
     budget = stored_budget(ours) if ours else None
+    # The operator writes the record anew when the surge runs out.
+    surge = surge_in_use(ours, record.at) if ours and (record := stored_surge(ours)) else NOTHING
     return NamespaceRow(
-        name, state, stored_use(ours) if ours else None, budget.gpus if budget else None, failure
+        name, state, stored_use(ours) if ours else None, budget.gpus if budget else None, failure, surge
     )
 
 
@@ -72,6 +76,7 @@ class NamespaceTable:
         self.by_state: Mapping[State, dict[str, float]] = {state: {} for state in State}
         self._total = NOTHING
         self._unknown = 0
+        self.surges: dict[str, Share] = {}  # by namespace, where there is any
         self._order: SortedList[tuple[int, float, str]] = SortedList()
         self._uses: SortedList[tuple[Fraction, str]] = SortedList()
 
@@ -94,6 +99,10 @@ class NamespaceTable:
         return True
 
     def _count(self, row: NamespaceRow, sign: int) -> None:
+        if row.surge != NOTHING and sign > 0:
+            self.surges[row.namespace] = row.surge
+        elif row.surge != NOTHING:
+            del self.surges[row.namespace]
         if row.used:
             self._total += row.used * sign
             (self._uses.add if sign > 0 else self._uses.remove)((row.used.gpus, row.namespace))

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from gpuquota.budget.admission import admit
 from gpuquota.budget.annotations import quota_at
 from gpuquota.budget.charges import Charge
+from gpuquota.budget.places import without_lapsed_places
 from gpuquota.model.meta import Meta
 from gpuquota.model.names import GROUP
 from gpuquota.model.pods import Workload
@@ -21,7 +22,7 @@ def should_wake(maker: Workload, refused_at: float, quotas: Iterable[Quota], now
     if maker.meta.kind not in BACKS_OFF or not maker.missing_pods or now - refused_at < _QUICK_RETRY:
         return False
     charge = Charge.of_pod(maker.meta, maker.templates[0][1])
-    return all(admit(quota_at(each, now), charge).admitted for each in quotas)
+    return all(admit(without_lapsed_places(quota_at(each, now), now), charge).admitted for each in quotas)
 
 
 def wake_command(maker: Meta, now: float) -> str:
