@@ -8,6 +8,7 @@ from gpuquota.audit.keys import IMPLICIT_KEYS_SINCE, Fault, Key
 from gpuquota.audit.offers import Offers
 from gpuquota.budget.annotations import stored_rules
 from gpuquota.budget.model_table import ModelTable
+from gpuquota.budget.surge import without_surge
 from gpuquota.budget.uncounted import stored_uncounted
 from gpuquota.budget.weights import Weights
 from gpuquota.model import names
@@ -43,6 +44,8 @@ class Limit:
         return f"model {self.model} in policy {self.policy}" if self.model else f"policy {self.policy}"
 
     later: "Limit | None" = None  # at its highest, where grants or GPU-hours change it
+    surging: "Limit | None" = None  # as a rolling update meets it, where the policy has a surge
+    surge_seconds: int = 0
 
     def overdraft(self, amounts: Mapping[str, Fraction]) -> tuple[Fraction, Fraction] | None:
         """What the amounts weigh in GPUs, and the ceiling, if they are above it."""
@@ -105,6 +108,10 @@ def limit_of_quota(quota: Quota, offers: Offers) -> Limit | None:
             model=quota.model,
             uncounted=stored_uncounted(quota),
         )
+        if rules.surge and limit.ceiling is not None:
+            surging = replace(limit, ceiling=limit.ceiling + rules.surge.gpus)
+            usual = without_surge(limit.hard, rules, gpus_of(rules.highest_ceiling))
+            limit = replace(limit, hard=usual, surging=surging, surge_seconds=rules.surge.seconds)
         # Hours that are spent for good leave no step with the usual budget, but the keys still have it.
         highest = None if rules.hours_spent else gpus_of(rules.highest_ceiling)
         return replace(limit, later=replace(limit, ceiling=highest)) if rules.schedule else limit

@@ -139,6 +139,7 @@ class Holders:
     def __init__(self, snapshot: Snapshot, now: float) -> None:
         self._charges: dict[str, list[Charge]] = defaultdict(list)
         self._quotas: dict[str, list[Quota]] = defaultdict(list)
+        self.now = now
         self.rules = ChargeRules.of(snapshot.kubernetes, snapshot.classes)
         for each in self.rules.charges(
             (pod for pod in snapshot.pods if pod.is_charged(now)), snapshot.claims

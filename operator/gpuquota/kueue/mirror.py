@@ -19,6 +19,7 @@ from gpuquota.model import names
 from gpuquota.model.kueue import FlavorQuota
 from gpuquota.model.meta import Json
 from gpuquota.model.snapshot import Snapshot
+from gpuquota.policy.render import key_limits
 from gpuquota.policy.selection import Namespaces
 from gpuquota.schedule.grants import Grants
 
@@ -218,10 +219,17 @@ def _own(most: Fraction) -> FlavorQuota:
 
 def _limit(keys: Sequence[str], policies: Sequence[Rendered]) -> Fraction:
     return min(
-        Fraction(each.hard.get(key, 0 if needs_key(each.rules, key) else _NO_LIMIT))
+        Fraction(_hard(each).get(key, 0 if needs_key(each.rules, key) else _NO_LIMIT))
         for each in policies
         for key in keys
     )
+
+
+def _hard(policy: Rendered) -> Mapping[str, int]:
+    """Kueue cannot keep a surge for updates, so it gets none."""
+    if not policy.rules.surge:
+        return policy.hard
+    return {**policy.hard, **key_limits(policy.limits.highest_ceiling, policy.caps, policy.shares, None)}
 
 
 def _in_groups(quotas: Quotas) -> Iterator[FlavorGroup]:

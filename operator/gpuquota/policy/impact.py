@@ -8,6 +8,7 @@ from gpuquota.budget.admission import needs_key
 from gpuquota.budget.annotations import stored_rules
 from gpuquota.budget.charges import Holders
 from gpuquota.budget.desired_quota import Rendered
+from gpuquota.budget.surge import surge_in_use
 from gpuquota.model import names
 from gpuquota.model.share import NOTHING, Share
 from gpuquota.policy.plan import PolicyPlan, QuotaPlan
@@ -19,10 +20,11 @@ class Use:
 
     at_least: Share
     exact: bool
+    surge: Share = NOTHING  # the part of it that a rolling update may hold beyond the budget
 
     def exceeds(self, budget: Fraction | None) -> bool | None:
         """None: what is known is within the budget, and not everything is known."""
-        if budget is not None and self.at_least.gpus > budget:
+        if budget is not None and (self.at_least - self.surge).gpus > budget:
             return True
         return False if self.exact or budget is None else None
 
@@ -51,12 +53,14 @@ def impacts(plan: PolicyPlan, holders: Holders) -> list[Impact]:
 
 def team_use(members: Iterable[Impact]) -> Use:
     uses = [each.use for each in members]
-    return Use(sum((each.at_least for each in uses), NOTHING), all(each.exact for each in uses))
+    surge = sum((each.surge for each in uses), NOTHING)
+    return Use(sum((each.at_least for each in uses), NOTHING), all(each.exact for each in uses), surge)
 
 
 def _impact(rendered: Rendered, plan: QuotaPlan, holders: Holders) -> Impact:
     used = holders.use(plan.namespace, rendered.selector, rendered.hard)
-    use = Use(rendered.budget.weights.cost(used), rendered.hard.keys() <= used.keys())
+    surge = surge_in_use(plan.stored, holders.now) if plan.stored and rendered.rules.surge else NOTHING
+    use = Use(rendered.budget.weights.cost(used), rendered.hard.keys() <= used.keys(), surge)
     # The name guard refuses a GPU name that has no key, which comes to a limit of 0.
     keyless = (
         key for key in used if key.startswith(names.RESOURCE_KEY_PREFIX) and needs_key(rendered.rules, key)

@@ -10,12 +10,15 @@ from gpuquota.audit.limits import Limit
 from gpuquota.audit.tenant import Tenant
 from gpuquota.budget.charges import KeyAmounts, pod_cost, total
 from gpuquota.budget.scopes import matches_scopes
+from gpuquota.budget.surge import surge_ends, surge_in_use
 from gpuquota.model.card_parts import PARTS_KEY
 from gpuquota.model.findings import Code, Finding, Severity
 from gpuquota.model.meta import Meta
 from gpuquota.model.names import CLASS_KEY_SUFFIX, RECOUNT_KEY, key_subject
 from gpuquota.model.quantity import format_gpus
-from gpuquota.model.share import Share
+from gpuquota.model.records import Quota
+from gpuquota.model.share import NOTHING, Share
+from gpuquota.services.advice import TAKE_BACK, describe_surge, stuck_update
 
 _CHECK_CONTROLLER = comment("Check that kube-controller-manager is running, and read its log.")
 _SHRINK = comment("Raise the budget, or delete some pods or claims. Nothing is evicted.")
@@ -110,13 +113,23 @@ def over_budget(tenant: Tenant) -> Iterator[Finding]:
             continue
         amounts = _in_use(tenant, limit)
         about = limit.about if limit.used is not None else tenant.meta
-        if over := limit.overdraft(amounts):
+        quota = _surge_quota(tenant, limit)
+        allowed = limit.surging if quota and limit.surging and surge_ends(quota, tenant.now) else limit
+        if allowed.overdraft(amounts) and (over := limit.overdraft(amounts)):
             use, ceiling = map(format_gpus, over)
-            message = f"GPUs in use come to {use}, and {limit.owner} allows the namespace {ceiling}."
-            yield Finding(Code.OVER_BUDGET, Severity.WARNING, about, limit.policy, message, _SHRINK)
+            message, fix = (
+                f"GPUs in use come to {use}, and {limit.owner} allows the namespace {ceiling}.",
+                _SHRINK,
+            )
+            if quota and (stuck := stuck_update(quota, tenant.now)):
+                message += f" {describe_surge(quota, tenant.now)}"
+                fix = f"{comment(TAKE_BACK)}\n" + comment(
+                    f"kubectl rollout undo deployment/{stuck} -n {tenant.name}"
+                )
+            yield Finding(Code.OVER_BUDGET, Severity.WARNING, about, limit.policy, message, fix)
             continue
         for key, amount in sorted(amounts.items()):
-            if amount > limit.hard.get(key, amount):
+            if amount > allowed.hard.get(key, amount):
                 message = (
                     f"The namespace holds {number(amount)} of {key_subject(key)}, and {limit.owner} "
                     f"allows it {number(limit.hard[key])}."
@@ -127,10 +140,18 @@ def over_budget(tenant: Tenant) -> Iterator[Finding]:
 def team_parts(tenant: Tenant) -> dict[str, TeamPart]:
     """By policy."""
     return {
-        limit.policy: TeamPart(limit.team, limit.weights.cost(_in_use(tenant, limit)))
+        limit.policy: TeamPart(limit.team, limit.weights.cost(_in_use(tenant, limit)) - _surge(tenant, limit))
         for limit in tenant.limits
         if limit.policy and limit.team is not None and limit.weights
     }
+
+
+def _surge_quota(tenant: Tenant, limit: Limit) -> Quota | None:
+    return next((each for each in tenant.quotas if each.meta == limit.about), None) if limit.surging else None
+
+
+def _surge(tenant: Tenant, limit: Limit) -> Share:
+    return surge_in_use(quota, tenant.now) if (quota := _surge_quota(tenant, limit)) else NOTHING
 
 
 def team_over_budget(policy: Meta, budget: Fraction, use: Share) -> Iterator[Finding]:
