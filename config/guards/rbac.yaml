@@ -216,6 +216,12 @@ rules:
 - apiGroups:
   - resource.k8s.io
   resources:
+  - resourceclaimtemplates
+  verbs:
+  - get
+- apiGroups:
+  - resource.k8s.io
+  resources:
   - resourcepoolstatusrequests
   verbs:
   - get

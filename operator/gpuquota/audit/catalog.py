@@ -340,11 +340,12 @@ CATALOG = {
         "warning",
         "A Deployment's update needs the GPUs that its own old pods hold.",
         "With up to three replicas, the default strategy lets no old pod go until a new one is ready. If the "
-        "namespace's Deployments and StatefulSets fill its limit, or the replicas fill the nodes, the new pod never "
-        "starts. It is found in manifests too, before the first update.",
+        "Deployments and StatefulSets of a namespace or a team fill its limit, or the replicas fill the nodes, the new "
+        "pod never starts. It is found in manifests too, before the first update. In a cluster it is also an update "
+        "that waits now, beside other work.",
         "kind: Deployment\nspec:\n  replicas: 3  # of one GPU each, under gpus: 3",
-        "Set `maxSurge: 0` and `maxUnavailable: 1`, or the strategy `Recreate`. To keep every replica up, leave room "
-        "for one more pod.",
+        "Set `maxSurge: 0` and `maxUnavailable: 1`. To keep every replica up, set `surge` in the policy, to at least "
+        "one pod's GPUs. Surge passes only a policy's budget: no cap, no other quota, and no node's capacity.",
     ),
     Code.LAYOUT_MISMATCH: Entry(
         "workloads",

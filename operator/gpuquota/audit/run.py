@@ -27,7 +27,7 @@ from gpuquota.audit.checks.layout import layout_mismatches
 from gpuquota.audit.checks.models import model_mismatches, rival_names, uncounted_twins
 from gpuquota.audit.checks.modifiers import modifier_keys
 from gpuquota.audit.checks.queued import never_admitted
-from gpuquota.audit.checks.rollouts import blocked_rollouts
+from gpuquota.audit.checks.rollouts import BlockedRollouts
 from gpuquota.audit.checks.shadows import shadowed_budgets
 from gpuquota.audit.checks.subscription import oversubscription
 from gpuquota.audit.checks.twins import named_twins
@@ -96,7 +96,7 @@ def audit(
     teams: dict[str, list[TeamPart]] = defaultdict(list)
     kueue, promises = KueueCheck(queues, offers), list(promises_of(snapshot))
     queued = [*queues.local_queues, *unwritten] if queues.cluster_queues else []
-    schedulers = SchedulerQueues(snapshot.custom)
+    schedulers, rollouts = SchedulerQueues(snapshot.custom), BlockedRollouts(snapshot.nodes)
     for tenant in tenants(snapshot, offers, now, queued):
         tenant.policy_limits = unwritten.get(tenant.name, [])
         tenant.queues = queues.of(tenant.name, tenant.namespace.labels if tenant.namespace else None)
@@ -106,14 +106,15 @@ def audit(
         findings += [*check_workloads(tenant), *oversized_gangs(tenant, promises), *gated_pods(tenant)]
         findings += model_mismatches(tenant, has_mutation(snapshot))
         findings += lowered_priorities(tenant, (*tenant.limits, *tenant.trial_limits))
-        findings += [*blocked_rollouts(tenant, snapshot.nodes), *never_admitted(tenant, queues)]
+        findings += never_admitted(tenant, queues)
+        rollouts.add(tenant)
         kueue.add(tenant)
         for name, part in team_parts(tenant).items():
             teams[name].append(part)
         if not listed.live:
             gaps |= dict.fromkeys(_doubts(tenant))
     findings += _team_findings(snapshot, teams)
-    findings += kueue.findings()
+    findings += [*kueue.findings(), *rollouts.findings()]
     gaps |= dict.fromkeys(kueue.unchecked())
     problems = [*snapshot.problems, *(index.problems() if index else ())]
     return Audit(sorted(embedded.reported_once(findings), key=_position), list(gaps), problems)

@@ -123,7 +123,7 @@ def _print_use(planned: Planned, most: int | None) -> None:
                     else []
                 ),
                 "none" if (most_gpus := ceilings[each.namespace]) is None else format_gpus(most_gpus),
-                "over budget" if each.over_budget else "",
+                "over budget" if each.over_budget else "with surge" if each.use.surge.gpus else "",
             ]
             for each in shown
         ),

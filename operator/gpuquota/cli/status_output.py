@@ -16,6 +16,7 @@ from gpuquota.cli.status_hours import (
     hours_json,
     print_hours,
 )
+from gpuquota.cli.status_surge import print_surges, surge_json
 from gpuquota.cli.status_trial import PolicyTrial, print_trials, trials_json, trials_of
 from gpuquota.model.quantity import format_gpus
 from gpuquota.model.records import Document, Quota
@@ -94,6 +95,7 @@ def print_overview(overview: Overview, wide: bool) -> None:
     shown = [each for each in COLUMNS if (any(map(each.matters, overview.rows)) if each.matters else wide)]
     print_table([each.title for each in shown], ([each.cell(row) for each in shown] for row in overview.rows))
     _print_teams(overview.teams)
+    print_surges(overview.rows, overview.now)
     print_hours(overview.hours)
     print_trials(overview.trials, overview.now, wide)
     if wide and overview.fleet:
@@ -122,7 +124,7 @@ def _print_teams(teams: Mapping[str, TeamTotal]) -> None:
 def overview_json(overview: Overview) -> dict[str, Any]:
     running = overview.evidence.operator_runs
     return {
-        "namespaces": [_row_json(each) for each in overview.rows],
+        "namespaces": [_row_json(each) | {"surge": surge_json(each, overview.now)} for each in overview.rows],
         "teams": [_team_json(*each) for each in overview.teams.items()],
         "gpuHours": overview.hours,
         "trials": trials_json(overview.trials),

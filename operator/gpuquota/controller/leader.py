@@ -37,6 +37,7 @@ from gpuquota.controller.reconcilers.report import ReportWriter
 from gpuquota.controller.reconcilers.selector_index import SelectorIndexWriter
 from gpuquota.controller.reconcilers.status import StatusWriter
 from gpuquota.controller.reconcilers.subscription import SubscriptionWatch
+from gpuquota.controller.reconcilers.surges import Surges
 from gpuquota.controller.reconcilers.team_reports import TeamReports
 from gpuquota.controller.reconcilers.teams import Teams
 from gpuquota.controller.reconcilers.trials import Trials
@@ -115,6 +116,7 @@ class Leader:
                     namespaces,
                 ),
                 Teams(leader, desired, namespaces, probe),
+                Surges(leader, namespaces.places.set_surge),
                 TeamReports(leader),
                 FalseCharges(leader),
                 PodLabelReader(leader),

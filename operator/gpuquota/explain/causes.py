@@ -19,6 +19,7 @@ class CauseReason(StrEnum):
     TEAM_BUDGET_SPENT = "TeamBudgetSpent"
     HOURS_SPENT = "HoursSpent"
     AWAITING_ALLOWANCE = "AwaitingAllowance"
+    AWAITING_SURGE = "AwaitingSurge"
     NO_KEY = "NoKey"
     MODEL_MISMATCH = "ModelMismatch"
     NOT_COVERED = "NotCovered"

@@ -46,7 +46,7 @@ def explain(
         remark = trial_remark(subject, is_stored(subject), snapshot) + _overcharge(inquiry, subject)
         return with_places(replace(found, summary=found.summary + remark), inquiry)
     stuck = StuckHolders(namespace, snapshot, now)
-    blockages = (with_rollout(each, inquiry.relations) for each in found.blockages)
+    blockages = (with_rollout(each, inquiry) for each in found.blockages)
     named = (replace(each, causes=tuple(map(stuck.named_in, each.causes))) for each in blockages)
     return with_places(replace(found, blockages=tuple(named)), inquiry)
 

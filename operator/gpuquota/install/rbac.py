@@ -76,6 +76,8 @@ def rbac(home: str = SYSTEM_NAMESPACE) -> list[Json]:
             _READ,
         ),
         rule("resource.k8s.io", "deviceclasses resourceslices resourceclaims devicetaintrules", _READ),
+        # To see what the pods of an update that needs surge will claim.
+        rule("resource.k8s.io", "resourceclaimtemplates", "get"),
         rule("resource.k8s.io", "resourcepoolstatusrequests", "get list create delete"),
     ]
     lease_rules = [

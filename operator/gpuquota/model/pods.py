@@ -168,3 +168,4 @@ class Workload:
     suspended: bool = False
     queue: str = ""  # the Kueue LocalQueue that its label names
     must_surge: bool = False  # a Deployment that lets no old pod go before a new one is ready
+    revision: int = 0  # of a Deployment or its ReplicaSet, as its controller numbers them

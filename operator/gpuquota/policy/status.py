@@ -20,6 +20,7 @@ from gpuquota.model.findings import Code, Finding
 from gpuquota.model.names import quota_name
 from gpuquota.model.quantity import format_gpus
 from gpuquota.model.records import Document
+from gpuquota.model.share import NOTHING
 from gpuquota.model.wording import some
 from gpuquota.policy.namespaces import NamespaceRow, NamespaceTable, State
 
@@ -228,7 +229,10 @@ def _within_budget(facts: Facts) -> Verdict | None:
         return None
     spec, limits, table = facts.rendered.spec, facts.rendered.limits, facts.namespaces
     over = _over_its_ceiling(limits, table)
-    if limits.team is not None and table.known_total.gpus > limits.team:
+    if (
+        limits.team is not None
+        and (table.known_total - sum(table.surges.values(), NOTHING)).gpus > limits.team
+    ):
         over = ("The team", table.known_total.gpus, limits.team)
     if over:
         what = f"GPUs of model {facts.rendered.model}" if facts.rendered.model else "GPUs"
@@ -240,7 +244,8 @@ def _within_budget(facts: Facts) -> Verdict | None:
         return Verdict("False", Reason.OVER_BUDGET, message)
     if table.total is None or facts.unreadable:
         return Verdict("Unknown", Reason.NOT_CHECKED, "The use of some namespaces is not known yet.")
-    return Verdict("True", Reason.WITHIN_BUDGET, "No namespace holds more than the budget.")
+    apart = ", apart from an update's surge" if table.surges else ""
+    return Verdict("True", Reason.WITHIN_BUDGET, f"No namespace holds more than the budget{apart}.")
 
 
 def _within_hours(facts: Facts) -> Verdict | None:
@@ -261,11 +266,16 @@ def _within_hours(facts: Facts) -> Verdict | None:
 
 def _over_its_ceiling(limits: PolicyLimits, table: NamespaceTable) -> tuple[str, Fraction, Fraction] | None:
     """A namespace, its use and its ceiling. Of those with the usual ceiling, only the fullest need be looked at."""
-    for used, name in table.fullest_first(len(limits.members) + 1):
-        if (ceiling := limits.of(name).ceiling) is not None and used > ceiling:
+    for used, name in table.fullest_first(len(limits.members) + len(table.surges) + 1):
+        if (ceiling := limits.of(name).ceiling) is not None and used - table.rows[name].surge.gpus > ceiling:
             return name, used, ceiling
     for name, (ceiling, _) in limits.members.items():
-        if (row := table.rows.get(name)) and row.used and ceiling is not None and row.used.gpus > ceiling:
+        if (
+            (row := table.rows.get(name))
+            and row.used
+            and ceiling is not None
+            and (row.used - row.surge).gpus > ceiling
+        ):
             return name, row.used.gpus, ceiling
     return None
 

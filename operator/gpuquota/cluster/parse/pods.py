@@ -10,7 +10,7 @@ from gpuquota.cluster.parse.bypasses import parse_bypasses
 from gpuquota.cluster.parse.card_parts import parse_card_part
 from gpuquota.cluster.parse.fields import Raw, amounts, entries, section, status_changed, texts
 from gpuquota.cluster.parse.gangs import gang_sizes
-from gpuquota.cluster.parse.rollout import must_surge
+from gpuquota.cluster.parse.rollout import must_surge, revision_of
 from gpuquota.cluster.parse.schedulers import queue_of_pod
 from gpuquota.cluster.parse.scheduling import parse_scheduling
 from gpuquota.cluster.parse.trouble import parse_trouble
@@ -171,7 +171,14 @@ def parse_workload(meta: Meta, raw: Raw) -> Workload | None:
     missing, replicas = _missing_pods(meta, raw), _replicas(meta, raw)
     surges = meta.kind == "Deployment" and must_surge(section(raw, "spec"), replicas or 0)
     workload = Workload(
-        meta, templates, missing, has_finished(meta, raw), replicas, at_once, must_surge=surges
+        meta,
+        templates,
+        missing,
+        has_finished(meta, raw),
+        replicas,
+        at_once,
+        must_surge=surges,
+        revision=revision_of(raw),
     )
     return with_queueing(workload, raw)
 
