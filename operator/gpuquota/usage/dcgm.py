@@ -42,6 +42,10 @@ MEMORY_FREE = dcgm_metric("DEV_FB_FREE", "DEV_FB_FREE_BYTES", 1e8, scale=2**20)
 XID = dcgm_metric("DEV_XID_ERRORS", "DEV_XID_ERROR", 1e4)
 # Any one of these shows that a device is there, and who holds it.
 PRESENCE = (ENGINE, UTIL, MEMORY_USED)
+VIDEO = (
+    dcgm_metric("DEV_ENC_UTIL", "DEV_ENC_UTIL_RATIO", 20_000, unit=100, scale=0.01),
+    dcgm_metric("DEV_DEC_UTIL", "DEV_DEC_UTIL_RATIO", 20_000, unit=100, scale=0.01),
+)
 # These give no utilisation, but a device is not idle while one of them shows work.
 OTHER_WORK = (
     SM,
@@ -49,8 +53,7 @@ OTHER_WORK = (
     dcgm_metric("PROF_DRAM_ACTIVE", "PROF_DRAM_UTIL_RATIO", 2),
     # So high a limit lets a percentage under a ratio's name count as work too.
     dcgm_metric("DEV_MEM_COPY_UTIL", "DEV_MEMORY_UTIL_RATIO", 20_000, unit=100, scale=0.01),
-    dcgm_metric("DEV_ENC_UTIL", "DEV_ENC_UTIL_RATIO", 20_000, unit=100, scale=0.01),
-    dcgm_metric("DEV_DEC_UTIL", "DEV_DEC_UTIL_RATIO", 20_000, unit=100, scale=0.01),
+    *VIDEO,
 )
 # DCGM's profiling can fail and report 0 for ever. It is taken to have if the engine's peak stays under
 # the first of these while GPU_UTIL's reaches the second.

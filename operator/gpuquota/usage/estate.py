@@ -46,6 +46,7 @@ class PodFacts:
     owners: tuple[Owner, ...] = ()  # from its own to the top one
     replicas: int | None = None  # of the highest owner that was read
     claims: tuple[ClaimFacts, ...] = ()
+    devices: int = 0  # cards, MIG instances or time slices
 
     def part_of(self, period: Period) -> float:
         """How much of a period it was on its node."""
@@ -166,7 +167,9 @@ class _Survey:
         taken = [amount for each in allocations for name, amount in each.consumed if name.endswith("memory")]
         memory = float(max(taken)) / 2**20 if any(taken) else None
         served_by_claim = gpus > 0
+        named = 0
         for name, count in pod.spec.cost.items():
+            before = gpus
             if name in offers:
                 gpus += float(offers[name].reading.share.compute * count)
                 replica |= offers[name].reading.why.startswith("1 of ")
@@ -174,6 +177,7 @@ class _Survey:
                 gpus += float(resource.share.compute * count)
             elif not served_by_claim and self.inventory.classifier.is_gpu(name):
                 gpus += float(Resource(name).share.compute * count)
+            named += int(count) * (gpus > before)
         if not gpus:
             return None
         owners, silenced, replicas = self.owners(pod.meta)
@@ -192,6 +196,7 @@ class _Survey:
             owners,
             replicas,
             tuple(self.claims.get(holder, ())),
+            len(devices) + named,
         )
 
 

@@ -22,6 +22,7 @@ class Task:
     server: Server
     settings: UsageSettings
     estate: Estate
+    only_idleness: bool = False  # for reclaim
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +40,7 @@ class UsageSummary:
     findings: Sequence[Finding] = ()
     notes: Sequence[str] = ()
     error: str = ""
+    idle: Mapping[str, bool] = field(default_factory=dict)  # by uid, of the pods that telemetry names
 
 
 def coarse(figures: Figures, shown: int | None, window: str) -> PolicyUsage:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
@@ -39,6 +39,7 @@ class _Reader:
         self.longest = max(self.seconds, settings.idle_after) + dcgm.LOOKBACK
         self.exporters: set[PodName] = set()
         self.unanswered = 0
+        self.incomplete: PrometheusError | None = None  # why an optional query has no answer
 
     def rows(self, expression: str) -> LabelledValues:
         if self.unanswered >= _MOST_UNANSWERED:
@@ -102,6 +103,7 @@ class _Reader:
         try:
             yield
         except PrometheusError as error:
+            self.incomplete = error
             self.unanswered += not isinstance(error, QueryError)
             self.telemetry.note(f"{what} is unknown: {error}")
 
@@ -224,16 +226,16 @@ class _Reader:
             known = ((row, devices.get(about)) for row in rows if (about := dcgm.device_of(row[0])))
             self.store(field, [row for row, reading in known if reading and reading.stuck])
 
-    def read_other_work(self) -> None:
+    def busy_devices(self, metrics: Sequence[Metric]) -> Iterable[DeviceId]:
         def busy(scope: SeriesScope) -> str:
-            return either(
-                f"{scope.extreme(each)} >= {self.settings.idle_below:g}" for each in dcgm.OTHER_WORK
-            )
+            return either(f"{scope.extreme(each)} >= {self.settings.idle_below:g}" for each in metrics)
 
+        return self.device_values(self.recent, busy, max(each.highest / each.unit for each in metrics))
+
+    def read_other_work(self) -> None:
         devices = self.telemetry.devices
         with self.optional("Whether other engines, such as the video encoder, were busy"):
-            highest = max(each.highest / each.unit for each in dcgm.OTHER_WORK)
-            for device in self.device_values(self.recent, busy, highest):
+            for device in self.busy_devices(dcgm.OTHER_WORK):
                 devices[device].other_work = True
         if any(each.time_sliced for each in devices.values()):
             with self.optional("Whether time-sliced pods have figures of their own"):
@@ -285,6 +287,15 @@ class _Reader:
             if device := dcgm.identify(self.telemetry, labels):
                 self.telemetry.cards[device.uuid].symptoms |= {symptom.metric.name}
 
+    def read_essentials(self) -> None:
+        self.find_names()
+        self.read_fleet()
+        if self.telemetry.cards:
+            self.rescale_percentages()
+            self.read_time()
+            self.read_activity()
+            self.read_second_opinion()
+
     def read_any_card_seen(self) -> None:
         # With a fleet that comes and goes, no one card tells how much of the period has telemetry.
         for _, value in self.counted_rows(self.cards.time_share(replace(self.cards, by="").present())):
@@ -299,18 +310,32 @@ class _Reader:
                     )
 
 
+def query_activity(prometheus: Prometheus, settings: UsageSettings, end: float) -> Telemetry:
+    """All that bears on idleness, for a decision to stop something. Any doubt about the answers raises."""
+    prometheus.warnings = []
+    reader = _Reader(prometheus, settings, round(end, 3))
+    reader.read_essentials()
+    devices = reader.telemetry.devices
+    if devices:
+        reader.read_other_work()
+    if any(each.measures_pods for each in devices.values()):
+        # The card's other work may be a neighbour's. But a pod's own figure leaves out video, so that may be its own.
+        video = set(reader.busy_devices(dcgm.VIDEO))
+        for device, reading in devices.items():
+            reading.other_work = device in video if reading.measures_pods else reading.other_work
+    if reader.incomplete:
+        raise reader.incomplete
+    if prometheus.warnings or reader.telemetry.partial:
+        raise PrometheusError(f"{prometheus.server.name} gave a partial answer.")
+    return reader.telemetry
+
+
 def query_telemetry(
     prometheus: Prometheus, settings: UsageSettings, end: float, throughput: bool = False
 ) -> Telemetry:
     prometheus.warnings = []
     reader = _Reader(prometheus, settings, round(end, 3))
-    reader.find_names()
-    reader.read_fleet()
-    if reader.telemetry.cards:
-        reader.rescale_percentages()
-        reader.read_time()
-        reader.read_activity()
-        reader.read_second_opinion()
+    reader.read_essentials()
     if throughput:
         reader.read_any_card_seen()
     # The rest is optional.

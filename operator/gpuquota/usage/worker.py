@@ -12,6 +12,7 @@ from collections import defaultdict
 from contextlib import suppress
 
 from gpuquota.model.errors import GpuquotaError
+from gpuquota.usage.idleness import measure_idleness
 from gpuquota.usage.outcome import OUT_OF_MEMORY, Figures, Task, UsageSummary
 from gpuquota.usage.prometheus import Prometheus
 from gpuquota.usage.queries import query_telemetry
@@ -22,6 +23,8 @@ from gpuquota.usage.rollup import Group
 def work(task: Task, now: float) -> UsageSummary:
     try:
         with Prometheus(task.server) as prometheus:
+            if task.only_idleness:
+                return UsageSummary(idle=measure_idleness(prometheus, task.settings, task.estate, now))
             telemetry = query_telemetry(prometheus, task.settings, now)
     except GpuquotaError as error:
         return UsageSummary(error=str(error))

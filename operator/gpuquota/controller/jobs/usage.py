@@ -4,7 +4,7 @@ import asyncio
 import logging
 import pickle
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -42,6 +42,39 @@ _BY_NAMESPACE = {
         "GPUs held by its pods that have an IdleAllocation finding.",
     ),
 }
+
+
+_ONE_WORKER = asyncio.Lock()  # two at once would double the memory
+
+
+async def in_a_worker(server: Server, make_task: Callable[[], Task]) -> UsageSummary:
+    async with _ONE_WORKER:
+        return await _run_worker(server, await asyncio.to_thread(lambda: pickle.dumps(make_task())))
+
+
+async def _run_worker(server: Server, task: bytes) -> UsageSummary:
+    pipe = asyncio.subprocess.PIPE
+    # -P: modules come from the installation, never from the working folder.
+    worker = await asyncio.create_subprocess_exec(
+        sys.executable, "-P", "-m", "gpuquota.usage.worker", stdin=pipe, stdout=pipe, stderr=pipe
+    )
+    try:
+        answer, complaint = await asyncio.wait_for(worker.communicate(task), LONGEST_ROUND)
+    except TimeoutError:
+        return UsageSummary(
+            error=f"{server.name} took over {format_duration(LONGEST_ROUND)}. Shorten --window."
+        )
+    finally:
+        with suppress(ProcessLookupError):
+            worker.kill()
+        await worker.wait()
+    if worker.returncode:
+        last = complaint.decode(errors="replace").strip().rpartition("\n")[2][:200]
+        return UsageSummary(
+            error=f"the usage process ended with {worker.returncode}: {last or 'out of memory?'}"
+        )
+    outcome: UsageSummary = await asyncio.to_thread(pickle.loads, answer)
+    return outcome
 
 
 @dataclass(eq=False)
@@ -89,31 +122,9 @@ class UsageJob:
     async def measure(self) -> UsageSummary:
         snapshot, inventory = self.context.snapshot(), self.context.inventory
         snapshot = replace(snapshot, workloads=await self.read_owners(snapshot))
-        task = await asyncio.to_thread(
-            lambda: pickle.dumps(Task(self.server, self.settings, estate_of(snapshot, inventory)))
+        return await in_a_worker(
+            self.server, lambda: Task(self.server, self.settings, estate_of(snapshot, inventory))
         )
-        pipe = asyncio.subprocess.PIPE
-        # -P: modules come from the installation, never from the working folder.
-        worker = await asyncio.create_subprocess_exec(
-            sys.executable, "-P", "-m", "gpuquota.usage.worker", stdin=pipe, stdout=pipe, stderr=pipe
-        )
-        try:
-            answer, complaint = await asyncio.wait_for(worker.communicate(task), LONGEST_ROUND)
-        except TimeoutError:
-            return UsageSummary(
-                error=f"{self.server.name} took over {format_duration(LONGEST_ROUND)}. Shorten --window."
-            )
-        finally:
-            with suppress(ProcessLookupError):
-                worker.kill()
-            await worker.wait()
-        if worker.returncode:
-            last = complaint.decode(errors="replace").strip().rpartition("\n")[2][:200]
-            return UsageSummary(
-                error=f"the usage process ended with {worker.returncode}: {last or 'out of memory?'}"
-            )
-        outcome: UsageSummary = await asyncio.to_thread(pickle.loads, answer)
-        return outcome
 
     def publish(self, outcome: UsageSummary) -> None:
         lines = (outcome.error,) if outcome.error else tuple(outcome.notes)
