@@ -5,12 +5,9 @@ from dataclasses import replace
 
 from gpuquota.explain.causes import Cause, CauseReason
 from gpuquota.explain.limit_ranges import in_units
-from gpuquota.model.devices import Taint
+from gpuquota.model.placement import barrier, selects
 from gpuquota.model.pods import PodSpec
 from gpuquota.model.records import Node
-from gpuquota.model.scheduling import NODE_NAME
-
-_CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 
 
 def barred(spec: PodSpec, wanted: Mapping[str, int], nodes: Sequence[Node]) -> Cause | None:
@@ -22,13 +19,13 @@ def barred(spec: PodSpec, wanted: Mapping[str, int], nodes: Sequence[Node]) -> C
     ]
     if not having:
         return None
-    chosen = [each for each in having if spec.scheduling.selects({**each.labels, NODE_NAME: each.meta.name})]
+    chosen = [each for each in having if selects(spec, each)]
     if not chosen:
         message = "Its node selector or affinity matches no node that could take it."
         return Cause(
             CauseReason.NO_NODE_MATCHES, message, "Compare it with `kubectl get nodes --show-labels`."
         )
-    barriers = [_barrier(spec, each) for each in chosen]
+    barriers = [barrier(spec, each) for each in chosen]
     if all(barriers):
         message = f"Every node that it may run on is tainted or cordoned: {', '.join(sorted(set(barriers)))}."
         return Cause(CauseReason.TAINTED, message, "Add a toleration, or have the taint or cordon lifted.")
@@ -38,16 +35,6 @@ def barred(spec: PodSpec, wanted: Mapping[str, int], nodes: Sequence[Node]) -> C
             message = f"It requests {in_units(name, amount)} {name}, more than any node with its GPUs has."
             return Cause(CauseReason.NOT_THE_GPUS, message, f"Ask for less {name}.")
     return None
-
-
-def _barrier(spec: PodSpec, node: Node) -> str:
-    if node.unschedulable and not spec.scheduling.tolerates([_CORDON]):
-        return "a cordon"
-    parts = (each.rpartition(":") for each in node.taints)
-    taints = (Taint(*pair.partition("=")[::2], effect) for pair, _, effect in parts)
-    # Many clusters add a toleration for each extended resource that a pod asks for.
-    closed = (each for each in taints if each.key not in spec.cost and not spec.scheduling.tolerates([each]))
-    return str(next(closed, ""))
 
 
 def by_the_mutation(cause: Cause, chosen_model: str) -> Cause:

@@ -21,6 +21,7 @@ class Trouble(NamedTuple):
     restarts: int = 0
     # A container that keeps crashing is running just now. If it still is at this time, it has recovered.
     until: float | None = None
+    container: str = ""  # the first that fails, init containers before the others
 
     def __str__(self) -> str:
         return f"{self.failure} ({self.reason})" if self.reason else self.failure

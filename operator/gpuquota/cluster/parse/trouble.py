@@ -30,7 +30,8 @@ def parse_trouble(meta: Meta, status: Raw) -> Trouble | None:
             started = started or meta.created
             unready = parse_time(ready.get("lastTransitionTime")) if ready else started
             times = (unready if ready.get("status") != "True" else None, _loop_start(container, started))
-            return found._replace(since=min(filter(None, times), default=None))
+            name = intern(str(container.get("name") or ""))
+            return found._replace(since=min(filter(None, times), default=None), container=name)
     return None
 
 
