@@ -19,7 +19,7 @@ APPROVE_VERB = "approve"
 LONGEST_TEXT = 1000
 MOST_PODS_NAMED = 20
 
-_Name = Annotated[str, Field(max_length=253)]
+_ObjectName = Annotated[str, Field(max_length=253)]
 
 
 class ReclaimReason(StrEnum):
@@ -69,7 +69,7 @@ class ObjectRef(ApiModel):
     """Such as apps/v1."""
     kind: str = Field(max_length=63)
     """Such as Deployment."""
-    name: _Name
+    name: _ObjectName
     """Its name, in the GPUReclaim's namespace."""
     uid: str = Field(max_length=128)
     """Its UID. Another object of the same name is never touched."""
@@ -91,7 +91,7 @@ class ReclaimSpec(ApiModel):
     """The GPUs that it held when notice was given, as an exact fraction."""
     evidence: str = Field(max_length=LONGEST_TEXT)
     """What was seen."""
-    pods: list[_Name] = Field(max_length=MOST_PODS_NAMED)
+    pods: list[_ObjectName] = Field(max_length=MOST_PODS_NAMED)
     """Up to 20 of the pods that held the GPUs."""
     action: str = Field(max_length=LONGEST_TEXT)
     """How it is stopped. Empty if there is no safe way, and it is left alone."""

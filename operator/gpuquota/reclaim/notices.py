@@ -39,7 +39,7 @@ _ACTIONS = {
 
 
 @dataclass(frozen=True, slots=True)
-class Terms:
+class NoticeTerms:
     """What a notice promises. When they change, it is withdrawn and given anew."""
 
     notice: int
@@ -48,7 +48,7 @@ class Terms:
     warn_only: bool
 
     @classmethod
-    def of_policy(cls, rules: ReclaimRules, warn_only: bool, history: Iterable[Reclaim]) -> "Terms":
+    def of_policy(cls, rules: ReclaimRules, warn_only: bool, history: Iterable[Reclaim]) -> "NoticeTerms":
         """`history` is the workload's. Where the last stop was fought, only a person may order another."""
         stops = [each.status for each in history if each.status.stopped_at and each.status.ended_at]
         last = max(stops, key=lambda each: each.stopped_at or 0, default=None)
@@ -57,7 +57,7 @@ class Terms:
         return cls(rules.notice, rules.max_keep, rules.approval == "Required" or was_fought, warn_only)
 
     @classmethod
-    def of_notice(cls, spec: ReclaimSpec) -> "Terms":
+    def of_notice(cls, spec: ReclaimSpec) -> "NoticeTerms":
         return cls(
             spec.after - spec.noticed_at, spec.keep_limit - spec.after, spec.needs_approval, spec.warn_only
         )
@@ -91,7 +91,7 @@ def notice(
     gpus: Fraction,
     evidence: str,
     way: Way | None,
-    terms: Terms,
+    terms: NoticeTerms,
     now: float,
 ) -> ReclaimSpec:
     """Without a way, it only reports a workload that is left alone."""
@@ -116,13 +116,15 @@ def notice(
     )
 
 
-def standing(reclaim: Reclaim, terms: Terms | None, holds: bool | None, now: float) -> ReclaimStatus | None:
+def standing(
+    reclaim: Reclaim, terms: NoticeTerms | None, holds: bool | None, now: float
+) -> ReclaimStatus | None:
     """The status of one that has stopped nothing yet, or None if nothing but the pace stands in its way.
 
     `terms` is None if the policy no longer asks for it, and `holds` if its reason cannot be judged now.
     """
     spec = reclaim.spec
-    if terms != Terms.of_notice(spec):
+    if terms != NoticeTerms.of_notice(spec):
         return withdrawn(ReclaimState.POLICY_CHANGED, "The policy's terms have changed, or it is gone.", now)
     if holds is False:
         return withdrawn(ReclaimState.REASON_ENDED, f"The rule {spec.reason} no longer applies.", now)

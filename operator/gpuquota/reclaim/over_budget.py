@@ -10,7 +10,7 @@ from gpuquota.model.quantity import format_gpus
 from gpuquota.model.share import NOTHING, Share
 from gpuquota.reclaim.workloads import GpuWorkload, NamespaceUse, as_owner, cost
 
-Quotas = Mapping[str, Rendered]  # by namespace: what the main quota, or a model's, should be now
+QuotasByNamespace = Mapping[str, Rendered]  # by namespace: what the main quota, or a model's, should be now
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +21,7 @@ class UserLimit:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Excess:
+class PassedLimit:
     """One limit that is passed."""
 
     subject: str  # who holds too much
@@ -39,16 +39,18 @@ class Excess:
         )
 
 
-def excesses(quotas: Quotas, use: Mapping[str, NamespaceUse], surge: Mapping[str, Share]) -> Iterator[Excess]:
+def excesses(
+    quotas: QuotasByNamespace, use: Mapping[str, NamespaceUse], surge: Mapping[str, Share]
+) -> Iterator[PassedLimit]:
     """Each namespace's, and then the team's. `surge` is what a rolling update may hold beyond the budget."""
     held = {name: cost(each.charges, quotas[name]) - surge.get(name, NOTHING) for name, each in use.items()}
 
     def excess(
         subject: str, names: Collection[str], limit: Fraction | None, model: str | None
-    ) -> Iterator[Excess]:
+    ) -> Iterator[PassedLimit]:
         if limit is not None and (amount := sum((held[name] for name in names), NOTHING)).gpus > limit:
             frees = {each: cost(each.own, quotas[name]) for name in names for each in use[name].workloads}
-            yield Excess(subject, amount, limit, frees, model)
+            yield PassedLimit(subject, amount, limit, frees, model)
 
     for name in use:
         yield from excess("The namespace", [name], quotas[name].limits.of(name).ceiling, quotas[name].model)
@@ -56,7 +58,7 @@ def excesses(quotas: Quotas, use: Mapping[str, NamespaceUse], surge: Mapping[str
         yield from excess("The team", use.keys(), quota.limits.team, quota.model)
 
 
-def user_excess(limit: UserLimit, workloads: Mapping[str, GpuWorkload]) -> Excess | None:
+def user_excess(limit: UserLimit, workloads: Mapping[str, GpuWorkload]) -> PassedLimit | None:
     """`workloads` is by pod. A pod that is not among them is on its way out."""
     frees: dict[GpuWorkload, Share] = {}
     for uid, gpus in limit.pods.items():
@@ -64,7 +66,7 @@ def user_excess(limit: UserLimit, workloads: Mapping[str, GpuWorkload]) -> Exces
             frees[workload] = frees.get(workload, NOTHING) + gpus
     held = sum(frees.values(), NOTHING)
     subject = f"The user {limit.user}" if limit.user else "The user without a label"
-    return Excess(subject, held, limit.gpus, frees) if held.gpus > limit.gpus else None
+    return PassedLimit(subject, held, limit.gpus, frees) if held.gpus > limit.gpus else None
 
 
 def with_surge_apart(use: NamespaceUse, replica_set: str, gpus: Fraction, quota: Rendered) -> NamespaceUse:
@@ -92,11 +94,11 @@ def _helps(frees: Share, over: Share) -> bool:
 
 
 def to_stop(
-    found: Sequence[Excess], quotas: Quotas, use: Mapping[str, NamespaceUse]
-) -> dict[GpuWorkload, Excess]:
+    found: Sequence[PassedLimit], quotas: QuotasByNamespace, use: Mapping[str, NamespaceUse]
+) -> dict[GpuWorkload, PassedLimit]:
     """Also those that would be next and are left alone. They free nothing, and are only reported."""
     over = {each: each.held - Share.of(each.limit) for each in found}
-    parts: dict[GpuWorkload, list[Excess]] = defaultdict(list)
+    parts: dict[GpuWorkload, list[PassedLimit]] = defaultdict(list)
     for excess in found:
         for workload in excess.frees:
             parts[workload].append(excess)
@@ -111,7 +113,7 @@ def to_stop(
         name, quota = workload.namespace, quotas[workload.namespace]
         return (held[name] - cost(workload.own, quota)).gpus < (quota.limits.of(name).guarantee or 0)
 
-    chosen: dict[GpuWorkload, Excess] = {}
+    chosen: dict[GpuWorkload, PassedLimit] = {}
     for excess in found:
         for workload in _in_order(excess.frees):
             if (

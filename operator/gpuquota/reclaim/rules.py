@@ -12,7 +12,14 @@ from gpuquota.model.meta import format_time
 from gpuquota.model.pods import Pod
 from gpuquota.model.records import Quota
 from gpuquota.model.trouble import PodFailure
-from gpuquota.reclaim.over_budget import Quotas, UserLimit, excesses, to_stop, user_excess, with_surge_apart
+from gpuquota.reclaim.over_budget import (
+    QuotasByNamespace,
+    UserLimit,
+    excesses,
+    to_stop,
+    user_excess,
+    with_surge_apart,
+)
 from gpuquota.reclaim.workloads import GpuWorkload, NamespaceUse, cost
 
 Cases = dict[GpuWorkload, str]  # with the evidence
@@ -26,7 +33,7 @@ class Situation:
 
     rules: ReclaimRules
     now: float
-    quotas: Sequence[Quotas]  # the main one, and then each capped model's
+    quotas: Sequence[QuotasByNamespace]  # the main one, and then each capped model's
     use: Mapping[str, NamespaceUse]
     idle: Collection[str] | None = None  # uids of the pods that were idle for all of idleFor; None: unknown
     stored: Mapping[tuple[str, str], Quota] = field(default_factory=dict)  # by part and namespace

@@ -13,7 +13,7 @@ from gpuquota.model.names import resource_key
 from gpuquota.model.placement import barrier, selects
 from gpuquota.model.pods import Pod
 from gpuquota.model.records import Node
-from gpuquota.reclaim.over_budget import Quotas
+from gpuquota.reclaim.over_budget import QuotasByNamespace
 from gpuquota.reclaim.workloads import GpuWorkload, NamespaceUse, claim_names, cost
 
 _MOST_PENDING = 200  # the oldest; each is tried on every node that has something to stop
@@ -43,7 +43,7 @@ class _Limit:
     team: Fraction | None = None
 
 
-def _limits(quotas: Quotas, refused: Iterable[Refused]) -> Iterator[_Limit]:
+def _limits(quotas: QuotasByNamespace, refused: Iterable[Refused]) -> Iterator[_Limit]:
     quota = next(iter(quotas.values()))
     yield _Limit(
         lambda charges: cost(charges, quota).gpus,
@@ -92,7 +92,7 @@ class _Holding:
 def serving_refused(
     candidates: Collection[GpuWorkload],
     refused: Iterable[Refused],
-    quotas: Quotas,
+    quotas: QuotasByNamespace,
     use: Mapping[str, NamespaceUse],
     over_budget: bool,
 ) -> set[GpuWorkload]:

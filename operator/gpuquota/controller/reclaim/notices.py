@@ -28,7 +28,7 @@ from gpuquota.controller.tasks import NotYet, WorkQueue
 from gpuquota.model.errors import GpuquotaError
 from gpuquota.model.records import Document
 from gpuquota.reclaim import notices
-from gpuquota.reclaim.notices import Terms
+from gpuquota.reclaim.notices import NoticeTerms
 from gpuquota.reclaim.records import Reclaim
 from gpuquota.reclaim.stops import Changed, LeftAlone, Protected
 from gpuquota.reclaim.workloads import GpuWorkload
@@ -183,11 +183,11 @@ class Notices:
             judgement.problem = judgement.problem or Verdict("Unknown", Reason.OBJECT_UNREADABLE, message)
         return judgement
 
-    def _terms(self, policy: str, history: Collection[Reclaim]) -> Terms | None:
+    def _terms(self, policy: str, history: Collection[Reclaim]) -> NoticeTerms | None:
         state = self._leader.policies.get(policy)
         rules = _rules_of(state)
         return (
-            Terms.of_policy(rules, state.rendered.spec.warn_only, history)
+            NoticeTerms.of_policy(rules, state.rendered.spec.warn_only, history)
             if state and state.rendered and rules
             else None
         )
@@ -197,7 +197,7 @@ class Notices:
         state = self._leader.policies.get(reclaim.spec.policy)
         # A policy that has never been valid to this leader may still ask for it.
         terms = (
-            Terms.of_notice(reclaim.spec)
+            NoticeTerms.of_notice(reclaim.spec)
             if state and state.invalid
             else self._terms(reclaim.spec.policy, history)
         )
