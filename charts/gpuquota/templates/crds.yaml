@@ -649,9 +649,9 @@ spec:
                   - message
                   type: object
                 type: array
-                description: >-
-                  Ready, Reconciling, Stalled, Enforced, QuotasHealthy, WithinBudget, WithinHours, NamespacesFound
-                  and Guaranteed.
+                description: |-
+                  Ready, Reconciling, Stalled, Enforced, QuotasHealthy, WithinBudget, WithinHours, NamespacesFound, Guaranteed
+                  and Reclaiming.
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map

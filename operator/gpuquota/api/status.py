@@ -44,6 +44,9 @@ class Reason(StrEnum):
     OVERSUBSCRIBED = "Oversubscribed"
     FLEET_SCALED_DOWN = "FleetScaledDown"
     GUARANTEE_PENDING = "GuaranteePending"
+    RULES_APPLIED = "RulesApplied"
+    RIGHTS_MISSING = "RightsMissing"
+    TELEMETRY_MISSING = "TelemetryMissing"
 
 
 class NamespaceStatus(ApiModel):
@@ -74,7 +77,8 @@ class PolicyStatus(ApiModel):
         default=None,
         json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
     )
-    """Ready, Reconciling, Stalled, Enforced, QuotasHealthy, WithinBudget, WithinHours, NamespacesFound and Guaranteed."""
+    """Ready, Reconciling, Stalled, Enforced, QuotasHealthy, WithinBudget, WithinHours, NamespacesFound, Guaranteed
+    and Reclaiming."""
     budget: str | None = None
     """The budget in GPUs now, with grants and spent hours: the team's, or that of the fullest namespace."""
     used: str | None = None

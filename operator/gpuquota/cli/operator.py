@@ -82,6 +82,7 @@ def command(**flags: Any) -> None:
         flags["lease_duration"],
         FleetSettings(flags["drivers"], flags["grace_period"], flags["retire_names_after"]),
         {name: job for name, module in _JOBS.items() if (job := module.job(flags))},
+        usage.idle_source(flags),
     )
     configure_logging(flags["log_level"])
     asyncio.run(run_operator(options))

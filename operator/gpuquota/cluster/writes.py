@@ -139,8 +139,9 @@ async def write_status(client: Client, cache: Cache, old: Document, status: Mapp
         {"op": "replace", "path": "/metadata/resourceVersion", "value": old.meta.version},
         {"op": "add", "path": "/status", "value": status},
     ]
-    path = cache.kind.path(name=old.meta.name) + "/status"
-    await _write(client, cache, old.meta.name, "", "PATCH", path, change, "application/json-patch+json")
+    name, namespace = old.meta.name, old.meta.namespace
+    path = cache.kind.path(namespace, name) + "/status"
+    await _write(client, cache, name, namespace, "PATCH", path, change, "application/json-patch+json")
 
 
 async def create(client: Client, cache: Cache, manifest: Json) -> None:

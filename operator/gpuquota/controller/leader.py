@@ -21,6 +21,8 @@ from gpuquota.controller.events import Events
 from gpuquota.controller.heartbeat import Heartbeat
 from gpuquota.controller.jobs.context import Context, Job
 from gpuquota.controller.metrics import leader_metrics
+from gpuquota.controller.reclaim.idleness import IdleSource
+from gpuquota.controller.reclaim.reclaimer import Reclaimer
 from gpuquota.controller.reconcilers.false_charges import FalseCharges
 from gpuquota.controller.reconcilers.grants import GrantStatusWriter
 from gpuquota.controller.reconcilers.hours import HoursKeeper
@@ -67,10 +69,11 @@ class Leader:
     jobs: Mapping[str, Job]
     clock: Clock = SYSTEM_CLOCK
     heartbeat: Heartbeat = field(default_factory=Heartbeat)
+    idle_source: IdleSource | None = None
 
     def __post_init__(self) -> None:
         self._running: _Leading | None = None
-        self._registries: list[CollectorRegistry | LedgerKeeper] = []
+        self._registries: list[CollectorRegistry | LedgerKeeper | Reclaimer] = []
         self.server_clock = ServerClock(self.clock)
         self.client.after_answer = self.server_clock.hear
 
@@ -101,6 +104,8 @@ class Leader:
             trials, promises = Trials(leader, desired), SubscriptionWatch(leader)
             status = StatusWriter(leader, desired, probe, trials, promises)
             namespaces = NamespaceReconciler(leader, desired, probe)
+            reclaimer = Reclaimer(leader, desired, self.idle_source)
+            subscribe(self._registries, reclaimer, cleanup)
             tasks = (
                 *(
                     leader.events,
@@ -122,6 +127,7 @@ class Leader:
                 PodLabelReader(leader),
                 Marker(leader),
                 Waker(leader),
+                reclaimer,
                 SelectorIndexWriter(leader),
                 ReaderBinder(leader),
                 TwinWriter(leader),

@@ -22,6 +22,7 @@ from gpuquota.controller.jobs.context import Job
 from gpuquota.controller.leader import Leader
 from gpuquota.controller.leadership import Leadership
 from gpuquota.controller.metrics import WRITES, replica_metrics
+from gpuquota.controller.reclaim.idleness import IdleSource
 from gpuquota.controller.state import ESSENTIAL
 from gpuquota.controller.tasks import supervised
 from gpuquota.fleet.inventory import FleetSettings
@@ -54,6 +55,7 @@ class Options:
     lease_duration: float
     fleet: FleetSettings
     jobs: Mapping[str, Job]
+    idle_source: IdleSource | None = None
 
 
 async def run_operator(options: Options) -> None:
@@ -70,7 +72,14 @@ class _Replica:
         self._store = Store(WATCHED)
         namespace = options.leader_namespace or client.credentials.pod_namespace
         self._leadership = Leadership(lease_client, namespace, options.lease_duration)
-        self._leader = Leader(client, self._store, options.fleet, self._leadership.identity, options.jobs)
+        self._leader = Leader(
+            client,
+            self._store,
+            options.fleet,
+            self._leadership.identity,
+            options.jobs,
+            idle_source=options.idle_source,
+        )
         self._leadership.heartbeat = self._leader.heartbeat
         lease_client.after_answer = self._leader.server_clock.hear
         self._registry = CollectorRegistry()

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from gpuquota.api.conditions import Verdict
 from gpuquota.budget.charges import Charge, ChargeRules
 from gpuquota.budget.desired_quota import Rendered
 from gpuquota.cluster import kinds
@@ -60,6 +61,7 @@ class PolicyState:
     failures: dict[str, str] = field(default_factory=dict)  # why a namespace's quota cannot be written
     team_settled: bool = False
     unguaranteed: int = 0
+    reclaiming: Verdict | None = None  # under spec.reclaim
     last_good_spec: Mapping[str, Any] | None = None
     model_use: dict[str, UseByModel] = field(default_factory=dict)  # by namespace
     latest_hours: dict[str | None, HoursReport] = field(default_factory=dict)  # for the metrics

@@ -45,6 +45,7 @@ _HOURS_UNKNOWN = Verdict(
     "The ledger has not been read, so the quotas close and open as was last foreseen. "
     "If this lasts, run `kubectl apply -k crds` and read the operator's log.",
 )
+_UNJUDGED = Verdict("Unknown", Reason.NOT_CHECKED, "The rules have not been applied yet.")
 _IN_PROGRESS = (Reason.SYNCING, Reason.PROBING)
 
 
@@ -60,6 +61,7 @@ class Facts:
     missing: Collection[str] = ()  # listed namespaces that do not exist
     pending: bool = False  # some namespaces have not been looked at, or allowances are not in place
     unguaranteed: int = 0
+    reclaiming: Verdict | None = None
     audited: bool = False
     worst_finding: Finding | None = None
     usage: PolicyUsage | None = None
@@ -146,6 +148,9 @@ def _conditions(facts: Facts, now: float) -> list[Condition]:
         "WithinHours": _within_hours(facts),
         "NamespacesFound": _found(facts),
         "Guaranteed": _guaranteed(facts),
+        "Reclaiming": facts.reclaiming or _UNJUDGED
+        if facts.rendered and facts.rendered.spec.reclaim
+        else None,
     }
     return conditions_of(facts.policy, verdicts, now)
 
@@ -238,7 +243,7 @@ def _within_budget(facts: Facts) -> Verdict | None:
         what = f"GPUs of model {facts.rendered.model}" if facts.rendered.model else "GPUs"
         message = (
             f"{over[0]} holds {format_gpus(over[1])} {what}, above the budget of {format_gpus(over[2])}. "
-            f"Nothing is evicted; new GPU pods and claims {'would be' if spec.warn_only else 'are'} refused "
+            f"{_consequence(facts)}; new GPU pods and claims {'would be' if spec.warn_only else 'are'} refused "
             "until enough have finished."
         )
         return Verdict("False", Reason.OVER_BUDGET, message)
@@ -246,6 +251,11 @@ def _within_budget(facts: Facts) -> Verdict | None:
         return Verdict("Unknown", Reason.NOT_CHECKED, "The use of some namespaces is not known yet.")
     apart = ", apart from an update's surge" if table.surges else ""
     return Verdict("True", Reason.WITHIN_BUDGET, f"No namespace holds more than the budget{apart}.")
+
+
+def _consequence(facts: Facts) -> str:
+    rules = facts.rendered.spec.reclaim if facts.rendered else None
+    return "reclaim.overBudget applies to any excess" if rules and rules.over_budget else "Nothing is evicted"
 
 
 def _within_hours(facts: Facts) -> Verdict | None:
@@ -260,7 +270,7 @@ def _within_hours(facts: Facts) -> Verdict | None:
         return Verdict("True", Reason.HOURS_LEFT, message)
     others = f" They are spent in {some(spent)}." if len(spent) > 1 else ""
     return Verdict(
-        "False", Reason.HOURS_SPENT, f"{message}{others} Nothing is evicted. A GPUGrant adds more."
+        "False", Reason.HOURS_SPENT, f"{message}{others} {_consequence(facts)}. A GPUGrant adds more."
     )
 
 

@@ -135,6 +135,7 @@ class StatusWriter:
             ),
             model_use=state.model_use,
             unguaranteed=state.unguaranteed,
+            reclaiming=state.reclaiming,
             audited=leader.board.audited,
             worst_finding=leader.board.worst_in(state.members),
             usage=leader.board.usage.get(state.name),
