@@ -29,7 +29,7 @@ def exact_duration(seconds: int) -> str:
     return text or "0s"
 
 
-Duration = Annotated[
+Seconds = Annotated[
     int,  # seconds
     PlainValidator(_seconds),
     PlainSerializer(exact_duration),
@@ -37,3 +37,4 @@ Duration = Annotated[
         {"type": "string", "maxLength": 100, "pattern": r"^([0-9]{1,9}(\.[0-9]{1,9})?[smhdw]){1,5}$"}
     ),
 ]
+Duration = Seconds

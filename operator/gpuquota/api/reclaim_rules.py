@@ -4,26 +4,26 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from gpuquota.api.duration import Duration
+from gpuquota.api.duration import Seconds
 from gpuquota.api.fields import SpecModel
 
 
 class ReclaimRules(SpecModel):
-    idle_for: Duration | None = None
+    idle_for: Seconds | None = None
     """Stop a workload whose every GPU was measured idle for this long, such as 4h. Needs telemetry."""
-    failing_for: Duration | None = None
+    failing_for: Seconds | None = None
     """Stop a workload whose every GPU pod has crash-looped, or been unable to pull its image, for this long."""
-    held_for: Duration | None = None
+    held_for: Seconds | None = None
     """Stop a workload that has held GPUs for this long, busy or not, such as 7d."""
     over_budget: bool | None = Field(default=None, strict=True)
     """Stop what is held above the budget: the lowest priority first, then the newest. Never a guarantee."""
     only_if_others_wait: bool | None = Field(default=None, strict=True)
     """Apply the rules only while something is refused or pending that the GPUs would serve."""
-    notice: Duration = 3600
+    notice: Seconds = 3600
     """How long before a stop its GPUReclaim is created. Default: 1h."""
     approval: Literal["Required", "None"] = "Required"
     """Required (the default): a person must approve each stop. None: it happens when the notice ends."""
-    max_keep: Duration = 86400
+    max_keep: Seconds = 86400
     """How long a tenant may put one stop off, in all. Default: 24h."""
 
     @field_validator("idle_for", "failing_for", "held_for")
