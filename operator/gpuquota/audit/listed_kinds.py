@@ -54,6 +54,10 @@ _NEEDS = (
     ("slices", "ResourceSlice", "DRA pools, and which classes have devices"),
     ("claims", "ResourceClaim", "use of DRA classes"),
 )
+_FOR_USERS = {
+    "RoleBinding": "who can set the label that names a pod's user",
+    "GPUUserLimit": "which users hold GPUs with their hours spent",
+}
 
 
 def unchecked(snapshot: Snapshot, listed: ListedKinds, partial: bool = False) -> Iterator[str]:
@@ -62,7 +66,7 @@ def unchecked(snapshot: Snapshot, listed: ListedKinds, partial: bool = False) ->
         yield "anything that may be in another file: --partial was given"
         return
     if listed.live:
-        lost = {kind: what for _, kind, what in _NEEDS}
+        lost = {kind: what for _, kind, what in _NEEDS} | _FOR_USERS
         for kind, reason in snapshot.unread.items():
             yield f"{lost.get(kind, f'{kind} objects')}: {reason}"
         return

@@ -87,7 +87,8 @@ def command(
     if source.files:
         result = audit(snapshot, snapshot.now, settings, partial, bool(source.namespace))
     else:
-        result = _audit_cluster(source, source.with_model_kinds(snapshot), settings, settle)
+        whole = source.with_user_kinds(source.with_model_kinds(snapshot), *kinds.ACCESS)
+        result = _audit_cluster(source, whole, settings, settle)
 
     if source.namespace and any(each.unschedulable and asks_for_layout(each) for each in snapshot.pods):
         result = _with_layout_mismatches(result, source, snapshot, settings)

@@ -25,6 +25,7 @@ from gpuquota.policy.recall import inventory_of
 from gpuquota.policy.render import render
 from gpuquota.policy.selection import UNNAMED, Namespaces, valid_policies
 from gpuquota.schedule.grants import Grants
+from gpuquota.users.use import UserCounter
 
 USUAL_CLASSES = frozenset((*GPU_DRIVERS, "mig.nvidia.com", "vfio.gpu.nvidia.com"))
 
@@ -101,6 +102,10 @@ class QuotaIndex:
             if names := [name for name in wanted if name not in stored or not stored[name].policy]:
                 found.append((policy, names))
         return found
+
+    @cached_property
+    def users(self) -> UserCounter:
+        return UserCounter(self.snapshot)
 
     @cached_property
     def _inventory(self) -> Inventory:

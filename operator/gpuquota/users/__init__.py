@@ -1,0 +1,1 @@
+"""Limits for each user of a hub, whom a pod label names."""
