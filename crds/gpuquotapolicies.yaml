@@ -649,8 +649,8 @@ spec:
                   type: object
                 type: array
                 description: |-
-                  Ready, Reconciling, Stalled, Enforced, QuotasHealthy, WithinBudget, WithinHours, NamespacesFound, Guaranteed
-                  and Reclaiming.
+                  Ready, Reconciling, Stalled, Enforced, QuotasHealthy, WithinBudget, WithinHours, WithinUserLimits,
+                  NamespacesFound, Guaranteed and Reclaiming.
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map

@@ -9,4 +9,5 @@ resources:
 - gpuledgers.yaml
 - gpustatements.yaml
 - gpuselectorindexes.yaml
+- gpuuserlimits.yaml
 - gpureclaims.yaml

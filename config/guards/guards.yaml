@@ -2295,6 +2295,542 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: gpuquota-users
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      resources:
+      - pods
+      scope: '*'
+  paramKind:
+    apiVersion: gpuquota.dev/v1alpha1
+    kind: GPUUserLimit
+  matchConditions:
+  - name: mayNotFit
+    expression: >-
+      dyn(object).spec.?schedulerName.orValue('default-scheduler') != 'default-scheduler' && has(object.metadata.annotations)
+      && object.metadata.annotations.exists(name, name.matches('^(gpu-fraction|gpu-memory|nvidia[.]com/container([.].*)?[.]gpu-memory[.](request|limit))$'))
+      || has(object.spec.resourceClaims) || has(object.spec.overhead) || [(object.spec.containers + object.spec.?initContainers.orValue([])).map(container,
+      container.?resources.?requests.orValue({})).filter(requests, requests.exists(name, name in params.spec.weights))].exists(asking,
+      size(asking) > 0 && [[object.metadata.?labels[?params.spec.label].orValue('')].map(user, (params.spec.users[?('-'
+      + user).charAt(size(user))].orValue('') + ' ' + user + '=0,0') .split(' ' + user + '=')[1].split('
+      ', 2)[0].split(','))[0]].exists(entry, size(entry) > 2 || has(params.spec.limit) && [0, 1].exists(side,
+      double(entry[side]) + double(asking.map(requests, requests.filter(name, name in params.spec.weights).map(name,
+      quantity(requests[name]).asApproximateFloat() * double(params.spec.weights[name][side])).sum()).sum())
+      > double(params.spec.limit[side]))))
+  variables:
+  - name: quota
+    expression: dyn(params)
+  - name: spec
+    expression: dyn(object).spec
+  - name: initContainers
+    expression: variables.?spec.value().?initContainers.orValue([])
+  - name: containers
+    expression: >-
+      variables.?spec.value().containers + variables.?initContainers.value()
+  - name: sidecars
+    expression: >-
+      variables.?initContainers.value().filter(container, container.?restartPolicy.orValue('') == 'Always')
+  - name: startOrder
+    expression: >-
+      variables.?initContainers.value().map(container, string(container.name))
+  - name: phases
+    expression: >-
+      [variables.?spec.value().containers + variables.?sidecars.value()] + variables.?initContainers.value().filter(init,
+      init.?restartPolicy.orValue('') != 'Always').map(init, [init] + (size(variables.?sidecars.value())
+      * size(variables.?initContainers.value()) > 1000 ? [] : variables.?sidecars.value()).filter(sidecar,
+      variables.?startOrder.value().indexOf(string(sidecar.name)) < variables.?startOrder.value().indexOf(string(init.name))))
+  - name: affinityTerms
+    expression: >-
+      ['podAffinity', 'podAntiAffinity'].map(kind, variables.?spec.value().?affinity[?kind].orValue({})).map(rules,
+      rules.?requiredDuringSchedulingIgnoredDuringExecution.orValue([]) + rules.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]).map(each,
+      each.podAffinityTerm))
+  - name: traits
+    expression: >-
+      { 'Terminating': has(variables.?spec.value().activeDeadlineSeconds), 'NotTerminating': !has(variables.?spec.value().activeDeadlineSeconds),
+      'BestEffort': dyn(object).?status.?qosClass.orValue('') == 'BestEffort', 'NotBestEffort': dyn(object).?status.?qosClass.orValue('')
+      != 'BestEffort', 'PriorityClass': has(variables.?spec.value().priorityClassName), 'CrossNamespacePodAffinity':
+      variables.?affinityTerms.value().exists(terms, terms.exists(term, has(term.namespaces) || has(term.namespaceSelector)))
+      }
+  - name: inScope
+    expression: >-
+      variables.?quota.value().spec.?scopes.orValue([]).all(scope, variables.?traits.value()[?scope].orValue(false))
+      && variables.?quota.value().spec.?scopeSelector.?matchExpressions.orValue([]).all(scope, (scope.operator
+      in ['In', 'Exists']) == (has(scope.values) ? variables.?spec.value().?priorityClassName.orValue('')
+      in scope.values : variables.?traits.value()[?scope.scopeName].orValue(false)))
+  - name: countedKeys
+    expression: >-
+      variables.?quota.value().spec.weights.filter(name, variables.?inScope.value()) .map(name, {'key':
+      string(name), 'side': 'requests', 'name': string(name)})
+  - name: overhead
+    expression: variables.?spec.value().?overhead.orValue({})
+  - name: mentionedKeys
+    expression: >-
+      (size(variables.?countedKeys.value()) * size(variables.?containers.value()) > 50000 ? [] : variables.?countedKeys.value()).filter(each,
+      each.name in variables.?overhead.value() || variables.?spec.value().?resources[?each.side][?each.name].hasValue()
+      || variables.?containers.value().exists(container, container.?resources[?each.side][?each.name].hasValue()))
+  - name: asked
+    expression: >-
+      (size(variables.?mentionedKeys.value()) * variables.?phases.value().map(phase, size(phase)).sum()
+      > 25000 ? [] : variables.?mentionedKeys.value()) .map(each, { 'key': dyn(each.key), 'count': dyn(
+      (variables.?spec.value().?resources[?each.side][?each.name].hasValue() ? dyn([[variables.?spec.value()]])
+      : dyn(variables.?phases.value())) .map(phase, phase.map(container, quantity(container.?resources[?each.side][?each.name].orValue('0')).asApproximateFloat()).sum()).max()
+      + quantity(each.side == 'limits' ? '0' : variables.?overhead.value()[?each.name].orValue('0')).asApproximateFloat())
+      }).filter(each, each.count > 0.0) + variables.?countedKeys.value().filter(each, each.key in ['pods',
+      'count/pods']).map(each, {'key': dyn(each.key), 'count': dyn(1.0)})
+  - name: partNotes
+    expression: dyn(object).metadata.?annotations.orValue({})
+  - name: containerNotes
+    expression: >-
+      ('gpu-fraction' in variables.?partNotes.value() ? dyn([]) : dyn(variables.?partNotes.value())).filter(name,
+      name.startsWith('nvidia.com/container.'))
+  - name: fraction
+    expression: >-
+      !('gpu-fraction' in variables.?partNotes.value()) ? 0 : [string(variables.?partNotes.value()['gpu-fraction'])].map(text,
+      text.matches('^0?[.]0{0,5}[1-9][0-9]{0,30}$') ? int((text.split('.')[1] + '00000').substring(0,
+      6)) : 1000000)[0]
+  - name: containerMebibytes
+    expression: >-
+      variables.?containerNotes.value().filter(name, name.endsWith('.gpu-memory.request') || name.endsWith('.gpu-memory.limit')
+      && !((name.substring(0, size(name) - 5) + 'request') in variables.?partNotes.value())) .map(name,
+      string(variables.?partNotes.value()[name])).map(text, text.matches('^[0-9]{1,9}([.][0-9]{1,3})?[MG]i?$')
+      ? int(quantity(text).asApproximateFloat() / 1048576.0) : 0) .map(amount, amount > 0 && amount <
+      1000000000 ? amount : 1000000000).sum()
+  - name: mebibytes
+    expression: >-
+      [ variables.?containerMebibytes.value(), !('gpu-memory' in variables.?partNotes.value()) ? 0 : variables.?partNotes.value()['gpu-memory'].matches('^[1-9][0-9]{0,8}$')
+      ? int(variables.?partNotes.value()['gpu-memory']) : 1000000000 ].max()
+  - name: byMemory
+    expression: >-
+      [int(variables.?quota.value().metadata.?annotations[?'status.gpuquota.dev/card-memory'].orValue('1'))].map(card,
+      variables.?mebibytes.value() >= card ? 1000000 : variables.?mebibytes.value() * 1000000 / card)[0]
+  - name: askedMillionths
+    expression: >-
+      dyn(object).spec.?schedulerName.orValue('default-scheduler') == 'default-scheduler' || !variables.?inScope.value()
+      || 'gpuquota.dev/model' in variables.?quota.value().metadata.labels ? 0 : [variables.?fraction.value(),
+      variables.?byMemory.value()].max() * [string(variables.?partNotes.value()[?'gpu-fraction-num-devices'].orValue('1'))]
+      .map(text, text.matches('^[+]?0{0,9}[1-9][0-9]{0,3}$') ? int(text) : 1)[0]
+  - name: figures
+    expression: variables.?quota.value().spec
+  - name: now
+    expression: string(object.metadata.creationTimestamp)
+  - name: user
+    expression: object.metadata.?labels[?params.spec.label].orValue('')
+  - name: entry
+    expression: >-
+      [object.metadata.?labels[?params.spec.label].orValue('')].map(user, (params.spec.users[?('-' + user).charAt(size(user))].orValue('')
+      + ' ' + user + '=0,0') .split(' ' + user + '=')[1].split(' ', 2)[0].split(','))[0]
+  - name: podClaims
+    expression: >-
+      variables.?spec.value().?resourceClaims.orValue([]).map(each, each.?source.orValue(each))
+  - name: claimCosts
+    expression: >-
+      variables.?podClaims.value().map(each, variables.?figures.value().claimTemplates[?each.?resourceClaimTemplateName.orValue('')].orValue([0,
+      0])) + (size(variables.?podClaims.value()) == 0 ? dyn([]) : variables.?figures.value().claims) .filter(name,
+      variables.?podClaims.value().exists(each, each.?resourceClaimName.orValue('') == name)) .map(name,
+      variables.?figures.value().claims[name])
+  - name: hoursSpent
+    expression: >-
+      size(variables.?entry.value()) > 2 && variables.?now.value() < variables.?entry.value()[2]
+  - name: sides
+    expression: >-
+      (variables.?hoursSpent.value() || has(variables.?figures.value().limit) ? [0, 1] : []).map(side,
+      [ double(variables.?asked.value().map(each, each.count * double(variables.?figures.value().weights[each.key][side])).sum())
+      + double(variables.?claimCosts.value().map(cost, double(cost[side])).sum()) + double(variables.?askedMillionths.value())
+      * double(variables.?figures.value().weights[?'nvidia.com/gpu'].orValue([0, 0])[side]) / 1e6, variables.?now.value()
+      < variables.?figures.value().heldUntil ? double(variables.?entry.value()[side]) : 0.0, double((variables.?hoursSpent.value()
+      ? variables.?figures.value().limitWhenSpent : variables.?figures.value().limit)[side]) ].map(amount,
+      amount / double(variables.?figures.value().gpu[side]))).map(gpus, {'asked': gpus[0], 'held': gpus[1],
+      'limit': gpus[2]})
+  - name: admitted
+    expression: >-
+      variables.?sides.value().all(side, side.asked == 0.0) || variables.?sides.value().all(side, side.held
+      + side.asked <= side.limit * 1.000000000001)
+  - name: words
+    expression: >-
+      size(variables.?sides.value()) == 0 ? [] : ['asked', 'held', 'limit'].map(name, [variables.?sides.value().map(side,
+      side[name]).max(), 1e9].min()) .map(gpus, gpus > 0.0 && gpus < 0.01 ? 0.01 : gpus) .map(gpus, '%.2f'.format([gpus]).replace(',',
+      '').replace('.00', '')) .map(text, text.endsWith('0') && text.contains('.') ? text.substring(0,
+      size(text) - 1) : text)
+  - name: mayHold
+    expression: >-
+      variables.?words.value()[2] + (variables.?words.value()[2] == '1' ? ' GPU' : ' GPUs') + ' at a time'
+  - name: refusal
+    expression: >-
+      variables.?admitted.value() ? '' : 'exceeded quota: GPU limit for ' + (variables.?user.value() ==
+      '' ? 'pods without the label ' + variables.?figures.value().label : 'user ' + variables.?user.value())
+      + ' in policy ' + variables.?quota.value().metadata.name + ': ' + (variables.?hoursSpent.value()
+      ? 'your ' + variables.?figures.value().hours + ' are spent, and ' + variables.?figures.value().returns[variables.?entry.value()[2]]
+      + '. Without hours you' : 'you') + ' may hold ' + variables.?mayHold.value() + '. You hold ' + variables.?words.value()[1]
+      + ', and this needs ' + variables.?words.value()[0] + '. ' + (variables.?sides.value().all(side,
+      side.asked <= side.limit * 1.000000000001) ? 'Stop another of your servers or jobs, and try again.'
+      : variables.?sides.value()[0].limit > 0.0 ? 'Choose fewer or smaller GPUs.' : 'You can still start
+      without a GPU.') + (variables.?user.value() == '' ? ' All pods without that label count as one user.'
+      : '')
+  validations:
+  - expression: variables.?admitted.value()
+    reason: Forbidden
+    messageExpression: variables.?refusal.value()
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuquota-users
+spec:
+  policyName: gpuquota-users
+  validationActions:
+  - Deny
+  paramRef:
+    parameterNotFoundAction: Allow
+    selector:
+      matchExpressions:
+      - key: gpuquota.dev/enforcement
+        operator: NotIn
+        values:
+        - Warn
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuquota-user-labels
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - pods
+      scope: '*'
+  paramKind:
+    apiVersion: gpuquota.dev/v1alpha1
+    kind: GPUUserLimit
+  matchConditions:
+  - name: changesItsUser
+    expression: >-
+      object.metadata.?labels[?params.spec.label].orValue('') != oldObject.metadata.?labels[?params.spec.label].orValue('')
+      && !(dyn(oldObject).?status.?phase.orValue('') in ['Succeeded', 'Failed']) && (dyn(object).spec.?schedulerName.orValue('default-scheduler')
+      != 'default-scheduler' && has(object.metadata.annotations) && object.metadata.annotations.exists(name,
+      name.matches('^(gpu-fraction|gpu-memory|nvidia[.]com/container([.].*)?[.]gpu-memory[.](request|limit))$'))
+      || has(object.spec.resourceClaims) || ((object.spec.containers + object.spec.?initContainers.orValue([])).map(container,
+      container.?resources.?requests.orValue({})) + [object.spec.?overhead.orValue({})]).exists(requests,
+      requests.exists(name, name in params.spec.weights && requests[name] != '0')))
+  variables:
+  - name: refusal
+    expression: >-
+      'policy ' + params.metadata.name + ' counts the GPUs of this pod by its label ' + params.spec.label
+      + ', so that cannot be changed. Create a new pod with the label that you want.'
+  validations:
+  - expression: >-
+      variables.?refusal.value() == ''
+    reason: Forbidden
+    messageExpression: variables.?refusal.value()
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuquota-user-labels
+spec:
+  policyName: gpuquota-user-labels
+  validationActions:
+  - Deny
+  paramRef:
+    parameterNotFoundAction: Allow
+    selector:
+      matchExpressions:
+      - key: gpuquota.dev/enforcement
+        operator: NotIn
+        values:
+        - Warn
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuquota-warn-users
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      resources:
+      - pods
+      scope: '*'
+  paramKind:
+    apiVersion: gpuquota.dev/v1alpha1
+    kind: GPUUserLimit
+  matchConditions:
+  - name: mayNotFit
+    expression: >-
+      dyn(object).spec.?schedulerName.orValue('default-scheduler') != 'default-scheduler' && has(object.metadata.annotations)
+      && object.metadata.annotations.exists(name, name.matches('^(gpu-fraction|gpu-memory|nvidia[.]com/container([.].*)?[.]gpu-memory[.](request|limit))$'))
+      || has(object.spec.resourceClaims) || has(object.spec.overhead) || [(object.spec.containers + object.spec.?initContainers.orValue([])).map(container,
+      container.?resources.?requests.orValue({})).filter(requests, requests.exists(name, name in params.spec.weights))].exists(asking,
+      size(asking) > 0 && [[object.metadata.?labels[?params.spec.label].orValue('')].map(user, (params.spec.users[?('-'
+      + user).charAt(size(user))].orValue('') + ' ' + user + '=0,0') .split(' ' + user + '=')[1].split('
+      ', 2)[0].split(','))[0]].exists(entry, size(entry) > 2 || has(params.spec.limit) && [0, 1].exists(side,
+      double(entry[side]) + double(asking.map(requests, requests.filter(name, name in params.spec.weights).map(name,
+      quantity(requests[name]).asApproximateFloat() * double(params.spec.weights[name][side])).sum()).sum())
+      > double(params.spec.limit[side]))))
+  variables:
+  - name: warnLimits
+    expression: >-
+      params.metadata.?annotations[?'gpuquota.dev/warn.hard'].orValue('').split(',').map(term, term.split('='))
+  - name: quota
+    expression: dyn(params)
+  - name: spec
+    expression: dyn(object).spec
+  - name: initContainers
+    expression: variables.?spec.value().?initContainers.orValue([])
+  - name: containers
+    expression: >-
+      variables.?spec.value().containers + variables.?initContainers.value()
+  - name: sidecars
+    expression: >-
+      variables.?initContainers.value().filter(container, container.?restartPolicy.orValue('') == 'Always')
+  - name: startOrder
+    expression: >-
+      variables.?initContainers.value().map(container, string(container.name))
+  - name: phases
+    expression: >-
+      [variables.?spec.value().containers + variables.?sidecars.value()] + variables.?initContainers.value().filter(init,
+      init.?restartPolicy.orValue('') != 'Always').map(init, [init] + (size(variables.?sidecars.value())
+      * size(variables.?initContainers.value()) > 1000 ? [] : variables.?sidecars.value()).filter(sidecar,
+      variables.?startOrder.value().indexOf(string(sidecar.name)) < variables.?startOrder.value().indexOf(string(init.name))))
+  - name: affinityTerms
+    expression: >-
+      ['podAffinity', 'podAntiAffinity'].map(kind, variables.?spec.value().?affinity[?kind].orValue({})).map(rules,
+      rules.?requiredDuringSchedulingIgnoredDuringExecution.orValue([]) + rules.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]).map(each,
+      each.podAffinityTerm))
+  - name: traits
+    expression: >-
+      { 'Terminating': has(variables.?spec.value().activeDeadlineSeconds), 'NotTerminating': !has(variables.?spec.value().activeDeadlineSeconds),
+      'BestEffort': dyn(object).?status.?qosClass.orValue('') == 'BestEffort', 'NotBestEffort': dyn(object).?status.?qosClass.orValue('')
+      != 'BestEffort', 'PriorityClass': has(variables.?spec.value().priorityClassName), 'CrossNamespacePodAffinity':
+      variables.?affinityTerms.value().exists(terms, terms.exists(term, has(term.namespaces) || has(term.namespaceSelector)))
+      }
+  - name: inScope
+    expression: >-
+      variables.?quota.value().spec.?scopes.orValue([]).all(scope, variables.?traits.value()[?scope].orValue(false))
+      && variables.?quota.value().spec.?scopeSelector.?matchExpressions.orValue([]).all(scope, (scope.operator
+      in ['In', 'Exists']) == (has(scope.values) ? variables.?spec.value().?priorityClassName.orValue('')
+      in scope.values : variables.?traits.value()[?scope.scopeName].orValue(false)))
+  - name: countedKeys
+    expression: >-
+      variables.?quota.value().spec.weights.filter(name, variables.?inScope.value()) .map(name, {'key':
+      string(name), 'side': 'requests', 'name': string(name)})
+  - name: overhead
+    expression: variables.?spec.value().?overhead.orValue({})
+  - name: mentionedKeys
+    expression: >-
+      (size(variables.?countedKeys.value()) * size(variables.?containers.value()) > 50000 ? [] : variables.?countedKeys.value()).filter(each,
+      each.name in variables.?overhead.value() || variables.?spec.value().?resources[?each.side][?each.name].hasValue()
+      || variables.?containers.value().exists(container, container.?resources[?each.side][?each.name].hasValue()))
+  - name: asked
+    expression: >-
+      (size(variables.?mentionedKeys.value()) * variables.?phases.value().map(phase, size(phase)).sum()
+      > 25000 ? [] : variables.?mentionedKeys.value()) .map(each, { 'key': dyn(each.key), 'count': dyn(
+      (variables.?spec.value().?resources[?each.side][?each.name].hasValue() ? dyn([[variables.?spec.value()]])
+      : dyn(variables.?phases.value())) .map(phase, phase.map(container, quantity(container.?resources[?each.side][?each.name].orValue('0')).asApproximateFloat()).sum()).max()
+      + quantity(each.side == 'limits' ? '0' : variables.?overhead.value()[?each.name].orValue('0')).asApproximateFloat())
+      }).filter(each, each.count > 0.0) + variables.?countedKeys.value().filter(each, each.key in ['pods',
+      'count/pods']).map(each, {'key': dyn(each.key), 'count': dyn(1.0)})
+  - name: partNotes
+    expression: dyn(object).metadata.?annotations.orValue({})
+  - name: containerNotes
+    expression: >-
+      ('gpu-fraction' in variables.?partNotes.value() ? dyn([]) : dyn(variables.?partNotes.value())).filter(name,
+      name.startsWith('nvidia.com/container.'))
+  - name: fraction
+    expression: >-
+      !('gpu-fraction' in variables.?partNotes.value()) ? 0 : [string(variables.?partNotes.value()['gpu-fraction'])].map(text,
+      text.matches('^0?[.]0{0,5}[1-9][0-9]{0,30}$') ? int((text.split('.')[1] + '00000').substring(0,
+      6)) : 1000000)[0]
+  - name: containerMebibytes
+    expression: >-
+      variables.?containerNotes.value().filter(name, name.endsWith('.gpu-memory.request') || name.endsWith('.gpu-memory.limit')
+      && !((name.substring(0, size(name) - 5) + 'request') in variables.?partNotes.value())) .map(name,
+      string(variables.?partNotes.value()[name])).map(text, text.matches('^[0-9]{1,9}([.][0-9]{1,3})?[MG]i?$')
+      ? int(quantity(text).asApproximateFloat() / 1048576.0) : 0) .map(amount, amount > 0 && amount <
+      1000000000 ? amount : 1000000000).sum()
+  - name: mebibytes
+    expression: >-
+      [ variables.?containerMebibytes.value(), !('gpu-memory' in variables.?partNotes.value()) ? 0 : variables.?partNotes.value()['gpu-memory'].matches('^[1-9][0-9]{0,8}$')
+      ? int(variables.?partNotes.value()['gpu-memory']) : 1000000000 ].max()
+  - name: byMemory
+    expression: >-
+      [int(variables.?quota.value().metadata.?annotations[?'status.gpuquota.dev/card-memory'].orValue('1'))].map(card,
+      variables.?mebibytes.value() >= card ? 1000000 : variables.?mebibytes.value() * 1000000 / card)[0]
+  - name: askedMillionths
+    expression: >-
+      dyn(object).spec.?schedulerName.orValue('default-scheduler') == 'default-scheduler' || !variables.?inScope.value()
+      || 'gpuquota.dev/model' in variables.?quota.value().metadata.labels ? 0 : [variables.?fraction.value(),
+      variables.?byMemory.value()].max() * [string(variables.?partNotes.value()[?'gpu-fraction-num-devices'].orValue('1'))]
+      .map(text, text.matches('^[+]?0{0,9}[1-9][0-9]{0,3}$') ? int(text) : 1)[0]
+  - name: figures
+    expression: variables.?quota.value().spec
+  - name: now
+    expression: string(object.metadata.creationTimestamp)
+  - name: user
+    expression: object.metadata.?labels[?params.spec.label].orValue('')
+  - name: entry
+    expression: >-
+      [object.metadata.?labels[?params.spec.label].orValue('')].map(user, (params.spec.users[?('-' + user).charAt(size(user))].orValue('')
+      + ' ' + user + '=0,0') .split(' ' + user + '=')[1].split(' ', 2)[0].split(','))[0]
+  - name: podClaims
+    expression: >-
+      variables.?spec.value().?resourceClaims.orValue([]).map(each, each.?source.orValue(each))
+  - name: claimCosts
+    expression: >-
+      variables.?podClaims.value().map(each, variables.?figures.value().claimTemplates[?each.?resourceClaimTemplateName.orValue('')].orValue([0,
+      0])) + (size(variables.?podClaims.value()) == 0 ? dyn([]) : variables.?figures.value().claims) .filter(name,
+      variables.?podClaims.value().exists(each, each.?resourceClaimName.orValue('') == name)) .map(name,
+      variables.?figures.value().claims[name])
+  - name: hoursSpent
+    expression: >-
+      size(variables.?entry.value()) > 2 && variables.?now.value() < variables.?entry.value()[2]
+  - name: sides
+    expression: >-
+      (variables.?hoursSpent.value() || has(variables.?figures.value().limit) ? [0, 1] : []).map(side,
+      [ double(variables.?asked.value().map(each, each.count * double(variables.?figures.value().weights[each.key][side])).sum())
+      + double(variables.?claimCosts.value().map(cost, double(cost[side])).sum()) + double(variables.?askedMillionths.value())
+      * double(variables.?figures.value().weights[?'nvidia.com/gpu'].orValue([0, 0])[side]) / 1e6, variables.?now.value()
+      < variables.?figures.value().heldUntil ? double(variables.?entry.value()[side]) : 0.0, double((variables.?hoursSpent.value()
+      ? variables.?figures.value().limitWhenSpent : variables.?figures.value().limit)[side]) ].map(amount,
+      amount / double(variables.?figures.value().gpu[side]))).map(gpus, {'asked': gpus[0], 'held': gpus[1],
+      'limit': gpus[2]})
+  - name: admitted
+    expression: >-
+      variables.?sides.value().all(side, side.asked == 0.0) || variables.?sides.value().all(side, side.held
+      + side.asked <= side.limit * 1.000000000001)
+  - name: words
+    expression: >-
+      size(variables.?sides.value()) == 0 ? [] : ['asked', 'held', 'limit'].map(name, [variables.?sides.value().map(side,
+      side[name]).max(), 1e9].min()) .map(gpus, gpus > 0.0 && gpus < 0.01 ? 0.01 : gpus) .map(gpus, '%.2f'.format([gpus]).replace(',',
+      '').replace('.00', '')) .map(text, text.endsWith('0') && text.contains('.') ? text.substring(0,
+      size(text) - 1) : text)
+  - name: mayHold
+    expression: >-
+      variables.?words.value()[2] + (variables.?words.value()[2] == '1' ? ' GPU' : ' GPUs') + ' at a time'
+  - name: refusal
+    expression: >-
+      variables.?admitted.value() ? '' : 'exceeded quota: GPU limit for ' + (variables.?user.value() ==
+      '' ? 'pods without the label ' + variables.?figures.value().label : 'user ' + variables.?user.value())
+      + ' in policy ' + variables.?quota.value().metadata.name + ': ' + (variables.?hoursSpent.value()
+      ? 'your ' + variables.?figures.value().hours + ' are spent, and ' + variables.?figures.value().returns[variables.?entry.value()[2]]
+      + '. Without hours you' : 'you') + ' may hold ' + variables.?mayHold.value() + '. You hold ' + variables.?words.value()[1]
+      + ', and this needs ' + variables.?words.value()[0] + '. ' + (variables.?sides.value().all(side,
+      side.asked <= side.limit * 1.000000000001) ? 'Stop another of your servers or jobs, and try again.'
+      : variables.?sides.value()[0].limit > 0.0 ? 'Choose fewer or smaller GPUs.' : 'You can still start
+      without a GPU.') + (variables.?user.value() == '' ? ' All pods without that label count as one user.'
+      : '')
+  validations:
+  - expression: variables.?admitted.value()
+    reason: Forbidden
+    messageExpression: >-
+      'admitted only because policy ' + params.metadata.labels['gpuquota.dev/policy'] + ' has enforcement:
+      Warn. It would be refused with: ' + variables.?refusal.value()
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuquota-warn-users
+spec:
+  policyName: gpuquota-warn-users
+  validationActions:
+  - Warn
+  - Audit
+  paramRef:
+    parameterNotFoundAction: Allow
+    selector:
+      matchExpressions:
+      - key: gpuquota.dev/enforcement
+        operator: In
+        values:
+        - Warn
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuquota-warn-user-labels
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - pods
+      scope: '*'
+  paramKind:
+    apiVersion: gpuquota.dev/v1alpha1
+    kind: GPUUserLimit
+  matchConditions:
+  - name: changesItsUser
+    expression: >-
+      object.metadata.?labels[?params.spec.label].orValue('') != oldObject.metadata.?labels[?params.spec.label].orValue('')
+      && !(dyn(oldObject).?status.?phase.orValue('') in ['Succeeded', 'Failed']) && (dyn(object).spec.?schedulerName.orValue('default-scheduler')
+      != 'default-scheduler' && has(object.metadata.annotations) && object.metadata.annotations.exists(name,
+      name.matches('^(gpu-fraction|gpu-memory|nvidia[.]com/container([.].*)?[.]gpu-memory[.](request|limit))$'))
+      || has(object.spec.resourceClaims) || ((object.spec.containers + object.spec.?initContainers.orValue([])).map(container,
+      container.?resources.?requests.orValue({})) + [object.spec.?overhead.orValue({})]).exists(requests,
+      requests.exists(name, name in params.spec.weights && requests[name] != '0')))
+  variables:
+  - name: warnLimits
+    expression: >-
+      params.metadata.?annotations[?'gpuquota.dev/warn.hard'].orValue('').split(',').map(term, term.split('='))
+  - name: refusal
+    expression: >-
+      'policy ' + params.metadata.name + ' counts the GPUs of this pod by its label ' + params.spec.label
+      + ', so that cannot be changed. Create a new pod with the label that you want.'
+  validations:
+  - expression: >-
+      variables.?refusal.value() == ''
+    reason: Forbidden
+    messageExpression: >-
+      'admitted only because policy ' + params.metadata.labels['gpuquota.dev/policy'] + ' has enforcement:
+      Warn. It would be refused with: ' + variables.?refusal.value()
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuquota-warn-user-labels
+spec:
+  policyName: gpuquota-warn-user-labels
+  validationActions:
+  - Warn
+  - Audit
+  paramRef:
+    parameterNotFoundAction: Allow
+    selector:
+      matchExpressions:
+      - key: gpuquota.dev/enforcement
+        operator: In
+        values:
+        - Warn
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: gpuquota-warn-names
 spec:
   failurePolicy: Ignore

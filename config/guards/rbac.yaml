@@ -169,6 +169,24 @@ rules:
   - update
   - delete
 - apiGroups:
+  - gpuquota.dev
+  resources:
+  - gpuuserlimits
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - delete
+- apiGroups:
+  - resource.k8s.io
+  resources:
+  - resourceclaimtemplates
+  verbs:
+  - list
+  - watch
+- apiGroups:
   - rbac.authorization.k8s.io
   resources:
   - rolebindings
@@ -441,6 +459,10 @@ rules:
   - gpuquota-marks
   - gpuquota-new-namespaces
   - gpuquota-new-namespace-claims
+  - gpuquota-users
+  - gpuquota-user-labels
+  - gpuquota-warn-users
+  - gpuquota-warn-user-labels
   - gpuquota-warn-names
   - gpuquota-warn-claim-names
   - gpuquota-warn-claim-edits

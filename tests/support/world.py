@@ -121,6 +121,7 @@ class World:
                     self.api.delete(f"/apis/{group}/namespaces/{name}/{plural}")
             self.api.delete(f"/api/v1/namespaces/{name}/pods")
             self.api.delete(f"/api/v1/namespaces/{name}/resourcequotas")
+            self.api.delete(f"/apis/{API_VERSION}/namespaces/{name}/gpuuserlimits")
             self.api.delete(f"/api/v1/namespaces/{name}")
             for claim in self.api.items(f"/apis/{dra}/namespaces/{name}/resourceclaims") if dra else ():
                 path = f"/apis/{dra}/namespaces/{name}/resourceclaims/{claim['metadata']['name']}"

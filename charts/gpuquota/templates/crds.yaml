@@ -650,8 +650,8 @@ spec:
                   type: object
                 type: array
                 description: |-
-                  Ready, Reconciling, Stalled, Enforced, QuotasHealthy, WithinBudget, WithinHours, NamespacesFound, Guaranteed
-                  and Reclaiming.
+                  Ready, Reconciling, Stalled, Enforced, QuotasHealthy, WithinBudget, WithinHours, WithinUserLimits,
+                  NamespacesFound, Guaranteed and Reclaiming.
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
@@ -2375,6 +2375,171 @@ spec:
             - governs
             - ignores
             - freeClasses
+            type: object
+            x-kubernetes-map-type: atomic
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gpuuserlimits.gpuquota.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: gpuquota.dev
+  scope: Namespaced
+  names:
+    kind: GPUUserLimit
+    plural: gpuuserlimits
+    singular: gpuuserlimit
+    shortNames:
+    - gpuul
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: Label
+      type: string
+      jsonPath: .spec.label
+    - name: Held-Until
+      type: string
+      jsonPath: .spec.heldUntil
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: >-
+          What the guard knows of a policy's users, in all of its namespaces. The operator writes it.
+        required:
+        - spec
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: >-
+              An amount is a pair, of compute and memory, in the units that `gpu` gives.
+            properties:
+              label:
+                description: The pod label that names the user.
+                type: string
+              gpu:
+                description: The units in one GPU.
+                items:
+                  type: number
+                type: array
+              limit:
+                items:
+                  type: number
+                type: array
+                description: The most that one user may hold.
+              limitWhenSpent:
+                items:
+                  type: number
+                type: array
+                description: >-
+                  The same, while a user's GPU-hours are spent.
+              hours:
+                type: string
+                description: >-
+                  Each user's GPU-hours, in words for the refusal.
+              scopeSelector:
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        operator:
+                          description: How to compare.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          items:
+                            maxLength: 317
+                            type: string
+                          maxItems: 1000
+                          type: array
+                          description: The values, for In and NotIn.
+                        scopeName:
+                          description: The scope, as in a ResourceQuota.
+                          enum:
+                          - Terminating
+                          - NotTerminating
+                          - BestEffort
+                          - NotBestEffort
+                          - PriorityClass
+                          - CrossNamespacePodAffinity
+                          type: string
+                      required:
+                      - operator
+                      - scopeName
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values; Exists and DoesNotExist take none
+                        rule: >-
+                          (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values)
+                          > 0)
+                    maxItems: 16
+                    type: array
+                    description: Requirements that a pod must all meet to be counted.
+                type: object
+                description: The pods that count.
+              weights:
+                additionalProperties:
+                  items:
+                    type: number
+                  type: array
+                description: What one of each resource costs.
+                type: object
+              claimTemplates:
+                additionalProperties:
+                  items:
+                    type: number
+                  type: array
+                description: >-
+                  What a claim from each of the namespace's templates costs.
+                type: object
+              claims:
+                additionalProperties:
+                  items:
+                    type: number
+                  type: array
+                description: What each claim that no pod uses yet costs.
+                type: object
+              users:
+                additionalProperties:
+                  type: string
+                description: >-
+                  By a name's last character: words of the form NAME=COMPUTE,MEMORY, then ,TIME if no
+                  hours are left until then.
+                type: object
+              returns:
+                additionalProperties:
+                  type: string
+                description: Each of those times, in words for the refusal.
+                type: object
+              heldUntil:
+                description: >-
+                  When the amounts in `users` lapse. The operator renews it, so that nobody is refused
+                  for a pod long gone.
+                type: string
+            required:
+            - label
+            - gpu
+            - weights
+            - claimTemplates
+            - claims
+            - users
+            - returns
+            - heldUntil
             type: object
             x-kubernetes-map-type: atomic
 ---

@@ -77,8 +77,8 @@ class PolicyStatus(ApiModel):
         default=None,
         json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
     )
-    """Ready, Reconciling, Stalled, Enforced, QuotasHealthy, WithinBudget, WithinHours, NamespacesFound, Guaranteed
-    and Reclaiming."""
+    """Ready, Reconciling, Stalled, Enforced, QuotasHealthy, WithinBudget, WithinHours, WithinUserLimits,
+    NamespacesFound, Guaranteed and Reclaiming."""
     budget: str | None = None
     """The budget in GPUs now, with grants and spent hours: the team's, or that of the fullest namespace."""
     used: str | None = None

@@ -172,6 +172,28 @@ CATALOG = {
         "Hold fewer GPUs, or add hours with `gpuquota grant`. Once they are spent, the budget falls to "
         "`gpusWhenSpent`. Nothing is evicted, and what running pods overspend is carried into the next period.",
     ),
+    Code.USER_OVER_LIMIT: Entry(
+        "quotas",
+        "warning",
+        "One user holds more than a policy's `perUser` allows.",
+        "Their pods are older than the limit, were created within moments of each other or while the operator was "
+        "down, or have outlasted their GPU-hours. Only `gpuquota audit` reports this, on the user's newest pod. The "
+        "policy's `WithinUserLimits` condition counts such users and names none.",
+        "kind: GPUQuotaPolicy\nspec:\n  perUser:\n    label: hub.jupyter.org/username\n    gpus: 1  # alice holds 3",
+        "Stop the pod, or set `reclaim.overBudget`.",
+    ),
+    Code.USER_LABEL_UNTRUSTED: Entry(
+        "quotas",
+        "warning",
+        "The label that names a pod's user may not be the hub's word.",
+        "Whoever creates a pod sets its labels. This is reported for a RoleBinding that lets a User, a Group, or the "
+        "service account `default` or `default-editor` create pods or workloads in a namespace with `perUser` limits, "
+        "and for GPU pods there that lack the label. ClusterRoleBindings are taken to be administrators'. Only "
+        "`gpuquota audit` reports this.",
+        "kind: RoleBinding\nroleRef: {kind: ClusterRole, name: edit}\nsubjects:\n- {kind: Group, name: students}",
+        "Let only the hub create pods there, and give people who need kubectl a namespace and a budget each. For "
+        "the hub's own staff, silence the finding on their RoleBinding.",
+    ),
     Code.AMBIGUOUS_RESOURCE: Entry(
         "fleet",
         "info",

@@ -33,6 +33,7 @@ from gpuquota.audit.checks.subscription import oversubscription
 from gpuquota.audit.checks.twins import named_twins
 from gpuquota.audit.checks.unclassified import unclassified_keys
 from gpuquota.audit.checks.unmetered import unmetered_access
+from gpuquota.audit.checks.users import user_findings
 from gpuquota.audit.checks.workloads import check_workloads
 from gpuquota.audit.embedded import EmbeddedQuotas, unjudged
 from gpuquota.audit.keys import Fault
@@ -115,6 +116,8 @@ def audit(
             gaps |= dict.fromkeys(_doubts(tenant))
     findings += _team_findings(snapshot, teams)
     findings += [*kueue.findings(), *rollouts.findings()]
+    in_files = [each.quota for each in index.unwritten()] if index else []
+    findings += user_findings(snapshot, (*snapshot.quotas, *in_files))
     gaps |= dict.fromkeys(kueue.unchecked())
     problems = [*snapshot.problems, *(index.problems() if index else ())]
     return Audit(sorted(embedded.reported_once(findings), key=_position), list(gaps), problems)

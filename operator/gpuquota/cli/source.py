@@ -14,13 +14,14 @@ import click
 from gpuquota.budget.annotations import snapshot_at
 from gpuquota.cli.options import cluster_options
 from gpuquota.cli.output import warn
-from gpuquota.cluster.kinds import GUARD, MUTATION, PRIORITY_CLASS, Kind
+from gpuquota.cluster.kinds import GUARD, MUTATION, PRIORITY_CLASS, USER_LIMIT, Kind
 from gpuquota.cluster.parse.fields import Raw
 from gpuquota.model.errors import GpuquotaError
 from gpuquota.model.meta import Origin
 from gpuquota.model.names import MODELS_LABEL
 from gpuquota.model.records import Document
 from gpuquota.model.snapshot import Snapshot
+from gpuquota.users.use import names_users
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,18 @@ class Input:
             mutations=more.mutations,
             guards=more.guards or snapshot.guards,
             complete=snapshot.complete | more.complete,
+        )
+
+    def with_user_kinds(self, snapshot: Snapshot, *more_kinds: Kind) -> Snapshot:
+        """Adds what only `perUser` needs of a cluster, if any quota has it, as far as the user may list it."""
+        if not names_users(snapshot.quotas):
+            return snapshot
+        more = self.read_cluster((USER_LIMIT, *more_kinds))
+        return replace(
+            snapshot,
+            user_limits=more.user_limits,
+            access=more.access,
+            unread={**snapshot.unread, **more.unread},
         )
 
     def read_files(

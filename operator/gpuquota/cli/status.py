@@ -17,6 +17,7 @@ from gpuquota.cli.status_fleet import fleet_totals
 from gpuquota.cli.status_models import print_models, read_models, with_models_json
 from gpuquota.cli.status_output import Overview, overview_json, print_overview
 from gpuquota.cli.status_places import places_json, print_places, read_places
+from gpuquota.cli.status_users import print_users, read_users
 from gpuquota.cluster import kinds
 from gpuquota.fleet.slots import slot_note
 from gpuquota.model.errors import GpuquotaError
@@ -55,16 +56,18 @@ def command(source: Input, output: str, kubernetes: tuple[int, int] | None) -> N
     rows = [each for each in every if source.namespace in (None, each.namespace)]
     fleet = None if evidence.operator_runs is False else fleet_totals(snapshot.reports)
     overview = Overview(rows, _teams(source, every, rows, evidence), snapshot.policies, evidence, now, fleet)
+    users = read_users(source, snapshot)
     models, places = read_models(source, snapshot, now), read_places(snapshot, source.namespace)
     reclaims = [each for each in open_reclaims(source, source.namespace) if is_current(each, now)]
     if output in ("json", "yaml"):
-        more = reclaims_json(reclaims) | {"places": places_json(places)}
+        more = reclaims_json(reclaims) | {"places": places_json(places), "users": users}
         print_data(with_models_json(overview_json(overview), models) | more, output)
     elif rows:
         print_overview(overview, wide=output == "wide")
         print_models(models)
         print_places(places)
         print_open_reclaims(reclaims, now, wide=output == "wide")
+        print_users(users, wide=output == "wide")
     else:
         where = f" in {source.namespace}" if source.namespace else ""
         warn(f"gpuquota manages no quota{where}. `gpuquota audit` shows what else limits GPUs.")

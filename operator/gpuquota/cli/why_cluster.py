@@ -83,7 +83,7 @@ class ClusterReader:
 
     def _with_guards(self, snapshot: Snapshot, namespace: str | None) -> Snapshot:
         snapshot = with_guards(replace(self._source, namespace=namespace), snapshot, snapshot.now)
-        return self._source.with_model_kinds(snapshot)
+        return self._source.with_user_kinds(self._source.with_model_kinds(snapshot))
 
     @cached_property
     def _custom(self) -> CustomKinds:

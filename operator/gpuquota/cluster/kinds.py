@@ -8,11 +8,13 @@ from functools import lru_cache, partial
 from typing import Any
 from urllib.parse import quote
 
+from gpuquota.cluster.parse import access as parse_access
 from gpuquota.cluster.parse import core as parse_core
 from gpuquota.cluster.parse import devices as parse_devices
 from gpuquota.cluster.parse import pods as parse_pods
 from gpuquota.cluster.parse import refusals as parse_refusals
 from gpuquota.cluster.parse.fields import Raw, parse_meta
+from gpuquota.cluster.parse.user_limits import parse_user_limit
 from gpuquota.fleet.card_memory import with_card_memory
 from gpuquota.model import names
 from gpuquota.model.custom import CustomObject
@@ -127,6 +129,12 @@ CLASSIFICATION = replace(
 GRANT = replace(_own("GPUGrant", "gpugrants", "grants"), add_on=True)
 LEDGER = replace(_own("GPULedger", "gpuledgers", "ledger"), parser=parse_core.parse_ledger)
 STATEMENT = replace(_own("GPUStatement", "gpustatements", "statements"), namespaced=True)
+USER_LIMIT = replace(
+    _own("GPUUserLimit", "gpuuserlimits", "user_limits"),
+    parser=parse_user_limit,
+    namespaced=True,
+    add_on=True,
+)
 GUARD = _admission("ValidatingAdmissionPolicy", "validatingadmissionpolicies")
 GUARD_BINDING = _admission("ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings")
 MUTATION = replace(
@@ -149,6 +157,11 @@ MARK = Kind(
     parse_core.parse_mark,
     namespaced=True,
     field_selector=f"metadata.name={names.COVERAGE_MARK}",
+)
+ACCESS = (
+    Kind("RoleBinding", "rolebindings", MARK.group, "access", parse_access.parse_binding, namespaced=True),
+    Kind("Role", "roles", MARK.group, "access", parse_access.parse_role, namespaced=True),
+    Kind("ClusterRole", "clusterroles", MARK.group, "access", parse_access.parse_role),
 )
 DEVICE_CLASS = _dra("DeviceClass", "deviceclasses", "classes", parse_devices.parse_class)
 SLICE = _dra("ResourceSlice", "resourceslices", "slices", parse_devices.parse_slice)
@@ -193,6 +206,8 @@ _EVERY = (
     CLAIM_TEMPLATE,
     TAINT_RULE,
     SCHEDULING_FAILURES,
+    USER_LIMIT,
+    *ACCESS,
 )
 _BY_NAME = {(kind.group, kind.name): kind for kind in (*_EVERY, *WORKLOADS)}
 _BY_NAME["events.k8s.io", "Event"] = SCHEDULING_FAILURES

@@ -149,6 +149,15 @@ async def create(client: Client, cache: Cache, manifest: Json) -> None:
     await _write(client, cache, name, namespace, "POST", cache.kind.path(namespace), manifest)
 
 
+async def put(client: Client, cache: Cache, manifest: Json, old: Record | None) -> None:
+    """Creates it, or replaces `old`."""
+    name, namespace = manifest["metadata"]["name"], manifest["metadata"].get("namespace", "")
+    if old:
+        manifest = manifest | {"metadata": manifest["metadata"] | {"resourceVersion": old.meta.version}}
+    path = cache.kind.path(namespace, name if old else "")
+    await _write(client, cache, name, namespace, "PUT" if old else "POST", path, manifest)
+
+
 async def delete(client: Client, cache: Cache, old: Record) -> None:
     meta = old.meta
     options = {"preconditions": {"uid": meta.uid, "resourceVersion": meta.version}}

@@ -44,6 +44,7 @@ from gpuquota.controller.reconcilers.team_reports import TeamReports
 from gpuquota.controller.reconcilers.teams import Teams
 from gpuquota.controller.reconcilers.trials import Trials
 from gpuquota.controller.reconcilers.twins import TwinWriter
+from gpuquota.controller.reconcilers.users import UserLimitWriter
 from gpuquota.controller.reconcilers.wake import Waker
 from gpuquota.controller.state import ESSENTIAL, LeaderState, subscribe
 from gpuquota.controller.tasks import supervised, woken
@@ -102,7 +103,8 @@ class Leader:
             )
             desired = DesiredQuotas(leader, hours)
             trials, promises = Trials(leader, desired), SubscriptionWatch(leader)
-            status = StatusWriter(leader, desired, probe, trials, promises)
+            users = UserLimitWriter(leader)
+            status = StatusWriter(leader, desired, probe, trials, promises, users)
             namespaces = NamespaceReconciler(leader, desired, probe)
             reclaimer = Reclaimer(leader, desired, self.idle_source)
             subscribe(self._registries, reclaimer, cleanup)
@@ -125,6 +127,7 @@ class Leader:
                 TeamReports(leader),
                 FalseCharges(leader),
                 PodLabelReader(leader),
+                users,
                 Marker(leader),
                 Waker(leader),
                 reclaimer,

@@ -27,6 +27,7 @@ from gpuquota.model.pods import Pod
 from gpuquota.model.records import Document, Quota
 from gpuquota.policy.namespaces import NamespaceTable
 from gpuquota.recount.count import charges_at
+from gpuquota.users.figures import PolicyUsers
 
 T = TypeVar("T")
 
@@ -109,6 +110,9 @@ class LeaderState:
     on_twins: list[Callable[[], None]] = field(default_factory=list)  # called when the inventory's change
     # Told of namespaces whose policies may have changed.
     on_coverage: list[Callable[[Collection[str]], None]] = field(default_factory=list)
+    # By policy, where it limits users and their pods and hours are known. The listeners are told its name.
+    users: dict[str, PolicyUsers] = field(default_factory=dict)
+    on_users: list[Callable[[str], None]] = field(default_factory=list)
     _reports: dict[str, dict[str, str | None]] = field(
         default_factory=dict
     )  # by a quota's uid, until written

@@ -18,6 +18,8 @@ class CauseReason(StrEnum):
     OVER_LIMIT = "OverLimit"
     TEAM_BUDGET_SPENT = "TeamBudgetSpent"
     HOURS_SPENT = "HoursSpent"
+    USER_LIMIT = "UserLimit"
+    USER_HOURS_SPENT = "UserHoursSpent"
     AWAITING_ALLOWANCE = "AwaitingAllowance"
     AWAITING_SURGE = "AwaitingSurge"
     NO_KEY = "NoKey"

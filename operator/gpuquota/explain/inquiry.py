@@ -12,6 +12,7 @@ from gpuquota.explain.limit_ranges import range_causes, with_defaults
 from gpuquota.explain.nodes import Nodes
 from gpuquota.explain.other_keys import other_key_causes
 from gpuquota.explain.quotas import Admission
+from gpuquota.explain.users import UserAdmission
 from gpuquota.fleet.inventory import Inventory
 from gpuquota.fleet.slots import slot_note
 from gpuquota.model.devices import Claim
@@ -46,6 +47,7 @@ class Inquiry:
         inventory: Inventory,
         now: float,
         everywhere: Collection[str],
+        subject: Subject | None = None,
     ) -> None:
         self.snapshot, self.around, self.inventory, self.now = snapshot, around, inventory, now
         self.sight = listed_kinds(snapshot)
@@ -60,6 +62,7 @@ class Inquiry:
         self.admission = Admission(
             stored, Holders(stored, now), on_offer or None, "ResourceQuota" in everywhere, now
         )
+        self.users = UserAdmission(snapshot, subject)
         self.quotas = [each for each in snapshot.quotas if each.meta.namespace == namespace]
         self._rules = [each for each in around.limit_rules if each.meta.namespace == namespace]
         self.knows_pods = self.sight.pods and "Pod" in everywhere
@@ -79,6 +82,7 @@ class Inquiry:
                 by_gpus[0] = replace(by_gpus[0], message=f"{by_gpus[0].message} {note}")
         return [
             *by_gpus,
+            *self.users.causes(meta, spec),
             *range_causes(spec, self._rules),
             *other_key_causes(spec, self.quotas),
             *_invalid_amounts(spec),

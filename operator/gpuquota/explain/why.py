@@ -37,13 +37,14 @@ def explain(
     """`everywhere` are the shared kinds that were read in all namespaces, and not only in the subject's."""
     namespace, snapshot = subject.meta.namespace, with_applying_quotas(snapshot, inventory, now)
     snapshot = _with_embedded_quotas(snapshot, namespace)
-    inquiry = Inquiry(namespace, snapshot, around or Surroundings(), inventory, now, everywhere)
+    inquiry = Inquiry(namespace, snapshot, around or Surroundings(), inventory, now, everywhere, subject)
     if isinstance(subject, Workload):
         found = _workload(inquiry, subject)
     else:
         found = _pod(inquiry, subject) if isinstance(subject, Pod) else _claim(inquiry, subject)
     if not found.blockages:
         remark = trial_remark(subject, is_stored(subject), snapshot) + _overcharge(inquiry, subject)
+        remark += "" if is_stored(subject) else inquiry.users.remark(namespace, "Pod" in everywhere)
         return with_places(replace(found, summary=found.summary + remark), inquiry)
     stuck = StuckHolders(namespace, snapshot, now)
     blockages = (with_rollout(each, inquiry) for each in found.blockages)

@@ -12,6 +12,7 @@ from itertools import chain
 from gpuquota.fleet.vendors import GPU_NAMES, NOT_GPU_NAMES
 from gpuquota.guards.admission import guard, on
 from gpuquota.guards.programs import program
+from gpuquota.guards.users import user_guards
 from gpuquota.guards.warnings import warning_guard
 from gpuquota.model import names
 from gpuquota.model.card_parts import RESERVATION_NAMESPACES
@@ -173,6 +174,7 @@ def guards(home: str = names.SYSTEM_NAMESPACE) -> list[Json]:
         *quota_guard(),
         *mark_guard(),
         *new_namespace_guards(),
+        *user_guards(),
         *chain(*map(warning_guard, on_requests)),
     ]
 

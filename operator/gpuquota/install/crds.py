@@ -10,6 +10,7 @@ from gpuquota.api.reclaim import VALIDATIONS, ReclaimSpec, ReclaimStatus
 from gpuquota.api.report import ReportStatus
 from gpuquota.api.selector_index import SelectorIndexSpec
 from gpuquota.api.status import PolicyStatus
+from gpuquota.api.user_limits import UserLimitSpec
 from gpuquota.model.meta import Json
 from gpuquota.model.names import API_VERSION, GROUP, INDEX_NAME, REPORT_NAME
 
@@ -169,6 +170,13 @@ def _index_crd() -> Json:
     )
 
 
+def _user_limit_crd() -> Json:
+    about = "What the guard knows of a policy's users, in all of its namespaces. The operator writes it."
+    columns = [_column("Label", ".spec.label"), _column("Held-Until", ".spec.heldUntil")]
+    schema = _only_a_spec(UserLimitSpec, about)
+    return _crd("GPUUserLimit", "gpuuserlimits", ["gpuul"], schema, columns, "Namespaced")
+
+
 def crds() -> list[Json]:
     policy = {
         "description": "A GPU budget for namespaces, in physical GPUs, whatever the GPUs are called.",
@@ -223,5 +231,6 @@ def crds() -> list[Json]:
         ledger_crd(),
         _statement_crd(),
         _index_crd(),
+        _user_limit_crd(),
         _reclaim_crd(),
     ]

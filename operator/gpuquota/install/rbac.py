@@ -66,6 +66,9 @@ def rbac(home: str = SYSTEM_NAMESPACE) -> list[Json]:
         rule(GROUP, "gpuclusterreports", f"{_READ} create"),
         rule(GROUP, "gpuclusterreports/status", "patch"),
         rule(GROUP, "gpuselectorindexes", "list watch create update delete"),
+        # For a policy's perUser. A template says what a pod's claim will cost.
+        rule(GROUP, "gpuuserlimits", f"{_READ} create update delete"),
+        rule("resource.k8s.io", "resourceclaimtemplates", "list watch"),
         # To let the teams in its namespaces read the guards and the Lease.
         rule(RBAC_GROUP, "rolebindings", "list watch"),
         rule(RBAC_GROUP, "clusterrolebindings", "list watch patch", PUBLIC_INFO_FOR_TEAMS),

@@ -34,6 +34,8 @@ class Code(StrEnum):
     NAMES_TWIN = "NamesTwin"
     OVERSUBSCRIBED = "Oversubscribed"
     HOURS_RUNNING_OUT = "HoursRunningOut"
+    USER_OVER_LIMIT = "UserOverLimit"
+    USER_LABEL_UNTRUSTED = "UserLabelUntrusted"
     AMBIGUOUS_RESOURCE = "AmbiguousResource"
     UNKNOWN_SHARE = "UnknownShare"
     UNCLASSIFIED_RESOURCE = "UnclassifiedResource"

@@ -73,6 +73,8 @@ class Snapshot:
     leases: tuple[Document, ...] = ()  # the operator's
     priority_classes: tuple[PriorityClass, ...] = ()
     mutations: tuple[Document, ...] = ()  # mutating admission policies
+    user_limits: tuple[Document, ...] = ()
+    access: tuple[Document, ...] = ()  # roles and their bindings: see users/trust.py
     # When it was read, in seconds since 1970; for a cluster, by the API server's clock. Unset, no grant counts.
     now: float = field(default=FOREVER, compare=False)
 

@@ -25,6 +25,7 @@ from gpuquota.model.records import Document, Quota, Scope
 from gpuquota.model.share import Share
 from gpuquota.model.snapshot import Snapshot
 from gpuquota.policy.applying import PolicyQuotas, QuotaIndex
+from gpuquota.users.plan import plan_facts, users_over_their_limit
 
 Action = Literal["create", "update", "delete", "conflict", "none"]
 _Facts = dict[tuple[str, str], str]  # by field and key
@@ -121,6 +122,7 @@ def plan_policy(rendered: Rendered, snapshot: Snapshot, index: QuotaIndex | None
         shown = "; ".join(f"{name}: {text}" for (name, _), text in facts.items())
         notes.append(f"{shown}. The stored policy was not read, so whether this is a change is unknown.")
     notes += _newly_counted(rendered, plans)
+    notes += users_over_their_limit(rendered, wanted.selection.names, index.users)
     of_models = tuple(sorted((each for each in every if each.part), key=lambda each: each.action == "delete"))
     return PolicyPlan(rendered, action, changes, tuple(plans), (*rendered.notes, *notes), of_models)
 
@@ -248,6 +250,7 @@ def _facts(
         )
     if rules.strict:
         facts["strict", ""] = "true"
+    facts |= plan_facts(rules.per_user)
     if rules.free_classes:
         facts["classes that are not GPUs", ""] = ", ".join(sorted(rules.free_classes))
     for key in sorted(hard.keys() - {names.RECOUNT_KEY}):

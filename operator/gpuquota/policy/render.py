@@ -76,7 +76,7 @@ def _model_parts(policy: Document, main: Rendered, models: Models, rule: ModelRu
         yield replace(
             part,
             spec=spec,
-            rules=replace(part.rules, free_classes=None)
+            rules=replace(part.rules, free_classes=None, per_user=None)
             if counts == "model"
             else QuotaRules(strict=part.rules.strict),
             selector=(*part.selector, twins) if counts == "model" else (),
@@ -124,7 +124,7 @@ def _render(
         else QuotaRules()
     )
     surge = SurgeTerms(spec.surge.gpus, spec.surge.seconds) if spec.surge and spec.surge.gpus else None
-    rules = replace(rules, strict=bool(spec.strict), surge=surge)
+    rules = replace(rules, strict=bool(spec.strict), per_user=spec.per_user, surge=surge)
     if not selector and (kubernetes or (1, 34)) < NAMES_COUNT_CLAIMS_SINCE:
         rules = replace(rules, aliases=_unsummed(aliases, shares, weights))
     if selector:

@@ -72,6 +72,7 @@ class Facts:
     parts: tuple["Facts", ...] = ()  # of the capped models' quotas
     model_use: Mapping[str, UseByModel] = field(default_factory=dict)  # by namespace
     fleet: Verdict | None = None  # why the fleet may not bear all the guarantees
+    users: Verdict | None = None  # whether each is within their limit
     name_is_taken: bool = False  # of a model's part, by a policy
 
 
@@ -146,6 +147,7 @@ def _conditions(facts: Facts, now: float) -> list[Condition]:
         "QuotasHealthy": _healthy(facts),
         "WithinBudget": _within_every_budget(facts),
         "WithinHours": _within_hours(facts),
+        "WithinUserLimits": facts.users,
         "NamespacesFound": _found(facts),
         "Guaranteed": _guaranteed(facts),
         "Reclaiming": facts.reclaiming or _UNJUDGED

@@ -21,6 +21,7 @@ from gpuquota.model.priority import TWIN_PREFIX
 from gpuquota.model.scheduling import PodDetail
 
 _DEEPEST_TEMPLATE = 12
+_LABELLED_BY_TEMPLATE = ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job", "CronJob")
 
 
 def asks_for_devices(spec: Raw) -> bool:
@@ -180,6 +181,13 @@ def parse_workload(meta: Meta, raw: Raw) -> Workload | None:
         must_surge=surges,
         revision=revision_of(raw),
     )
+    if (
+        meta.kind in _LABELLED_BY_TEMPLATE
+        and templates[0][0].endswith("spec.template.spec")
+        and "[" not in templates[0][0]
+    ):
+        template = section(raw, *templates[0][0].split(".")[:-1])
+        workload = replace(workload, pod_labels=_labels(template, None))
     return with_queueing(workload, raw)
 
 

@@ -9,6 +9,7 @@ from gpuquota.controller.desired_quotas import DesiredQuotas
 from gpuquota.controller.reconcilers.probe import GuardProbe
 from gpuquota.controller.reconcilers.subscription import SubscriptionWatch
 from gpuquota.controller.reconcilers.trials import Trials
+from gpuquota.controller.reconcilers.users import UserLimitWriter
 from gpuquota.controller.state import DEBOUNCE, ESSENTIAL, LeaderState, PolicyState
 from gpuquota.model.records import Document
 from gpuquota.policy.namespaces import State
@@ -36,8 +37,9 @@ class StatusWriter:
         probe: GuardProbe,
         trials: Trials,
         promises: SubscriptionWatch,
+        users: UserLimitWriter,
     ) -> None:
-        self._desired = desired
+        self._desired, self._users = desired, users
         self._leader, self._probe, self._clock = leader, probe, leader.clock
         self._trials, self._promises, self._queue = trials, promises, leader.queues.statuses
         self._written_at: dict[str, float] = {}
@@ -120,7 +122,8 @@ class StatusWriter:
                 if not namespace or namespace in state.members
                 for line in leader.store.unreadable_in(namespace)
             ],
-            guards=self._probe.obstacle(state),
+            guards=self._probe.obstacle(state) or self._users.obstacle(state),
+            users=self._users.within_limits(state),
             missing=state.missing,
             pending=_is_pending(state),
             parts=tuple(

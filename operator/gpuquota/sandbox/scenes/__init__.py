@@ -2,4 +2,4 @@
 
 MAIN_STORY = ("budget", "claims", "idle")
 # The ledger's comes last, to show the hours of those before it.
-SCENES = (*MAIN_STORY, "pools", "layout", "churn", "trial", "grant", "models", "service", "hours")
+SCENES = (*MAIN_STORY, "pools", "layout", "churn", "trial", "grant", "models", "service", "users", "hours")
