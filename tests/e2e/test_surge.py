@@ -90,6 +90,11 @@ def follow(world, cause):
     world.cluster.kubectl(*shlex.split(cause["command"])[1:])
 
 
+def wake_if_told(world, run):
+    for cause in (each for each in causes(run) if each["reason"] == "AwaitingRetry"):
+        follow(world, cause)
+
+
 def most_in_use(history):
     """Over all the namespaces together, at any revision."""
     history.catch_up()
@@ -125,7 +130,7 @@ def test_three_replicas_under_three_gpus_roll_out_with_surge_which_nothing_else_
 
         world.enforce("p", serve, gpus=3, surge=SURGE)
         wait_for("the surge", lambda: live_places(web.quota(), time.time(), Purpose.SURGE))
-        wait_for("a fourth pod", lambda: web.nudge() or web.is_surging(), every=0.3)
+        wait_for("a fourth pod", lambda: web.is_surging() or wake_if_told(world, team))
         assert data(team, "status")["namespaces"][0]["surge"]["used"] == 1
         assert not {"OverBudget", "RolloutBlocked"} & {
             each["code"] for each in data(team, "audit", "-n", serve)["findings"]
@@ -241,13 +246,7 @@ def test_whys_commands_finish_an_update_that_waits_for_itself(world, serve):
             lambda: next((each for each in causes(team) if each["reason"] == "RolloutBlocked"), None),
         )
         follow(world, blocked)
-
-        def is_done():
-            for cause in (each for each in causes(team) if each["reason"] == "AwaitingRetry"):
-                follow(world, cause)
-            return web.runs(1, NEW_IMAGE)
-
-        wait_for("the update", is_done)
+        wait_for("the update", lambda: web.runs(1, NEW_IMAGE) or wake_if_told(world, team))
 
 
 def test_an_autoscalers_scale_up_gets_no_surge_and_whys_command_wakes_it_once_gpus_are_free(world, serve):

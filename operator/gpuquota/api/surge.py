@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from gpuquota.api.duration import Duration
+from gpuquota.api.duration import Seconds
 from gpuquota.api.fields import Gpus, SpecModel
 
 DEFAULT_SECONDS = 1800
@@ -11,7 +11,7 @@ DEFAULT_SECONDS = 1800
 class Surge(SpecModel):
     gpus: Gpus
     """How far a rolling update may pass the budget: at least one pod's GPUs. Under sharedGPUs, for the whole team."""
-    lasts: Duration | None = Field(default=None, alias="for")
+    lasts: Seconds | None = Field(default=None, alias="for")
     """How long updates may be above the budget. Used time comes back at a third of that pace. Default: 30m."""
 
     @property

@@ -1,5 +1,7 @@
 """The real leader gives rolling updates their surge, and takes it back."""
 
+import random
+
 import pytest
 
 from gpuquota.budget.places import Purpose, live_places
@@ -242,3 +244,25 @@ def test_no_update_passes_the_budget_once_the_hours_are_spent(cluster):
     web.update()
     cluster.advance(30)
     assert max(web.held) == 3
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_no_run_of_updates_lost_pods_and_restarts_passes_the_surge_or_leaves_any_behind(cluster, seed):
+    chance = random.Random(seed)
+    cluster.apply(policy("p", "dev", "prod", sharedGPUs=5, surge={"gpus": 1, "for": "1m"}))
+    services = [Rolling(cluster, replicas, name) for replicas, name in ((3, "dev"), (2, "prod"))]
+    cluster.advance(15)
+    for _ in range(20):
+        web = chance.choice(services)
+        if (draw := chance.random()) < 0.6:
+            web.update(starts_in=chance.choice((1, 10, NEVER)))
+        elif draw < 0.8 and web.pods:
+            web.lose(chance.choice(web.pods))
+        else:
+            cluster.start()
+        cluster.advance(chance.choice((1, 5, 30)))
+    for each in services:
+        each.update(starts_in=1)
+    cluster.advance(300)
+    assert max(map(sum, zip(*(each.held for each in services), strict=True))) == 6
+    assert sum(each.gpus for each in services) <= 5
