@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpuquota.cli.reclaim_hours import reclaimed
 from gpuquota.cli.reclaim_output import is_current, print_reclaims, reclaim_json
 from gpuquota.cli.reclaim_source import concerning, naming
 from gpuquota.cli.why_subject import Wanted
@@ -92,3 +93,10 @@ def test_a_notice_is_found_by_its_workload_or_pod_and_not_by_a_namesake():
         found, Meta("ReplicaSet", "serve-a", "ml", "2", owner=Owner("Deployment", "serve", "1"))
     )
     assert not concerning(found, Meta("Deployment", "serve", "ml", "a later one"))
+
+
+def test_report_counts_the_hours_given_back_within_its_period_and_up_to_now():
+    found = [reclaim(STOPPED), reclaim()]  # two GPUs, three hours ago
+    assert reclaimed(found, NOW - 2 * HOUR, NOW + 99 * HOUR, NOW)["gpuHours"] == 4
+    assert reclaimed(found, NOW - 9 * HOUR, NOW - 3 * HOUR, NOW) is None
+    assert "there may have been more" in reclaimed(found, 0, NOW, NOW)["summary"]
