@@ -47,6 +47,7 @@ OTHER_SCENES = (
     r"operator is frozen\..* requested 1, in use 8, budget 2 .* deadline paper 8 \S+ Ended",
     r"Deployment/chat uses 1 of the surge.* in use 4, budget 3 .* All three are updated",
     r"GPU limit for user alice .* You hold 1, .* bob class 0\.29 1",
+    r"Job/sweep 8 OverBudget Pending AwaitingApproval.* Job/sweep was suspended.* The Job is as it was",
     r"batch batch NVIDIA-H100-PCIe 0\.0*[1-9]",
 )
 

@@ -10,6 +10,7 @@ from gpuquota.cli.main import EXIT_FAILED, EXIT_FOUND
 from gpuquota.cli.options import driver_option, output_option
 from gpuquota.cli.output import print_data, warn
 from gpuquota.cli.plan_output import plan_json, print_plans
+from gpuquota.cli.plan_reclaim import planned_stops, planned_stops_json, print_planned_stops
 from gpuquota.cli.source import Input, report_gaps, source_options, version_option
 from gpuquota.cluster import kinds
 from gpuquota.fleet.inventory import FleetSettings
@@ -93,15 +94,17 @@ def command(
     )
     for warning in review.warnings:
         warn(warning)
+    stops = planned_stops([each.plan for each in planned], snapshot, FleetSettings(drivers), source)
     if source.namespace:
         planned, context = (
             [each.within(source.namespace) for each in planned],
             context.within(source.namespace),
         )
     if output in ("json", "yaml"):
-        print_data(plan_json(planned, context), output)
+        print_data(plan_json(planned, context) | planned_stops_json(stops), output)
     elif planned or prune:
         print_plans(planned, output == "wide", context)
+        print_planned_stops(stops, output == "wide")
     for error in refused:
         warn(error, label="error")
     if failed or refused:

@@ -68,8 +68,8 @@ def command(
         data = explanation_json(explanation, now) | reclaims_json(reclaims)
         print_data(data | ({"unchecked": unchecked} if unchecked else {}), output)
     else:
-        print_explanation(explanation, now, wide=output == "wide")
         print_stories(reclaims)
+        print_explanation(explanation, now, wide=output == "wide")
         if unchecked:
             say(f"Not checked, because you may not list them: {', '.join(unchecked)}.")
     if failed or explanation.blockages or any(each.status.stopped_at for each in reclaims):

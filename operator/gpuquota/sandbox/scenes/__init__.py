@@ -2,4 +2,16 @@
 
 MAIN_STORY = ("budget", "claims", "idle")
 # The ledger's comes last, to show the hours of those before it.
-SCENES = (*MAIN_STORY, "pools", "layout", "churn", "trial", "grant", "models", "service", "users", "hours")
+SCENES = (
+    *MAIN_STORY,
+    "pools",
+    "layout",
+    "churn",
+    "trial",
+    "grant",
+    "models",
+    "service",
+    "users",
+    "reclaim",
+    "hours",
+)
