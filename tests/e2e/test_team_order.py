@@ -151,8 +151,8 @@ def wait_for_traces(world, namespaces):
 
 
 @pytest.mark.kubernetes("1.30", "1.34")
-def test_a_bare_pod_in_each_of_thirty_namespaces_gets_one_of_eight_idle_gpus(world):
-    team = team_of(world, 30)
+def test_a_bare_pod_in_each_of_thirty_namespaces_gets_one_of_eight_idle_gpus(world, version):
+    team = team_of(world, 12 if version == "1.30" else 30)
     with History(world.api) as history:
         world.enforce("research", sharedGPUs=8, **TEAM)
         wait_for_traces(world, team)

@@ -19,6 +19,7 @@ from gpuquota.budget.weights import Budget
 from gpuquota.explain.causes import Cause, CauseReason, Holder, Team, TeamNamespace
 from gpuquota.explain.limits import coverage_causes, reported_coverage
 from gpuquota.explain.models import ModelChoice
+from gpuquota.explain.users import reported_user_cause
 from gpuquota.gpu_models.admission import reported_fault
 from gpuquota.model import names
 from gpuquota.model.card_parts import PARTS_KEY, WHOLE_KEY
@@ -29,6 +30,7 @@ from gpuquota.model.records import Quota
 from gpuquota.model.share import Share
 from gpuquota.model.snapshot import Snapshot
 from gpuquota.teams.totals import reported_totals, team_totals
+from gpuquota.users.refusals import parse_user_refusal
 
 _NO_KEY_FIX = (
     "If it is on offer, retry in a few seconds. If not, check its spelling, or list it in the policy."
@@ -260,6 +262,8 @@ def reported_cause(message: str, has_room: bool) -> Cause | None:
                 f"{limited.get(keys[0], 'fewer')}, with {used.get(keys[0], 'some')} in use."
             )
             cause = Cause(CauseReason.OVER_LIMIT, text, "Free some, or have the limit raised.")
+        case _ if by_user := parse_user_refusal(message):
+            return reported_user_cause(by_user)
         case _ if reported_fault(message):
             fix = "Set what Kubernetes' message says."
             return Cause(CauseReason.MODEL_MISMATCH, "A policy's models refused it.", fix)

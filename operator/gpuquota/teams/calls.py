@@ -4,8 +4,8 @@ Such a refusal leaves no Event. But a request that the budget guard refuses stay
 quotas. So each of a team's quotas has a trace beside it: a quota with the same keys, which limits nothing. What is
 charged to the trace alone was refused. guards/cel/calls.cel lets those requests get that far.
 
-A call costs its tenant nothing, so it buys little. It lasts seconds, and GPUs are gathered for it only once it has
-been repeated. After a call that kept GPUs idle and was not taken up, that namespace's calls get only what nobody
+A call costs its tenant nothing, so it buys little. It lasts seconds, and GPUs are gathered for it only while it is
+repeated. After a call that kept GPUs idle and was not taken up, that namespace's calls get only what nobody
 else waits for.
 """
 
@@ -26,6 +26,7 @@ SETTLE = 0.2  # seconds: Kubernetes writes a namespace's quotas one after anothe
 _CHARGE_REMEMBERED = 2.0  # the watch on traces may be behind
 _LIFE, _LONGEST_LIFE = 30.0, 120.0
 _REPEAT = 0.5  # sooner than this, it is the same burst
+_SLACK = 2.0
 _DOUBT = 600.0
 _MOST_CALLS = 4  # sizes at a time
 _LAST = -(2**32)  # below every PriorityClass
@@ -78,16 +79,14 @@ class _Call:
     wait: Wait
     served_at: float | None = None
     taken: KeyAmounts = field(default_factory=dict)
-    life: float = _LIFE
+    next_within: float = 0.0  # seconds from its last try: a caller that backs off doubles its pause
 
     @property
     def lapses_at(self) -> float:
-        return (self.served_at or self.wait.refused_at) + self.life
+        return (self.served_at or self.wait.refused_at) + min(_LIFE + self.next_within, _LONGEST_LIFE)
 
     def repeat(self, now: float) -> None:
-        """A caller that backs off doubles its pause."""
-        self.life = min(_LIFE + 2 * (now - self.wait.refused_at), _LONGEST_LIFE)
-        self.wait.refused_at = now
+        self.next_within, self.wait.refused_at = 2 * (now - self.wait.refused_at), now
         self.wait.gathers = self.wait.waited > _REPEAT and self.wait.priority != _LAST
 
 
@@ -148,6 +147,7 @@ class Caller:
         for size, call in list(self._calls.items()):
             if not call.wait.held_up:
                 call.served_at = call.served_at or now
+            call.wait.gathers &= now < call.wait.refused_at + call.next_within + _SLACK
             call.wait.end_long_turn(now)
             if now >= call.lapses_at:
                 del self._calls[size]

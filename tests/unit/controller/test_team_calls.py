@@ -81,12 +81,14 @@ def test_a_bare_pod_that_keeps_trying_gets_its_turn_beside_a_job_that_always_wai
     assert pods.most == 8
 
 
-def test_nothing_is_gathered_for_a_pod_that_was_tried_once(cluster):
+@pytest.mark.parametrize("tries", [1, 3])
+def test_gpus_are_gathered_for_a_bare_pod_only_while_it_keeps_being_tried(cluster, tries):
     pods = team(cluster, 8)
     Job(pods, "prod", "holder", 6)
     cluster.advance(5)
-    assert not pods.create_bare("dev", 4)
-    cluster.advance(2)
+    assert not retry(cluster, pods, "dev", 4, seconds=tries, every=1)
+    assert sum(allowance(cluster, name) for name in NAMES) == (8 if tries == 1 else 6)
+    cluster.advance(5)
     assert sum(allowance(cluster, name) for name in NAMES) == 8
 
 

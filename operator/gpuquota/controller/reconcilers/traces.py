@@ -101,9 +101,9 @@ class Traces:
 
     async def _review(self, key: _Key) -> None:
         if caller := self._caller(*key):
-            before = [each.queued_at for each in caller.waits]
+            before = [(each.queued_at, each.gathers) for each in caller.waits]
             caller.review(self._leader.clock.now())
-            if before != [each.queued_at for each in caller.waits]:
+            if before != [(each.queued_at, each.gathers) for each in caller.waits]:
                 self._leader.enqueue_team(key[0])
             if caller.waits:
                 self._reviews.add_after(key, _POLL)
