@@ -16,7 +16,7 @@ from pathlib import Path
 
 from benchmarks import large_cluster
 from benchmarks.result import Result
-from benchmarks.stage import bare_cluster, operating
+from benchmarks.stage import bare_cluster, operating, wait_until_idle
 from gpuquota.cluster.client import Client
 from gpuquota.cluster.ledger_source import read_ledger
 from gpuquota.ledger.book import Book, oldest_kept
@@ -52,6 +52,7 @@ def run(namespaces=NAMESPACES, seconds=SECONDS):
                 "the ledger", lambda: _metric(operator, "gpuquota_ledger_lag_seconds") < 30, 600, every=1
             )
             wait_for("the quotas", lambda: _is_enforced(api), 600, every=1)
+            wait_until_idle(cluster, operator)  # a new leader writes every statement once
             cluster.processes["kube-controller-manager"].stop(grace=0)
             writes, began = _writes(operator), time.monotonic()
             lives = _churn(api, namespaces, seconds)

@@ -272,6 +272,8 @@ class Book:
 
     def _cuts(self, account: Account) -> Cuts:
         zones, created = set(self._zones_of(account)), self._created(account.namespace)
+        if len(zones) == 1:
+            return partial(next_cut, zone=zones.pop(), created=created)
         return lambda moment: min(next_cut(moment, zone, created) for zone in zones)
 
     def _periods(self, kind: PeriodKind, account: Account) -> Cuts:
@@ -337,7 +339,9 @@ class Book:
             whole[account].add(series)
         for account in self._details.get(namespace, ()):
             whole[account].add(self.open.details[account])
-        own = accounts_after(accounts_after(whole, self._created(namespace), prorate=False), page.since)
+        own = accounts_after(whole, self._created(namespace), prorate=False)
+        if page.since > self.past.since:
+            own = accounts_after(own, page.since)
         most = _LARGEST_STATEMENT - size_of(page_spec(page)) if own else _LARGEST_STATEMENT
         return self._by_label.within(
             own, lambda each: size_of(details_json(replace(page, details=each))) <= most

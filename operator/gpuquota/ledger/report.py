@@ -248,7 +248,7 @@ def _namespace_gaps(ledger: Page | None, question: Question) -> dict[str, list[G
 
 
 def _everywhere(ledger: Page | None, question: Question) -> list[Gap]:
-    """Before the ledger began, no policy is known to have existed. That time counts only if it is all there is."""
+    """Before the ledger began, gpuquota is not known to have run. That time counts only if it is all there is."""
     until = min(question.until, max(question.now, ledger.through if ledger else 0))
     if ledger is None or question.until <= ledger.began:
         return merged_gaps([(question.since, until)], 0, until)

@@ -35,22 +35,33 @@ def next_cut(moment: int, zone: tzinfo, created: int = 0) -> int:
 
     The namespace's creation is one, because the hours before it are another team's.
     """
-    return min(cut for cut in (*_cuts(moment // DAY, zone), created) if cut > moment)
+    cuts = _cuts(moment // DAY, zone)
+    cut = cuts[bisect_right(cuts, moment)]
+    return created if moment < created < cut else cut
 
 
 @lru_cache(maxsize=4096)
-def _cuts(day: int, zone: tzinfo) -> tuple[int, ...]:
+def _cuts(day: int, zone: tzinfo) -> list[int]:
     start, end = day * DAY, (day + 1) * DAY
     local = period_at("Day", zone, start).end
     months = [each for each in (start, end) if datetime.fromtimestamp(each, UTC).day == 1]
     hours = (month + offset for month in months for offset in _MONTH_STARTS[::HOUR])
-    return (end, local, period_at("Day", zone, local).end, *hours, *(each + 12 * HOUR for each in months))
+    return sorted(
+        (end, local, period_at("Day", zone, local).end, *hours, *(each + 12 * HOUR for each in months))
+    )
+
+
+def next_period(moment: int, kind: PeriodKind, zones: tuple[tzinfo, ...]) -> int:
+    """The next start of a day or a month, in UTC or any of the zones."""
+    ends = _period_ends(moment // DAY, kind, zones)
+    return ends[bisect_right(ends, moment)]
 
 
 @lru_cache(maxsize=4096)
-def next_period(moment: int, kind: PeriodKind, zones: tuple[tzinfo, ...]) -> int:
-    """The next start of a day or a month, in UTC or any of the zones."""
-    return min(period_at(kind, each, moment).end for each in (UTC, *zones))
+def _period_ends(day: int, kind: PeriodKind, zones: tuple[tzinfo, ...]) -> list[int]:
+    """Of every period that holds a part of that day in UTC."""
+    moments = range(day * DAY, (day + 1) * DAY + 1, DAY // 2)
+    return sorted({period_at(kind, zone, each).end for zone in (UTC, *zones) for each in moments})
 
 
 class Held(NamedTuple):
@@ -199,7 +210,8 @@ class HeldSeries:
                 ends.append(end)
                 amounts.append(amount)
         merged = HeldSeries.of_totals(starts, ends, amounts)
-        merged.add(self._from(count))
+        if count < len(self._starts):
+            merged.add(self._from(count))
         merged.changes = dict(self.changes)
         return merged
 
