@@ -17,6 +17,7 @@ from gpuquota.services.places import stored_records
 from tests.support.accounts import tenant
 from tests.support.dra import Dra
 from tests.support.history import History
+from tests.support.models import H100, L4, fleet, on
 from tests.support.teams import assert_always_within
 
 pytestmark = pytest.mark.loopback
@@ -54,8 +55,10 @@ class Scene:
         path = path_of(self.api.create(service | {"kind": kind}))
 
         def is_on_record():
-            record = stored_records(self.quota(namespace)).get(f"{kind}/web")
-            return record and record.pods == replicas == len(self.running(namespace, "web"))
+            quotas = map(kinds.QUOTA.parse, self.api.items(kinds.QUOTA.path(namespace)))
+            records = [stored_records(each).get(f"{kind}/web") for each in quotas if each and each.policy]
+            on_record = all(each and each.pods == replicas for each in records)
+            return on_record and len(self.running(namespace, "web")) == replicas
 
         wait_for("the service to run", is_on_record)
         return path
@@ -196,3 +199,18 @@ def test_a_pod_that_is_deleted_at_once_keeps_the_place_of_its_claim(world, scene
         scene.serve(team, 2, limits={}, resourceClaims=[{"name": "gpu", "resourceClaimTemplateName": "gpu"}])
         world.api.delete(scene.path(victim := scene.running(team, "web")[0]))
         scene.against(pod(team, ONE), "the replacement", lambda: scene.is_whole_without(team, victim, 2))
+
+
+@pytest.mark.usefixtures("clean_classes")
+def test_a_place_is_kept_under_a_models_cap_and_leaves_the_other_models_free(world, scene):
+    team, capped = world.namespace(), on(H100, "h100")
+    world.api.apply(*fleet())
+    world.enforce("research", team, gpus=8, models=[{"name": "h100", "gpus": 2}, {"name": "l4"}])
+    wait_for("the permits", lambda: world.api.dry_run(pod(team, ONE, **capped)).ok)
+    with Kubelet(world.api, [team], stop_seconds=0.3):
+        scene.serve(team, 2, **capped)
+        scene.evict(victim := scene.running(team, "web")[0])
+        world.admit(pod(team, ONE, **on(L4)))
+        scene.against(
+            pod(team, ONE, **capped), "the replacement", lambda: scene.is_whole_without(team, victim, 2)
+        )

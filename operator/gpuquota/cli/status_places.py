@@ -14,17 +14,12 @@ from gpuquota.services.summary import PlaceSummary, summarise
 
 
 def read_places(snapshot: Snapshot, namespace: str | None) -> list[PlaceSummary]:
-    found = summarise(
-        (each for each in snapshot.quotas if namespace in (None, each.meta.namespace)), snapshot.now
-    )
-    return sorted(
-        found, key=lambda each: (each.quota.meta.namespace, each.quota.meta.name, each.place.holder)
-    )
+    quotas = (each for each in snapshot.quotas if namespace in (None, each.meta.namespace))
+    kept = (each for each in summarise(quotas, snapshot.now) if each.place.purpose is Purpose.KEPT)
+    return sorted(kept, key=lambda each: (each.quota.meta.namespace, each.quota.meta.name, each.place.holder))
 
 
 def _state(summary: PlaceSummary) -> str:
-    if summary.place.purpose is Purpose.SURGE:
-        return "rolling out beyond the budget"
     return "an old pod is stopping" if summary.stopping else "waiting for the replacement"
 
 
@@ -54,7 +49,6 @@ def places_json(places: Sequence[PlaceSummary]) -> list[dict[str, Any]]:
             "policy": each.quota.policy,
             "model": each.quota.model,
             "workload": each.place.holder,
-            "purpose": each.place.purpose.value,
             "gpus": number(each.gpus),
             "stopping": number(each.stopping),
             "until": format_time(each.place.until),

@@ -13,7 +13,7 @@ from gpuquota.cluster.client import ApiError
 from gpuquota.cluster.live import list_kind
 from gpuquota.cluster.parse.services import parse_wish
 from gpuquota.controller.counting import HasItsTurn, UseCounter
-from gpuquota.controller.gate import PAUSE, Urgency
+from gpuquota.controller.gate import PAUSE, Gate, Urgency
 from gpuquota.controller.state import WRITES_AT_ONCE, LeaderState
 from gpuquota.controller.tasks import Retries
 from gpuquota.model.errors import GpuquotaError
@@ -22,8 +22,10 @@ from gpuquota.model.names import QUOTA_PREFIX
 from gpuquota.model.records import Event, Quota
 from gpuquota.services.census import Census
 from gpuquota.services.places import (
+    BURST_SECONDS,
     KeptPlaces,
     ServiceWish,
+    counted_in_a_burst,
     has_services_or_places,
     has_waited,
     holds_up_freeing,
@@ -41,7 +43,8 @@ _FAILED_CREATES = kinds.event_kind("FailedCreate")
 
 
 class PlaceKeeper:
-    def __init__(self, leader: LeaderState, counter: UseCounter) -> None:
+    def __init__(self, leader: LeaderState, counter: UseCounter, gate: Gate) -> None:
+        self._gate = gate
         self._leader, self._counter, self._queue = leader, counter, leader.queues.namespaces
         self._retries: Retries[tuple[str, str]] = Retries()
         # By a quota's uid. What was read comes with the time until which it will do.
@@ -93,17 +96,17 @@ class PlaceKeeper:
         if places:
             self._queue.add_after(namespace, _LOOK_AGAIN)
         counted = {key: ceil(count) for key, count in held.items() if key in quota.hard}
-        reports = place_reports(kept.records, places, counted if can_see else operators_count(quota))
+        if not can_see:
+            counted = operators_count(quota)
+        elif stored_places(quota) and (wait := BURST_SECONDS - self._gate.quiet_for(namespace)) > 0:
+            counted = counted_in_a_burst(quota, counted, kept.places)
+            self._queue.add_after(namespace, max(wait, PAUSE))
+        reports = place_reports(kept.records, places, counted)
         if all(quota.reports.get(name) == text for name, text in reports.items()):
             return
-        if not has_its_turn(quota, Urgency.SOON):
-            if places == stored_places(quota) and not holds_up_freeing(quota, held, census):
-                return
-            if stored_places(quota):
-                # A count that covers a charge tells the budget guard that its burst is over.
-                before = operators_count(quota)
-                counted = {key: min(count, before.get(key, 0)) for key, count in counted.items()}
-                reports = place_reports(kept.records, places, counted)
+        is_urgent = places != stored_places(quota) or holds_up_freeing(quota, held, census)
+        if not (is_urgent or has_its_turn(quota, Urgency.SOON)):
+            return
         await writes.patch_quota(leader.client, leader.store[kinds.QUOTA], quota, quota.lifted, reports, {})
         for holder in {each.holder for each in kept.places} - {each.holder for each in stored_places(quota)}:
             log.info("kept a place", extra={"policy": part, "namespace": namespace, "workload": holder})

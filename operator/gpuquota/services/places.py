@@ -6,7 +6,7 @@ no memory, and a place is never more than its service held.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import lru_cache
@@ -39,6 +39,9 @@ SERVICES_REPORT = (
 PLACE_SECONDS = 120
 # For a controller that is known to be waiting. After a refusal, its next try can be 1,000 s away.
 LONGEST_PLACE_SECONDS = 1080
+BURST_SECONDS = (
+    0.5  # after a charge, how long requests that passed the name guard beside it may still be on their way
+)
 MOST_PLACES = 100  # on one quota, so that the guards stay within CEL's cost limit
 _RENEWAL, _NOTICE = 60, 10
 _LONGEST_RECORD = (
@@ -161,6 +164,13 @@ def not_to_be_freed(quota: Quota, held: KeyAmounts, census: Census) -> dict[str,
         key: Fraction(max(held.get(key, 0) + unrecorded.get(key, 0), counted.get(key, 0)))
         for key in quota.used
     }
+
+
+def counted_in_a_burst(quota: Quota, counted: WholeCounts, places: Iterable[Place]) -> dict[str, int]:
+    """A count that covers a charge tells the budget guard that the burst is over. So it rises only by places taken."""
+    before = (each.amounts for each in stored_places(quota) if each.purpose is Purpose.KEPT)
+    most = added([operators_count(quota), _less(added(before), added(each.amounts for each in places))])
+    return {key: min(count, most.get(key, 0)) for key, count in counted.items()}
 
 
 def place_reports(

@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from gpuquota.budget.places import kept, stored_places
+from gpuquota.budget.places import kept, operators_count, stored_places
 from gpuquota.cluster import kinds
 from gpuquota.cluster.client import ApiError
 from gpuquota.model.meta import format_time
@@ -95,6 +95,18 @@ def test_a_pod_that_takes_long_to_stop_keeps_its_place_and_is_not_counted_twice(
     assert (web.standing, [each.stopping for each in stored_places(web.quota)]) == ((4, 0), [{GPU_KEY: 1}])
     web.remove("web-0")
     assert web.standing == (3, 1)
+
+
+def test_anothers_charge_is_counted_only_once_its_burst_is_over_and_a_replacements_at_once(cluster, web):
+    web.remove("web-0", "web-1")
+    web.add("web-4")
+    cluster.advance(0.25)
+    assert operators_count(web.quota) == {GPU_KEY: 3}
+    cluster.charge("dev", "p", 4)
+    cluster.apply(pod("dev", {GPU: 1}, "batch"), seconds=0.25)
+    assert operators_count(web.quota) == {GPU_KEY: 3}
+    cluster.advance(0.5)
+    assert operators_count(web.quota) == {GPU_KEY: 4}
 
 
 def test_a_pod_that_fails_keeps_its_place(cluster, web):

@@ -42,7 +42,7 @@ class NamespaceReconciler:
         self._leader, self._probe, self._queue = leader, probe, leader.queues.namespaces
         self._quotas, self._gate = leader.store[kinds.QUOTA], Gate(leader.clock)
         self.counter, self._splits = UseCounter(leader, self._gate), SplitDemand(leader)
-        self.places = PlaceKeeper(leader, self.counter)
+        self.places = PlaceKeeper(leader, self.counter, self._gate)
         self._attempts = WriteAttempts(leader.clock)
         self._retries: Retries[tuple[str, str]] = Retries()  # by namespace and part
         self._unfinished: dict[str, set[str]] = {}  # parts, by namespace
