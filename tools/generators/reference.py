@@ -123,7 +123,7 @@ def policy_reference() -> str:
         section("GPUReclaim", "status"),
         section("GPUClassification", "spec"),
         section("GPULedger", "spec"),
-        "A GPUStatement has the same spec, and is namespaced. [The ledger](ledger.md) explains both.",
+        "A GPUStatement has the same spec and `details`, and is namespaced. [The ledger](ledger.md) explains both.",
         section("GPUClusterReport", "status"),
     )
 
