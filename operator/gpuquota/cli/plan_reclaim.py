@@ -1,9 +1,10 @@
 """What `gpuquota plan` adds for policies with reclaim."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import click
@@ -12,14 +13,16 @@ from gpuquota.api.stops import Way
 from gpuquota.cli.output import print_table
 from gpuquota.cli.prose import say
 from gpuquota.cli.source import Input
-from gpuquota.fleet.inventory import FleetSettings
-from gpuquota.model.meta import Owner
+from gpuquota.cli.usage_options import PERIOD_FLAGS, server_of, settings_of
+from gpuquota.fleet.inventory import FleetSettings, Inventory
+from gpuquota.model.meta import Meta, Owner
 from gpuquota.model.quantity import format_gpus
 from gpuquota.model.snapshot import Snapshot
 from gpuquota.policy.plan import PolicyPlan
 from gpuquota.policy.recall import inventory_of
-from gpuquota.reclaim.preview import Preview, WouldStop, chains_in, owned_pods, unjudged
+from gpuquota.reclaim.preview import IdlePods, Preview, WouldStop, chains_in, owned_pods, unjudged
 from gpuquota.reclaim.stops import LeftAlone, Protected, way_of
+from gpuquota.reclaim.workloads import OwnerChains
 
 _MOST_ROWS = 20
 
@@ -37,21 +40,24 @@ class PlannedStops:
 
 
 def planned_stops(
-    plans: Sequence[PolicyPlan], snapshot: Snapshot, settings: FleetSettings, source: Input
-) -> PlannedStops | None:
-    """None unless a policy has reclaim."""
-    if not (plans := [each for each in plans if each.rendered.spec.reclaim]):
-        return None
-    result = PlannedStops(
-        notes=[f"policy {each.rendered.name}: {note}" for each in plans for note in unjudged(each)]
-    )
-    keys = inventory_of(snapshot, snapshot.now, settings).resources.keys() | {
-        key for each in plans for key in each.rendered.shares
-    }
+    plans: Sequence[PolicyPlan],
+    snapshot: Snapshot,
+    settings: FleetSettings,
+    source: Input,
+    flags: Mapping[str, Any],
+) -> PlannedStops:
+    """For policies that have reclaim. `flags` are those of `telemetry_options`."""
+    result, inventory = PlannedStops(), inventory_of(snapshot, snapshot.now, settings)
+    idle = _idle_pods(plans, snapshot, inventory, flags, result.notes)
+    result.notes += [
+        f"policy {each.rendered.name}: {note}" for each in plans for note in unjudged(each, idle)
+    ]
+    keys = {*inventory.resources, *(key for each in plans for key in each.rendered.shares)}
+    preview_by = partial(Preview, snapshot, keys, idle=idle)
     if snapshot.is_live:
-        asyncio.run(_from_the_cluster(result, plans, snapshot, keys, source))
+        asyncio.run(_from_the_cluster(result, plans, owned_pods(plans, snapshot), preview_by, source))
     else:
-        preview = Preview(snapshot, keys, chains_in(snapshot, owned_pods(plans, snapshot)))
+        preview = preview_by(chains_in(snapshot, owned_pods(plans, snapshot)))
         result.found = [each for plan in plans for each in preview.of(plan, {})]
     result.found = [each for each in result.found if source.namespace in (None, each.workload.namespace)]
     if missing := [name for name in ("Pod", "ResourceClaim") if name in snapshot.unread]:
@@ -59,8 +65,38 @@ def planned_stops(
     return result
 
 
+def _idle_pods(
+    plans: Sequence[PolicyPlan],
+    snapshot: Snapshot,
+    inventory: Inventory,
+    flags: Mapping[str, Any],
+    notes: list[str],
+) -> IdlePods:
+    periods = {rules.idle_for for each in plans if (rules := each.rendered.spec.reclaim) and rules.idle_for}
+    if not (periods and (server := server_of(flags))):
+        return {}
+    # Imported here: they are slow to load, and few plans need them.
+    from gpuquota.usage.estate import estate_of
+    from gpuquota.usage.outcome import Task
+    from gpuquota.usage.worker import work
+
+    idle, estate = {}, estate_of(snapshot, inventory)
+    for seconds in sorted(periods):
+        settings = settings_of({**flags, **dict.fromkeys(PERIOD_FLAGS), "idle_after": seconds})
+        found = work(Task(server, settings, estate, only_idleness=True), snapshot.now)
+        if found.error or not found.idle:
+            notes.append(found.error or "Telemetry names no GPU pod; `gpuquota usage` says why.")
+        else:
+            idle[seconds] = {uid for uid, is_idle in found.idle.items() if is_idle}
+    return idle
+
+
 async def _from_the_cluster(
-    result: PlannedStops, plans: Sequence[PolicyPlan], snapshot: Snapshot, keys: set[str], source: Input
+    result: PlannedStops,
+    plans: Sequence[PolicyPlan],
+    pods: Sequence[Meta],
+    preview_by: Callable[[OwnerChains], Preview],
+    source: Input,
 ) -> None:
     """It reads owners as the operator does. One that is left alone frees nothing, so another may take its place."""
     from gpuquota.cluster.client import ApiError, Client  # slow to load, and files don't need it
@@ -70,12 +106,12 @@ async def _from_the_cluster(
         stopper, left_alone = Stopper(client), dict[str, str]()
         chains: dict[str, Sequence[Owner]] = {}
         try:
-            for pod in owned_pods(plans, snapshot):
+            for pod in pods:
                 assert pod.owner
                 chains[pod.owner.uid] = ()
                 with suppress(LeftAlone):  # an owner is gone, so Kubernetes deletes the pod
                     chains[pod.owner.uid] = await stopper.owners(pod)
-            preview, known = Preview(snapshot, keys, chains), -1
+            preview, known = preview_by(chains), -1
             while known < len(left_alone):
                 known = len(left_alone)
                 result.found = [each for plan in plans for each in preview.of(plan, left_alone)]
@@ -101,9 +137,7 @@ def _ref(top: Owner) -> str:
     return f"{top.kind}/{top.name}"
 
 
-def print_planned_stops(stops: PlannedStops | None, wide: bool) -> None:
-    if stops is None:
-        return
+def print_planned_stops(stops: PlannedStops, wide: bool) -> None:
     click.echo()
     shown = stops.found[: None if wide else _MOST_ROWS]
     say("Reclaim would give notice to:" if shown else "No workload was found that reclaim would stop now.")
@@ -130,9 +164,7 @@ def print_planned_stops(stops: PlannedStops | None, wide: bool) -> None:
         say(note, "Note: ")
 
 
-def planned_stops_json(stops: PlannedStops | None) -> dict[str, Any]:
-    if stops is None:
-        return {}
+def planned_stops_json(stops: PlannedStops) -> dict[str, Any]:
     workloads = [
         {
             "policy": each.policy,

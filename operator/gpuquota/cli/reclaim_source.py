@@ -9,6 +9,7 @@ from gpuquota.cli.reclaim_output import is_open
 from gpuquota.cli.source import Input
 from gpuquota.cli.why_subject import Wanted
 from gpuquota.cluster.reclaims import RECLAIM
+from gpuquota.model.errors import GpuquotaError
 from gpuquota.model.meta import Meta
 from gpuquota.reclaim.records import Reclaim
 
@@ -37,7 +38,11 @@ def list_reclaims(source: Input, namespace: str | None) -> list[Reclaim] | None:
 
 def open_reclaims(source: Input, namespace: str | None) -> list[Reclaim]:
     """For commands that mention those which the user may see. Files have none."""
-    return [] if source.files else list(filter(is_open, list_reclaims(source, namespace) or ()))
+    try:
+        return [] if source.files else list(filter(is_open, list_reclaims(source, namespace) or ()))
+    except GpuquotaError as error:
+        warn(f"GPUReclaim objects were not read: {error}")
+        return []
 
 
 def naming(reclaims: Iterable[Reclaim], wanted: Wanted) -> list[Reclaim]:

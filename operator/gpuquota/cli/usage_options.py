@@ -13,6 +13,7 @@ from gpuquota.usage.settings import DEFAULT_WINDOW, Matcher, UsageSettings, chec
 
 _LONGEST = 400 * 86400.0
 _MOST_POINTS = 11_000
+PERIOD_FLAGS = ("window", "step", "idle_after")
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]
@@ -96,6 +97,11 @@ def shared_options() -> list[click.Option]:
             show_default=True,
         ),
     ]
+
+
+def telemetry_options() -> list[click.Parameter]:
+    """For a command that takes the period from a policy."""
+    return [each for each in shared_options() if each.name not in PERIOD_FLAGS]
 
 
 def server_of(flags: Mapping[str, Any]) -> Server | None:

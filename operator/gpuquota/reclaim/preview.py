@@ -1,7 +1,7 @@
 """What a planned policy would give notice to now, by the operator's own rules."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
@@ -15,6 +15,8 @@ from gpuquota.model.snapshot import Snapshot
 from gpuquota.policy.plan import PolicyPlan
 from gpuquota.reclaim.rules import Situation, cases
 from gpuquota.reclaim.workloads import GpuWorkload, OwnerChains, cost, namespace_use
+
+IdlePods = Mapping[int, Collection[str]]  # uids, for each idleFor that was measured
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,10 @@ def chains_in(snapshot: Snapshot, pods: Iterable[Meta]) -> OwnerChains:
 
 
 class Preview:
-    def __init__(self, snapshot: Snapshot, gpu_keys: Container[str], chains: OwnerChains) -> None:
-        self._now, self._keys, self._chains = snapshot.now, gpu_keys, chains
+    def __init__(
+        self, snapshot: Snapshot, gpu_keys: Container[str], chains: OwnerChains, idle: IdlePods
+    ) -> None:
+        self._now, self._keys, self._chains, self._idle = snapshot.now, gpu_keys, chains, idle
         self._rules = ChargeRules.of(snapshot.kubernetes, snapshot.classes)
         self._pods: dict[str, list[Pod]] = defaultdict(list)
         self._claims: dict[str, list[Claim]] = defaultdict(list)
@@ -78,7 +82,8 @@ class Preview:
             ]
             use[name] = replace(found, workloads=workloads)
         chosen: dict[str, WouldStop] = {}
-        for reason, met in cases(Situation(rules, self._now, quotas, use, stored=stored)).items():
+        idle = self._idle.get(rules.idle_for or 0)
+        for reason, met in cases(Situation(rules, self._now, quotas, use, idle, stored)).items():
             for workload, evidence in met.items():
                 gpus = cost(workload.held, quotas[0][workload.namespace]).gpus
                 chosen.setdefault(
@@ -87,15 +92,14 @@ class Preview:
         return sorted(chosen.values(), key=lambda each: (each.workload.namespace, each.workload.rank))
 
 
-def unjudged(plan: PolicyPlan) -> list[str]:
+def unjudged(plan: PolicyPlan, idle: IdlePods) -> list[str]:
     """Where the operator may decide otherwise, because it knows more."""
     spec = plan.rendered.spec
     rules = spec.reclaim
     doubts = (
         (
-            rules and rules.idle_for,
-            "idleFor is not judged, because plan reads no telemetry. Under enforcement: Warn, "
-            "`gpuquota reclaim list` shows what it would stop.",
+            rules and rules.idle_for and rules.idle_for not in idle,
+            "idleFor is not judged without telemetry; give a --prometheus-url that answers.",
         ),
         (
             rules and rules.over_budget and spec.per_user,
