@@ -1,6 +1,7 @@
 """`gpuquota plan`."""
 
 from dataclasses import replace
+from typing import Any
 
 import click
 
@@ -10,8 +11,8 @@ from gpuquota.cli.main import EXIT_FAILED, EXIT_FOUND
 from gpuquota.cli.options import driver_option, output_option
 from gpuquota.cli.output import print_data, warn
 from gpuquota.cli.plan_output import plan_json, print_plans
-from gpuquota.cli.plan_reclaim import planned_stops, planned_stops_json, print_planned_stops
 from gpuquota.cli.source import Input, report_gaps, source_options, version_option
+from gpuquota.cli.usage_options import telemetry_options
 from gpuquota.cluster import kinds
 from gpuquota.fleet.inventory import FleetSettings
 from gpuquota.model.errors import InputError
@@ -23,7 +24,7 @@ _NEEDED = (kinds.NODE, kinds.NAMESPACE, kinds.QUOTA)
 _KINDS = (*kinds.FLEET, kinds.NAMESPACE, kinds.POD, kinds.CLAIM, kinds.GRANT)
 
 
-@click.command()
+@click.command(params=telemetry_options())
 @source_options
 @click.option(
     "--against",
@@ -44,10 +45,11 @@ def command(
     output: str,
     prune: bool = False,
     kubernetes: tuple[int, int] | None = None,
+    **flags: Any,
 ) -> None:
     """Show what the policies in -f would change, and who would be over budget. Changes nothing.
 
-    Exits 1 if there is a difference.
+    Exits 1 if there is a difference. The flags for telemetry serve to list what `reclaim.idleFor` would stop.
     """
     if not source.files:
         raise click.UsageError("name the policy to plan: gpuquota plan -f policy.yaml")
@@ -94,17 +96,24 @@ def command(
     )
     for warning in review.warnings:
         warn(warning)
-    stops = planned_stops([each.plan for each in planned], snapshot, FleetSettings(drivers), source)
+    stops = None
+    if reclaiming := [each.plan for each in planned if each.plan.rendered.spec.reclaim]:
+        from gpuquota.cli import plan_reclaim  # slow to load
+
+        stops = plan_reclaim.planned_stops(reclaiming, snapshot, FleetSettings(drivers), source, flags)
     if source.namespace:
         planned, context = (
             [each.within(source.namespace) for each in planned],
             context.within(source.namespace),
         )
     if output in ("json", "yaml"):
-        print_data(plan_json(planned, context) | planned_stops_json(stops), output)
+        print_data(
+            plan_json(planned, context) | (plan_reclaim.planned_stops_json(stops) if stops else {}), output
+        )
     elif planned or prune:
         print_plans(planned, output == "wide", context)
-        print_planned_stops(stops, output == "wide")
+        if stops:
+            plan_reclaim.print_planned_stops(stops, output == "wide")
     for error in refused:
         warn(error, label="error")
     if failed or refused:
