@@ -746,8 +746,8 @@ spec:
   - name: budgetGuardRefuses
     expression: >-
       !request.dryRun && !('status.gpuquota.dev/places' in variables.?annotations.value()) && variables.?overdrawn.value().exists(sum,
-      sum.requested > 0 && sum.parts[0] == 0.0 && !variables.?unserved.value().exists(each, sum.line.terms.exists(term,
-      term.key == each.key)))
+      sum.requested > 0 && sum.parts[0] == 0.0 && !variables.?unserved.value().exists(each, each.requested
+      + each.used > 0 && sum.line.terms.exists(term, term.key == each.key)))
   - name: callsForAllowance
     expression: >-
       variables.?traced.value()[0] <= variables.?now.value() && variables.?now.value() < variables.?traced.value()[1]

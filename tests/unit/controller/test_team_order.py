@@ -2,11 +2,10 @@
 
 import pytest
 
-from gpuquota.budget.places import PLACES_REPORT, Place, Purpose
 from gpuquota.model.names import GRANTED_REPORT
 from gpuquota.sandbox.objects import grant
 from tests.support.controllers import NAMES, Job, ReplicaSet, allowance, team
-from tests.support.simulation import GPU_KEY
+from tests.support.replayed_service import Service
 
 
 def sweep(pods, namespace, name="sweep", width=20, **more):
@@ -105,14 +104,16 @@ def test_what_was_gathered_in_vain_for_a_large_pod_goes_to_those_who_wait(cluste
     assert len(small.running) > 1
 
 
-def test_surge_is_not_taken_from_a_siblings_allowance(cluster):
-    pods = team(cluster, 8, NAMES[:2], guaranteedGPUs=0, surge={"gpus": 2, "for": "30m"})
-    ReplicaSet(pods, "dev", "web", 1, 4)
+def test_a_replacement_that_is_refused_is_not_given_a_gpu_besides_its_place(cluster):
+    pods = team(cluster, 8, NAMES[:2])
+    service = Service(pods, "dev", "web", 1, 4)
     cluster.advance(5)
-    place = Place(Purpose.SURGE, "ReplicaSet/new", int(cluster.clock.now()) + 600, {GPU_KEY: 2})
-    notes = {"annotations": {PLACES_REPORT: place.text}}
-    cluster.api.edit("resourcequotas", "gpuquota-team", "dev", metadata=notes)
-    before = allowance(cluster, "dev")
-    cluster.charge("dev", "team", before + 2)
+    batch = sweep(pods, "prod")
+    cluster.advance(30)
+    service.drain()
+    cluster.advance(32)  # the pod has gone, and its controller is backing off
+    batch.finish(batch.running[0])
     cluster.advance(0.5)
-    assert allowance(cluster, "dev") + allowance(cluster, "prod") == 8
+    assert (pods.held["dev"], allowance(cluster, "dev"), allowance(cluster, "prod")) == (3, 4, 4)
+    cluster.advance(120)
+    assert (pods.held["dev"], service.lost) == (4, 0)
