@@ -63,14 +63,12 @@ class Book:
         self.details_are_due = True  # they have changed by the open page's end
         # With the namespace whose hours have changed, if any; then with those whose statements are merely stale.
         self.on_change: Callable[[str | None, Iterable[str]], None] = lambda _namespace, _stale: None
-        self.on_new_bounds: Callable[[Set[str]], None] = lambda _namespaces: (
-            None
-        )  # those that were past the old
+        # With the namespaces that were past last month's bounds.
+        self.on_new_bounds: Callable[[Set[str]], None] = lambda _namespaces: None
         self.bounds, self._month = LabelBounds(), 0
         self._by_label = LabelHistory(partial(self._periods, "Month"))
-        self.last_counting: dict[
-            str, set[str]
-        ] = {}  # by namespace: the policies whose GPUs were held at `start`
+        # By namespace: the policies whose GPUs were held at `start`.
+        self.last_counting: dict[str, set[str]] = {}
         self._spending, self._created = spending, created
         self._first_uids: dict[str, str] = {}  # of grants that were restored
         self._zones: dict[str, str] = {}
@@ -105,15 +103,18 @@ class Book:
         if account.labels or account.namespace == FLEET:
             self._hold_detail(account, moment, parts)
         if account.namespace == FLEET:
-            return self._changed(moment)
-        account = account.whole
+            self._changed(moment)
+        else:
+            self._hold_whole(account.whole, moment, parts)
+
+    def _hold_whole(self, account: Account, moment: int, parts: int) -> None:
         if (series := self.open.accounts.get(account)) is None:
             series = self.open.accounts[account] = HeldSeries()
             self._spending.include(account, series)
             self._series.setdefault(account.namespace, []).append((account, series))
         series.change(moment, parts)
         self._changed(moment, account.namespace)
-        return self._spending.changed(account.policy, account.namespace)
+        self._spending.changed(account.policy, account.namespace)
 
     def _hold_detail(self, account: Account, moment: int, parts: int) -> None:
         if (series := self.open.details.get(account)) is None:

@@ -91,9 +91,8 @@ class Page:
     accounts: Accounts = field(default_factory=dict)
     # The fleet's accounts, and those with labels, whose hours are in `accounts` too.
     details: Accounts = field(default_factory=dict)
-    fleet_gaps: list[Gap] = field(
-        default_factory=list
-    )  # its size is not known; the last may be until FOREVER
+    # While the fleet's size is not known. The last may be until FOREVER.
+    fleet_gaps: list[Gap] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
     # By namespace: while an object there could not be read. One that still cannot lasts until FOREVER.
     namespace_gaps: dict[str, list[Gap]] = field(default_factory=dict)
