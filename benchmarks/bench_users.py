@@ -34,18 +34,12 @@ def run():
             pods = (_of(pod("hub", {GPU: 1}, nodeName="whole"), _name(each)) for each in range(USERS))
             assert all(each.ok for each in burst(cluster.api, pods, 8))
         plain_quota(plain, "hub", {f"requests.{GPU}": 100_000})
+        enforce(guarded, policy("hub", "hub", gpus=100_000))
+        yield _creates("the policy without perUser", guarded, plain, USERS)
         limits = {"label": USERNAME, "gpus": 1, "gpuHours": HOURS}
         enforce(guarded, policy("hub", "hub", gpus=100_000, perUser=limits))
         _wait_until_refused(guarded, server("hub", _name(USERS - 1), {GPU: 1}))
-        times = {"guarded": [], "plain": []}
-        for number in range(WARM_UP + ROUNDS):
-            for case, cluster in (("guarded", guarded), ("plain", plain))[:: (-1) ** number]:
-                time.sleep(0.03)
-                began = time.perf_counter()
-                cluster.api.create(server("hub", _name(USERS + number), {GPU: 1}))
-                times[case].append(1000 * (time.perf_counter() - began))
-        limited, baseline = (statistics.median(each[WARM_UP:]) for each in times.values())
-        yield Result(f"creating a server among {USERS} users", limited, "ms", baseline, 1.5)
+        yield _creates(f"{USERS} users", guarded, plain, USERS + ROUNDS, 1.5)
         yield Result(
             "the operator's memory",
             psutil.Process(operator.pid).memory_info().rss / 2**20,
@@ -59,6 +53,18 @@ def run():
             for each in guarded.api.items(kind.path())
         )
         yield Result(f"the largest object, a {kind}", size / 1024, "KiB", at_most=1024)
+
+
+def _creates(what, guarded, plain, first, target=None):
+    times = {"guarded": [], "plain": []}
+    for number in range(first, first + ROUNDS):
+        for case, cluster in (("guarded", guarded), ("plain", plain))[:: (-1) ** number]:
+            time.sleep(0.03)
+            began = time.perf_counter()
+            cluster.api.create(server("hub", _name(number), {GPU: 1}))
+            times[case].append(1000 * (time.perf_counter() - began))
+    limited, baseline = (statistics.median(each[WARM_UP:]) for each in times.values())
+    return Result(f"creating a server, {what}", limited, "ms", baseline, target)
 
 
 def _name(number):

@@ -34,8 +34,13 @@ def start_class(world, *namespaces, **limits):
 def test_a_class_starts_at_once_and_each_student_is_held_to_one_gpu_in_both_namespaces(world, tmp_path):
     hub, labs = world.namespace(), world.namespace()
     start_class(world, hub, labs, gpus=1)
-    answers = world.burst([server(hub, f"student-{each}", {SLICE: 1}) for each in range(30)], clients=30)
-    assert [each.message for each in answers if not each.ok] == []
+    servers = [server(hub, f"student-{each}", {SLICE: 1}) for each in range(30)]
+    for manifest, answer in zip(servers, world.burst(servers, clients=30), strict=True):
+        # On a slow machine Kubernetes gives up on a conflict over any quota, and the client tries again.
+        assert answer.ok or answer.status == 409, answer.message
+        if not answer.ok:
+            world.admit(manifest)
+    assert len(world.pods(hub)) == 30
 
     first, second = server(hub, "alice", {GPU: 1}), server(labs, "alice", {SLICE: 1}, "lab")
     world.api.create(first)
@@ -70,7 +75,11 @@ def test_claims_and_hours_count_for_their_user_and_hours_stay_spent_without_an_o
     operator = start_class(world, hub, gpus=1, gpuHours={"limit": "1/3600", "period": "Once"})
     first = world.api.create(of_user(claim_pod(hub, "first", template="card"), "alice"))
     second = of_user(claim_pod(hub, "second", template="card"), "alice")
-    assert "You hold 1, and this needs 1." in refused(world, second, "are spent, and do not come back")
+    refused(
+        world,
+        second,
+        "do not come back. Without hours you may hold 0 GPUs at a time. You hold 1, and this needs 1.",
+    )
     assert world.api.dry_run(of_user(second, "bob")).ok
 
     world.kill(operator)

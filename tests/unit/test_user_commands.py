@@ -5,6 +5,7 @@ import json
 import pytest
 import yaml
 
+from gpuquota.model.meta import format_time
 from gpuquota.model.periods import FOREVER
 from gpuquota.sandbox.hub import USERNAME, server
 from gpuquota.sandbox.objects import GPU, job, pod
@@ -99,6 +100,24 @@ def test_why_knows_of_spent_hours_or_says_that_it_does_not():
     assert cause["reason"] == "UserHoursSpent"
     assert "20 GPU-hours are spent, and do not come back" in cause["message"]
     assert "their GPU-hours was not read" in run(cluster, "why", subject, "-n", "a")["summary"]
+
+
+def test_why_tells_of_a_refusal_whose_cause_it_cannot_see():
+    said = (
+        "forbidden: exceeded quota: GPU limit for user alice in policy class: you may hold 1 GPU at a time."
+    )
+    workload = job_of("alice", {GPU: 1})
+    workload["metadata"] |= {"uid": "1", "creationTimestamp": format_time(0)}
+    event = {
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {"name": "e", "namespace": "a"},
+        "involvedObject": {"kind": "Job", "name": "train", "namespace": "a", "uid": "1"},
+        "type": "Warning",
+        "reason": "FailedCreate",
+        "message": said,
+    }
+    assert [each["reason"] for each in causes([*dump(gpus=1), workload, event], "job/train")] == ["UserLimit"]
 
 
 def test_plan_shows_a_changed_limit_and_who_would_be_over_it():

@@ -58,7 +58,7 @@ def test_seven_slices_fit_in_one_gpu_and_an_eighth_does_not():
 
 
 def test_nobody_is_refused_for_a_user_whose_name_is_like_theirs():
-    names = ("alice", "malice", "ice", "alice.e", "Alice", "e")
+    names = ("alice", "0alice", "alice0", "celia", "Alice", "a_b-c.d", "0")  # most are in one group
     for holder in names:
         users = figures(server("a", holder, {GPU: 1}), gpus=1)
         assert [each for each in names if refusal(users, server("a", each, {GPU: 1}, "two"))] == [holder]

@@ -117,7 +117,7 @@ def test_a_user_who_does_not_fit_in_the_object_is_known_and_gets_in_when_another
     assert (users.left_out, users.over, users.holdings.totals["bob"]) == ({"bob"}, {"bob"}, Share.of(2))
     users.update(users.holdings.set_pod("a", "jupyter-alice", None, NOW))
     assert not users.left_out
-    assert list(stored(users)["spec"]["users"]) == ["b"]
+    assert [each[:5] for each in stored(users)["spec"]["users"].values()] == [" bob="]
 
 
 def test_hours_come_back_with_the_next_period_that_an_overspend_leaves_any_of():

@@ -84,7 +84,7 @@ class GpuHours(SpecModel):
     time_zone: str | None = Field(default=None, max_length=64)
     """Where periods begin and end, such as Europe/Paris. Default: UTC."""
     gpus_when_spent: Gpus | None = None
-    """The budget while the hours are spent. Default: 0. Nothing is evicted."""
+    """The budget while the hours are spent. Default: 0. Running pods go on, unless there is reclaim.overBudget."""
 
     @field_validator("time_zone")
     @classmethod

@@ -61,7 +61,7 @@ class GrantSpec(SpecModel):
     start: Moment | None = Field(default=None, alias="from")
     """When it begins, such as 2027-01-04T00:00:00Z. At once by default."""
     until: Moment
-    """When it ends. Nothing is evicted then."""
+    """When it ends. Running pods go on, unless the policy has reclaim.overBudget."""
     reason: str | None = Field(default=None, max_length=1000)
     """Why it was given, for whoever reads it later."""
 

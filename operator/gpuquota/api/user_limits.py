@@ -33,7 +33,7 @@ class UserLimitSpec(ApiModel):
     claims: dict[str, UnitPair]
     """What each claim that no pod uses yet costs."""
     users: dict[str, str]
-    """By a name's last character: words of the form NAME=COMPUTE,MEMORY, then ,TIME if no hours are left until then."""
+    """In up to 64 groups: words of the form NAME=COMPUTE,MEMORY, then ,TIME if no hours are left until then."""
     returns: dict[str, str]
     """Each of those times, in words for the refusal."""
     held_until: str

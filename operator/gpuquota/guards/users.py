@@ -5,6 +5,7 @@ from gpuquota.guards.programs import program
 from gpuquota.guards.warnings import warning_guard
 from gpuquota.model import names
 from gpuquota.model.meta import Json
+from gpuquota.users.figures import LETTERS
 
 USER_GUARD = "gpuquota-users"
 USER_LABEL_GUARD = "gpuquota-user-labels"
@@ -16,7 +17,7 @@ def user_guards() -> list[Json]:
     denies = {"key": names.ENFORCEMENT_LABEL, "operator": "NotIn", "values": [names.WARN]}
     binding = {"paramRef": {"parameterNotFoundAction": "Allow", "selector": {"matchExpressions": [denies]}}}
     refusing = [
-        guard(USER_GUARD, [on("", "pods", "CREATE")], spec | program("user_guard"), binding),
+        guard(USER_GUARD, [on("", "pods", "CREATE")], spec | program("user_guard", letters=LETTERS), binding),
         guard(USER_LABEL_GUARD, [on("", "pods", "UPDATE")], spec | program("user_label_guard"), binding),
     ]
     return [each for pair in (*refusing, *map(warning_guard, refusing)) for each in pair]

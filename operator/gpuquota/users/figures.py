@@ -5,10 +5,12 @@ validates each entry of an object at every write.
 """
 
 import re
+import string
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from fractions import Fraction
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -22,8 +24,14 @@ from gpuquota.users.rules import UserRules
 
 MOST_BYTES = 700_000  # of users' words, which keeps the object under 1 MiB
 MOST_CLAIMS = 250  # in a namespace, and as many templates. The others count once their pod exists
+LETTERS = string.digits + string.ascii_letters
 _HUGE = 10**15  # units; it fills any limit
 _SPENT = re.compile(r" ([^= ]*)=[^, ]+,[^, ]+,([^ ]+)")
+
+
+def _group(user: str) -> str:
+    """CEL has no hash, but it can add up where each character stands in LETTERS."""
+    return str(sum(len(LETTERS.partition(letter)[0]) for letter in user) % 64)
 
 
 class PolicyUsers:
@@ -33,7 +41,7 @@ class PolicyUsers:
         self.over: set[str] = set()
         self.left_out: set[str] = set()  # past MOST_BYTES
         self.size = 0
-        self._words: dict[str, dict[str, str]] = defaultdict(dict)  # by a name's last character, and name
+        self._words: dict[str, dict[str, str]] = defaultdict(dict)  # by group and name
         self._returns: Counter[int] = Counter()
 
     def excesses(self) -> list[UserExcess]:
@@ -57,7 +65,7 @@ class PolicyUsers:
 
     def _update(self, user: str) -> bool:
         (self.over.add if self.holdings.is_over(user, user in self.spent) else self.over.discard)(user)
-        words, word = self._words[user[-1:] or "-"], self._word(user)
+        words, word = self._words[_group(user)], self._word(user)
         old = words.get(user, "")
         self.left_out.discard(user)
         if self.size + len(word) - len(old) > MOST_BYTES:
@@ -84,26 +92,32 @@ class PolicyUsers:
     def _amounts(self, shares: Mapping[str, Share], most: int | None = None) -> Json:
         return {name: self._amount(each) for name, each in islice(shares.items(), most)}
 
-    def spec(self, namespace: str) -> Json:
-        """All but heldUntil."""
-        rules, hours, holdings = self.rules, self.rules.spec.gpu_hours, self.holdings
-        spec: Json = {
+    @cached_property
+    def _terms(self) -> Json:
+        rules, hours = self.rules, self.rules.spec.gpu_hours
+        terms: Json = {
             "label": rules.spec.label,
             "gpu": self._amount(Share.of(1)),
             "weights": self._amounts(rules.shares),
+        }
+        if rules.spec.gpus is not None:
+            terms["limit"] = self._amount(Share.of(rules.spec.gpus))
+        if hours:
+            terms["limitWhenSpent"] = self._amount(Share.of(rules.limit(True) or 0))
+            terms["hours"] = describe_terms(hours)
+        return terms | scope_selector(rules.scopes)
+
+    def spec(self, namespace: str) -> Json:
+        """All but heldUntil."""
+        hours, holdings = self.rules.spec.gpu_hours, self.holdings
+        return self._terms | {
             "claimTemplates": self._amounts(holdings.templates.get(namespace, {}), MOST_CLAIMS),
             "claims": self._amounts(holdings.free_claims.get(namespace, {}), MOST_CLAIMS),
-            "users": {last: "".join(words.values()) for last, words in self._words.items() if words},
+            "users": {group: "".join(words.values()) for group, words in self._words.items() if words},
             "returns": {format_time(at): describe_return(hours, at) for at in +self._returns}
             if hours
             else {},
         }
-        if rules.spec.gpus is not None:
-            spec["limit"] = self._amount(Share.of(rules.spec.gpus))
-        if hours:
-            spec["limitWhenSpent"] = self._amount(Share.of(rules.limit(True) or 0))
-            spec["hours"] = describe_terms(hours)
-        return spec | scope_selector(rules.scopes)
 
     def metadata(self, namespace: str) -> Json:
         """guards/cel/card_part.cel reads the label and the annotation, as it does a quota's."""

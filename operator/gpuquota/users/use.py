@@ -68,3 +68,7 @@ class UserCounter:
 
 def names_users(quotas: Collection[Quota]) -> bool:
     return any(map(UserRules.of_quota, quotas))
+
+
+def limits_users(quotas: Collection[Quota]) -> bool:
+    return any(each and each.spec.has_limits for each in map(UserRules.of_quota, quotas))

@@ -73,7 +73,23 @@ def test_pods_that_are_older_than_the_policy_count_for_their_own_users_from_the_
     cluster.api.put(hub_policy("dev", gpus=1))
     valid = [each.body["spec"] for each in writes(cluster, 5) if each.body["spec"]["heldUntil"] > "1971"]
     assert valid
-    assert all(each["users"] == {"e": " alice=1,1", "b": " bob=1,1"} for each in valid)
+    assert all(sorted(each["users"].values()) == [" alice=1,1", " bob=1,1"] for each in valid)
+
+
+def test_a_new_leader_writes_nothing_before_it_knows_whose_each_pod_is(hub):
+    hub.apply(running(hub, "alice"), running(hub, "bob"))
+    mark = len(hub.api.calls)
+    hub.stop()
+
+    def fault(call):
+        """The first list of pods keeps no label, and the one that reads the label fails."""
+        lists = [each for each in hub.api.calls[mark:] if each.plural == "pods"]
+        return ApiError(500, "busy") if any(each is call for each in lists[1:]) else None
+
+    hub.api.fault = fault
+    hub.start()
+    assert [each for each in hub.api.calls[mark:] if each.plural == PLURAL and each.method != "GET"] == []
+    assert (held(hub), hub.reason("class")) == ({"alice": 1, "bob": 1}, "Syncing")
 
 
 def test_figures_outlast_a_change_of_leader_and_never_last_thirty_seconds(hub):

@@ -13,12 +13,12 @@ from gpuquota.users.figures import PolicyUsers
 from gpuquota.users.holdings import UserExcess
 from gpuquota.users.rules import UserRules
 from gpuquota.users.trust import label_setters
-from gpuquota.users.use import UserCounter, names_users
+from gpuquota.users.use import UserCounter, limits_users
 
 
 def user_findings(snapshot: Snapshot, quotas: Collection[Quota]) -> Iterator[Finding]:
     """`quotas` are those that apply, stored or not."""
-    if not names_users(quotas):
+    if not limits_users(quotas):
         return
     rules_in: dict[str, UserRules] = {}  # by namespace
     for seen in UserCounter(snapshot).of_quotas(quotas):

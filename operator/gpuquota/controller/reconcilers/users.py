@@ -5,12 +5,12 @@ at once. The policy's other namespaces follow in a sweep, which also renews the 
 """
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 from gpuquota.api.conditions import Verdict
 from gpuquota.cluster import kinds, writes
@@ -75,7 +75,7 @@ class UserLimitWriter:
         self._policies: dict[str, _LimitedPolicy] = {}
         self._covering: dict[str, list[_LimitedPolicy]] = {}  # by namespace
         self._is_wanted = asyncio.Event()
-        self._locks: dict[_PolicyAndName, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._locks: WeakValueDictionary[_PolicyAndName, asyncio.Lock] = WeakValueDictionary()
         self._sweep_pace = _Pace()
         self._plans: WorkQueue[None] = WorkQueue(self._plan)
         self._writes: WorkQueue[_PolicyAndName] = WorkQueue(self._write_at_once)
@@ -138,11 +138,13 @@ class UserLimitWriter:
         found = map(self._leader.store[kinds.NAMESPACE].get, state.members)
         return {each.meta.name for each in found if each and each.meta.deleted_at is None}
 
+    def _is_counted(self, policy: _LimitedPolicy) -> bool:
+        """Until their label has been read, all pods look like one user's."""
+        label = policy.users.rules.spec.label
+        return not policy.is_counting and label in self._leader.store[kinds.POD].labels_read
+
     def _can_see(self, policy: _LimitedPolicy) -> bool:
-        store = self._leader.store
-        return (
-            not any(store.problems(HOLDERS)) and policy.users.rules.spec.label in store[kinds.POD].labels_read
-        )
+        return self._is_counted(policy) and not any(self._leader.store.problems(HOLDERS))
 
     async def _plan(self, _key: None) -> None:
         leader, stored = self._leader, self._store[USER_LIMIT]
@@ -164,7 +166,8 @@ class UserLimitWriter:
                 await self._cover(policy, self._active(state))
                 self._follow_ledger(policy)
                 self._sweeps.add(name)
-                self._tell(name)
+                if leader.users.get(name) is not self._known(name):
+                    self._tell(name)
             leader.enqueue_status(name)
 
     def _start(self, rules: UserRules, before: _LimitedPolicy | None) -> _LimitedPolicy:
@@ -244,10 +247,14 @@ class UserLimitWriter:
         if were_over or not policy.users.over.isdisjoint(users):
             self._tell(name)
 
+    def _known(self, name: str) -> PolicyUsers | None:
+        policy = self._policies.get(name)
+        return policy.users if policy and self._can_see(policy) and policy.hours_known else None
+
     def _tell(self, name: str) -> None:
-        leader, policy = self._leader, self._policies.get(name)
-        if policy and self._can_see(policy) and policy.hours_known and not policy.is_counting:
-            leader.users[name] = policy.users
+        leader = self._leader
+        if users := self._known(name):
+            leader.users[name] = users
         else:
             leader.users.pop(name, None)
         leader.enqueue_status(name)
@@ -314,7 +321,7 @@ class UserLimitWriter:
 
     async def _write(self, name: str, namespace: str, pace: _Pace) -> None:
         leader, cache = self._leader, self._store[USER_LIMIT]
-        async with self._locks[name, namespace]:
+        async with self._locks.setdefault((name, namespace), asyncio.Lock()):
             policy, state = self._policies.get(name), leader.policies.get(name)
             old: StoredUserLimit | None = cache.get(name, namespace)
             if policy:
@@ -325,7 +332,7 @@ class UserLimitWriter:
                 if old and not leader.unreadable:
                     await writes.delete(leader.client, cache, old)
                 return
-            if policy is None or policy.is_counting or namespace not in policy.members:
+            if policy is None or not self._is_counted(policy) or namespace not in policy.members:
                 return
             if body := self._manifest(policy, state, namespace, old):
                 pace.spend(policy.users.size, leader.clock.monotonic())

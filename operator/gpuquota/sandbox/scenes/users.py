@@ -7,7 +7,7 @@ from gpuquota.sandbox.narrator import Stage
 from gpuquota.sandbox.processes import wait_for
 
 NAME = "class"
-SLICE = objects.mig("1g.10gb")
+PARTITION = objects.mig("1g.10gb")
 
 
 def play(stage: Stage) -> None:
@@ -15,19 +15,19 @@ def play(stage: Stage) -> None:
     api, here = stage.cluster.api, {"kubernetes.io/hostname": NAME}
     policy = objects.policy(NAME, NAME, gpus=4, perUser={"label": USERNAME, "gpus": 1})
 
-    def is_refused(user: str, slices: int) -> str:
-        said = api.dry_run(server(NAME, user, {SLICE: slices}, "more")).message
+    def is_refused(user: str, partitions: int) -> str:
+        said = api.dry_run(server(NAME, user, {PARTITION: partitions}, "more")).message
         return said[said.index("exceeded quota") :] if "GPU limit for user" in said else ""
 
     stage.cluster.add_namespace(NAME)
     api.apply(objects.mig_node(NAME, {"1g.10gb": 28}), policy)
-    stage.say(f"The class has 4 GPUs, cut into 28 slices. Its policy gives each {USERNAME} one GPU.")
+    stage.say(f"The class has 4 GPUs, cut into 28 partitions. Its policy gives each {USERNAME} one GPU.")
     wait_for("the guard", lambda: is_refused("alice", 8))
-    first = server(NAME, "alice", {SLICE: 7}, nodeSelector=here)
+    first = server(NAME, "alice", {PARTITION: 7}, nodeSelector=here)
     wait_for("alice's server", lambda: api.try_create(first).ok)
-    stage.say("Alice starts a server with 7 slices. When she starts another, the hub shows her:")
+    stage.say("Alice starts a server with 7 partitions. When she starts another, the hub shows her:")
     stage.say(wait_for("a refusal", lambda: is_refused("alice", 1)))
-    second = server(NAME, "bob", {SLICE: 2}, nodeSelector=here)
+    second = server(NAME, "bob", {PARTITION: 2}, nodeSelector=here)
     wait_for("bob's server", lambda: api.try_create(second).ok)
     stage.say("Bob still gets in.")
     stage.gpuquota("status", "-n", NAME)
