@@ -121,7 +121,8 @@ spec:
                 description: >-
                   When it begins, such as 2027-01-04T00:00:00Z. At once by default.
               until:
-                description: When it ends. Nothing is evicted then.
+                description: >-
+                  When it ends. Running pods go on, unless the policy has reclaim.overBudget.
                 format: date-time
                 type: string
               reason:

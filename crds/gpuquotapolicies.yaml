@@ -358,7 +358,8 @@ spec:
                     pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
                     x-kubernetes-preserve-unknown-fields: true
                     description: >-
-                      The budget while the hours are spent. Default: 0. Nothing is evicted.
+                      The budget while the hours are spent. Default: 0. Running pods go on, unless there
+                      is reclaim.overBudget.
                 required:
                 - limit
                 - period
@@ -425,7 +426,8 @@ spec:
                         pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
                         x-kubernetes-preserve-unknown-fields: true
                         description: >-
-                          The budget while the hours are spent. Default: 0. Nothing is evicted.
+                          The budget while the hours are spent. Default: 0. Running pods go on, unless
+                          there is reclaim.overBudget.
                     required:
                     - limit
                     - period

@@ -139,8 +139,8 @@ spec:
                 additionalProperties:
                   type: string
                 description: >-
-                  By a name's last character: words of the form NAME=COMPUTE,MEMORY, then ,TIME if no
-                  hours are left until then.
+                  In up to 64 groups: words of the form NAME=COMPUTE,MEMORY, then ,TIME if no hours are
+                  left until then.
                 type: object
               returns:
                 additionalProperties:

@@ -2319,12 +2319,12 @@ spec:
       && object.metadata.annotations.exists(name, name.matches('^(gpu-fraction|gpu-memory|nvidia[.]com/container([.].*)?[.]gpu-memory[.](request|limit))$'))
       || has(object.spec.resourceClaims) || has(object.spec.overhead) || [(object.spec.containers + object.spec.?initContainers.orValue([])).map(container,
       container.?resources.?requests.orValue({})).filter(requests, requests.exists(name, name in params.spec.weights))].exists(asking,
-      size(asking) > 0 && [[object.metadata.?labels[?params.spec.label].orValue('')].map(user, (params.spec.users[?('-'
-      + user).charAt(size(user))].orValue('') + ' ' + user + '=0,0') .split(' ' + user + '=')[1].split('
-      ', 2)[0].split(','))[0]].exists(entry, size(entry) > 2 || has(params.spec.limit) && [0, 1].exists(side,
-      double(entry[side]) + double(asking.map(requests, requests.filter(name, name in params.spec.weights).map(name,
-      quantity(requests[name]).asApproximateFloat() * double(params.spec.weights[name][side])).sum()).sum())
-      > double(params.spec.limit[side]))))
+      size(asking) > 0 && [[object.metadata.?labels[?params.spec.label].orValue('')].map(user, (params.spec.users[?string(('0'
+      + user).split('').map(letter, size('0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ'.split(letter,
+      2)[0])).sum() % 64)] .orValue('') + ' ' + user + '=0,0').split(' ' + user + '=')[1].split(' ', 2)[0].split(','))[0]].exists(entry,
+      size(entry) > 2 || has(params.spec.limit) && [0, 1].exists(side, double(entry[side]) + double(asking.map(requests,
+      requests.filter(name, name in params.spec.weights).map(name, quantity(requests[name]).asApproximateFloat()
+      * double(params.spec.weights[name][side])).sum()).sum()) > double(params.spec.limit[side]))))
   variables:
   - name: quota
     expression: dyn(params)
@@ -2425,8 +2425,9 @@ spec:
     expression: object.metadata.?labels[?params.spec.label].orValue('')
   - name: entry
     expression: >-
-      [object.metadata.?labels[?params.spec.label].orValue('')].map(user, (params.spec.users[?('-' + user).charAt(size(user))].orValue('')
-      + ' ' + user + '=0,0') .split(' ' + user + '=')[1].split(' ', 2)[0].split(','))[0]
+      [object.metadata.?labels[?params.spec.label].orValue('')].map(user, (params.spec.users[?string(('0'
+      + user).split('').map(letter, size('0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ'.split(letter,
+      2)[0])).sum() % 64)] .orValue('') + ' ' + user + '=0,0').split(' ' + user + '=')[1].split(' ', 2)[0].split(','))[0]
   - name: podClaims
     expression: >-
       variables.?spec.value().?resourceClaims.orValue([]).map(each, each.?source.orValue(each))
@@ -2581,12 +2582,12 @@ spec:
       && object.metadata.annotations.exists(name, name.matches('^(gpu-fraction|gpu-memory|nvidia[.]com/container([.].*)?[.]gpu-memory[.](request|limit))$'))
       || has(object.spec.resourceClaims) || has(object.spec.overhead) || [(object.spec.containers + object.spec.?initContainers.orValue([])).map(container,
       container.?resources.?requests.orValue({})).filter(requests, requests.exists(name, name in params.spec.weights))].exists(asking,
-      size(asking) > 0 && [[object.metadata.?labels[?params.spec.label].orValue('')].map(user, (params.spec.users[?('-'
-      + user).charAt(size(user))].orValue('') + ' ' + user + '=0,0') .split(' ' + user + '=')[1].split('
-      ', 2)[0].split(','))[0]].exists(entry, size(entry) > 2 || has(params.spec.limit) && [0, 1].exists(side,
-      double(entry[side]) + double(asking.map(requests, requests.filter(name, name in params.spec.weights).map(name,
-      quantity(requests[name]).asApproximateFloat() * double(params.spec.weights[name][side])).sum()).sum())
-      > double(params.spec.limit[side]))))
+      size(asking) > 0 && [[object.metadata.?labels[?params.spec.label].orValue('')].map(user, (params.spec.users[?string(('0'
+      + user).split('').map(letter, size('0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ'.split(letter,
+      2)[0])).sum() % 64)] .orValue('') + ' ' + user + '=0,0').split(' ' + user + '=')[1].split(' ', 2)[0].split(','))[0]].exists(entry,
+      size(entry) > 2 || has(params.spec.limit) && [0, 1].exists(side, double(entry[side]) + double(asking.map(requests,
+      requests.filter(name, name in params.spec.weights).map(name, quantity(requests[name]).asApproximateFloat()
+      * double(params.spec.weights[name][side])).sum()).sum()) > double(params.spec.limit[side]))))
   variables:
   - name: warnLimits
     expression: >-
@@ -2690,8 +2691,9 @@ spec:
     expression: object.metadata.?labels[?params.spec.label].orValue('')
   - name: entry
     expression: >-
-      [object.metadata.?labels[?params.spec.label].orValue('')].map(user, (params.spec.users[?('-' + user).charAt(size(user))].orValue('')
-      + ' ' + user + '=0,0') .split(' ' + user + '=')[1].split(' ', 2)[0].split(','))[0]
+      [object.metadata.?labels[?params.spec.label].orValue('')].map(user, (params.spec.users[?string(('0'
+      + user).split('').map(letter, size('0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ'.split(letter,
+      2)[0])).sum() % 64)] .orValue('') + ' ' + user + '=0,0').split(' ' + user + '=')[1].split(' ', 2)[0].split(','))[0]
   - name: podClaims
     expression: >-
       variables.?spec.value().?resourceClaims.orValue([]).map(each, each.?source.orValue(each))

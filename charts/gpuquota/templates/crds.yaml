@@ -359,7 +359,8 @@ spec:
                     pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
                     x-kubernetes-preserve-unknown-fields: true
                     description: >-
-                      The budget while the hours are spent. Default: 0. Nothing is evicted.
+                      The budget while the hours are spent. Default: 0. Running pods go on, unless there
+                      is reclaim.overBudget.
                 required:
                 - limit
                 - period
@@ -426,7 +427,8 @@ spec:
                         pattern: ^([0-9]{1,12}(\.[0-9]{1,9})?|\.[0-9]{1,9}|[0-9]{1,12}m|[0-9]{1,12}/[1-9][0-9]{0,8})$
                         x-kubernetes-preserve-unknown-fields: true
                         description: >-
-                          The budget while the hours are spent. Default: 0. Nothing is evicted.
+                          The budget while the hours are spent. Default: 0. Running pods go on, unless
+                          there is reclaim.overBudget.
                     required:
                     - limit
                     - period
@@ -1804,7 +1806,8 @@ spec:
                 description: >-
                   When it begins, such as 2027-01-04T00:00:00Z. At once by default.
               until:
-                description: When it ends. Nothing is evicted then.
+                description: >-
+                  When it ends. Running pods go on, unless the policy has reclaim.overBudget.
                 format: date-time
                 type: string
               reason:
@@ -2518,8 +2521,8 @@ spec:
                 additionalProperties:
                   type: string
                 description: >-
-                  By a name's last character: words of the form NAME=COMPUTE,MEMORY, then ,TIME if no
-                  hours are left until then.
+                  In up to 64 groups: words of the form NAME=COMPUTE,MEMORY, then ,TIME if no hours are
+                  left until then.
                 type: object
               returns:
                 additionalProperties:

@@ -21,7 +21,7 @@ from gpuquota.model.meta import Origin
 from gpuquota.model.names import MODELS_LABEL
 from gpuquota.model.records import Document
 from gpuquota.model.snapshot import Snapshot
-from gpuquota.users.use import names_users
+from gpuquota.users.use import limits_users
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Input:
 
     def with_user_kinds(self, snapshot: Snapshot, *more_kinds: Kind) -> Snapshot:
         """Adds what only `perUser` needs of a cluster, if any quota has it, as far as the user may list it."""
-        if not names_users(snapshot.quotas):
+        if not limits_users(snapshot.quotas):
             return snapshot
         more = self.read_cluster((USER_LIMIT, *more_kinds))
         return replace(
