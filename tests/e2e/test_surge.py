@@ -9,7 +9,7 @@ import time
 import pytest
 
 from gpuquota.budget.places import Purpose, live_places
-from gpuquota.budget.surge import SurgePhase, stored_surge
+from gpuquota.budget.surge import SurgePhase, stored_surge, surge_ends
 from gpuquota.cluster import kinds
 from gpuquota.sandbox import devices
 from gpuquota.sandbox.api import path_of
@@ -99,7 +99,9 @@ def most_in_use(history):
     """Over all the namespaces together, at any revision."""
     history.catch_up()
     current, most = {}, 0
-    for quota in (each["object"] for each in history.events):
+    for quota in (
+        each["object"] for each in history.events if each["object"]["metadata"]["name"] == "gpuquota-p"
+    ):
         current[quota["metadata"]["namespace"]] = max(used(quota).values(), default=0)
         most = max(most, sum(current.values()))
     return most
@@ -150,7 +152,7 @@ def test_three_replicas_under_three_gpus_roll_out_with_surge_which_nothing_else_
             return web.runs(3, NEW_IMAGE)
 
         wait_for("the update", is_done, timeout=120)
-        wait_for("the surge to end", lambda: stored_surge(web.quota()).phase is SurgePhase.RESTING)
+        wait_for("the surge to end", lambda: surge_ends(web.quota(), time.time()) is None)
         assert (len(world.pods(serve)), most_in_use(history)) == (3, 4)
 
 
@@ -213,13 +215,11 @@ def test_the_api_server_ends_a_stuck_updates_surge_by_its_own_clock(world, serve
         def is_refused_at_the_budget():
             web.nudge()
             assert BROKEN_IMAGE not in web.images()
-            events = world.api.items(
-                f"/api/v1/namespaces/{serve}/events", fieldSelector="reason=FailedCreate"
-            )
-            return web.is_refused() and any("in use 3, budget 3" in each["message"] for each in events)
+            answer = world.api.try_create(web.claimant())
+            assert not answer.ok
+            return web.is_refused() and "in use 3, budget 3" in answer.message
 
         wait_for("the replacement's refusal", is_refused_at_the_budget)
-        assert "in use 3, budget 3" in world.api.try_create(web.claimant()).message
 
 
 def test_an_update_of_pods_with_claims_has_the_surge_too(world):

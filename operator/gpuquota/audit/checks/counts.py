@@ -21,7 +21,7 @@ from gpuquota.model.share import NOTHING, Share
 from gpuquota.services.advice import TAKE_BACK, describe_surge, stuck_update
 
 _CHECK_CONTROLLER = comment("Check that kube-controller-manager is running, and read its log.")
-_SHRINK = comment("Raise the budget, or delete some pods or claims. Nothing is evicted.")
+_SHRINK = comment("Raise the budget, or delete some pods or claims. A budget by itself evicts nothing.")
 
 
 @dataclass(frozen=True, slots=True)

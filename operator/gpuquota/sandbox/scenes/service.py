@@ -23,10 +23,10 @@ def play(stage: Stage) -> None:
             each["spec"]["containers"][0]["image"] for each in pods if each["status"]["phase"] == "Running"
         ]
 
-    def is_in(phase: SurgePhase) -> bool:
+    def is_surging() -> bool:
         quota = kinds.QUOTA.parse(api.get(f"/api/v1/namespaces/{NAME}/resourcequotas/{quota_name(NAME)}"))
         record = stored_surge(quota) if isinstance(quota, Quota) else None
-        return record is not None and record.phase is phase
+        return record is not None and record.phase is SurgePhase.RUNNING
 
     stage.cluster.add_namespace(NAME)
     api.apply(
@@ -40,10 +40,10 @@ def play(stage: Stage) -> None:
         stage.say("Three replicas hold the budget of 3 GPUs. The policy has surge: {gpus: 1, for: 30m}.")
         kubelet.starting.clear()
         stage.kubectl("set", "image", "deploy/chat", f"main={_NEW_IMAGE}", "-n", NAME)
-        wait_for("the surge", lambda: is_in(SurgePhase.RUNNING))
+        wait_for("the surge", is_surging)
         stage.gpuquota("status", "-n", NAME)
         stage.say("Any other pod is refused:")
         stage.say(api.dry_run(objects.pod(NAME, one)).message.rpartition("denied request: ")[2])
         kubelet.starting.set()
-        wait_for("the update", lambda: running() == [_NEW_IMAGE] * _REPLICAS and is_in(SurgePhase.RESTING))
+        wait_for("the update", lambda: running() == [_NEW_IMAGE] * _REPLICAS and not is_surging())
     stage.say("All three are updated, none was ever missing, and use is back at 3.")
