@@ -76,8 +76,10 @@ class Workloads:
         self.api.put(objects.job(namespace, name, {objects.GPU: gpus}))
         self.advance(2)
 
-    def pod(self, name, gpus=1, namespace="dev", owners=None, **spec):
-        self._start(objects.pod(namespace, {objects.GPU: gpus}, name, **spec), owners)
+    def pod(self, name, gpus=1, namespace="dev", owners=None, labels=None, **spec):
+        pod = objects.pod(namespace, {objects.GPU: gpus}, name, **spec)
+        pod["metadata"]["labels"] = labels or {}
+        self._start(pod, owners)
         self.advance(2)
 
     def refuse(self, name, gpus=1, namespace="dev", policy="p"):

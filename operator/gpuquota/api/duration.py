@@ -37,4 +37,3 @@ Seconds = Annotated[
         {"type": "string", "maxLength": 100, "pattern": r"^([0-9]{1,9}(\.[0-9]{1,9})?[smhdw]){1,5}$"}
     ),
 ]
-Duration = Seconds

@@ -411,3 +411,39 @@ def test_a_pending_pod_of_any_namespace_gets_one_workload_stopped_on_a_node_that
     assert not site.reclaims()
     site.cluster.apply(objects.pod("prod", {objects.GPU: 2}, "train") | status, seconds=250)
     assert (len(site.in_state("Stopped")), len(site.in_state("ReasonEnded"))) == (1, 1)
+
+
+def test_a_stop_that_was_made_keeps_its_record_while_the_workload_cannot_be_read(noticed):
+    def is_the_stop(call):
+        return (call.method, call.name) == ("PATCH", "nb")
+
+    noticed.api.lose_answer = is_the_stop
+    noticed.api.fault = lambda call: (
+        call.name == "nb" and not noticed.replicas("nb") and ApiError(503, "down")
+    )
+    noticed.advance(400)
+    assert (noticed.states("nb"), noticed.replicas("nb")) == (["Stopping"], 0)
+    noticed.api.fault = lambda _call: None
+    noticed.advance(40)
+    noticed.ask("nb", undo=True)
+    assert (noticed.states("nb"), noticed.replicas("nb")) == (["Undone"], 2)
+
+
+def test_a_users_newest_pods_are_taken_until_the_rest_fit_and_no_other_users(site):
+    for user, name in (("ann", "a1"), ("ann", "a2"), ("ann", "a3"), ("bob", "b1")):
+        site.pod(name, labels={"user": user})
+    site.policy(spec={"gpus": 8, "perUser": {"label": "user", "gpus": 1}}, overBudget=True, notice="10s")
+    site.advance(90)
+    assert (site.in_state("Evicted"), len(site.reclaims())) == ({"a2", "a3"}, 2)
+    assert "The user ann holds 3 GPUs, and may hold 1." in site.reclaims("a3")[0]["spec"]["evidence"]
+
+
+def test_once_the_hours_are_spent_what_is_held_beyond_gpus_when_spent_is_taken(site):
+    hours = {"limit": "0.1", "period": "Once", "gpusWhenSpent": 1}
+    site.policy(spec={"gpus": 4, "gpuHours": hours}, overBudget=True, notice="10s")
+    site.deployment("older")
+    site.deployment("newer")
+    site.advance(150)
+    assert not site.reclaims()
+    site.advance(150)
+    assert (site.in_state("Stopped"), len(site.reclaims())) == ({"newer"}, 1)

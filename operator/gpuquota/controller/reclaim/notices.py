@@ -23,7 +23,7 @@ from gpuquota.controller.desired_quotas import DesiredQuotas
 from gpuquota.controller.reclaim.book import ReclaimBook
 from gpuquota.controller.reclaim.idleness import IdleMeter, IdleSource
 from gpuquota.controller.reclaim.survey import Case, Judgement, Surveyor
-from gpuquota.controller.state import HOLDERS, LeaderState, PolicyState
+from gpuquota.controller.state import HOLDERS, LeaderState, PolicyState, subscribe
 from gpuquota.controller.tasks import NotYet, WorkQueue
 from gpuquota.model.errors import GpuquotaError
 from gpuquota.model.records import Document
@@ -41,6 +41,7 @@ _DEBOUNCE = 0.5
 _TRY_AGAIN = 30.0  # after a stop was blocked
 _RECONSIDER = 600.0  # a workload that was left alone
 _WRITE_LANDS = 90.0  # a write that got no answer has landed by then, or never will
+_INTERRUPTED = "Its stop was interrupted before it changed anything, and is checked again."
 _PACED = "It waits its turn: as many workloads as may be were stopped in the last hour."
 _APPLIED = Verdict(
     "True", Reason.RULES_APPLIED, "The rules are applied. `gpuquota reclaim list` shows what they found."
@@ -86,6 +87,7 @@ class Notices:
             for kind in (kinds.GUARD, kinds.GUARD_BINDING):
                 self._leader.listen(kind, lambda _old, _new: self._enqueue_all())
             self._leader.on_health(self._enqueue_all)
+            subscribe(self._leader.on_users, self._use_changed, self._leader.cleanup)
 
     def enqueue(self, policy: str) -> None:
         self._queue.add_after(policy, self._pauses.get(policy, _DEBOUNCE))
@@ -106,8 +108,11 @@ class Notices:
 
     def _namespace_changed(self, namespace: str) -> None:
         for quota in self._leader.store[kinds.QUOTA].inside(namespace):
-            if quota.policy in self._pauses:
-                self.enqueue(quota.policy)
+            self._use_changed(quota.policy)
+
+    def _use_changed(self, policy: str) -> None:
+        if policy in self._pauses:
+            self.enqueue(policy)
 
     def _reclaim_changed(self, old: Reclaim | None, new: Reclaim | None) -> None:
         if old and not (new and new.is_open):
@@ -126,13 +131,17 @@ class Notices:
         if problem := self._book.unreadable():
             self._report(state, problem)
             return
+        failures: list[GpuquotaError] = []
+        unsettled = set()
         for reclaim in self._book.open_for(policy):
-            with suppress(ApiError):  # it stays Stopping
+            try:
                 await self._finish(reclaim)
+            except GpuquotaError as error:
+                failures.append(error)
+                unsettled.add(reclaim.key)
         judgement = await self._judge(state)
         self._report(state, judgement.problem)
-        failures = []
-        for reclaim in self._book.open_for(policy):
+        for reclaim in (each for each in self._book.open_for(policy) if each.key not in unsettled):
             try:
                 judgement = await self._advance(reclaim, judgement) or judgement
             except GpuquotaError as error:
@@ -301,8 +310,8 @@ class Notices:
         return True
 
     async def _set_pending(self, reclaim: Reclaim, status: ReclaimStatus) -> None:
-        """The record of a stop stays for as long as one of its writes may still land."""
-        if self._now() >= (reclaim.status.stopped_at or 0) + _WRITE_LANDS:
+        """Only `_finish` drops the record of a stop, because only it knows that the stop was not made."""
+        if reclaim.status.stop is None:
             await self._book.set_status(reclaim, status)
 
     async def _stop(self, reclaim: Reclaim) -> Judgement:
@@ -333,6 +342,7 @@ class Notices:
         except (Protected, Changed, ApiError) as error:
             if was_in_doubt or (isinstance(error, ApiError) and not _is_a_refusal(error)):
                 raise
+            await self._stopper.restore(namespace, stop)
             await self._book.set_status(reclaim, self._blocked(reclaim, error))
             return judgement
         await self._book.set_status(reclaim, notices.stopped(reclaim))
@@ -348,6 +358,7 @@ class Notices:
         namespace = reclaim.meta.namespace
         if (stop := reclaim.status.stop) is None:
             return
+        is_settled = self._now() >= (reclaim.status.stopped_at or 0) + _WRITE_LANDS
         if stop.can_be_undone:
             was_made = not await self._stopper.reverted(namespace, stop)
         else:
@@ -355,8 +366,10 @@ class Notices:
             was_made = pod is None or "deletionTimestamp" in pod["metadata"]
         if was_made:
             await self._book.set_status(reclaim, notices.stopped(reclaim))
-        else:
-            await self._stopper.restore(namespace, stop)
+            return
+        await self._stopper.restore(namespace, stop)
+        if is_settled:
+            await self._book.set_status(reclaim, notices.pending(ReclaimState.UNCONFIRMED, _INTERRUPTED))
 
 
 def _is_a_refusal(error: ApiError) -> bool:

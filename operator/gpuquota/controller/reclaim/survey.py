@@ -20,6 +20,7 @@ from gpuquota.controller.state import HOLDERS, LeaderState, PolicyState
 from gpuquota.model.errors import GpuquotaError
 from gpuquota.model.meta import Owner
 from gpuquota.model.pods import Pod
+from gpuquota.reclaim.over_budget import UserLimit
 from gpuquota.reclaim.records import Reclaim
 from gpuquota.reclaim.rules import Cases, Situation, cases
 from gpuquota.reclaim.stops import LeftAlone
@@ -29,7 +30,7 @@ from gpuquota.reclaim.workloads import GpuWorkload, NamespaceUse, cost, namespac
 _NO_TELEMETRY = Verdict(
     "False",
     Reason.TELEMETRY_MISSING,
-    "idleFor needs telemetry, so nothing counts as idle. Start the operator with --prometheus.",
+    "idleFor needs telemetry, so nothing counts as idle. Start the operator with --prometheus-url.",
 )
 _NOT_MEASURED = Verdict("Unknown", Reason.NOT_CHECKED, "Telemetry has not been read yet.")
 _NAMES_NO_POD = Verdict(
@@ -103,7 +104,7 @@ class Surveyor:
             for name in use
             if (quota := leader.quota(each.name, name))
         }
-        situation = Situation(rules, leader.server_now(), quotas, use, idle, stored)
+        situation = Situation(rules, leader.server_now(), quotas, use, idle, stored, self._users(state))
         found = cases(situation)
         if rules.only_if_others_wait and any(found.values()):
             found = await self._waited_for(state, situation, found)
@@ -161,6 +162,13 @@ class Surveyor:
         return {
             pod.meta.uid for pod in pods if reading.idle.get(pod.meta.uid)
         }, _NAMES_NO_POD if is_blind else None
+
+    def _users(self, state: PolicyState) -> list[UserLimit]:
+        users = self._leader.users.get(state.name)
+        return [
+            UserLimit(each.user, each.limit, {pod.meta.uid: gpus for pod, gpus in each.pods})
+            for each in (users.excesses() if users else ())
+        ]
 
     async def _waited_for(
         self, state: PolicyState, situation: Situation, found: Mapping[ReclaimReason, Cases]
