@@ -15,6 +15,9 @@ from gpuquota.api.fields import DNS_NAME, LABEL_NAME
 from gpuquota.cli.main import EXIT_FAILED
 from gpuquota.cli.options import output_option
 from gpuquota.cli.output import print_data, warn
+from gpuquota.cli.prose import say
+from gpuquota.cli.reclaim_hours import reclaimed
+from gpuquota.cli.reclaim_source import list_reclaims
 from gpuquota.cli.report_output import as_csv, print_rows
 from gpuquota.cli.source import Input, report_gaps, source_options
 from gpuquota.cli.usage import price_option
@@ -89,6 +92,10 @@ def command(
     )
     data = hours_report(found.whole, question)
     data["notes"] = [*found.notes, *data["notes"]]
+    stops = None if source.files else list_reclaims(source, namespace)
+    if given_back := reclaimed(stops or (), *span(now), now):
+        data["reclaimed"] = given_back
+        data["notes"] += [given_back["summary"]] * (output in ("csv", "html"))
     if output in ("json", "yaml"):
         print_data(data, output)
     elif output == "html":
@@ -100,6 +107,9 @@ def command(
         click.echo(as_csv(data, question), nl=False)
     else:
         print_rows(data, question, wide=output == "wide")
+        if given_back:
+            click.echo()
+            say(given_back["summary"])
     for note in data["notes"] if output in ("table", "wide", "csv") else ():
         warn(note, label="note")
     for problem in found.problems:
