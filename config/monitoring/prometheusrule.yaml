@@ -229,8 +229,7 @@ spec:
       annotations:
         summary: '{{ $labels.namespace }} stays over its GPU budget.'
         description: >-
-          Nothing is evicted, and a pod that ends is not replaced. Run `gpuquota status -n {{ $labels.namespace
-          }}`.
+          A pod that ends is not replaced. Run `gpuquota status -n {{ $labels.namespace }}`.
         runbook: docs/alerts.md#gpubudgetexceeded
     - alert: GPUTeamBudgetExceeded
       expr: |-
@@ -242,8 +241,7 @@ spec:
         severity: warning
       annotations:
         summary: The team of {{ $labels.policy }} stays over its GPU budget.
-        description: >-
-          Nothing is evicted, and a pod that ends is not replaced. Run `gpuquota status`.
+        description: A pod that ends is not replaced. Run `gpuquota status`.
         runbook: docs/alerts.md#gputeambudgetexceeded
     - alert: GPUServiceRefused
       expr: >-

@@ -205,7 +205,7 @@ def alerts() -> list[dict]:
             "1h",
             "warning",
             "{{ $labels.namespace }} stays over its GPU budget.",
-            "Nothing is evicted, and a pod that ends is not replaced. Run `gpuquota status -n {{ $labels.namespace }}`.",
+            "A pod that ends is not replaced. Run `gpuquota status -n {{ $labels.namespace }}`.",
         ),
         _alert(
             "GPUTeamBudgetExceeded",
@@ -216,7 +216,7 @@ def alerts() -> list[dict]:
             "1h",
             "warning",
             "The team of {{ $labels.policy }} stays over its GPU budget.",
-            "Nothing is evicted, and a pod that ends is not replaced. Run `gpuquota status`.",
+            "A pod that ends is not replaced. Run `gpuquota status`.",
         ),
         _alert(
             "GPUServiceRefused",

@@ -116,7 +116,7 @@ CATALOG = {
         "past a recount. Use is the larger of Kubernetes' count and a recount of pods and claims. Under "
         "`sharedGPUs`, a namespace is held to its own limit and the team to its total. Reported only when it lasts.",
         "kind: GPUQuotaPolicy\nspec:\n  namespaces: [ml-team]\n  gpus: 2  # it was 8, and pods hold 6",
-        "Nothing is evicted, and new GPU pods are refused until use falls. Delete pods or claims, or raise the budget.",
+        "New GPU pods are refused until use falls. Delete pods or claims, raise the budget, or set `reclaim.overBudget`.",
     ),
     Code.SHADOWED_BUDGET: Entry(
         "quotas",
@@ -170,7 +170,7 @@ CATALOG = {
         "kind: GPUQuotaPolicy\nspec:\n  namespaces: [ml-team]\n  gpus: 8\n"
         "  gpuHours: {limit: 1000, period: Month}  # 8 GPUs spend that in 5 days",
         "Hold fewer GPUs, or add hours with `gpuquota grant`. Once they are spent, the budget falls to "
-        "`gpusWhenSpent`. Nothing is evicted, and what running pods overspend is carried into the next period.",
+        "`gpusWhenSpent`. Without `reclaim`, running pods go on; what they overspend is carried into the next period.",
     ),
     Code.USER_OVER_LIMIT: Entry(
         "quotas",

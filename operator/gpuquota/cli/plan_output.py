@@ -137,7 +137,7 @@ def _print_use(planned: Planned, most: int | None) -> None:
     if (over or team_over) and spec.warn_only:
         say("Over budget, new GPU pods and claims get a warning, and are admitted.")
     elif over or team_over:
-        say("Over budget, nothing is evicted, but new GPU pods and claims are refused until use falls.")
+        say("Over budget, new GPU pods and claims are refused until use falls. Only reclaim stops any.")
 
 
 def _print_excesses(impacts: Sequence[Impact]) -> None:

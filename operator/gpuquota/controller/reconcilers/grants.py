@@ -147,7 +147,7 @@ class GrantStatusWriter:
                     f"Grant {document.meta.name} ends at {format_time(grant.until)}. {namespace or 'The team'} holds "
                     f"{format_gpus(used)} {f'{model} ' if model else ''}GPUs, "
                     f"above the budget of {format_gpus(budget)} that follows. "
-                    "Nothing is evicted, but new GPU pods and claims will be refused until enough have finished."
+                    "New GPU pods and claims will be refused until enough have finished. Only reclaim stops any."
                 )
                 # A namespace's own users cannot see the grant.
                 holders = [namespace] if namespace else [name for name, each in uses.items() if each.gpus]
