@@ -134,6 +134,7 @@ def operator_metrics(troubled):
         yield "gpuquota_team_budget_gpus", {"policy": policy}, 0
         yield "gpuquota_team_used_gpus", {"policy": policy, "dimension": "compute"}, used
     if troubled:
+        yield "gpuquota_reclaims_awaiting_approval", {"policy": "solo", "namespace": "class"}, 1
         yield "gpuquota_refused_pods", {"namespace": "web", "kind": "Deployment", "workload": "serve"}, 2
     # Only `idle` and `member` are both out of budget and known to do no work.
     held = {
@@ -181,6 +182,7 @@ def test_every_alert_fires_for_its_cause_alone_and_clears(tmp_path):
         ("GPUBudgetExceeded", "over"),
         ("GPUTeamBudgetExceeded", "spent"),
         ("GPUServiceRefused", "web"),
+        ("GPUReclaimAwaitsApproval", "class"),
         *(("GPUHoursRunningOut", name) for name in ("busy", "team")),
         ("GPUQuotaEnforcementLost", "lost"),
         ("GPULedgerBehind", None),
