@@ -257,6 +257,18 @@ spec:
           Run `gpuquota why {{ $labels.kind | toLower }}/{{ $labels.workload }} -n {{ $labels.namespace
           }}`.
         runbook: docs/alerts.md#gpuservicerefused
+    - alert: GPUReclaimAwaitsApproval
+      expr: >-
+        max by (namespace) (max_over_time(gpuquota_reclaims_awaiting_approval[5m])) > 0
+      for: 1h
+      labels:
+        severity: warning
+      annotations:
+        summary: >-
+          A workload in {{ $labels.namespace }} keeps its GPUs until someone approves its stop.
+        description: >-
+          Run `gpuquota reclaim list -n {{ $labels.namespace }} -o wide` for the evidence.
+        runbook: docs/alerts.md#gpureclaimawaitsapproval
     - alert: GPUBudgetFullButIdle
       expr: |-
         (max by (policy, namespace) (max_over_time(gpuquota_used_gpus{dimension="compute"}[5m])) and max_over_time(gpuquota:budget_used:ratio[5m]) >= 0.9

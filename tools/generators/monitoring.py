@@ -227,6 +227,14 @@ def alerts() -> list[dict]:
             "Run `gpuquota why {{ $labels.kind | toLower }}/{{ $labels.workload }} -n {{ $labels.namespace }}`.",
         ),
         _alert(
+            "GPUReclaimAwaitsApproval",
+            "max by (namespace) (max_over_time(gpuquota_reclaims_awaiting_approval[5m])) > 0",
+            "1h",
+            "warning",
+            "A workload in {{ $labels.namespace }} keeps its GPUs until someone approves its stop.",
+            "Run `gpuquota reclaim list -n {{ $labels.namespace }} -o wide` for the evidence.",
+        ),
+        _alert(
             "GPUBudgetFullButIdle",
             f"{full}\n<= on (namespace) group_left () 2 * gpuquota:namespace_quiet:gpus > 0",
             "4h",
