@@ -55,4 +55,6 @@ def test_plan_admits_that_it_cannot_judge_idleness():
 
 
 def test_a_policy_without_reclaim_stops_nothing():
-    assert "reclaim" not in plan().lower() + plan("-o", "json")
+    assert "would give notice" in plan(reclaim={"overBudget": True})
+    assert "would give notice" not in plan()
+    assert "reclaim" not in json.loads(plan("-o", "json"))
