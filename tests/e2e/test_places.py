@@ -23,6 +23,7 @@ from tests.support.teams import assert_always_within
 pytestmark = pytest.mark.loopback
 
 ONE, KEPT = {GPU: 1}, "GPUs are kept for the replacement of a pod of"
+PATIENT = "--lease-duration=45s"  # so that its heartbeat outlasts any stall of a busy machine
 HEARTBEAT = f"/api/v1/namespaces/{SYSTEM_NAMESPACE}/limitranges/{HEARTBEAT_NAME}"
 
 
@@ -32,7 +33,16 @@ class Scene:
     def __init__(self, world):
         self.world, self.api = world, world.api
         self.api.apply(whole_node("whole", 64))
-        self.operator = world.start_operator()
+        self.start()
+
+    def start(self):
+        self.api.delete(HEARTBEAT)
+        self.operator = self.world.start_operator(PATIENT)
+        wait_for("the heartbeat", lambda: self.api.find(HEARTBEAT))
+
+    def kill(self):
+        self.world.kill(self.operator)
+        self.api.delete(HEARTBEAT)  # so that Kubernetes' recount need not wait for it to run out
 
     def quota(self, namespace):
         return kinds.QUOTA.parse(self.world.quota(namespace, "research"))
@@ -141,8 +151,7 @@ def test_a_place_outlasts_the_operator_is_its_controllers_alone_and_lapses(world
         "the place",
         lambda: [each.stopping for each in stored_places(scene.quota(team))] == [{f"requests.{GPU}": 2}],
     )
-    world.kill(scene.operator)
-    world.api.delete(HEARTBEAT)  # so that Kubernetes' recount need not wait for it to run out
+    scene.kill()
 
     world.api.delete(scene.path(victim))
     wait_for(
@@ -174,10 +183,13 @@ def test_a_rollout_goes_on_when_the_operator_is_killed_in_the_middle_of_it(world
         scene.crowd(batch, 2)
         world.api.patch(web, {"spec": {"template": {"metadata": {"labels": {"version": "2"}}}}})
         wait_for("the place", lambda: stored_places(scene.quota(serve)))
-        world.kill(scene.operator)
+        scene.kill()
+        (old,) = (each for each in scene.pods(serve, "web") if "deletionTimestamp" in each["metadata"])
+        world.api.delete(scene.path(old))
+        scene.against(pod(serve, ONE), "the first new pod", lambda: len(scene.pods(serve, "web")) == 2)
 
+        scene.start()
         with Kubelet(world.api, [serve], stop_seconds=0.3):
-            world.start_operator()
             scene.against(
                 pod(batch, ONE),
                 "the rollout",

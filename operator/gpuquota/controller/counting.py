@@ -5,9 +5,10 @@ The recount guard holds Kubernetes' own count back while charges arrive, so this
 
 import logging
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 
 from gpuquota.budget.aliases import served_report
 from gpuquota.budget.annotations import quota_at, stored_rules
@@ -61,10 +62,6 @@ class UseCounter:
         """Whether the operator can return freed GPUs. Its heartbeat says so, and the recount guard goes by that."""
         has_a_gap = self._charges.has_a_gap() or self._leader.unreadable
         return not has_a_gap and self._now() >= self._doubted_until
-
-    def doubt(self) -> None:
-        """A write that freeing depends on has failed, so Kubernetes must recount for a while."""
-        self._doubted_until = self._now() + _DOUBT_LASTS
 
     def time_spent(self) -> float:
         """On counting, since this was last asked."""
@@ -133,15 +130,20 @@ class UseCounter:
         # Where services run, a recount that would also free GPUs is held back until this has freed them.
         if not (quota.synced or self._is_busy(namespace) or SERVICES_REPORT in quota.reports):
             return  # Kubernetes is about to sync it
-        if not (delay := self._retries.rest(key := (namespace, quota.meta.name))):
+        await self.attempt(
+            namespace, quota.meta.name, partial(self._write_status, quota, may_count, has_its_turn)
+        )
+
+    async def attempt(self, namespace: str, name: str, write: Callable[[], Awaitable[None]]) -> None:
+        """A write that freeing depends on. If it fails, it is tried again, and Kubernetes may recount meanwhile."""
+        if not (delay := self._retries.rest(key := (namespace, name))):
             try:
-                await self._write_status(quota, may_count, has_its_turn)
+                await write()
                 self._retries.succeeded(key)
             except GpuquotaError as error:
                 delay = PAUSE
                 if not (isinstance(error, ApiError) and writes.is_stale(error)):
-                    self.doubt()
-                    delay = self._retries.failed(key, error)
+                    self._doubted_until, delay = self._now() + _DOUBT_LASTS, self._retries.failed(key, error)
         if delay:
             self._queue.add_after(namespace, delay)
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from math import ceil
 
 from gpuquota.budget.places import Place, Purpose, holder_of, live_places, operators_count, stored_places
@@ -15,7 +16,6 @@ from gpuquota.cluster.parse.services import parse_wish
 from gpuquota.controller.counting import HasItsTurn, UseCounter
 from gpuquota.controller.gate import PAUSE, Gate, Urgency
 from gpuquota.controller.state import WRITES_AT_ONCE, LeaderState
-from gpuquota.controller.tasks import Retries
 from gpuquota.model.errors import GpuquotaError
 from gpuquota.model.meta import Meta
 from gpuquota.model.names import QUOTA_PREFIX
@@ -46,7 +46,6 @@ class PlaceKeeper:
     def __init__(self, leader: LeaderState, counter: UseCounter, gate: Gate) -> None:
         self._gate = gate
         self._leader, self._counter, self._queue = leader, counter, leader.queues.namespaces
-        self._retries: Retries[tuple[str, str]] = Retries()
         # By a quota's uid. What was read comes with the time until which it will do.
         self._surges: dict[str, tuple[Place, ...]] = {}
         self._wishes: dict[str, dict[str, tuple[float, ServiceWish]]] = {}  # by holder
@@ -68,17 +67,9 @@ class PlaceKeeper:
         home = self._leader.store[kinds.NAMESPACE].get(namespace)
         if home is None or home.meta.deleted_at or self._leader.unreadable:
             return
-        if not (delay := self._retries.rest(key := (namespace, part))):
-            try:
-                await self._write(part, namespace, has_its_turn)
-                self._retries.succeeded(key)
-            except GpuquotaError as error:
-                delay = PAUSE
-                if not (isinstance(error, ApiError) and writes.is_stale(error)):
-                    self._counter.doubt()
-                    delay = self._retries.failed(key, error)
-        if delay:
-            self._queue.add_after(namespace, delay)
+        await self._counter.attempt(
+            namespace, f"places of {part}", partial(self._write, part, namespace, has_its_turn)
+        )
 
     async def _write(self, part: str, namespace: str, has_its_turn: HasItsTurn) -> None:
         leader = self._leader

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import lru_cache
 from itertools import accumulate
+from math import ceil
 
 from gpuquota.budget.charges import KeyAmounts
 from gpuquota.budget.places import (
@@ -106,7 +107,8 @@ def has_waited(quota: Quota, holder: str, now: float) -> bool:
 def keep_places(quota: Quota, census: Census, wishes: Mapping[str, ServiceWish], now: float) -> KeptPlaces:
     """A service that is not in `wishes` is taken to want all that it had."""
     stored = {each.holder: each for each in live_places(quota, now, Purpose.KEPT)}
-    before, records, places = stored_records(quota), {}, []
+    before, records = stored_records(quota), {}
+    places: list[Place] = []
     for holder in dict.fromkeys((*stored, *before, *sorted(census))):
         record, pods = before.get(holder, ServiceRecord()), census.get(holder, ServicePods())
         wish = wishes.get(holder) or ServiceWish(record.pods + record.gone + pods.uncounted)
@@ -135,8 +137,9 @@ def _follow(
     record = ServiceRecord(charged.pods, charged.amounts, gone.pods, since)
     if not (gone.pods or stopping.pods):
         return record, None
-    sizes = [_at_most(gone, 1).amounts, _at_most(stopping, 1).amounts, wish.each]
-    each = {key: int(max(size.get(key, 0) for size in sizes)) for size in sizes for key in size}
+    template = {key: ceil(count) for key, count in wish.each.items()}
+    sizes = [_at_most(gone, 1).amounts, _at_most(stopping, 1).amounts, template]
+    each = {key: max(size.get(key, 0) for size in sizes) for size in sizes for key in size}
     is_fresh = old and old.until > now + _RENEWAL and old.amounts == gone.amounts
     until = old.until if old and is_fresh else now + PLACE_SECONDS
     return record, Place(Purpose.KEPT, holder, until, gone.amounts, stopping.amounts, each)
