@@ -102,6 +102,39 @@ def test_only_a_workload_whose_gpu_containers_have_all_failed_for_that_long_is_f
     ) == {"Failing": {"loops", "typo", "beside-a-sidecar", "init"}}
 
 
+def test_time_in_which_a_pod_was_unready_and_worked_is_not_time_failing():
+    def ran(began, ended, code):
+        return {
+            "terminated": {
+                "startedAt": format_time(NOW - began),
+                "finishedAt": format_time(NOW - ended),
+                "exitCode": code,
+            }
+        }
+
+    def crashed(name, restarts, began):
+        manifest = failing(name, age=72 * HOUR)
+        manifest["status"]["containerStatuses"][0] |= {
+            "restartCount": restarts,
+            "lastState": ran(began, 5, 1),
+        }
+        return manifest
+
+    def pulls_after_an_init(name, ended):
+        manifest = failing(name, "ImagePullBackOff", age=4 * HOUR)
+        manifest["status"]["initContainerStatuses"] = [{"name": "fetch", "state": ran(4 * HOUR, ended, 0)}]
+        return manifest
+
+    assert found(
+        crashed("twice", 1, 20),
+        crashed("after-a-long-run", 40, 9 * HOUR),
+        crashed("for-hours", 40, 20),
+        pulls_after_an_init("just-now", 60),
+        pulls_after_an_init("long-since", 2 * HOUR),
+        reclaim={"failingFor": "1h"},
+    ) == {"Failing": {"for-hours", "long-since"}}
+
+
 def test_time_without_a_node_is_not_time_held_and_a_pod_outside_the_scope_or_without_a_gpu_is_never_taken():
     scope = {"matchExpressions": [{"scopeName": "PriorityClass", "operator": "In", "values": ["batch"]}]}
     batch = {"priorityClassName": "batch"}

@@ -1,6 +1,6 @@
 """The rules of `spec.reclaim`: which workloads meet one now, and on what evidence."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gpuquota.api.duration import exact_duration
@@ -59,23 +59,39 @@ def cases(situation: Situation) -> dict[ReclaimReason, Cases]:
         ReclaimReason.HELD_TOO_LONG: {},
     }
     for workload in workloads:
-        for reason, evidence in (
-            (ReclaimReason.FAILING, rules.failing_for and _failing(workload, rules.failing_for, now)),
-            (ReclaimReason.IDLE, rules.idle_for and _idle(workload, rules.idle_for, situation)),
-            (ReclaimReason.HELD_TOO_LONG, rules.held_for and _held(workload, rules.held_for, now)),
-        ):
-            if evidence:
-                found[reason][workload] = evidence
+        for reason, evidence in timed_cases(workload, rules, situation.idle or (), now).items():
+            found[reason][workload] = evidence
     if rules.idle_for and situation.idle is None:
         del found[ReclaimReason.IDLE]
     return found
 
 
-def _idle(workload: GpuWorkload, seconds: int, situation: Situation) -> str:
+def timed_cases(
+    workload: GpuWorkload, rules: ReclaimRules, idle: Container[str], now: float
+) -> dict[ReclaimReason, str]:
+    """The rules that go by the workload alone."""
+    found = {
+        ReclaimReason.FAILING: rules.failing_for and _failing(workload, rules.failing_for, now),
+        ReclaimReason.IDLE: rules.idle_for and _idle(workload, rules.idle_for, idle, now),
+        ReclaimReason.HELD_TOO_LONG: rules.held_for and _held(workload, rules.held_for, now),
+    }
+    return {reason: str(evidence) for reason, evidence in found.items() if evidence}
+
+
+def is_suspect(pod: Pod, rules: ReclaimRules, idle: Container[str], now: float) -> bool:
+    """A workload can meet one of those only if it has such a pod."""
+    return bool(
+        pod.meta.uid in idle
+        or (rules.failing_for and pod.trouble and pod.trouble.failure in _FAILURES)
+        or (rules.held_for and _held_since(pod, now) <= now - rules.held_for)
+    )
+
+
+def _idle(workload: GpuWorkload, seconds: int, idle: Container[str], now: float) -> str:
     def is_idle(pod: Pod) -> bool:
         if pod.node:
-            return pod.meta.uid in (situation.idle or ())
-        return (pod.meta.created or situation.now) <= situation.now - seconds  # it has waited all that time
+            return pod.meta.uid in idle
+        return (pod.meta.created or now) <= now - seconds  # it has waited all that time
 
     if not any(pod.node for pod in workload.pods) or not all(map(is_idle, workload.pods)):
         return ""
@@ -102,11 +118,12 @@ def _failing(workload: GpuWorkload, seconds: int, now: float) -> str:
     return f"{first.meta.ref} {first.trouble}, since {format_time(times[0])}.{others}"
 
 
+def _held_since(pod: Pod, now: float) -> float:
+    return (pod.scheduled_at or pod.started_at or pod.meta.created or now) if pod.node else now
+
+
 def _held(workload: GpuWorkload, seconds: int, now: float) -> str:
-    starts = (
-        pod.scheduled_at or pod.started_at or pod.meta.created or now for pod in workload.pods if pod.node
-    )
-    if (since := min(starts, default=now)) > now - seconds:
+    if (since := min(_held_since(pod, now) for pod in workload.pods)) > now - seconds:
         return ""
     return f"It has held GPUs since {format_time(since)}, and may for {exact_duration(seconds)}."
 

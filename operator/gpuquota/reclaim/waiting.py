@@ -140,18 +140,15 @@ def _would_fit(limit: _Limit, holding: _Holding, refused: Refused) -> bool:
 
 def serving_pending(
     candidates: Collection[GpuWorkload],
-    staying: Container[str],
-    namespaces: Container[str],
+    leaving: Container[str],
     pods: Sequence[Pod],
     claims: Iterable[Claim],
     nodes: Callable[[str], Node | None],
 ) -> set[GpuWorkload]:
-    """Of all the cluster's pods. In the policy's `namespaces`, one whose uid is not in `staying` is leaving."""
+    """Of all the cluster's pods. `leaving` has the uids of those that are stopped and may not know it yet."""
 
     def is_leaving(pod: Pod) -> bool:
-        return pod.meta.deleted_at is not None or (
-            pod.meta.namespace in namespaces and pod.meta.uid not in staying
-        )
+        return pod.meta.deleted_at is not None or pod.meta.uid in leaving
 
     holder = {pod.meta.uid: each for each in candidates for pod in each.pods}
     pending = [
@@ -174,7 +171,8 @@ def serving_pending(
         )
 
     hosts = _Hosts(nodes)
-    for pod in (each for each in pods if each.node and not each.has_finished):
+    of_interest = {pod.node for pod in pods if pod.node and (pod.meta.uid in holder or is_leaving(pod))}
+    for pod in (each for each in pods if each.node in of_interest and not each.has_finished):
         hosts.add(pod.node, devices(pod), is_leaving(pod), holder.get(pod.meta.uid))
     oldest = sorted(pending, key=lambda pod: pod.meta.created or 0)[:_MOST_PENDING]
     return {workload for pod in oldest for workload in hosts.making_way_for(pod, devices(pod))}

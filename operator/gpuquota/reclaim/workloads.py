@@ -50,6 +50,7 @@ class NamespaceUse:
 
     workloads: Sequence[GpuWorkload]
     charges: Sequence[Charge]
+    leaving: Collection[str] = ()  # the uids of the pods that are left out
 
 
 def cost(charges: Iterable[Charge], quota: Rendered) -> Share:
@@ -77,11 +78,14 @@ def namespace_use(
 ) -> NamespaceUse:
     """`stopped` has the uids of the workloads and pods that were stopped, whose pods may not know it yet."""
     groups: dict[Owner, list[Pod]] = defaultdict(list)
+    leaving = []
     for pod in pods:
         chain = chains[pod.meta.owner.uid] if pod.meta.owner else [as_owner(pod)]
         is_leaving = pod.meta.deleted_at is not None or pod.meta.uid in stopped
         if pod.is_charged(now) and chain and not is_leaving and chain[-1].uid not in stopped:
             groups[chain[-1]].append(pod)
+        else:
+            leaving.append(pod.meta.uid)
     staying = {pod.meta.uid: pod for group in groups.values() for pod in group}
     kept = {
         claim.meta.name: claim
@@ -123,7 +127,7 @@ def namespace_use(
                 stops.left_alone(namespace, chained[0] if chained else (), [pod.meta for pod in group], used),
             )
         )
-    return NamespaceUse(workloads, list(charges.values()))
+    return NamespaceUse(workloads, list(charges.values()), leaving)
 
 
 def _pod_of(claim: Claim) -> str:

@@ -6,7 +6,7 @@ from gpuquota.cluster.client import ApiError
 from gpuquota.controller.reclaim import notices as reconciler
 from gpuquota.install.reclaim import reclaim_rights
 from gpuquota.model.meta import format_time, parse_time
-from gpuquota.reclaim import history, notices
+from gpuquota.reclaim import history, notices, shortlist
 from gpuquota.sandbox import objects
 from tests.support.reclaiming import forbidden, reclaiming
 from tests.support.simulation import simulation
@@ -447,3 +447,20 @@ def test_once_the_hours_are_spent_what_is_held_beyond_gpus_when_spent_is_taken(s
     assert not site.reclaims()
     site.advance(150)
     assert (site.in_state("Stopped"), len(site.reclaims())) == ({"newer"}, 1)
+
+
+def test_a_policy_with_more_workloads_than_are_held_in_memory_still_loses_the_newest(site, monkeypatch):
+    monkeypatch.setattr(shortlist, "LONGEST", 2)
+    for number in range(8):
+        site.deployment(f"nb{number}", namespace=("dev", "prod")[number % 2])
+    site.policy("dev", "prod", spec={"sharedGPUs": 5}, overBudget=True, notice="10s")
+    site.advance(90)
+    assert (site.in_state("Stopped"), len(site.reclaims())) == ({"nb5", "nb6", "nb7"}, 3)
+
+
+def test_no_owner_is_read_in_a_namespace_where_no_rule_can_apply(site):
+    site.policy(idleFor="1m", failingFor="1m", heldFor="1d", overBudget=True)
+    site.telemetry.busy.add("train")
+    site.deployment("train")
+    site.advance(200)
+    assert not [each for each in site.api.calls if each.plural in ("replicasets", "deployments")]

@@ -31,8 +31,21 @@ def parse_trouble(meta: Meta, status: Raw) -> Trouble | None:
             unready = parse_time(ready.get("lastTransitionTime")) if ready else started
             times = (unready if ready.get("status") != "True" else None, _loop_start(container, started))
             name = intern(str(container.get("name") or ""))
-            return found._replace(since=min(filter(None, times), default=None), container=name)
+            since = min(filter(None, times), default=None)
+            return found._replace(since=since and max(since, _earliest(container, status)), container=name)
     return None
+
+
+def _earliest(container: Raw, status: Raw) -> float:
+    """A pod may have been unready while it worked, or while its init containers did."""
+    inits = (section(each, "state", "terminated") for each in entries(status, "initContainerStatuses"))
+    ends = [parse_time(each.get("finishedAt")) or 0 for each in inits if not each.get("exitCode")]
+    last = section(container, "lastState", "terminated")
+    if ended := parse_time(last.get("finishedAt")):
+        had_recovered = ended - (parse_time(last.get("startedAt")) or ended) >= _RECOVERED_AFTER
+        rounds = 0 if had_recovered else _restarts(container) + 1
+        ends.append(ended - rounds * (_RECOVERED_AFTER + _LONGEST_BACK_OFF))
+    return max(ends, default=0)
 
 
 def _reason(raw: Raw) -> str:
