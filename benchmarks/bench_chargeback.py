@@ -17,7 +17,7 @@ from gpuquota.ledger.page import USER, Account, combined
 from gpuquota.ledger.report import Question, bears_on, hours_report
 from gpuquota.ledger.series import DAY, HOUR, PARTS
 from gpuquota.ledger.spending import Spending
-from gpuquota.ledger.stored import PageReader, details_objects, ledger_objects, statement_object
+from gpuquota.ledger.stored import PageReader, details_objects, ledger_objects, statement_objects
 from gpuquota.ledger.stored_series import size_of
 from gpuquota.model.periods import period_at
 from gpuquota.sandbox.objects import A100
@@ -32,9 +32,9 @@ def run():
     yield Result(f"a year, in {len(sizes)} objects", sum(sizes) / 2**20, "MiB")
     book, seconds = _timed(lambda: _lead(objects))
     yield Result("a new leader reads it, CPU", seconds, "s")
-    statement, seconds = _timed(lambda: statement_object("class", book.statement("class", END)))
+    statement, seconds = _timed(lambda: statement_objects("class", book.statement("class", END)))
     yield Result("the statement is made, CPU", seconds, "s")
-    yield Result("the largest object", max(*sizes, size_of(statement)) / 1024, "KiB", at_most=1024)
+    yield Result("the largest object", max(*sizes, *map(size_of, statement)) / 1024, "KiB", at_most=1024)
     report, seconds = _timed(lambda: _report(objects))
     yield Result(f"a month's report, of {len(report['rows'])} rows, CPU", seconds, "s")
     yield Result("the leader's memory for it", _bytes_of(book) / 2**20, "MiB")

@@ -13,16 +13,18 @@ import pytest
 import yaml
 
 from gpuquota.cluster import kinds
+from gpuquota.cluster.ledger_source import dumped_ledger
 from gpuquota.ledger import bounds
 from gpuquota.ledger.book import Book
 from gpuquota.ledger.breakdown import divided
-from gpuquota.ledger.page import FLEET, NO_POLICY, USER, Account, Page, combined
+from gpuquota.ledger.page import FLEET, NO_POLICY, USER, Account, Page
 from gpuquota.ledger.series import DAY, HOUR, PARTS, HeldSeries, next_cut
 from gpuquota.ledger.spending import Spending
-from gpuquota.ledger.stored import PageReader, details_objects, ledger_objects, statement_object
+from gpuquota.ledger.stored import details_objects, ledger_objects, statement_objects
 from gpuquota.ledger.stored_series import size_of
 from gpuquota.model.meta import parse_time
 from gpuquota.model.names import DETAILS_ANNOTATION
+from gpuquota.model.snapshot import Snapshot
 from tests.unit.test_report import A100, DECEMBER, NOVEMBER, data, rows, run
 
 START, END = int(parse_time(NOVEMBER)), int(parse_time(DECEMBER))
@@ -167,19 +169,21 @@ def test_a_class_of_5000_has_a_row_each_in_the_ledger_and_its_statement_and_ever
         if made.is_full:
             stored += objects_of(made.seal())
     stored += objects_of(made.open)
-    statement = statement_object("class", made.statement("class", made.open.through))
-    assert len(users) < bounds.MOST_USERS and max(map(size_of, [*stored, statement])) < 2**20
+    statements = statement_objects("class", made.statement("class", made.open.through))
+    assert len(users) < bounds.MOST_USERS and max(map(size_of, [*stored, *statements])) < 2**20
     assert max(size_of(each["metadata"]) for each in stored) < 128 * 1024  # half of what annotations may have
 
     expected = {user: Fraction(days * (HOUR + index % 7) * PARTS, 7) for index, user in enumerate(users)}
-    for kind, objects in ((kinds.LEDGER, stored), (kinds.STATEMENT, [statement])):
-        reader = PageReader()
-        whole = combined(filter(None, (reader.read(kind.parse(each)) for each in objects)))
+    for snapshot in (
+        Snapshot(ledger=tuple(map(kinds.LEDGER.parse, stored))),
+        Snapshot(statements=tuple(map(kinds.STATEMENT.parse, statements))),
+    ):
+        whole = dumped_ledger(snapshot).whole
         assert {key.label(USER): held.part_seconds for key, held in divided(whole, (START, END))} == expected
 
 
 def test_a_statement_that_cannot_hold_every_month_keeps_the_latest(monkeypatch):
-    monkeypatch.setattr("gpuquota.ledger.book._LARGEST_STATEMENT", 2000)
+    monkeypatch.setattr("gpuquota.ledger.book._LARGEST_STATEMENT", 1500)
     made = book()
     for month, start in enumerate((START, END, END + 31 * DAY)):
         for each in range(20):

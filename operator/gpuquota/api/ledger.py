@@ -154,4 +154,4 @@ class StatementSpec(LedgerSpec):
     """One namespace's part of the ledger."""
 
     details: LedgerDetails | None = None
-    """Its hours by user and label, for as many of the latest months as fit."""
+    """Only in the one named hours-by-label: its hours by user and label, for as many of the latest months as fit."""

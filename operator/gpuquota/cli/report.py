@@ -80,7 +80,7 @@ def command(
     """
     span = partial(_span, period, since, until, zone)
     span(time.time())  # a mistake in these needs no cluster to be found
-    found, namespace, now, is_down = _read(source, span)
+    found, namespace, now, is_down = _read(source, span, by_label=not set(by) <= set(GROUPINGS))
     question = Question(
         *span(now),
         zone,
@@ -148,7 +148,7 @@ def _pricing(prices: tuple[Price, ...]) -> PriceOf | None:
 
 
 def _read(
-    source: Input, span: Callable[[float], tuple[int, int]]
+    source: Input, span: Callable[[float], tuple[int, int]], by_label: bool
 ) -> "tuple[FoundLedger, str | None, float, bool]":
     """Also the namespace that it is about, the time, and whether the operator is known to be down."""
     import asyncio
@@ -167,8 +167,7 @@ def _read(
         report_gaps(replace(snapshot, problems=() if snapshot.ledger else snapshot.problems))
         found = ledger_source.dumped_ledger(snapshot, lambda page: bears_on(page, *span(time.time())))
         found.problems += snapshot.problems if snapshot.ledger else ()
-        only = None if snapshot.ledger else snapshot.statements[0].meta.namespace
-        return found, source.namespace or only, time.time(), False
+        return found, source.namespace or found.namespace, time.time(), False
 
     async def read() -> "tuple[FoundLedger, str | None, float, bool]":
         clock, namespace = ServerClock(SYSTEM_CLOCK), source.namespace
@@ -186,7 +185,7 @@ def _read(
                         "no right to list gpuledgers. Ask for the role gpuquota-ledger-reader, or pass -n."
                     ) from None
                 namespace = namespace or await context_namespace(source.kubeconfig, source.context)
-                found = await ledger_source.read_statement(client, namespace)
+                found = await ledger_source.read_statement(client, namespace, by_label)
             now = clock.now()
             return found, namespace, now, (await read_liveness(client, now)).running is False
 

@@ -8,8 +8,15 @@ from gpuquota.cluster.client import ApiError, Client
 from gpuquota.cluster.ledger_pages import ledger_pages
 from gpuquota.cluster.live import list_kind
 from gpuquota.cluster.parse.fields import Raw, section
-from gpuquota.ledger.page import Confirmation, Page, combined
-from gpuquota.ledger.stored import CONFIRMED_ANNOTATION, STATEMENT_NAME, NeedsDetails, PageReader, every_page
+from gpuquota.ledger.page import Confirmation, Page, accounts_ended, combined
+from gpuquota.ledger.stored import (
+    CONFIRMED_ANNOTATION,
+    LABELS_STATEMENT_NAME,
+    STATEMENT_NAME,
+    NeedsDetails,
+    PageReader,
+    every_page,
+)
 from gpuquota.model.errors import GpuquotaError
 from gpuquota.model.meta import Meta, format_time
 from gpuquota.model.names import LEASE_NAME
@@ -39,6 +46,7 @@ class FoundLedger:
     whole: Page | None
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    namespace: str | None = None  # if it is from that one's statement
 
 
 async def read_ledger(client: Client, needs_details: NeedsDetails = every_page) -> FoundLedger:
@@ -55,7 +63,7 @@ async def read_ledger(client: Client, needs_details: NeedsDetails = every_page) 
     return _from_pages(pages, words, reader)
 
 
-async def read_statement(client: Client, namespace: str) -> FoundLedger:
+async def read_statement(client: Client, namespace: str, by_label: bool = True) -> FoundLedger:
     try:
         raw = await client.find(kinds.STATEMENT.path(namespace, STATEMENT_NAME))
     except ApiError as error:
@@ -68,13 +76,30 @@ async def read_statement(client: Client, namespace: str) -> FoundLedger:
     if not isinstance(document, Document):
         note = f"{namespace} has no statement of hours. The operator writes one once it has held a GPU."
         return FoundLedger(None, notes=[note])
-    return _from_statement(document, await _read_words(client))
+    labels = await _read_labels(client, namespace) if by_label else None
+    return _from_statement(document, labels, await _read_words(client))
+
+
+async def _read_labels(client: Client, namespace: str) -> Document | None:
+    try:
+        raw = await client.find(kinds.STATEMENT.path(namespace, LABELS_STATEMENT_NAME))
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        raise GpuquotaError(
+            f"no right to see who held GPUs in {namespace}, which takes the role view there. "
+            "Group by namespace, policy or model."
+        ) from None
+    document = kinds.STATEMENT.parse(raw) if raw else None
+    return document if isinstance(document, Document) else None
 
 
 def dumped_ledger(snapshot: Snapshot, needs_details: NeedsDetails = every_page) -> FoundLedger:
     words, reader = _words(snapshot.leases), PageReader(needs_details)
-    if not snapshot.ledger and len(snapshot.statements) == 1:
-        return _from_statement(snapshot.statements[0], words)
+    hours = [each for each in snapshot.statements if each.meta.name != LABELS_STATEMENT_NAME]
+    if not snapshot.ledger and len(hours) == 1:
+        beside = (each for each in snapshot.statements if each.meta.namespace == hours[0].meta.namespace)
+        return _from_statement(hours[0], next((each for each in beside if each not in hours), None), words)
     if not snapshot.ledger:
         raise GpuquotaError(
             "the input holds no ledger; save one with `kubectl get gpuledgers -o yaml`, "
@@ -110,14 +135,20 @@ def _from_pages(pages: list[Page], words: list[Confirmation], reader: PageReader
     return FoundLedger(combined(pages), reader.problems, [] if pages or reader.problems else [empty])
 
 
-def _from_statement(document: Document, words: list[Confirmation]) -> FoundLedger:
+def _from_statement(document: Document, labels: Document | None, words: list[Confirmation]) -> FoundLedger:
     """A statement is written when its hours change, so its levels hold for as long as the ledger goes."""
     reader = PageReader()
     if (page := reader.read(document)) is None:
-        return FoundLedger(None, reader.problems)
+        return FoundLedger(None, reader.problems, namespace=document.meta.namespace)
+    if labels and (labelled := reader.read(labels)):
+        # An earlier operator may have written only the hours since.
+        is_current = labelled.through >= page.through
+        page.details = labelled.details if is_current else accounts_ended(labelled.details, labelled.through)
     through = max([page.through, *(word.through for word in words)])
     note = (
         f"From the statement of {document.meta.namespace}, a copy of the ledger made at {format_time(page.through)}. "
         "In a busy cluster, later changes take some minutes to reach it."
     )
-    return FoundLedger(combined([replace(page, through=through)]), notes=[note])
+    return FoundLedger(
+        combined([replace(page, through=through)]), reader.problems, [note], document.meta.namespace
+    )

@@ -22,6 +22,7 @@ from gpuquota.ledger.page import (
     HoursTerms,
     Page,
     accounts_after,
+    accounts_ended,
     gaps_within,
     merged_gaps,
     user_limits,
@@ -92,7 +93,7 @@ class Book:
         self.open = self.open.confirmed(word).beyond(self.past)
         self._note_labels()
         for accounts in (self.open.accounts, self.open.details):
-            accounts |= {account: series.ended(self.open.through) for account, series in accounts.items()}
+            accounts |= accounts_ended(accounts, self.open.through)
         self.open.fleet_gaps = merged_gaps(self.open.fleet_gaps, 0, self.open.through)
         self.open.namespace_gaps = gaps_within(self.open.namespace_gaps, 0, self.open.through)
         self._index()
@@ -343,9 +344,8 @@ class Book:
         own = accounts_after(whole, self._created(namespace), prorate=False)
         if page.since > self.past.since:
             own = accounts_after(own, page.since)
-        most = _LARGEST_STATEMENT - size_of(page_spec(page)) if own else _LARGEST_STATEMENT
         return self._by_label.within(
-            own, lambda each: size_of(details_json(replace(page, details=each))) <= most
+            own, lambda each: size_of(details_json(replace(page, details=each))) <= _LARGEST_STATEMENT
         )
 
 

@@ -166,6 +166,10 @@ def accounts_after(accounts: Accounts, moment: int, prorate: bool = True) -> Acc
     return {account: rest for account, each in accounts.items() if (rest := each.after(moment, prorate))}
 
 
+def accounts_ended(accounts: Accounts, moment: int) -> Accounts:
+    return {account: series.ended(moment) for account, series in accounts.items()}
+
+
 def gaps_within(by_namespace: Mapping[str, list[Gap]], since: int, until: int) -> dict[str, list[Gap]]:
     return {name: gaps for name, each in by_namespace.items() if (gaps := merged_gaps(each, since, until))}
 

@@ -27,6 +27,7 @@ from gpuquota.model.records import Document
 
 LEDGER_KIND, STATEMENT_KIND = "GPULedger", "GPUStatement"
 STATEMENT_NAME = "hours"
+LABELS_STATEMENT_NAME = "hours-by-label"  # apart, because not all who may see the hours may see who held them
 PAGE_LABEL = f"{names.GROUP}/page"  # open or sealed
 CONFIRMED_ANNOTATION = f"{names.GROUP}/ledger"  # on the Lease
 MOST_BYTES = 512 * 1024  # of entries in one object; etcd takes three times as much
@@ -81,11 +82,14 @@ def _frame(page: Page) -> Json:
     return {"format": FORMAT} | {key: format_time(moment) for key, moment in times.items()}
 
 
-def statement_object(namespace: str, page: Page) -> Json:
-    details = {"details": stored_details.details_json(page)} if page.details else {}
-    return _object(
-        STATEMENT_KIND, {"name": STATEMENT_NAME, "namespace": namespace}, page_spec(page) | details
-    )
+def statement_objects(namespace: str, page: Page) -> list[Json]:
+    """In the order in which to write them, so that the details are never behind."""
+    specs = {STATEMENT_NAME: page_spec(page)}
+    if page.details:
+        specs = {LABELS_STATEMENT_NAME: _frame(page) | {"details": stored_details.details_json(page)}} | specs
+    return [
+        _object(STATEMENT_KIND, {"name": name, "namespace": namespace}, spec) for name, spec in specs.items()
+    ]
 
 
 def _object(kind: str, metadata: Json, spec: Json) -> Json:
@@ -175,7 +179,7 @@ class PageReader:
             spec = _parse_spec(document.spec)
             page = _parse_page(meta.name, spec)
             if meta.kind == STATEMENT_KIND:
-                stored_details.read_statement(spec.details, page)
+                page.details = stored_details.parse_accounts(spec.details) if spec.details else {}
                 return page
         except InputError as error:
             self._complain(meta, error)

@@ -14,7 +14,7 @@ import msgspec
 
 from gpuquota.api.ledger import DetailAccount, LedgerDetails, LedgerSpec
 from gpuquota.api.policy import parse_model
-from gpuquota.ledger.page import USER, Account, Accounts, Gap, Page, merged_gaps
+from gpuquota.ledger.page import USER, Account, Accounts, Gap, Page, accounts_ended, merged_gaps
 from gpuquota.ledger.series import LONGEST_TOTAL, HeldSeries
 from gpuquota.ledger.stored_series import (
     account_json,
@@ -78,13 +78,6 @@ def _head(account: Account) -> Json:
     return account_json(account) | ({"labels": dict(account.labels)} if account.labels else {})
 
 
-def read_statement(details: LedgerDetails | None, page: Page) -> None:
-    if details:
-        accounts, through = _parse_accounts(details), parse_moment(details.through, "details.through")
-        # An earlier operator may have written the rest of it since.
-        page.details = accounts if through == page.through else _ended(accounts, through)
-
-
 def read_lots(lots: Sequence[DetailsLot], page: Page) -> None:
     """Gives the page the details that were written for it, as far as they hold."""
     latest = _latest(lots, page)
@@ -92,7 +85,7 @@ def read_lots(lots: Sequence[DetailsLot], page: Page) -> None:
         return
     parsed = [_parse_lot(each) for each in latest]
     accounts: Accounts = defaultdict(HeldSeries)
-    for account, series in chain.from_iterable(_parse_accounts(each).items() for each in parsed):
+    for account, series in chain.from_iterable(parse_accounts(each).items() for each in parsed):
         accounts[account].add(series)
     gaps = [
         (parse_moment(gap.since, "fleetGaps"), parse_moment(gap.until, "fleetGaps") if gap.until else FOREVER)
@@ -104,7 +97,7 @@ def read_lots(lots: Sequence[DetailsLot], page: Page) -> None:
     else:
         end = _takeover(page, parse_moment(parsed[0].through, "through"))
         page.details, page.fleet_gaps = (
-            _ended(accounts, end),
+            accounts_ended(accounts, end),
             merged_gaps([*gaps, (end, FOREVER)], 0, FOREVER),
         )
 
@@ -131,10 +124,6 @@ def _takeover(page: Page, written: int) -> int:
     return next((max(start, written) for start, _ in merged_gaps(page.gaps, written, page.through)), written)
 
 
-def _ended(accounts: Accounts, moment: int) -> Accounts:
-    return {account: series.ended(moment) for account, series in accounts.items()}
-
-
 def _parse_lot(lot: DetailsLot) -> LedgerDetails:
     try:
         return parse_model(LedgerDetails, msgspec.json.decode(lot.text), "gpustatement")
@@ -144,7 +133,7 @@ def _parse_lot(lot: DetailsLot) -> LedgerDetails:
         ) from None
 
 
-def _parse_accounts(details: LedgerDetails) -> Accounts:
+def parse_accounts(details: LedgerDetails) -> Accounts:
     span = parse_moment(details.since, "details.since"), parse_moment(details.through, "details.through")
     accounts: Accounts = {}
     for index, each in enumerate(details.accounts or ()):

@@ -1,8 +1,9 @@
 import csv
+from functools import partial
 
 from gpuquota.sandbox.objects import GPU, pod, whole_node
 from gpuquota.sandbox.processes import wait_for
-from tests.support.people import kubeconfig_of
+from tests.support.people import kubeconfig_of, shell
 
 
 def test_finance_bills_by_project_and_user_and_a_team_sees_its_own(world, reader):
@@ -37,3 +38,21 @@ def test_finance_bills_by_project_and_user_and_a_team_sees_its_own(world, reader
     team = kubeconfig_of(world, genomics, "ada", "view")
     own = reader.follow("Let a team check its own", user=team, until="\nbo ")
     assert "ada" in own and "statement of genomics" in own and "FLEET" not in own
+
+    # Someone who may see the budget, and not the pods, gets the hours and no names.
+    kubectl = partial(world.cluster.kubectl, "-n", genomics, "create")
+    kubectl("serviceaccount", "student")
+    kubectl(
+        "rolebinding",
+        "student",
+        "--clusterrole=gpuquota-budget-reader",
+        f"--serviceaccount={genomics}:student",
+    )
+    student = world.cluster.write_kubeconfig("student", world.cluster.token_for(genomics, "student"))
+    run_as = partial(shell, world, folder=reader.folder, user=student, check=False)
+    wait_for(
+        "the role to apply", lambda: "science" in run_as("gpuquota report -n genomics").stdout, every=0.5
+    )
+    assert "no right to see who held GPUs" in run_as("gpuquota report -n genomics --by user").stderr
+    for command in ("kubectl get gpustatements -o yaml", "kubectl get gpustatement hours-by-label"):
+        assert "forbidden" in run_as(f"{command} -n genomics").stderr

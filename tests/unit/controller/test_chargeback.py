@@ -7,6 +7,7 @@ import pytest
 from gpuquota.cluster.client import ApiError
 from gpuquota.ledger import bounds, stored_details
 from gpuquota.model.labels import OTHER
+from gpuquota.model.meta import format_time, parse_time
 from gpuquota.model.names import API_VERSION, DETAILS_ANNOTATION
 from gpuquota.sandbox import devices
 from gpuquota.sandbox.objects import GPU, policy
@@ -189,11 +190,28 @@ def test_a_users_hours_are_rated_span_namespaces_and_outlast_the_leader(metered)
 def test_a_statement_has_no_names_of_the_team_that_had_the_namespace_before(labelled):
     hold_for(labelled, 10, labels={"user": "earlier"})
     settled(labelled)
+    for name in ("hours", "hours-by-label"):
+        labelled.api.remove("gpustatements", name, "dev")
     labelled.api.remove("namespaces", "dev")
     labelled.advance(5)
     labelled.create(namespace("dev"))
-    assert seconds_by(labelled, "user", inside="dev") == {}
-    assert "earlier" not in str(labelled.api.stored("gpustatements", "hours", "dev"))
+    hold_for(labelled, 4, labels={"user": "later"})
+    assert seconds_by(labelled, "user", inside="dev") == {"later": 4}
+    assert "earlier" not in str(labelled.api.stored("gpustatements", "hours-by-label", "dev"))
+
+
+def test_labels_in_a_statement_end_where_an_earlier_operator_went_on_without_them(labelled):
+    start, _ = labelled.now, labelled.run_pod(labels={"user": "ada"})
+    written = settled(labelled, "dev").through
+    labelled.leader.stop()
+    hours, labels = (
+        labelled.api.stored("gpustatements", each, "dev") for each in ("hours", "hours-by-label")
+    )
+    assert "ada" not in str(hours["spec"])
+    labelled.api.edit("gpustatements", "hours", "dev", spec={"through": format_time(written + 100)})
+    end = parse_time(labels["spec"]["through"])
+    found = seconds_by(labelled, "user", inside="dev", span=(start, written + 100))
+    assert found == {"ada": end - start, None: written + 100 - end}
 
 
 def test_pods_are_metered_in_a_cluster_that_has_never_had_a_policy():

@@ -69,4 +69,4 @@ def test_more_held_than_there_is_shows_as_such_and_a_tenant_sees_no_fleet(metere
         reported(metered, "model", span=(start, start + HOUR))
     )
     assert reported(metered, "model", inside="dev")["fleet"] is None
-    assert "(fleet)" not in str(metered.api.stored("gpustatements", "hours", "dev"))
+    assert metered.api.stored("gpustatements", "hours-by-label", "dev") is None

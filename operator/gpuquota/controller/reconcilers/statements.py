@@ -8,7 +8,7 @@ from gpuquota.cluster import kinds
 from gpuquota.cluster.client import MERGE, ApiError
 from gpuquota.controller.state import LeaderState
 from gpuquota.ledger.book import Book
-from gpuquota.ledger.stored import STATEMENT_NAME, statement_object
+from gpuquota.ledger.stored import statement_objects
 from gpuquota.ledger.stored_series import size_of
 from gpuquota.model.meta import Json
 from gpuquota.model.records import Namespace
@@ -26,7 +26,8 @@ class Statements:
         self._due: dict[str, float] = {}  # by namespace: when
         # After a new leader or policy. These wait until no tenant's change is due, in order of when they can go.
         self._stale: dict[str, float] = {}
-        self._rests_until: dict[str, float] = {}  # of those that are known to exist
+        self._rests_until: dict[str, float] = {}
+        self._existing: dict[str, set[str]] = {}  # by namespace: the statements that are known to be there
         self._problem = ""
 
     def changed(self, namespace: str, moment: float) -> None:
@@ -52,8 +53,8 @@ class Statements:
         """Those come to an end, whereas tenants' changes may not."""
         return bool(self._stale) and not self._due
 
-    async def write_one(self, through: int) -> bool:
-        """False if there was nothing to send."""
+    async def write_one(self, through: int) -> int:
+        """One namespace's. Returns how many objects it has."""
         now = self._leader.server_now()
         name = min(self._due, key=self._due.__getitem__, default="")
         if not name or self._due[name] > now:
@@ -62,37 +63,38 @@ class Statements:
         self._stale.pop(name, None)
         if self._leader.store[kinds.NAMESPACE].problem:  # the name may be another team's by now
             self.changed(name, now)
-            return False
+            return 0
         namespace: Namespace | None = self._leader.store[kinds.NAMESPACE].get(name)
         if namespace is None or namespace.meta.deleted_at is not None:
             self._rests_until.pop(name, None)
-            return False
+            self._existing.pop(name, None)
+            return 0
         page = self._book.statement(name, through)
-        statement, is_new = statement_object(name, page), name not in self._rests_until
-        self._rests_until[name] = now + max(_SHORTEST_REST, size_of(statement) / _BYTES_A_SECOND)
+        statements, existing = statement_objects(name, page), self._existing.setdefault(name, set())
+        self._rests_until[name] = now + max(_SHORTEST_REST, size_of(statements) / _BYTES_A_SECOND)
         coming = [at for series in page.accounts.values() for at in series.changes if at > page.through]
         if coming:
             self.changed(name, min(coming))
         try:
-            await self._send(name, statement, is_new)
+            for statement in statements:
+                await self._send(statement, existing)
             self._problem = ""
         except ApiError as error:
-            if error.status == 409 or (error.status == 404 and not is_new):
+            if error.status == 409 or (error.status == 404 and statement["metadata"]["name"] in existing):
                 self._due[name] = now  # the other way, in its turn
             else:
                 self.changed(name, now + _RETRY)
                 if not self._problem:
                     log.warning("cannot write a statement of hours: %s", error, extra={"namespace": name})
                 self._problem = str(error)
-            if error.status == 404:
-                del self._rests_until[name]
-        return True
+            existing.clear()
+        return len(statements)
 
-    async def _send(self, namespace: str, statement: Json, is_new: bool) -> None:
-        client, path = self._leader.client, kinds.STATEMENT.path(namespace, STATEMENT_NAME)
-        if is_new and await client.find(path) is None:
+    async def _send(self, statement: Json, existing: set[str]) -> None:
+        namespace, name = statement["metadata"]["namespace"], statement["metadata"]["name"]
+        client, path = self._leader.client, kinds.STATEMENT.path(namespace, name)
+        if name not in existing and await client.find(path) is None:
             await client.write("POST", kinds.STATEMENT.path(namespace), statement)
         else:
-            await client.write(
-                "PATCH", path, statement | {"spec": {"details": None} | statement["spec"]}, MERGE
-            )
+            await client.write("PATCH", path, statement, MERGE)
+        existing.add(name)
