@@ -2143,7 +2143,8 @@ spec:
                   in an annotation.
               details:
                 description: >-
-                  Its hours by user and label, for as many of the latest months as fit.
+                  Only in the one named hours-by-label: its hours by user and label, for as many of the
+                  latest months as fit.
                 properties:
                   since:
                     description: >-

@@ -403,6 +403,8 @@ rules:
   - get
   - list
   - watch
+  resourceNames:
+  - hours
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

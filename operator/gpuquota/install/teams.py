@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from gpuquota.guards.policies import guard_names
 from gpuquota.install.rbac import RBAC_GROUP, granted, role, rule
+from gpuquota.ledger.stored import STATEMENT_NAME
 from gpuquota.model.meta import Json
 from gpuquota.model.names import GROUP, LEASE_NAME
 from gpuquota.policy.readers import BUDGET_READER, PUBLIC_INFO, PUBLIC_INFO_FOR_TEAMS, BoundSubject
@@ -19,7 +20,11 @@ def team_roles(reader_groups: Sequence[str] = ()) -> list[Json]:
     return [
         role(
             BUDGET_READER,
-            [rule("", "resourcequotas", "get list watch"), rule(GROUP, "gpustatements", "get list watch")],
+            [
+                rule("", "resourcequotas", "get list watch"),
+                # The other statement names users, and is for those who may list the pods.
+                rule(GROUP, "gpustatements", "get list watch", STATEMENT_NAME),
+            ],
         ),
         role(
             GRANTER,
