@@ -123,7 +123,8 @@ def policy_reference() -> str:
         section("GPUReclaim", "status"),
         section("GPUClassification", "spec"),
         section("GPULedger", "spec"),
-        "A GPUStatement has the same spec and `details`, and is namespaced. [The ledger](ledger.md) explains both.",
+        "A GPUStatement has the same spec, and is namespaced. The one named `hours-by-label` has `details` in place "
+        "of accounts. [The ledger](ledger.md) explains both kinds.",
         section("GPUClusterReport", "status"),
     )
 
