@@ -45,3 +45,9 @@ def test_a_task_is_short(path):
 def test_the_median_page_outside_the_reference_is_short():
     outside = [each for each in DOCS.rglob("*.md") if each.parent.name != "reference"]
     assert statistics.median(page(each).words for each in outside) <= 800
+
+
+def test_the_index_lists_every_page():
+    index = DOCS / "README.md"
+    listed = {(DOCS / each).resolve() for each in page(index).links}
+    assert {*DOCS.rglob("*.md")} - listed == {index}
