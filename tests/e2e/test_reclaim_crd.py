@@ -2,15 +2,17 @@
 
 import pytest
 
+from gpuquota.cluster.reclaims import RECLAIM
+from gpuquota.model.meta import parse_time
 from gpuquota.sandbox.binaries import NEWEST
-from tests.support.reclaims import gpu_reclaim, reclaims_path
+from tests.support.stopping import notice
 
 
 @pytest.mark.kubernetes("1.30", NEWEST)
 def test_a_reclaim_can_only_be_approved_kept_within_its_limit_and_undone_once_stopped(world):
     namespace = world.namespace()
-    path = f"{reclaims_path(namespace)}/thesis"
-    world.api.create(gpu_reclaim(namespace))
+    path = RECLAIM.path(namespace, "thesis")
+    world.api.create(notice(namespace, "thesis", now=parse_time("2027-01-09T08:00:00Z")))
 
     def refusal(**spec):
         answer = world.api.request("PATCH", path, {"spec": spec}, "application/merge-patch+json")

@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from gpuquota.cluster.reclaims import RECLAIM
 from gpuquota.model.meta import format_time, parse_time
 from gpuquota.sandbox import objects
 from gpuquota.sandbox.api import path_of
@@ -12,7 +13,6 @@ from gpuquota.sandbox.objects import GPU
 from gpuquota.sandbox.processes import wait_for
 from gpuquota.sandbox.prometheus import prometheus
 from tests.support.proxy import LOSE_ANSWER, Proxy
-from tests.support.reclaims import reclaims_path
 from tests.support.stopping import rights_to_reclaim
 from tests.support.world import GRANTS
 
@@ -44,7 +44,7 @@ class Team:
         return [each for each in self.world.pods(self.name) if each["metadata"]["name"].startswith(workload)]
 
     def reclaims(self):
-        return self.api.items(reclaims_path(self.name))
+        return self.api.items(RECLAIM.path(self.name))
 
     def wait(self, workload, state):
         def found():
@@ -64,7 +64,7 @@ def team(world):
     yield team
     for operator in world.operators:
         operator.stop(grace=0)
-    world.api.delete(reclaims_path(team.name))
+    world.api.delete(RECLAIM.path(team.name))
 
 
 def test_an_idle_workload_is_stopped_once_approved_and_comes_back_with_undo(world, team):

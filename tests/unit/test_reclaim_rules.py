@@ -20,8 +20,8 @@ from gpuquota.reclaim.rules import Situation, cases
 from gpuquota.reclaim.workloads import namespace_use
 from gpuquota.sandbox import devices, objects
 from gpuquota.sandbox.objects import GPU, container, mig
-from tests.support.reclaims import gpu_reclaim
 from tests.support.snapshots import NOW, inventory, rendered, snapshot
+from tests.support.stopping import notice
 
 HOUR = 3600
 FLEET = (
@@ -254,7 +254,7 @@ def past(name, phase, state, stopped=None, ended=None):
     times = {"stoppedAt": stopped, "endedAt": ended}
     status = {key: format_time(NOW - hours * HOUR) for key, hours in times.items() if hours is not None}
     return RECLAIM.parse(
-        gpu_reclaim("ml", name, gpus="1/2") | {"status": {"phase": phase, "state": state, **status}}
+        notice("ml", name, gpus="1/2") | {"status": {"phase": phase, "state": state, **status}}
     )
 
 
