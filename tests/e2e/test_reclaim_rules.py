@@ -80,11 +80,13 @@ def test_an_idle_workload_is_stopped_once_approved_and_comes_back_with_undo(worl
             lambda moment: samples_of(cards, moment),
             range(int(time.time()) - 600, int(time.time()) + 540, 15),
         )
-        world.start_operator(f"--prometheus-url={server.url}")
+        operator = world.start_operator(f"--prometheus-url={server.url}")
         world.enforce("ml", team.name, gpus=3, reclaim={"idleFor": "5m", "notice": "1s"})
         reclaim = team.wait("idle", "AwaitingApproval")
         assert (reclaim["spec"]["reason"], reclaim["spec"]["workload"]["kind"]) == ("Idle", "Deployment")
         assert team.pods("idle")
+        waits = f'gpuquota_reclaims_awaiting_approval{{namespace="{team.name}",policy="ml"}} 1'
+        wait_for("the metric", lambda: waits in operator.fetch("/metrics")[1])
 
         team.ask(reclaim, approved=True)
         team.wait("idle", "Stopped")

@@ -134,9 +134,9 @@ def test_every_dashboard_query_gives_data_from_the_real_operator(world):
         for query in (*queries, "gpuquota_refused_pods"):
             filled = re.sub(r"\$(policy|namespace)", ".*", query.replace("$__rate_interval", "1m"))
             wait_for(query, lambda filled=filled: server.query(filled))
-        names = set(server.api("label/__name__/values")) | {
-            "gpuquota_usage_up"
-        }  # shown by the first test here
+        # Shown by the first test here, and by test_reclaim_rules.py.
+        elsewhere = {"gpuquota_usage_up", "gpuquota_reclaims_awaiting_approval"}
+        names = set(server.api("label/__name__/values")) | elsewhere
         assert (
             set(re.findall(r"gpuquota[_:][\w:]+", (MONITORING / "rules.yaml").read_text() + str(queries)))
             <= names
