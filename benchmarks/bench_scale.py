@@ -9,11 +9,14 @@ Heartbeats come at a kubelet's rate: each node's status once in five minutes.
 import json
 import re
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks import large_cluster, rollout
 from benchmarks.result import Result
 from benchmarks.stage import bare_cluster, operating, run_bare_client, wait_until_idle
+from gpuquota.controller.reclaim.notices import MOST_OPEN
+from gpuquota.install.reclaim import reclaim_rights
 from gpuquota.model.meta import format_time
 from gpuquota.model.names import API_VERSION
 from gpuquota.sandbox import devices, objects
@@ -45,6 +48,7 @@ def run():
     yield Result("a pod, as JSON", whole["pod size"], "KiB")
     yield Result("a node, as JSON", whole["node size"], "KiB")
     yield Result("peak resident memory", whole["memory"], "MiB", at_most=200)
+    yield Result("the same, with reclaim", whole["memory with reclaim"], "MiB", at_most=220)
     yield Result("first sync, CPU", whole["sync"], "s", whole["bare sync"], 3)
     yield Result("one policy's quotas written", whole["rollout"], "s", whole["bare rollout"], 2)
     yield Result("a team's quotas written", whole["team rollout"], "s", whole["bare team rollout"], 2)
@@ -117,12 +121,29 @@ def _measure(cluster, size):
         figures["findings"] = {
             code: count for code, count in found.items() if code not in ("Oversubscribed", "OfferedTwice")
         }
-        peak = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{operator.pid}/status").read_text())
-        figures["memory"] = int(peak[1]) / 1024
+        figures["memory"] = _peak_memory(operator)
+        if size == NAMESPACES:
+            with _reclaiming(api):
+                figures["memory with reclaim"] = _peak_memory(operator)
     for name, policy in POLICIES.items():
         figures[f"bare {name}"] = rollout.write_bare(cluster, policy, quotas[name])
     api.delete(REPORT)
     return figures
+
+
+def _peak_memory(operator):
+    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{operator.pid}/status").read_text())[1]) / 1024
+
+
+@contextmanager
+def _reclaiming(api):
+    """The worst case: every pod meets a rule, and as many notices are open as may be. None is approved."""
+    path, rights = f"/apis/{API_VERSION}/gpureclaims", reclaim_rights()
+    api.apply(*rights, POLICY | {"spec": POLICY["spec"] | {"reclaim": {"heldFor": "1s"}}})
+    wait_for("the notices", lambda: len(api.items(path)) >= MOST_OPEN, 600, every=2)
+    yield
+    for each in rights:
+        api.delete(path_of(each))
 
 
 def _cost(operator, work):
