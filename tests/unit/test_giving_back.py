@@ -182,6 +182,28 @@ def test_an_idle_workload_gets_the_command_for_its_kind_with_its_undo(tmp_path, 
     assert all(each in flagged(data, "IdleAllocation")["p-0"]["fix"] for each in commands)
 
 
+@pytest.mark.parametrize(
+    ("kind", "labels", "when_scaled", "advice"),
+    [
+        ("apps/v1 StatefulSet", {}, "Retain", "kubectl scale -n ml statefulset/o0 --replicas=0"),
+        ("apps/v1 StatefulSet", {}, "Delete", "deletes its volumes"),
+        ("apps/v1 StatefulSet", None, "", "may delete its volumes"),  # it was not read
+        ("batch/v1 Job", {"kueue.x-k8s.io/queue-name": "main"}, "", "set spec.active to false"),
+    ],
+)
+def test_no_command_is_given_that_would_lose_volumes_or_that_kueue_would_undo(
+    tmp_path, kind, labels, when_scaled, advice
+):
+    top = objects.deployment("ml", "o0", {GPU: 1}, 1) | dict(
+        zip(("apiVersion", "kind"), kind.split(), strict=True)
+    )
+    top["metadata"]["labels"] = labels
+    top["spec"]["persistentVolumeClaimRetentionPolicy"] = {"whenScaled": when_scaled}
+    data = idle(tmp_path, owned([kind]) + [top] * (labels is not None))
+    fix = flagged(data, "IdleAllocation")["p-0"]["fix"]
+    assert advice in fix and ("kubectl" in fix) == ("kubectl" in advice)
+
+
 def test_no_command_is_given_that_would_stop_a_pod_that_works(tmp_path):
     data = idle(tmp_path, owned(["apps/v1 ReplicaSet", "apps/v1 Deployment"], pods=2), (0.0, 0.8))
     fix = flagged(data, "IdleAllocation")["p-0"]["fix"]

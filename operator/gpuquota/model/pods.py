@@ -168,5 +168,6 @@ class Workload:
     suspended: bool = False
     queue: str = ""  # the Kueue LocalQueue that its label names
     must_surge: bool = False  # a Deployment that lets no old pod go before a new one is ready
+    scaling_deletes_volumes: bool = False
     revision: int = 0  # of a Deployment or its ReplicaSet, as its controller numbers them
     pod_labels: Mapping[str, str] | None = None  # None: a custom kind, whose controller may add any

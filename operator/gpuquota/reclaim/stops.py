@@ -157,13 +157,17 @@ def change_of(raw: Json, switch: Switch | None = None) -> StopChange:
     )
 
 
+def scaling_deletes_volumes(raw: Json) -> bool:
+    return value_at(raw, ("spec", "persistentVolumeClaimRetentionPolicy", "whenScaled")) == '"Delete"'
+
+
 def stopping(raw: Json) -> StopChange:
     """The change that stops an object of a kind in SWITCHES. Raises LeftAlone if there would be no way back."""
     kind = (raw["apiVersion"].rpartition("/")[0], raw["kind"])
     ref = f"{raw['kind']}/{raw['metadata']['name']}"
     if raw["metadata"].get("deletionTimestamp"):
         raise LeftAlone(f"{ref} is being deleted.")
-    if value_at(raw, ("spec", "persistentVolumeClaimRetentionPolicy", "whenScaled")) == '"Delete"':
+    if scaling_deletes_volumes(raw):
         raise LeftAlone(f"{ref} deletes its volumes when it is scaled down.")
     if kind == ("ray.io", "RayJob") and value_at(raw, ("spec", "shutdownAfterJobFinishes")) != "true":
         raise LeftAlone(f"{ref} cannot be suspended, because it does not set shutdownAfterJobFinishes.")

@@ -18,6 +18,7 @@ from gpuquota.model.pods import Pod
 from gpuquota.model.records import Hardware
 from gpuquota.model.snapshot import Snapshot
 from gpuquota.policy.applying import QuotaIndex
+from gpuquota.usage.stopping import caution
 from gpuquota.usage.telemetry import DraDevice, Period, PodName
 
 _LONGEST_OWNER_CHAIN = 5
@@ -47,6 +48,7 @@ class PodFacts:
     replicas: int | None = None  # of the highest owner that was read
     claims: tuple[ClaimFacts, ...] = ()
     devices: int = 0  # cards, MIG instances or time slices
+    caution: str = ""  # why the usual command must not be used to stop its top owner
 
     def part_of(self, period: Period) -> float:
         """How much of a period it was on its node."""
@@ -181,9 +183,10 @@ class _Survey:
         if not gpus:
             return None
         owners, silenced, replicas = self.owners(pod.meta)
+        top = f"{owners[-1].kind}/{owners[-1].name}" if owners else ""
         return PodFacts(
             replace(pod.meta, origin=None),
-            f"{owners[-1].kind}/{owners[-1].name}" if owners else "",
+            top,
             silenced,
             pod.phase not in ("Succeeded", "Failed"),
             pod.started_at or pod.scheduled_at or pod.meta.created,
@@ -197,6 +200,7 @@ class _Survey:
             replicas,
             tuple(self.claims.get(holder, ())),
             len(devices) + named,
+            caution(owners[-1], self.workloads.get((pod.meta.namespace, top))) if owners else "",
         )
 
 

@@ -39,6 +39,7 @@ class IdlePod:
     gpus: float
     busy_siblings: int = 0  # other pods of its workload that are not known to be idle
     commands: StopCommands | None = None
+    caution: str = ""  # in place of commands
 
 
 def _is_idle(holding: PodReading, below: float) -> bool:
@@ -93,6 +94,8 @@ def _with_commands(found: list[IdlePod], usage: Usage, estate: Estate) -> Iterat
             yield each
         elif pod.owner and pods[workload] > idle[workload]:
             yield replace(each, busy_siblings=pods[workload] - idle[workload])
+        elif pod.caution:
+            yield replace(each, caution=pod.caution)
         else:
             # A ReplicaSet that was not read may have a Deployment, which would scale it up again.
             seen = None if pod.owner.startswith("ReplicaSet/") else pods[workload]
@@ -138,7 +141,7 @@ def _how_to_stop(idle: IdlePod, owner: str) -> str:
     if idle.busy_siblings:
         return f"{fix} Not all of its pods are idle, so stopping it whole would stop work."
     if not idle.commands:
-        return fix
+        return f"{fix} {idle.caution}".rstrip()
     return "\n".join([fix, *idle.commands.stop, *(f"# undo: {each}" for each in idle.commands.undo)])
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from gpuquota.api.stops import Way
 from gpuquota.model.meta import Owner
 from gpuquota.model.names import GROUP
+from gpuquota.model.pods import Workload
 from gpuquota.reclaim.stops import CRON_JOB, DAEMON_SET, KUEUE_WORKLOAD, SWITCHES, nested
 
 _GROUPS = {kind: group for group, kind in (*SWITCHES, DAEMON_SET) if (group, kind) != KUEUE_WORKLOAD}
@@ -17,6 +18,17 @@ _GROUPS = {kind: group for group, kind in (*SWITCHES, DAEMON_SET) if (group, kin
 class StopCommands:
     stop: tuple[str, ...]
     undo: tuple[str, ...]
+
+
+def caution(top: Owner, read: Workload | None) -> str:
+    """Why its kind's command would lose data or not last, or ''."""
+    if top.kind == "StatefulSet" and read is None:
+        return "First check its persistentVolumeClaimRetentionPolicy: scaling it down may delete its volumes."
+    if read and read.scaling_deletes_volumes:
+        return "Scaling it down deletes its volumes."
+    if read and read.queue and top.kind not in ("Deployment", "StatefulSet"):
+        return "Kueue resumes a job that is only suspended, so set spec.active to false in its Workload."
+    return ""
 
 
 def stop_commands(

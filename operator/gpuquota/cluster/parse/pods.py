@@ -19,6 +19,7 @@ from gpuquota.model.meta import Meta, parse_time
 from gpuquota.model.pods import QOS_RESOURCES, Container, Pod, PodClaim, PodSpec, Workload
 from gpuquota.model.priority import TWIN_PREFIX
 from gpuquota.model.scheduling import PodDetail
+from gpuquota.reclaim.stops import scaling_deletes_volumes
 
 _DEEPEST_TEMPLATE = 12
 _LABELLED_BY_TEMPLATE = ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job", "CronJob")
@@ -179,6 +180,7 @@ def parse_workload(meta: Meta, raw: Raw) -> Workload | None:
         replicas,
         at_once,
         must_surge=surges,
+        scaling_deletes_volumes=scaling_deletes_volumes(raw),
         revision=revision_of(raw),
     )
     if (
