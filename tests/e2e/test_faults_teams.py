@@ -11,7 +11,7 @@ from gpuquota.sandbox.processes import wait_for
 from tests.support.drill import FLEET, SHORT_LEASE, Traffic, leads
 from tests.support.history import History, budget
 from tests.support.proxy import EXPIRED, FAIL_AFTERWARDS, Hold, Proxy, refusal
-from tests.support.teams import TEAM, allowance, assert_always_within, team_of
+from tests.support.teams import TEAM, allowance, assert_always_within, high_priority, team_of
 
 
 def test_a_deposed_leaders_give_that_arrives_late_is_refused(world):
@@ -45,7 +45,7 @@ def test_a_deposed_leaders_give_that_arrives_late_is_refused(world):
 
 def test_allowances_hold_while_writes_fail_and_watches_expire_and_none_is_lost(world):
     world.api.apply(*FLEET)
-    team, chance, struck = team_of(world, 3), random.Random(6), Counter()
+    team, chance, struck, rounds = team_of(world, 3), random.Random(6), Counter(), []
     faults = {
         "landed": lambda: FAIL_AFTERWARDS,
         "failed": lambda: refusal(500),
@@ -53,7 +53,8 @@ def test_allowances_hold_while_writes_fail_and_watches_expire_and_none_is_lost(w
     }
 
     def spoil(request):
-        if request.writes_a_quota and chance.random() < 0.4:
+        # Each fault pauses a quota for seconds, so without a bound a round's length would be left to chance.
+        if request.writes_a_quota and struck.total() < 9 * len(rounds) and chance.random() < 0.4:
             name = min(faults, key=struck.__getitem__)
             struck[name] += 1
             return faults[name]()
@@ -63,12 +64,17 @@ def test_allowances_hold_while_writes_fail_and_watches_expire_and_none_is_lost(w
         operator = world.start_operator(server=proxy.url)
         world.enforce("research", sharedGPUs=9, **TEAM)
         proxy.fault = spoil
-        with Traffic(world.api, team) as traffic:
+        with Traffic(world.api, team) as traffic, high_priority(world) as high:
             for name in team:
+                rounds.append(name)
                 proxy.mute_watches()
                 traffic.wait("admitted", "refused")
                 proxy.end_watches(EXPIRED)
-                large = world.api.create(job(name, "large", {GPU: 4}))
+                large = job(name, "large", {GPU: 4})
+                large["spec"]["template"]["spec"]["priorityClassName"] = (
+                    high  # the traffic calls for allowance too
+                )
+                world.api.create(large)
                 wait_for(
                     "the Job's GPUs to be found",
                     lambda name=name: allowance(world, name) >= 4,

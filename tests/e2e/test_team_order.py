@@ -10,7 +10,7 @@ from gpuquota.sandbox.devices import claim, nvidia_classes, request, resource_sl
 from gpuquota.sandbox.objects import GPU, deployment, job, pod, whole_node
 from gpuquota.sandbox.processes import wait_for
 from tests.support.history import History, budget
-from tests.support.teams import TEAM, allowance, assert_always_within, team_of
+from tests.support.teams import TEAM, allowance, assert_always_within, high_priority, team_of
 
 
 @pytest.fixture(autouse=True)
@@ -101,13 +101,9 @@ def test_a_namespace_can_hold_as_many_more_as_it_is_granted_beside_a_job_that_wa
 
 def test_a_service_of_high_priority_gets_the_gpu_of_each_batch_pod_that_ends(world):
     serve, batch = team_of(world, 2)
-    high = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "value": 1000}
-    high = world.api.create(high | {"metadata": {"generateName": "serving-"}})
-    try:
+    with high_priority(world) as high:
         world.enforce("research", sharedGPUs=8, **TEAM)
-        web = world.api.create(
-            deployment(serve, "web", {GPU: 1}, 2, priorityClassName=high["metadata"]["name"])
-        )
+        web = world.api.create(deployment(serve, "web", {GPU: 1}, 2, priorityClassName=high))
         wait_for_pods(world, serve, 2)
         batch_job(world, batch, "sweep", 20)
         wait_for_pods(world, batch, 6)
@@ -119,8 +115,6 @@ def test_a_service_of_high_priority_gets_the_gpu_of_each_batch_pod_that_ends(wor
             wait_for_pods(world, serve, 7)
             assert_always_within(history, 8)
             assert not any(budget(after) > budget(before) for before, after in history.steps(batch))
-    finally:
-        world.api.delete(path_of(high))
 
 
 def test_ten_jobs_in_one_namespace_and_one_in_another_come_to_hold_half_each(world):

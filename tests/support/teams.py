@@ -1,5 +1,8 @@
 """The team `research`, and what must always be true of its allowances."""
 
+from contextlib import contextmanager
+
+from gpuquota.sandbox.api import path_of
 from tests.support.history import bounds, is_charge, used
 
 TEAM = {"namespaceSelector": {"matchLabels": {"team": "research"}}}
@@ -7,6 +10,17 @@ TEAM = {"namespaceSelector": {"matchLabels": {"team": "research"}}}
 
 def team_of(world, size):
     return [world.namespace({"team": "research"}) for _ in range(size)]
+
+
+@contextmanager
+def high_priority(world):
+    """The name of a PriorityClass."""
+    head = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
+    stored = world.api.create(head | {"metadata": {"generateName": "high-"}, "value": 1000})
+    try:
+        yield stored["metadata"]["name"]
+    finally:
+        world.api.delete(path_of(stored))
 
 
 def allowance(world, namespace):

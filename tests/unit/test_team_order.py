@@ -10,7 +10,7 @@ from gpuquota.budget.amounts import Units
 from gpuquota.budget.weights import Weights
 from gpuquota.model.share import NOTHING, WHOLE
 from gpuquota.teams.lending import Demand, Member, Terms, lay_out
-from gpuquota.teams.waits import Wait
+from gpuquota.teams.waits import Shortfall, Wait
 
 NAMES = "abcde"
 
@@ -76,6 +76,19 @@ def test_a_workload_for_which_gpus_are_being_gathered_keeps_its_turn():
     large = Demand("a", gpus(8))
     assert given(terms(16), holding(a=4, b=3, c=2), many("b"), large)["b"] > 3
     assert given(terms(16), holding(a=4, b=3, c=2), many("b"), replace(large, has_turn=True))["b"] == 3
+
+
+def test_what_was_gathered_stays_so_while_a_namespaces_quota_cannot_be_written():
+    members = [Member("a", gpus(0), gpus(0), leaving=True), *holding(b=5)]
+    assert given(terms(8), members, Demand("a", gpus(2), has_turn=True), many("b")) == {"a": 0, "b": 6}
+
+
+@pytest.mark.parametrize("answer", [1, 2])
+def test_a_pod_that_comes_while_its_workload_is_read_is_counted_once_whether_or_not_the_answer_has_it(answer):
+    wait = Wait("team", "a", NOTHING, 0, 0, served_at=11, pods=1, reason="FailedCreate")
+    wait.learn(Shortfall(None, answer))
+    wait.review(was_waiting=True, read_at=10)
+    assert wait.pods == 1
 
 
 def test_a_million_gpus_are_shared_out_in_few_steps():

@@ -138,7 +138,8 @@ class _Plan:
     def __init__(self, terms: Terms, members: Sequence[Member]) -> None:
         self.terms = terms
         self.staying = [member for member in members if not member.leaving]
-        self.spoken_for = {member.namespace: member.use for member in members}  # in use, or about to be
+        self.uses = {member.namespace: member.use for member in members}
+        self.spoken_for = dict(self.uses)  # in use, or about to be
         self.given = dict(self.spoken_for)
         self.guaranteed: set[str] = set()
         self.unguaranteed = terms.budget
@@ -270,12 +271,15 @@ class _Queue:
     """Serves refused workloads: by priority, then the namespace that holds least, then the longest waiting."""
 
     def __init__(self, plan: _Plan, demands: Sequence[Demand]) -> None:
-        self._plan, uses = plan, {member.namespace: member.use for member in plan.staying}
+        self._plan, uses = plan, plan.uses
+        # Such as those whose quota cannot be written just now. They get nothing, but do not lose their turn.
+        self._absent = uses.keys() - {member.namespace for member in plan.staying}
         # Any pod can name a workload as its owner, and what a gang is said to hold keeps other gangs waiting.
         self._demands = {
             index: replace(each, running=min(each.running, how_many(each.each, uses[each.namespace])))
             for index, each in enumerate(demands)
             if each.namespace in uses and any(each.each) and each.count
+            if each.has_turn or each.namespace not in self._absent
         }
         self._gangs = Gangs({index: each for index, each in self._demands.items() if each.gang}, plan.reach)
         self._given = dict.fromkeys(self._demands, 0)  # pods
@@ -339,7 +343,7 @@ class _Queue:
         if not wanted:
             # Its controller would take whatever was spread there, and leave two gangs waiting for each other.
             plan.staying = [each for each in plan.staying if each.namespace != demand.namespace]
-        given = plan.give(demand, wanted)
+        given = 0 if demand.namespace in self._absent else plan.give(demand, wanted)
         self._given[index] += given
         if not self._given[index]:
             self.waiting.add(index)

@@ -78,6 +78,7 @@ class Wait:
     has_turn: bool = False  # GPUs are being gathered for it
     turn_seen_at: float | None = None
     stands_back: bool = False
+    pods_before_read: int = field(default=0, compare=False)
 
     def demand(self, weights: Weights) -> Demand:
         # If its template shows no GPUs, a webhook adds them, and only the Event tells how many.
@@ -144,7 +145,7 @@ class Wait:
     def learn(self, shortfall: Shortfall | None) -> None:
         """None if the workload cannot be read. It is then taken to want one pod."""
         self.unread, shortfall = shortfall is None, shortfall or Shortfall(None, 1)
-        self.template, self.pods = shortfall.template, shortfall.missing
+        self.template, self.pods_before_read, self.pods = shortfall.template, self.pods, shortfall.missing
         self.running, self.gang = shortfall.running, shortfall.gang
 
     def keep_within_caps(self, quota: Quota) -> None:
@@ -171,7 +172,7 @@ class Wait:
         """Call it once `pods` has been read from the workload."""
         # While it was being read, so the answer may count a pod too many. A gang's pods are counted afterwards.
         if self.served_at > read_at and not self.gang:
-            self.pods = max(self.pods - 1, 0)
+            self.pods = max(self.pods - 1, min(self.pods, self.pods_before_read))
         # A new gang that is slow to start keeps its place, and has nothing set aside until its first pod.
         if self.reason is None and not self.running and read_at - self.refused_at > _TIME_TO_START:
             self.pods = 0
