@@ -20,7 +20,7 @@ _FLEET_FIGURES = {
 _NONE = "(none)"
 _FLEET_COLUMNS = (("Fleet GPU-hours", "gpuHours"), ("Held", "heldGPUHours"), ("Unheld", "unheldGPUHours"))
 
-Column = tuple[str, str, Callable[[float | None], str]]  # heading, key and format
+ReportColumn = tuple[str, str, Callable[[float | None], str]]  # heading, key and format
 
 
 def hours(amount: float | None) -> str:
@@ -30,7 +30,7 @@ def hours(amount: float | None) -> str:
     return f"{amount:.6f}".rstrip("0") if 0 < abs(amount) < 0.01 else f"{amount:,.2f}"
 
 
-def figure_columns(data: Json, question: Question, wide: bool) -> Sequence[Column]:
+def figure_columns(data: Json, question: Question, wide: bool) -> Sequence[ReportColumn]:
     """Those that say something."""
     rows = data["rows"]
     optional = {
@@ -42,7 +42,7 @@ def figure_columns(data: Json, question: Question, wide: bool) -> Sequence[Colum
     return [(*each, hours) for each in columns] + [("Cost", "cost", money)] * bool(question.price)
 
 
-def fleet_columns(fleet: Json, question: Question) -> Sequence[Column]:
+def fleet_columns(fleet: Json, question: Question) -> Sequence[ReportColumn]:
     columns = [*_FLEET_COLUMNS, *[("Unknown", "unknownGPUHours")] * bool(fleet["unknownGPUHours"])]
     costs = [("Cost", "cost", money), ("Unheld cost", "unheldCost", money)]
     return [(*each, hours) for each in columns] + costs * bool(question.price)
@@ -65,7 +65,7 @@ def print_rows(data: Json, question: Question, wide: bool) -> None:
         _print(["model"], fleet_columns(fleet, question), fleet["models"], fleet)
 
 
-def _print(names: Sequence[str], columns: Sequence[Column], rows: Sequence[Json], total: Json) -> None:
+def _print(names: Sequence[str], columns: Sequence[ReportColumn], rows: Sequence[Json], total: Json) -> None:
     lines = [([cell(row, name) for name in names], row) for row in rows]
     lines.append((["TOTAL", *[""] * (len(names) - 1)], total))
     print_table(

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from gpuquota.ledger.page import USER, Account, Labels
+from gpuquota.ledger.page import USER, Account, LabelPairs
 from gpuquota.model.labels import NO_VALUE, OTHER
 
 MOST_USERS = 6000
@@ -16,20 +16,20 @@ MOST_PAIRS = 12_000  # of a user and a combination
 @dataclass(slots=True)
 class _Seen:
     values: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # by key
-    combinations: set[Labels] = field(default_factory=set)
-    pairs: set[Labels] = field(default_factory=set)
+    combinations: set[LabelPairs] = field(default_factory=set)
+    pairs: set[LabelPairs] = field(default_factory=set)
 
     def kept(self, key: str, value: str) -> str:
         is_full = len(self.values[key]) >= (MOST_USERS if key == USER else MOST_VALUES)
         return OTHER if is_full and value != NO_VALUE and value not in self.values[key] else value
 
-    def fits(self, labels: Labels) -> bool:
+    def fits(self, labels: LabelPairs) -> bool:
         if labels in self.pairs:
             return True
         is_known = _without_user(labels) in self.combinations
         return len(self.pairs) < MOST_PAIRS and (is_known or len(self.combinations) < MOST_COMBINATIONS)
 
-    def note(self, labels: Labels) -> None:
+    def note(self, labels: LabelPairs) -> None:
         for key, value in labels:
             if value not in (NO_VALUE, OTHER):
                 self.values[key].add(value)
@@ -37,7 +37,7 @@ class _Seen:
         self.pairs.add(labels)
 
 
-def _without_user(labels: Labels) -> Labels:
+def _without_user(labels: LabelPairs) -> LabelPairs:
     return tuple(each for each in labels if each[0] != USER)
 
 
@@ -51,7 +51,7 @@ class LabelBounds:
         for account in accounts:
             self._seen[account.namespace].note(account.labels)
 
-    def admit(self, namespace: str, labels: Labels) -> Labels:
+    def admit(self, namespace: str, labels: LabelPairs) -> LabelPairs:
         """The values under which to keep the hours. Only too many users can cost a user their own row."""
         seen = self._seen[namespace]
         kept = tuple((key, seen.kept(key, value)) for key, value in labels)

@@ -18,7 +18,7 @@ from gpuquota.ledger import holdings, lifetimes
 from gpuquota.ledger.book import Book
 from gpuquota.ledger.holdings import LONGEST_MODEL, HeldDevice
 from gpuquota.ledger.lifetimes import LATE_NEWS, Sight
-from gpuquota.ledger.page import NO_POLICY, USER, Account, Labels
+from gpuquota.ledger.page import NO_POLICY, USER, Account, LabelPairs
 from gpuquota.ledger.series import as_parts
 from gpuquota.model.card_parts import RESERVATION_NAMESPACES
 from gpuquota.model.devices import Claim, PoolKey, Slice
@@ -47,7 +47,7 @@ class Tariff:
         rule = matching_rule(self.models, model) if self.models else None
         return _ONE if rule is None or rule.rate is None else rule.rate
 
-    def labels_of(self, pod: Mapping[str, str]) -> Labels:
+    def labels_of(self, pod: Mapping[str, str]) -> LabelPairs:
         user = [(USER, pod.get(self.user_label, NO_VALUE))] if self.user_label else []
         return (*user, *((key, pod.get(key) or otherwise) for key, otherwise in sorted(self.labels.items())))
 
@@ -331,7 +331,7 @@ class Meter:
             for what, model, gpus in self._held(record, holder, tariff):
                 if what in counted and tariff.policy == NO_POLICY:
                     continue
-                labels: Labels = ()
+                labels: LabelPairs = ()
                 if tariff.user_label or tariff.labels:
                     labels = self._book.bounds.admit(
                         namespace, tariff.labels_of(self._labels(record, holder))

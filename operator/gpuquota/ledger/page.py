@@ -9,7 +9,7 @@ from gpuquota.ledger.series import HeldSeries
 from gpuquota.model.periods import FOREVER, PeriodKind
 
 Gap = tuple[int, int]  # since and until
-Labels = tuple[tuple[str, str], ...]  # in order of key
+LabelPairs = tuple[tuple[str, str], ...]  # in order of key
 
 # No policy, namespace or label can have these names.
 NO_POLICY = "(none)"
@@ -25,7 +25,7 @@ class Account(NamedTuple):
     model: str = ""  # as the node or device names it; empty where that is unknown
     rate: Fraction = Fraction(1)
     repeat: bool = False  # the same pods and claims are in another policy's account too
-    labels: Labels = ()  # each key that was kept, with or without a value
+    labels: LabelPairs = ()  # each key that was kept, with or without a value
 
     @property
     def whole(self) -> "Account":

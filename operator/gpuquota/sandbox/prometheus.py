@@ -23,7 +23,7 @@ _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 _STALE = struct.pack("<Q", 0x7FF0000000000002)
 _SAMPLES_A_WRITE = 100_000
 
-_Key = tuple[str, tuple[tuple[str, str], ...]]
+_Series = tuple[str, tuple[tuple[str, str], ...]]
 
 
 def _varint(number: int) -> bytes:
@@ -48,7 +48,7 @@ def _label(name: str, value: str) -> bytes:
     return _field(1, _field(1, name.encode()) + _field(2, value.encode()))
 
 
-def _write_request(series: Mapping[_Key, list[bytes]]) -> bytes:
+def _write_request(series: Mapping[_Series, list[bytes]]) -> bytes:
     """Remote write is a protobuf in snappy's format, which allows one uncompressed run."""
     parts = []
     for (name, labels), samples in series.items():
@@ -99,8 +99,8 @@ class LocalPrometheus(Process):
 
     def backfill(self, read: Callable[[float], Iterable[Sample]], moments: Iterable[float]) -> None:
         """Stores what a scrape at each of these moments, in order, would have stored."""
-        waiting: dict[_Key, list[bytes]] = defaultdict(list)
-        before: dict[_Key, bytes] = {}
+        waiting: dict[_Series, list[bytes]] = defaultdict(list)
+        before: dict[_Series, bytes] = {}
         count = 0
         for moment in moments:
             now = {
@@ -116,7 +116,7 @@ class LocalPrometheus(Process):
                 count = 0
         self._write(waiting)
 
-    def _write(self, series: dict[_Key, list[bytes]]) -> None:
+    def _write(self, series: dict[_Series, list[bytes]]) -> None:
         status, text = self.request("/api/v1/write", _write_request(series)) if series else (204, "")
         if status != 204:
             raise SandboxError(f"Prometheus refused samples ({status}): {text}")

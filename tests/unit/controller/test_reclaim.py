@@ -8,6 +8,7 @@ from gpuquota.install.reclaim import reclaim_rights
 from gpuquota.model.meta import format_time, parse_time
 from gpuquota.reclaim import history, notices, shortlist
 from gpuquota.sandbox import objects
+from tests.support.models import fleet
 from tests.support.reclaiming import forbidden, reclaiming
 from tests.support.simulation import simulation
 
@@ -464,3 +465,15 @@ def test_no_owner_is_read_in_a_namespace_where_no_rule_can_apply(site):
     site.deployment("train")
     site.advance(200)
     assert not [each for each in site.api.calls if each.plural in ("replicasets", "deployments")]
+
+
+def test_a_lowered_cap_of_a_model_takes_only_the_newest_workload_on_that_model(site):
+    site.cluster.apply(*fleet())
+    models = [{"name": "h100", "gpus": 2}, {"name": "l4"}]
+    for name in ("first", "second"):
+        site.deployment(name, 2, nodeName="h100", priorityClassName="gpuquota.h100")
+    site.deployment("newest", 2, nodeName="l4")
+    site.policy(spec={"gpus": 8, "models": models}, overBudget=True, notice="10s")
+    site.advance(60)
+    assert (site.in_state("Stopped"), len(site.reclaims())) == ({"second"}, 1)
+    assert "4 GPUs of model h100, and may hold 2" in site.reclaims()[0]["spec"]["evidence"]
