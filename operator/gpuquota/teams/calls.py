@@ -52,7 +52,7 @@ def trace_manifest(quota: Quota) -> Json:
 
 
 def is_trace_of(quota: Quota, trace: Quota) -> bool:
-    hard = dict.fromkeys(quota.hard.keys() - {RECOUNT_KEY}, _NO_LIMIT)
+    hard = dict.fromkeys(quota.hard.keys() - {RECOUNT_KEY}, Fraction(_NO_LIMIT))
     owners = [each.uid for each in trace.owners]
     return (trace.hard, trace.all_scopes, owners) == (hard, quota.selector, [quota.meta.uid])
 
