@@ -763,7 +763,7 @@ spec:
                         - name
                         type: object
                       type: array
-                      description: Its use and room by model.
+                      description: What it uses and has free, by model.
                     gpuHours:
                       properties:
                         namespace:

@@ -111,7 +111,7 @@ def _sections() -> dict[str, list[dict]]:
                 },
             ),
             _graph(
-                "Room by model",
+                "Free by model",
                 {f"{EACH} {{{{model}}}}": _by_model("room")},
                 about="How many more GPUs of a model would be admitted, under its cap and the whole budget.",
             ),

@@ -63,7 +63,7 @@ class NamespaceStatus(ApiModel):
     allowance: str | None = None
     """Under sharedGPUs: the GPUs that the namespace may hold right now."""
     models: list[NamespaceModelStatus] | None = None
-    """Its use and room by model."""
+    """What it uses and has free, by model."""
     gpu_hours: HoursStatus | None = None
     """Its GPU-hours, unless they are the team's."""
 

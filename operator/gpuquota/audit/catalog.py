@@ -1,4 +1,4 @@
-"""What each finding code means. docs/findings.md and SARIF's rules are made from this table."""
+"""What each finding code means. docs/reference/findings.md and SARIF's rules are made from this table."""
 
 from dataclasses import dataclass
 
@@ -264,7 +264,7 @@ CATALOG = {
         "Kueue and a GPU limit work against each other.",
         "A namespace's ClusterQueues, with what they can borrow, admit more than its budget or quota, so two Jobs can "
         "each get some of their pods and never finish. Or Kueue's configuration weighs a name differently from the "
-        "policy. Or pods that Kueue has gated, which hold no device, are charged half the budget or leave no room for "
+        "policy. Or pods that Kueue has gated, which hold no device, are charged half the budget or leave too little for "
         "another like them. Or a job asks for a resource that its ClusterQueue does not cover, so it is never "
         "admitted. Only the command raises it.",
         "resources:\n- {name: nvidia.com/gpu, nominalQuota: 12}   # over a budget of 8",
@@ -349,7 +349,7 @@ CATALOG = {
     ),
     Code.STUCK_HOLDER: Entry(
         "workloads",
-        "warning; info for a pod that fits no node while the limit has room for another like it",
+        "warning; info for a pod that fits no node while the limit allows another like it",
         "A pod has held GPUs for ten minutes without being able to run.",
         "A pod is charged from its creation, and keeps its devices while it cannot pull its image, cannot start a "
         "container or crash-loops. One that fits no node holds no device, but fills the quota all the same. "

@@ -1,4 +1,4 @@
-"""The one reader and writer of a managed quota's annotations. docs/architecture.md gives their format."""
+"""The one reader and writer of a managed quota's annotations. The format is in docs/internals/stored-formats.md."""
 
 import re
 from dataclasses import dataclass, replace

@@ -16,7 +16,7 @@ EXIT_FAILED = 2
 # name: (module with a `command`, summary). Listed here so that --help imports none of them.
 COMMANDS = {
     "audit": ("audit", "Find dead, stale and missing GPU quotas."),
-    "status": ("status", "Show budget, use and room, by namespace."),
+    "status": ("status", "Show each namespace's budget, and what is used and free."),
     "why": ("why", "Explain why a pod, workload or claim is refused or pending."),
     "inventory": ("inventory", "Show what each GPU name is worth, and why."),
     "plan": ("plan", "Show what a policy would change."),

@@ -41,7 +41,7 @@ _ALARMS = (QUOTA_MISSING, Reason.GUARD_MISSING, Reason.GUARD_MODIFIED)
 @version_option
 @output_option()
 def command(source: Input, output: str, kubernetes: tuple[int, int] | None) -> None:
-    """Show each namespace's budget, use and room, in GPUs.
+    """Show each namespace's budget, and what is used and free, in GPUs.
 
     It shows every namespace, or the context's if you may not list the others' quotas. The built-in view role
     is enough.

@@ -84,9 +84,7 @@ def _print_rows(title: str, rows: Sequence[tuple[str, str]], most: int | None) -
 
 def _model_use(use: ModelUse) -> str:
     cap = "" if use.budget is None else f" of {format_gpus(use.budget)}"
-    return f"{_gpus(use.used)}{cap} in use" + (
-        "" if use.room is None else f", room for {format_gpus(use.room)}"
-    )
+    return f"{_gpus(use.used)}{cap} in use" + ("" if use.room is None else f", {format_gpus(use.room)} free")
 
 
 def _holding(holder: Holder) -> str:

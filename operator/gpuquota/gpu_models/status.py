@@ -67,7 +67,7 @@ def uncounted_notes(uses: Mapping[str, UseByModel]) -> Iterator[str]:
     if unplaced := sum(use.unplaced or 0 for use in uses.values()):
         yield (
             f"{unplaced} GPU {'pod or claim is' if unplaced == 1 else 'pods or claims are'} not counted against any "
-            "model, because the model is not allowed or cannot be told. Nothing is evicted."
+            "model, because the model is not allowed or cannot be told. They run on."
         )
 
 

@@ -130,7 +130,7 @@ def left_alone(
     return ""
 
 
-def value_at(raw: Json, path: Sequence[str]) -> str | None:
+def value_at(raw: Mapping[str, Any], path: Sequence[str]) -> str | None:
     """As JSON, so that 0 is not false. None where the field is absent."""
     value: Any = raw
     for name in path:
@@ -157,7 +157,7 @@ def change_of(raw: Json, switch: Switch | None = None) -> StopChange:
     )
 
 
-def scaling_deletes_volumes(raw: Json) -> bool:
+def scaling_deletes_volumes(raw: Mapping[str, Any]) -> bool:
     return value_at(raw, ("spec", "persistentVolumeClaimRetentionPolicy", "whenScaled")) == '"Delete"'
 
 
