@@ -65,6 +65,7 @@ def details_objects(page: Page) -> list[Json]:
         "sequence": page.sequence,
         "continues": page.name + DETAILS_SUFFIX,
         "continuedIn": every,
+        "accounts": [],  # for scripts that go through every object's
     }
     return [
         _object(LEDGER_KIND, {"name": name, "labels": {PAGE_LABEL: "details"}, "annotations": lot}, spec)
