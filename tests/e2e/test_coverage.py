@@ -63,7 +63,7 @@ def test_a_namespace_gets_no_more_than_its_budget_from_the_moment_it_is_labelled
     # The guard on new namespaces refuses such a pod too, in its own words, and either can answer first.
     wait_for("it to be covered again", lambda: not awaits_its_quota(world, guarded))
     mark = f"/apis/rbac.authorization.k8s.io/v1/namespaces/{guarded}/rolebindings/{COVERAGE_MARK}"
-    assert world.api.find(mark)
+    wait_for("the mark", lambda: world.api.find(mark))
     operator.stop(grace=0)
     world.api.delete(path_of(world.quota(guarded, "covered")))
     wait_for("the mark to go with the quota", lambda: not world.api.find(mark))

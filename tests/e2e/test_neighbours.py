@@ -105,6 +105,8 @@ def test_one_name_fills_the_budget_exactly_and_charges_no_cpu_for_nothing(world,
     for name in compute:
         world.admit(pod(name, {GPU: 4, "cpu": 32}))
         wait_for_limit(world, name, SLICES, 28)
+    # The key alone must do it. An operator would take false charges back, and its own write can fail a batch.
+    world.kill(world.operators[0])
 
     world.api.apply(objects.deployment(team, "serve", {SLICE: 1, "cpu": 1}, 60))
     world.burst([pod(other, {SLICE: 1, "cpu": 1})] * 100, clients=32)
@@ -115,6 +117,8 @@ def test_one_name_fills_the_budget_exactly_and_charges_no_cpu_for_nothing(world,
         wait_for("the budget to fill", lambda name=name: held(world, name, SLICE) == 28)
         assert world.api.get(path)["status"]["used"]["requests.cpu"] == "60"
         assert world.api.try_create(pod(name, {"cpu": 30})).ok
+    world.start_operator()
+    for name in compute:
         wait_for_limit(world, name, CARDS, 4)  # what kubectl describe shows: no further card fits
 
 
