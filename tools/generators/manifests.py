@@ -70,7 +70,7 @@ def _without_the_ledger() -> list[dict]:
 
 
 def _coverage_template() -> str:
-    text = _template(coverage(_HOME, ["EXEMPT"], ["FREE"]), ".Values.coverage.enabled")
+    text = _template(coverage(["EXEMPT"], ["FREE"]), ".Values.coverage.enabled")
     text = text.replace('["FREE"]', '{{ toJson .Values.coverage.freeClasses | replace "," ", " }}')
     return re.sub(r"\s+- EXEMPT", " {{ toJson .Values.coverage.exemptNamespaces }}", text)
 

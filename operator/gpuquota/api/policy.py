@@ -12,10 +12,16 @@ from pydantic import (
     model_validator,
 )
 
-from gpuquota.api.fields import DNS_NAME, LABEL_NAME, Gpus, LabelKey, NamespaceName, rules
-from gpuquota.api.fields import MOST_GPUS as MOST_GPUS
-from gpuquota.api.fields import GpuHours as GpuHours
-from gpuquota.api.fields import SpecModel as SpecModel
+from gpuquota.api.fields import (
+    DNS_NAME,
+    LABEL_NAME,
+    GpuHours,
+    Gpus,
+    LabelKey,
+    NamespaceName,
+    SpecModel,
+    rules,
+)
 from gpuquota.api.reclaim_rules import ReclaimRules
 from gpuquota.api.surge import Surge
 from gpuquota.api.users import PerUser

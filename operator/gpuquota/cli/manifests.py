@@ -121,7 +121,7 @@ def command(
         raise click.UsageError("--exempt-namespace and --free-class tune the coverage guard; add --coverage")
     objects = bundle(namespace, image, flags, groups)
     if covered:
-        objects += coverage(namespace, exempt or EXEMPT_NAMESPACES, free or FREE_CLASSES)
+        objects += coverage(exempt or EXEMPT_NAMESPACES, free or FREE_CLASSES)
     if mutation:
         objects += mutations(mutation)
     if reclaim:

@@ -17,11 +17,9 @@ FREE_CLASSES = ("compute-domain-daemon.nvidia.com", "compute-domain-default-chan
 
 
 def coverage(
-    home: str = names.SYSTEM_NAMESPACE,
     exempt_namespaces: Sequence[str] = EXEMPT_NAMESPACES,
     free_classes: Sequence[str] = FREE_CLASSES,
 ) -> list[Json]:
-    """`home` plays no part: the rights to mark are in every install, since the neighbour guard needs them too."""
     return coverage_guards(exempt_namespaces, free_classes)
 
 

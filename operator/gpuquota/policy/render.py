@@ -6,7 +6,8 @@ from dataclasses import replace
 from fractions import Fraction
 from math import ceil
 
-from gpuquota.api.policy import LONGEST_POLICY_NAME, MOST_GPUS, ModelRule, PolicySpec, parse_spec
+from gpuquota.api.fields import MOST_GPUS
+from gpuquota.api.policy import LONGEST_POLICY_NAME, ModelRule, PolicySpec, parse_spec
 from gpuquota.budget.aliases import Alias
 from gpuquota.budget.annotations import QuotaRules, SurgeTerms
 from gpuquota.budget.charges import NAMES_COUNT_CLAIMS_SINCE

@@ -74,12 +74,7 @@ class SelectorIndexWriter:
         body = {
             "apiVersion": API_VERSION,
             "kind": SELECTOR_INDEX.name,
-            "metadata": metadata | ({"resourceVersion": old.meta.version} if old else {}),
+            "metadata": metadata,
             "spec": spec.as_json(),
         }
-        method, path = (
-            ("PUT", SELECTOR_INDEX.path(name=INDEX_NAME)) if old else ("POST", SELECTOR_INDEX.path())
-        )
-        answer = await leader.client.write(method, path, body, fieldManager=writes.MANAGER)
-        if record := SELECTOR_INDEX.parse(answer):
-            cache.learn(record)
+        await writes.put(leader.client, cache, body, old)
