@@ -55,7 +55,8 @@ def bound(world, namespace):
 
 
 def node_of(world, manifest):
-    path = path_of(world.api.create(manifest))
+    """It is retried, because the mutation reads a cache and can choose a model that has just filled."""
+    path = path_of(world.admit(manifest))
     return wait_for("the pod to be bound", lambda: world.api.get(path)["spec"].get("nodeName"))
 
 
@@ -188,7 +189,7 @@ def test_with_mutation_tenants_change_nothing(world, mutating):
         1000,
         "Never",
     ]
-    spilled = api.create(pod(named, {GPU: 5}, priorityClassName="high"))["spec"]
+    spilled = world.admit(pod(named, {GPU: 5}, priorityClassName="high"))["spec"]
     assert (spilled["priorityClassName"], spilled["priority"]) == ("high", 1000)
     assert bound(world, named) == {"h100": 3, "h100-mig": 1, "a100": 2, "l4": 3}
     plain = api.create(pod(named, {"cpu": 1, "example.com/nic": 1}))
