@@ -26,7 +26,7 @@ from gpuquota.cluster.login.oidc import oidc_token
 from gpuquota.cluster.login.proxies import checked_proxy, is_loopback, proxy_for
 from gpuquota.model.errors import GpuquotaError, InputError
 
-_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,8 @@ def current_context(kubeconfig: str | None, context: str | None) -> ChosenContex
 
 def service_account_namespace() -> str | None:
     with suppress(OSError):
-        return _POD_NAMESPACE.read_text().strip() if "KUBERNETES_SERVICE_HOST" in os.environ else None
+        if "KUBERNETES_SERVICE_HOST" in os.environ:
+            return (SERVICE_ACCOUNT / "namespace").read_text().strip()
     return None
 
 
@@ -128,18 +129,20 @@ def _blaming(kubeconfig: str | None) -> Iterator[None]:
 
 
 def _service_account() -> Credentials:
-    # Imported here: it is slow to load, and only a pod needs it.
-    from kubernetes.aio import client, config
-
-    settings = client.Configuration()
+    """Kubernetes' own client would read this too, but add 126 MB to the image and 15 MiB to the operator."""
+    host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT", "443")
+    ca_file = SERVICE_ACCOUNT / "ca.crt"
     try:
-        config.load_incluster_config(settings, try_refresh_token=False)
-    except (config.ConfigException, OSError) as error:
+        token = (SERVICE_ACCOUNT / "token").read_text().strip()
+        ca_file.stat()
+    except OSError as error:
         raise GpuquotaError(
-            f"cannot use the pod's service account: {error} Mount its token, or pass --kubeconfig."
+            f"cannot use the pod's service account: cannot read {error.filename}: {error.strerror}. "
+            "Mount its token, or pass --kubeconfig."
         ) from None
-    token, namespace = settings.api_key["BearerToken"].strip(), service_account_namespace()
-    return Credentials(settings.host, token, settings.ssl_ca_cert, None, None, True, None, None, namespace)
+    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+    namespace = service_account_namespace()
+    return Credentials(server, f"Bearer {token}", str(ca_file), None, None, True, None, None, namespace)
 
 
 async def _log_in(chosen: ChosenContext, rejected: bool) -> Credentials:
