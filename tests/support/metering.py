@@ -21,7 +21,7 @@ from gpuquota.controller.process import WATCHED
 from gpuquota.controller.reconcilers.ledger import LedgerKeeper
 from gpuquota.controller.reconcilers.planner import Planner
 from gpuquota.controller.reconcilers.pod_labels import PodLabelReader
-from gpuquota.controller.state import LeaderState
+from gpuquota.controller.state import ESSENTIAL, LeaderState
 from gpuquota.controller.tasks import cancel, supervised
 from gpuquota.fleet.inventory import FleetSettings
 from gpuquota.ledger.report import Question, hours_report
@@ -93,7 +93,7 @@ class Replica:
         self.tasks.append(cluster.loop.create_task(self._lead()))
 
     async def _lead(self):
-        while any(self.store.problems()):
+        while any(self.store.problems(ESSENTIAL)):
             await asyncio.sleep(0.05)
         with ExitStack() as cleanup:
             events = Events(self.client, self.clock)

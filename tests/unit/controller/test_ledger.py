@@ -193,6 +193,23 @@ def test_churn_in_many_namespaces_is_written_at_most_once_a_second_and_reaches_e
     assert {gpu_seconds(metered.ledger(name)) for name in names} == {15}
 
 
+def test_a_leader_that_lists_pods_late_soon_writes_every_statement_and_then_nothing(metered):
+    names = [f"team-{each}" for each in range(100)]
+    metered.api.put(*map(namespace, names))
+    metered.leader.stop()
+    for name in names:
+        metered.run_pod(name)
+    metered.api.fault = lambda call: call.plural == "pods" and ApiError(0, "it did not answer in time")
+    metered.leader = metered.start()
+    metered.advance(1)
+    metered.api.fault, mark = lambda _: None, len(metered.api.calls)
+    metered.advance(20)
+    assert sum(each.plural == "gpustatements" for each in metered.writes(mark)) == 100
+    mark = len(metered.api.calls)
+    metered.advance(600)
+    assert metered.writes(mark) == []
+
+
 def test_after_a_crash_what_still_exists_is_caught_up_and_the_rest_is_a_gap(metered):
     start = metered.now
     stays, vanishes, finishes = (metered.run_pod(limits={GPU: count}) for count in (1, 2, 4))

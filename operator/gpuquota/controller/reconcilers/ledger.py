@@ -133,7 +133,8 @@ class _Writer:
 
     def _changed(self, namespace: str | None, stale: Iterable[str]) -> None:
         self._statements.refresh(stale)
-        if namespace and self._metering.is_catching_up:
+        # A leader may start before its pods are listed. It is blind until they all are.
+        if namespace and (self._metering.is_catching_up or self._metering.is_blind):
             self._statements.refresh([namespace])
         elif namespace:
             self._statements.changed(namespace, self._leader.server_now())
