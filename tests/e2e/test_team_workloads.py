@@ -95,8 +95,14 @@ def test_a_bare_pod_is_told_what_works_and_passes_at_once_when_sharing_is_optimi
     both = policy("both", sharing="Optimistic", strict=True, **spec)
     assert "strict forbids" in world.api.try_create(both).message
 
+    def is_told_that_it_is_spent():
+        """While the quota's status is being rewritten, Kubernetes may refuse first, in its own words."""
+        answer = world.api.try_create(pod(dev, {GPU: 13}))
+        assert "exceeded quota" in answer.message
+        return "is spent" in answer.message
+
     world.enforce("research", sharing="Optimistic", **spec)
-    assert "is spent" in world.api.try_create(pod(dev, {GPU: 13})).message
+    wait_for("the guard's refusal", is_told_that_it_is_spent)
     large = world.api.create(pod(dev, {GPU: 12}))
     wait_for("the others' offers to shrink", lambda: limit(world, prod) == 4)
     assert [world.api.try_create(pod(prod, {GPU: count})).ok for count in (5, 4)] == [False, True]
